@@ -1,0 +1,53 @@
+"""Everything the library raises or warns about."""
+
+from __future__ import annotations
+
+
+class PaimonWindowsError(Exception):
+    """Base class of every error of this library."""
+
+
+class ArgumentError(PaimonWindowsError, ValueError):
+    """An argument is wrong, or does not fit the data."""
+
+
+class WindowIndexError(PaimonWindowsError, IndexError):
+    """A dataset was asked for a window that it does not have."""
+
+
+class TableError(PaimonWindowsError, ValueError):
+    """A table or version does not exist, or uses a feature that cannot be read."""
+
+
+class StorageError(PaimonWindowsError, OSError):
+    """The storage or catalog failed to deliver. It says nothing about the data itself."""
+
+
+class MissingFileError(StorageError):
+    """A file of the table is gone for good, as after an expiry."""
+
+
+class DataError(PaimonWindowsError, ValueError):
+    """A row holds bad data. `column`, `group` and `frame` say where, as far as they are known."""
+
+    def __init__(self, message: str, column: str | None = None, group: object = None, frame: int | None = None):
+        super().__init__(message)
+        self.column = column
+        self.group = group
+        self.frame = frame
+
+
+class CheckpointMismatch(PaimonWindowsError, ValueError):
+    """A saved state is damaged, or describes other data or windows than the loader has."""
+
+
+class RankMismatch(PaimonWindowsError, ValueError):
+    """The ranks of a job were given different data, windows or positions."""
+
+
+class WorkerError(PaimonWindowsError, RuntimeError):
+    """A worker process died."""
+
+
+class PaimonWindowsWarning(UserWarning):
+    """The results are right, but something is slower than it could be, or probably not what was meant."""

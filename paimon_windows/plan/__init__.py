@@ -1,0 +1,1 @@
+"""Which windows exist, and who reads which when. NumPy arithmetic only: no I/O and no torch."""

@@ -1,0 +1,106 @@
+"""One rank's steps through the rest of an epoch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .order import Layout, Order
+
+# Steps are worked out this many windows at a time, which makes the cost of each negligible.
+CHUNK_WINDOWS = 8192
+
+
+@dataclass(frozen=True)
+class Position:
+    """How many windows of an epoch all ranks together have had. `layout` is fixed by an epoch's first step."""
+
+    epoch: int
+    done: int = 0
+    layout: Layout | None = None
+
+
+@dataclass(frozen=True)
+class Share:
+    """A rank's place in a job."""
+
+    rank: int
+    world_size: int
+    global_batch_size: int
+    drop_last: bool
+
+    def steps(self, windows: int) -> int:
+        return windows // self.global_batch_size if self.drop_last else -(-windows // self.global_batch_size)
+
+
+@dataclass(frozen=True)
+class Step:
+    windows: np.ndarray
+    has_filler: bool  # then the last window is a repeat
+
+    @property
+    def fillers(self) -> np.ndarray:
+        mask = np.zeros(len(self.windows), bool)
+        mask[-1] = self.has_filler
+        return mask
+
+
+class Schedule:
+    """The steps from `start` to the end of its epoch. A step takes the next positions, and a rank its slice of them."""
+
+    def __init__(self, order: Order, layout: Layout, start: Position, share: Share):
+        self.start = start
+        self.share = share
+        self.chunk_steps = max(1, CHUNK_WINDOWS * share.world_size // share.global_batch_size)
+        self._order = order
+        self._layout = layout
+        self._chunks: dict[int, list[Step]] = {}
+
+    def __len__(self) -> int:
+        return self.share.steps(self._order.size - self.start.done)
+
+    def __getitem__(self, step: int) -> Step:
+        number, offset = divmod(step, self.chunk_steps)
+        chunks = self._chunks
+        if number not in chunks:
+            # Replaced, not updated, because several threads ask at once.
+            chunks = {n: chunk for n, chunk in chunks.items() if abs(n - number) == 1}
+            chunks[number] = self._steps(number * self.chunk_steps, (number + 1) * self.chunk_steps)
+            self._chunks = chunks
+        return chunks[number][offset]
+
+    def _steps(self, first: int, stop: int) -> list[Step]:
+        positions, real = self._positions(first, stop)
+        windows = self._order.windows(positions.ravel()).reshape(positions.shape)
+        sizes = -(-self._step_sizes(first, stop) // self.share.world_size)
+        return [Step(w[:n], n > r) for w, n, r in zip(windows, sizes.tolist(), real.tolist(), strict=True)]
+
+    def _step_sizes(self, first: int, stop: int) -> np.ndarray:
+        batch = self.share.global_batch_size
+        return np.minimum(self._order.size - self.start.done - np.arange(first, min(stop, len(self))) * batch, batch)
+
+    def _positions(self, first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """This rank's positions, a row for each step, and how many of each row are not repeats."""
+        rank, world, batch = self.share.rank, self.share.world_size, self.share.global_batch_size
+        sizes = self._step_sizes(first, stop)
+        starts = self.start.done + (first + np.arange(len(sizes))) * batch
+        low = rank * sizes // world
+        real = (rank + 1) * sizes // world - low
+        slots = np.arange(-(-batch // world))
+        own = (starts + low)[:, None] + np.where(slots < real[:, None], slots, 0)
+        # A rank with nothing of its own repeats its slot of the step before, which it has at hand.
+        earlier = (starts - batch + rank * batch // world) % self._order.size
+        return np.where(real[:, None] > 0, own, earlier[:, None]), real
+
+    def windows(self, first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """This rank's windows in those steps, without fillers, and the step of each."""
+        positions, real = self._positions(first, stop)
+        steps, slots = np.nonzero(np.arange(positions.shape[1]) < real[:, None])
+        return self._order.windows(positions[steps, slots]) if len(steps) else steps, first + steps
+
+    def position_after(self, steps: int) -> Position:
+        if steps >= len(self):
+            return Position(self.start.epoch + 1)
+        done = self.start.done + steps * self.share.global_batch_size
+        return Position(self.start.epoch, done, self._layout if done else None)

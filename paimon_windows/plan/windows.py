@@ -1,0 +1,109 @@
+"""Numbers the windows of an episode index, and finds the rows of each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..errors import ArgumentError
+from .frames import FrameIndex, bounds_of, containing
+from .order import Pieces
+from .spec import WindowSpec
+
+# Rows that have no episodes are shuffled as if every so many were one.
+ROWS_PER_PIECE = 1024
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """A batch of windows, as frame numbers of the index: each one's anchor, and the two ends of its sequence."""
+
+    sequence: np.ndarray
+    frame: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+
+
+class WindowIndex:
+    """Window `i` is the `i`-th anchor, by episode and then by frame. Strides count from a sequence's start."""
+
+    def __init__(self, frames: FrameIndex, spec: WindowSpec):
+        self.frames = frames
+        self.spec = spec
+        lengths = np.diff(frames.sequence_bounds)
+        low, high = (0, 0) if spec.boundary == "pad" else spec.reach
+        self._first_anchor = -(min(low, 0) // spec.stride) * spec.stride
+        counts = np.maximum(0, -((self._first_anchor - lengths + max(high, 0)) // spec.stride))
+        self.bounds = bounds_of(counts)
+        if spec.boundary == "error":
+            self._refuse_incomplete(counts, lengths)
+        if not len(self):
+            raise ArgumentError(
+                f"No window fits: the offsets reach from {low} to {high} with stride {spec.stride}, and the longest "
+                f'unbroken episode has {lengths.max():,} frames. Use shorter windows, or boundary="pad".'
+            )
+
+    def __len__(self) -> int:
+        return int(self.bounds[-1])
+
+    def _refuse_incomplete(self, counts: np.ndarray, lengths: np.ndarray) -> None:
+        spec, frames = self.spec, self.frames
+        if (short := counts * spec.stride < lengths).any():
+            at = int(short.argmax())
+            anchor = frames.sequence_frame[at] + (0 if self._first_anchor else counts[at] * spec.stride)
+            raise frames.error(
+                spec.order_key,
+                frames.sequence_episode[at],
+                anchor,
+                f"the window anchored here is incomplete, as the offsets reach from {spec.reach[0]} to "
+                f'{spec.reach[1]}. Pass boundary="drop" or boundary="pad".',
+            )
+
+    def anchors(self, windows: np.ndarray) -> Anchors:
+        sequence = containing(self.bounds, windows)
+        first = self.frames.sequence_bounds[sequence]
+        frame = first + self._first_anchor + (windows - self.bounds[sequence]) * self.spec.stride
+        return Anchors(sequence, frame, first, self.frames.sequence_bounds[sequence + 1] - 1)
+
+    def keys(self, anchors: Anchors) -> tuple[np.ndarray, np.ndarray]:
+        """The group and order values of the anchors."""
+        frames = self.frames
+        groups = frames.episodes[frames.sequence_episode[anchors.sequence]]
+        return groups, frames.sequence_frame[anchors.sequence] + (anchors.frame - anchors.first)
+
+    def rows(self, anchors: Anchors, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and pad mask, both `(windows, offsets)`. A padded slot has the row of the nearest end."""
+        wanted = anchors.frame[:, None] + offsets
+        inside = np.minimum(np.maximum(wanted, anchors.first[:, None]), anchors.last[:, None])
+        return self.frames.rows(inside), inside != wanted
+
+    def splits(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The split of each window's anchor, and the sorted set of all splits that the windows read."""
+        anchors = self.anchors(windows)
+        homes = self.frames.splits(anchors.frame)
+        low, high = self.spec.reach
+        run = containing(self.frames.run_bounds, anchors.frame)
+        leaves_run = (np.maximum(anchors.frame + low, anchors.first) < self.frames.run_bounds[run]) | (
+            np.minimum(anchors.frame + high, anchors.last) >= self.frames.run_bounds[run + 1]
+        )
+        used = np.zeros(len(self.frames.split_bounds) - 1, bool)
+        used[homes] = True
+        if leaves_run.any():
+            straddling = self.anchors(windows[leaves_run])
+            for offset in {offset for offsets in self.spec.offsets.values() for offset in offsets}:
+                used[self.frames.splits(np.clip(straddling.frame + offset, straddling.first, straddling.last))] = True
+        return homes, np.flatnonzero(used)
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        """The units that a shuffle moves: sequences, each at home in the split of its first anchor."""
+        if self.spec.group_key is None:
+            frames = self.frames
+            split_changes = np.flatnonzero(np.diff(containing(frames.split_bounds, frames.run_row))) + 1
+            cuts = -(-frames.run_bounds[split_changes] // self.spec.stride)
+            bounds = np.union1d(np.append(cuts, len(self)), np.arange(0, len(self), ROWS_PER_PIECE))
+        else:
+            bounds = np.unique(self.bounds)
+        return Pieces.of(bounds, self.frames.splits(self.anchors(bounds[:-1]).frame))
