@@ -1,0 +1,198 @@
+"""Every use of pypaimon's private parts, and every work-around for its faults. Written against pypaimon 2.1."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Collection, Generator, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import PaimonWindowsWarning, TableError
+
+_READ_OPTIONS = {
+    "source.split.target-size": "1 b",  # the smallest splits, whose content no append changes
+    "blob-as-descriptor": "true",
+    "read.native.enabled": "false",  # pypaimon-rust plans differently
+    "scan.native-plan.enabled": "false",
+    "read.parallelism": "1",
+}
+_SIDE_FILES = (".blob", ".video")
+_in_our_read = ContextVar("in_our_read", default=False)
+
+
+def travelled_snapshot(table: Any) -> Any:
+    """The snapshot that a user's `table.copy({"scan...": ...})` chose, if any. Stored options do not count."""
+    from pypaimon.snapshot.time_travel_util import SCAN_KEYS, TimeTravelUtil
+
+    applied = getattr(table, "_applied_dynamic_options", {})
+    return TimeTravelUtil.resolve_snapshot(table) if any(applied.get(key) is not None for key in SCAN_KEYS) else None
+
+
+def at_snapshot(table: Any, snapshot: Any, schema_id: int) -> Any:
+    """`table` bound to the snapshot object itself. A pinned id would be looked up again at every plan."""
+    schema = table.table_schema if schema_id == table.table_schema.id else table.schema_manager.get_schema(schema_id)
+    options = {key: value for key, value in schema.options.items() if not key.startswith(("scan.", "incremental-"))}
+    if table.options.query_auth_enabled:
+        options["query-auth.enabled"] = "true"
+    schema = schema.copy({**options, **_READ_OPTIONS})
+    fresh = type(table)(table.file_io, table.identifier, table.table_path, schema, table.catalog_environment)
+    return fresh._copy_with_snapshot(snapshot)
+
+
+def plan(table: Any, columns: list[str], name: str) -> list[Any]:
+    """The authorised splits of a table from `at_snapshot`, mended so that they read right."""
+    options = table.options
+    if str(options.options.to_map().get("manifest.format", "avro")).lower() != "avro":
+        raise TableError(f"{name} sets manifest.format, and pypaimon reads only Avro manifests. Rewrite the table.")
+    if options.query_auth_enabled and table.catalog_environment.catalog_loader is None:
+        raise TableError(
+            f"{name} sets query-auth.enabled, and reading its directory would skip the row filters and masks. "
+            'Open it as "db.table" with catalog={...}.'
+        )
+    splits = _scan(table, columns)
+    if table.is_primary_key_table and (options.batch_scan_skip_level0() or options.bucket() == -2):
+        splits = _mind_uncompacted(table, columns, splits, name)
+    if options.data_evolution_enabled():
+        for split in splits:
+            _rename_write_columns(table, _data_split(split))
+    return splits
+
+
+def _scan(table: Any, columns: list[str]) -> list[Any]:
+    scan = table.new_read_builder().with_projection(columns).new_scan()
+    # Manifests from Java Paimon 0.9 lack a field that pypaimon takes for granted.
+    manifests = scan.file_scanner.manifest_file_manager
+    stats_fields = manifests._get_value_stats_fields
+    manifests._get_value_stats_fields = lambda file, schema: stats_fields({"_VALUE_STATS_COLS": None, **file}, schema)
+    return list(scan.plan().splits())
+
+
+def _mind_uncompacted(table: Any, columns: list[str], splits: list[Any], name: str) -> list[Any]:
+    """These tables show rows only after a compaction, which pypaimon cannot run."""
+    hidden = (table._read_snapshot.total_record_count or 0) - sum(split.row_count for split in splits)
+    if hidden <= 0 or (splits and restrictions(splits[0])):
+        return splits
+    if table.options.bucket() == -2:
+        feature = "postponed buckets (bucket=-2)"
+    elif not table.options.deletion_vectors_enabled():
+        feature = "merge-engine=first-row"
+    elif splits:
+        feature = "deletion vectors"
+    else:
+        return _scan(table.copy_without_time_travel({"deletion-vectors.merge-on-read": "true"}), columns)
+    message = (
+        f"{name} uses {feature}, so {hidden:,} of its records stay invisible until it is compacted. "
+        "Compact it with Flink or Spark."
+    )
+    if not splits:
+        raise TableError(message)
+    warnings.warn(message, PaimonWindowsWarning, stacklevel=2)
+    return splits
+
+
+def _rename_write_columns(table: Any, split: Any) -> None:
+    """A file lists its columns by the names they had when it was written, and pypaimon matches today's names."""
+    current = {field.id: field.name for field in table.fields}
+    for position, file in enumerate(split.files):
+        if file.write_cols and file.schema_id != table.table_schema.id:
+            ids = {field.name: field.id for field in table.schema_manager.get_schema(file.schema_id).fields}
+            names = [
+                current.get(ids[old], f"dropped field {ids[old]}") if old in ids else old for old in file.write_cols
+            ]
+            split.files[position] = dataclasses.replace(file, write_cols=names)
+
+
+def _data_split(split: Any) -> Any:
+    return split.split if restrictions(split) else split
+
+
+def restrictions(split: Any) -> list[Any] | None:
+    """The row filters and column masks that the catalog put on a split."""
+    result = getattr(split, "auth_result", None)
+    return None if result is None else [result.filter, result.column_masking]
+
+
+def content(split: Any) -> list[Any]:
+    """What decides a split's rows, apart from the schema. Files are never changed once written."""
+    files = [
+        [f.file_name, f.file_size, f.level, f.max_sequence_number, f.first_row_id, f.write_cols] for f in split.files
+    ]
+    deletions = [d and [d.dv_index_path, d.offset, d.length] for d in split.data_deletion_files or []]
+    return [files, deletions if any(deletions) else None, str(split.partition.values), restrictions(split)]
+
+
+def is_side_file(file: Any) -> bool:
+    """Whether a file holds the values of a BLOB or video column."""
+    return bool(file.file_name.endswith(_SIDE_FILES))
+
+
+def _without_dropped_files(table: Any, split: Any) -> Any:
+    """pypaimon fails on the side files of a dropped column. Authorisation has to stay the outer wrapper."""
+    inner = _data_split(split).filter_file(lambda f: not is_side_file(f) or f.write_cols[0] in table.field_names)
+    return type(split)(inner, split.auth_result) if restrictions(split) else inner
+
+
+def read(table: Any, split: Any, columns: list[str], batch_rows: int) -> Generator[pa.RecordBatch, None, None]:
+    """Streams a whole split. Row ranges are never used, since they mean different things on different splits."""
+    _merge_without_polars()
+    if table.options.data_evolution_enabled():
+        split = _without_dropped_files(table, split)
+    table = table.copy_without_time_travel({"read.batch-size": str(batch_rows)})
+    reader = table.new_read_builder().with_projection(columns).new_read()
+    # The generator itself, because Arrow's wrapper around it neither checks types nor closes the files.
+    stream, batches = reader._new_arrow_batch_reader([split], parallelism=1)
+    try:
+        while True:
+            token = _in_our_read.set(True)
+            try:
+                batch = next(batches, None)
+            finally:
+                _in_our_read.reset(token)
+            if batch is None:
+                return
+            arrays = [batch.column(field.name).cast(field.type) for field in stream.schema]
+            yield pa.RecordBatch.from_arrays(arrays, names=stream.schema.names)
+    finally:
+        batches.close()
+
+
+class _ArrowRows:
+    """The little of a polars frame that pypaimon's row-by-row merge uses."""
+
+    def __init__(self, batch: pa.RecordBatch):
+        self.width = batch.num_columns
+        self._batch = batch
+
+    def iter_rows(self) -> Iterator[tuple[Any, ...]]:
+        return zip(*(column.to_pylist() for column in self._batch.columns), strict=True)
+
+
+@functools.cache
+def _merge_without_polars() -> None:
+    """polars deadlocks in a forked child and drops nanoseconds. Reads that are not ours keep using it."""
+    from pypaimon.read.reader.iface.record_batch_reader import RecordBatchReader
+
+    with_polars = RecordBatchReader.read_next_df
+
+    def read_next_df(reader: Any) -> Any:
+        if not _in_our_read.get():
+            return with_polars(reader)
+        batch = reader.read_arrow_batch()
+        return None if batch is None else _ArrowRows(batch)
+
+    RecordBatchReader.read_next_df = read_next_df
+
+
+def rewritten_columns(table: Any, split: Any, columns: Collection[str]) -> list[str]:
+    """Those of `columns` whose type has changed since one of the split's files was written, with both types."""
+    changes = []
+    for schema_id in {file.schema_id for file in split.files} - {table.table_schema.id}:
+        old = {field.id: field.type for field in table.schema_manager.get_schema(schema_id).fields}
+        for field in table.fields:
+            if field.name in columns and str(old.get(field.id, field.type)) != str(field.type):
+                changes.append(f"{field.name!r} changed its type from {old[field.id]} to {field.type}")
+    return changes

@@ -1,0 +1,206 @@
+"""Where a table is and how to reach it, in a form that any process can open for itself."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote, urlparse
+
+from .. import arguments
+from ..errors import ArgumentError, MissingFileError, PaimonWindowsError, StorageError, TableError
+from ..processes import no_fork
+
+_SECRET_OPTION = re.compile("secret|token$|password|credential|access.?key|authorization", re.IGNORECASE)
+_USER_INFO = re.compile(r"(?<=://)[^/@\s]*@")
+
+
+def is_secret(option: str) -> bool:
+    return bool(_SECRET_OPTION.search(option))
+
+
+def local_path(uri: str) -> str | None:
+    """The path that `uri` stands for on this machine, or None if it is remote."""
+    if uri.startswith("/"):
+        return uri
+    parsed = urlparse(uri)
+    return {"": uri, "file": unquote(parsed.path)}.get(parsed.scheme)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A directory with storage options or, if `in_catalog`, a table name with catalog options."""
+
+    name: str
+    options: Mapping[str, Any] = field(repr=False)
+    in_catalog: bool
+    branch: str | None
+
+    def __str__(self) -> str:
+        return self.redact(self.name) + (f" (branch {self.branch})" if self.branch else "")
+
+    __repr__ = __str__
+
+    def redact(self, text: str) -> str:
+        for option, value in self.options.items():
+            # Shorter values are dummies, and replacing them would only garble the text.
+            if is_secret(option) and len(str(value)) >= 6:
+                text = text.replace(str(value), "***")
+        return _USER_INFO.sub("***@", text)
+
+    @contextmanager
+    def access(self, action: str) -> Iterator[None]:
+        """Surrounds every call into pypaimon: turns its failures into ours, and keeps secrets out of them."""
+        try:
+            with no_fork():
+                yield
+        except (PaimonWindowsError, MemoryError):
+            raise
+        except Exception as error:
+            causes = _causes(error)
+            texts = [f"{type(cause).__name__}: {cause}".rstrip(".") for cause in causes]
+            text = self.redact(f"Could not {action} of {self}: {'; '.join(dict.fromkeys([texts[0], texts[-1]]))}.")
+            origin = error if all(self.redact(each) == each for each in texts) else None
+            if any(isinstance(cause, FileNotFoundError) for cause in causes):
+                raise MissingFileError(
+                    f"{text} If the snapshot has expired or was rolled back, its files are gone. "
+                    'Source(..., pin="name") protects a run from expiry.'
+                ) from origin
+            if any(isinstance(cause, OSError) or "rest_exception" in type(cause).__module__ for cause in causes):
+                raise StorageError(
+                    f"{text} Check the storage, its options and your access, then resume from the last saved state."
+                ) from origin
+            raise TableError(f"{text} The table is damaged, not allowed to you, or beyond pypaimon.") from origin
+
+    def open(self) -> Any:
+        """A new pypaimon table, with connections of its own and the latest schema of the branch."""
+        with self.access("read the schema"):
+            table = self._from_catalog() if self.in_catalog else self._from_directory()
+            return table if self.branch is None else self._on_branch(table)
+
+    def _from_catalog(self) -> Any:
+        from pypaimon import CatalogFactory
+        from pypaimon.catalog.catalog_exception import TableNotExistException
+        from pypaimon.table.file_store_table import FileStoreTable
+
+        catalog = CatalogFactory.create(dict(self.options))
+        try:
+            table = catalog.get_table(self.name)
+        except TableNotExistException:
+            names = [f"{db}.{name}" for db in catalog.list_databases() for name in catalog.list_tables(db)]
+            raise TableError(
+                f"The catalog has no table {self.name!r}. Its tables: {arguments.listing(names)}."
+                f"{arguments.suggestion(self.name, names)}"
+            ) from None
+        if not isinstance(table, FileStoreTable):
+            raise TableError(f"{self} is a {type(table).__name__}, which has no snapshots. Name a Paimon data table.")
+        return table
+
+    def _from_directory(self) -> Any:
+        from pypaimon.common.file_io import FileIO
+        from pypaimon.common.options import Options
+        from pypaimon.table.file_store_table import FileStoreTable
+
+        try:
+            return FileStoreTable.from_path(self.name, dict(self.options))
+        except ValueError as error:
+            if "No schema found" not in str(error):
+                raise
+        files = FileIO.get(self.name, Options(dict(self.options)))
+        if not files.exists(self.name):
+            parent, _, name = self.name.rpartition("/")
+            raise TableError(
+                f"There is no table at {self}: the path does not exist."
+                f"{arguments.suggestion(name, _folders(files, parent))} "
+                'Give the directory that holds schema/ and snapshot/, or "db.table" with catalog={...}.'
+            )
+        inside = _folders(files, self.name)
+        nested = [
+            f"{db}/{name}" for db in inside if db.endswith(".db") for name in _folders(files, f"{self.name}/{db}")
+        ]
+        tables = [name for name in (nested or inside)[:200] if files.exists(f"{self.name}/{name}/schema")]
+        if tables:
+            raise TableError(
+                f"{self} is a warehouse or a database, not a table. Give one of its tables: "
+                f"{arguments.listing(self.redact(f'{self.name}/{name}') for name in tables)}."
+            )
+        raise TableError(f"{self} is not a Paimon table. Give the directory that holds schema/ and snapshot/.")
+
+    def _on_branch(self, table: Any) -> Any:
+        schema = table.schema_manager.copy_with_branch(self.branch).latest()
+        if schema is None:
+            folders = _folders(table.file_io, f"{table.table_path}/branch")
+            names = ["main", *(name.removeprefix("branch-") for name in folders)]
+            raise TableError(
+                f"{self.redact(self.name)} has no branch {self.branch!r}. Its branches: {arguments.listing(names)}."
+            )
+        branch = table.copy_without_time_travel({"branch": self.branch})
+        # Authorisation is the catalog's to switch on, whatever the branch's own schema file says.
+        authorised = {"query-auth.enabled": "true"} if table.options.query_auth_enabled else {}
+        schema = schema.copy({**schema.options, **authorised})
+        return type(table)(table.file_io, branch.identifier, table.table_path, schema, branch.catalog_environment)
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) is not None and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def _folders(files: Any, path: str) -> list[str]:
+    from pyarrow.fs import FileType
+
+    entries = files.list_status(path) if path and files.exists(path) else []
+    return sorted(entry.base_name for entry in entries if entry.type == FileType.Directory)
+
+
+def plain_name(argument: str, name: Any) -> str:
+    """A tag or branch name, which becomes part of a path."""
+    if not isinstance(name, str) or not name.strip() or len(name) > 200 or re.search(r"[/\\$?#%\x00-\x1f]", name):
+        raise ArgumentError(f"{argument} must be a name of up to 200 characters without / \\ $ ? # %, not {name!r}.")
+    return name
+
+
+def locate(table: Any, catalog: Any, storage_options: Any, branch: Any) -> Location:
+    """The location that `Source`'s arguments describe."""
+    options: dict[str, Any] = {}
+    for argument, given in (("catalog", catalog), ("storage_options", storage_options)):
+        if given is not None and not isinstance(given, Mapping):
+            raise ArgumentError(f"{argument} must be a dict of pypaimon options, not a {type(given).__name__}.")
+        options |= {key: str(v).lower() if isinstance(v, bool) else str(v) for key, v in (given or {}).items()}
+    own_branch = None
+    if isinstance(table, str | os.PathLike):
+        name, in_catalog = os.fsdecode(table), catalog is not None
+        if in_catalog:
+            name, _, own_branch = name.partition("$branch_")
+    elif catalog is None and hasattr(table, "table_schema"):
+        own_branch, context = table.current_branch(), table.catalog_environment.catalog_context()
+        in_catalog = context is not None
+        if in_catalog:
+            name = f"`{table.identifier.get_database_name()}`.`{table.identifier.get_table_name()}`"
+            name = name.replace("`", "") if name.count(".") == 1 else name
+        else:
+            name = str(table.table_path)
+        inherited = context.options if in_catalog else getattr(table.file_io, "properties", None)
+        options = {**(inherited.to_map() if inherited else {}), **options}
+    else:
+        raise ArgumentError(
+            'table must be a directory, a URI, a pypaimon table, or "db.table" with catalog={...}, '
+            f"not a {type(table).__name__}."
+        )
+    if not in_catalog:
+        name = _absolute(name)
+    elif options.get("metastore", "filesystem") == "filesystem" and "warehouse" in options:
+        options["warehouse"] = _absolute(options["warehouse"])
+    branch = (own_branch or "main") if branch is None else branch
+    return Location(name, options, in_catalog, None if plain_name("branch", branch) == "main" else branch)
+
+
+def _absolute(uri: str) -> str:
+    """So that a later change of directory does not lose the table."""
+    path = local_path(uri)
+    return uri.rstrip("/") if path is None else os.path.abspath(os.path.expanduser(path))

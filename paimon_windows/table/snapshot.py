@@ -1,0 +1,199 @@
+"""One version of a table: its columns, its splits, and their rows as Arrow batches."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import IO, Any
+from urllib.parse import urlparse
+
+import pyarrow as pa
+
+from ..digests import digest
+from ..errors import StorageError, TableError
+from ..processes import PerProcess
+from . import internals
+from .location import Location
+from .versions import Version, fingerprint
+
+BATCH_BYTES = 4 << 20
+_MAX_BATCH_ROWS = 1 << 17
+_ROW_OPTIONS = ("merge-engine", "fields.", "sequence.", "partial-update.", "aggregation.", "ignore-", "blob", "video")
+
+Range = tuple[str, int, int]  # uri, offset and length; a length of -1 reaches to the end
+
+
+@dataclass(frozen=True)
+class Split:
+    """The smallest set of files that can be read alone."""
+
+    key: str  # names the rows: equal keys mean equal rows, in equal order
+    files: tuple[str, ...]
+    partition: dict[str, Any]
+    bytes: int  # without BLOB and video files
+    side_bytes: dict[str, int]  # of the BLOB and video files, by column
+    stored_rows: int  # before merging, deletion and authorisation
+    merges: bool
+    is_plain: bool  # one data file, all of whose rows are read
+
+
+@dataclass
+class _Session:
+    table: Any
+    splits: dict[str, Any] | None = None
+
+
+class Snapshot:
+    """Reads exactly one version, whatever is committed meanwhile. It pickles, and each process reconnects.
+
+    BLOB and video columns come as structs of `uri`, `offset`, `length` and `frame` (-1 for a plain BLOB).
+    """
+
+    def __init__(self, location: Location, snapshot: Any, schema_id: int):
+        from pypaimon.schema.data_types import is_blob_file_type, is_blob_type
+
+        self.location = location
+        self.version = Version(snapshot.id, schema_id, fingerprint(snapshot))
+        self._snapshot = snapshot
+        self._session: PerProcess[_Session] = PerProcess()
+        self._planned: list[str] = []
+        self.restrictions: list[Any] | None = None
+
+        table = self._table
+        self.path = str(table.table_path)
+        self.fields = {field.name: field for field in table.fields}
+        self.column_names = list(self.fields)
+        self.partition_keys = list(table.partition_keys)
+        self.blobs = {field.name for field in table.fields if is_blob_type(field.type)}
+        self.videos = set(table.options.video_frame_fields())
+        self._nested_blobs = {field.name for field in table.fields if is_blob_file_type(field.type)} - self.blobs
+        options = {key: value for key, value in table.table_schema.options.items() if key.startswith(_ROW_OPTIONS)}
+        self._schema_key = digest(self.path, [[f.id, f.name, str(f.type)] for f in table.fields], options)
+
+    def _connect(self) -> _Session:
+        table = self.location.open()
+        with self.location.access("read the schema"):
+            return _Session(internals.at_snapshot(table, self._snapshot, self.version.schema_id))
+
+    @property
+    def _table(self) -> Any:
+        return self._session.get(self._connect).table
+
+    def arrow_type(self, column: str) -> pa.DataType:
+        from pypaimon.schema.data_types import PyarrowFieldParser
+
+        stored = self.fields[column].type
+        try:
+            if column not in self._nested_blobs:
+                return PyarrowFieldParser.from_paimon_type(stored)
+        except ValueError:
+            pass
+        raise TableError(
+            f"Column {column!r} of {self.location} has the type {stored}, which cannot be read. "
+            "Leave it out of columns=."
+        )
+
+    def plan(self, columns: Sequence[str]) -> list[Split]:
+        """Authorises a read of `columns`, and lists the splits. Call it once, before `read`."""
+        self._planned = list(columns)
+        planned = self._plan()
+        self.restrictions = next(map(internals.restrictions, planned.values()), None)
+        return [self._describe(key, split) for key, split in planned.items()]
+
+    def _plan(self) -> dict[str, Any]:
+        session = self._session.get(self._connect)
+        if session.splits is None:
+            with self.location.access(f"plan snapshot {self.version.snapshot_id}"):
+                splits = internals.plan(session.table, self._planned, str(self.location))
+            session.splits = {digest(self._schema_key, internals.content(split)): split for split in splits}
+        return session.splits
+
+    def _describe(self, key: str, split: Any) -> Split:
+        data = [file for file in split.files if not internals.is_side_file(file)]
+        side_bytes: dict[str, int] = {}
+        for file in filter(internals.is_side_file, split.files):
+            side_bytes[file.write_cols[0]] = side_bytes.get(file.write_cols[0], 0) + file.file_size
+        merges = self._table.is_primary_key_table and not split.raw_convertible
+        rows = [file.row_count for file in data or split.files]
+        return Split(
+            key=key,
+            files=tuple(file.file_name for file in split.files),
+            partition=dict(zip(self.partition_keys, split.partition.values, strict=True)),
+            bytes=sum(file.file_size for file in data),
+            side_bytes=side_bytes,
+            stored_rows=sum(rows) if merges else max(rows),
+            merges=merges,
+            is_plain=len(data) == 1 and not (merges or self.restrictions or any(split.data_deletion_files or ())),
+        )
+
+    def read(self, split: Split, columns: Sequence[str], row_bytes: int) -> Generator[pa.RecordBatch, None, None]:
+        """Streams all rows of a split, in an order that is the same for any columns. `row_bytes` is an estimate."""
+        planned = self._plan().get(split.key)
+        if planned is None:
+            raise TableError(f"The row filters or masks of {self.location} have changed. Open the dataset again.")
+        batch_rows = min(max(BATCH_BYTES // max(row_bytes, 1), 1), _MAX_BATCH_ROWS)
+        action = f"read {', '.join(map(repr, columns))} from {split.files[0]}"
+        with self.location.access(action):
+            if changes := internals.rewritten_columns(self._table, planned, columns):
+                action += f" (where {' and '.join(changes)})"
+        with closing(internals.read(self._table, planned, list(columns), batch_rows)) as batches:
+            while True:
+                with self.location.access(action):
+                    batch = next(batches, None)
+                    if batch is None:
+                        return
+                    arrays = [_ranges(batch[name]) if name in self.blobs else batch[name] for name in columns]
+                yield pa.RecordBatch.from_arrays(arrays, names=list(columns))
+
+    def open_file(self, uri: str) -> IO[bytes]:
+        """A seekable stream of a file that a BLOB points into."""
+        files = self._table.file_io
+        with self.location.access(f"open {uri}"):
+            opener = files if self._is_beside_table(uri) else files.uri_reader_factory.create(uri)
+            stream: IO[bytes] = opener.new_input_stream(uri)
+        return stream
+
+    def _is_beside_table(self, uri: str) -> bool:
+        return urlparse(uri)[:2] == urlparse(self.path)[:2]
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        """The bytes of each range, with neighbours fetched in one request."""
+        with self.location.access(f"read BLOBs from {ranges[0][0]}"):
+            if all(map(self._is_beside_table, {uri for uri, _, _ in ranges})):
+                values: list[bytes] = self._table.file_io.read_ranges_coalesced(list(ranges), 4)
+            else:
+                values = []
+                for uri, offset, length in ranges:
+                    with self.open_file(uri) as stream:
+                        stream.seek(offset)
+                        values.append(stream.read(length) if length >= 0 else stream.read())
+        for value, (uri, offset, length) in zip(values, ranges, strict=True):
+            if len(value) < length:
+                raise self.truncated(uri, offset + length)
+        return values
+
+    def truncated(self, uri: str, needed: int) -> StorageError:
+        return StorageError(
+            self.location.redact(
+                f"{uri} ends before byte {needed:,}, which {self.location} points to. Restore the file."
+            )
+        )
+
+
+def _ranges(descriptors: pa.Array) -> pa.StructArray:
+    from pypaimon.table.row.blob import BlobDescriptor
+
+    uris: dict[str, int] = {}
+    rows = []
+    for value in descriptors.to_pylist():
+        if value is None:
+            rows.append((uris.setdefault("", len(uris)), 0, 0, -1))
+        else:
+            blob = BlobDescriptor.deserialize(value)
+            frame = getattr(blob, "frame_index", -1)
+            rows.append((uris.setdefault(blob.uri, len(uris)), blob.offset, blob.length, frame))
+    codes, *numbers = zip(*rows, strict=True)
+    uri = pa.DictionaryArray.from_arrays(pa.array(codes, pa.int32()), pa.array(list(uris)))
+    arrays = [uri, *(pa.array(column, pa.int64()) for column in numbers)]
+    return pa.StructArray.from_arrays(arrays, names=["uri", "offset", "length", "frame"])

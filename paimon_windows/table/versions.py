@@ -1,0 +1,97 @@
+"""Finds snapshots by id, tag or pin, and tells them apart when an id has been reused."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from dataclasses import dataclass
+from typing import Any
+
+from filelock import FileLock
+
+from .. import arguments
+from ..digests import digest
+from ..errors import TableError
+from .location import Location
+
+
+@dataclass(frozen=True)
+class Version:
+    """The rows of one snapshot, under the column names and types of one schema."""
+
+    snapshot_id: int
+    schema_id: int
+    fingerprint: str
+
+
+def fingerprint(snapshot: Any) -> str:
+    """Manifest lists have a UUID in their name, so this survives a copy of the table and no reuse of the id."""
+    return digest(snapshot.id, snapshot.schema_id, snapshot.base_manifest_list, snapshot.delta_manifest_list)
+
+
+def names_in(table: Any, folder: str, prefix: str) -> list[str]:
+    entries = table.file_io.list_status(folder) if table.file_io.exists(folder) else []
+    return sorted(entry.base_name.removeprefix(prefix) for entry in entries if entry.base_name.startswith(prefix))
+
+
+def tags(table: Any) -> dict[str, Any]:
+    """The snapshot of each tag. pypaimon's own listing trips over temporary files."""
+    manager = table.tag_manager()
+    names = names_in(table, manager.tag_directory(), "tag-")
+    return {name: tag.trim_to_snapshot() for name in names if (tag := manager.get(name)) is not None}
+
+
+def latest(table: Any, location: Location) -> Any:
+    snapshot = table.snapshot_manager().get_latest_snapshot()
+    if snapshot is None:
+        raise TableError(f"{location} is empty: nothing has been committed to it. Write and commit rows first.")
+    return snapshot
+
+
+def by_tag(table: Any, location: Location, name: str) -> Any:
+    tag = table.tag_manager().get(name)
+    if tag is None:
+        known = tags(table)
+        raise TableError(
+            f"{location} has no tag {name!r}. Its tags: {arguments.listing(known)}.{arguments.suggestion(name, known)}"
+        )
+    return tag.trim_to_snapshot()
+
+
+def by_id(table: Any, location: Location, snapshot_id: int, expected: str | None = None) -> Any:
+    """The snapshot with that id, and that fingerprint if one is given. A tag that holds it will do."""
+    live = table.snapshot_manager().get_snapshot_by_id(snapshot_id)
+    if live is not None and expected in (None, fingerprint(live)):
+        return live
+    newest = latest(table, location)
+    for snapshot in (newest, *tags(table).values()):
+        if snapshot.id == snapshot_id and expected in (None, fingerprint(snapshot)):
+            return snapshot
+    if live is not None:
+        raise TableError(
+            f"Snapshot {snapshot_id} of {location} holds other data: its fingerprint is {fingerprint(live)[:12]}, "
+            f"not {str(expected)[:12]}. This is another table, or it was rolled back or recreated."
+        )
+    if snapshot_id > newest.id:
+        raise TableError(
+            f"{location} has no snapshot {snapshot_id}: its latest is {newest.id}. "
+            "The id is from another table or branch, or the table was rolled back or recreated."
+        )
+    raise TableError(
+        f"Snapshot {snapshot_id} of {location} has expired, and no tag holds it; the latest is {newest.id}. Paimon "
+        'expires old snapshots, by default after an hour. Source(..., pin="name") keeps the snapshot of a run.'
+    )
+
+
+def by_pin(table: Any, location: Location, name: str) -> Any:
+    """Reads the tag, after creating it at the latest snapshot if it is missing."""
+    from pypaimon.common.json_util import JSON
+
+    manager = table.tag_manager()
+    if not manager.tag_exists(name):
+        path = manager.tag_path(name)
+        # Storage has no atomic create. The lock settles a race on this node; ranks on several compare notes later.
+        with FileLock(os.path.join(tempfile.gettempdir(), f"paimon-windows-{os.getuid()}-{digest(path)}.lock")):
+            if not manager.tag_exists(name):
+                table.file_io.try_to_write_atomic(path, JSON.to_json(latest(table, location)))
+    return by_tag(table, location, name)
