@@ -1,0 +1,90 @@
+"""A block: some rows of one column of one split, as an Arrow array, in memory or mapped from the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from .folder import Folder
+
+T = TypeVar("T")
+
+# Mapped pages count as a process's memory, so all maps are let go whenever about this much has been touched.
+MAPPED_BYTES = 256 << 20
+_MAX_MAPS = 4096
+_PAGES_PER_FAULT_BYTES = 64 << 10
+
+
+class Block:
+    """Holds the rows from `start` on or, if `rows` is given, exactly those. Rows count through all splits."""
+
+    def __init__(self, array: pa.Array, start: int = 0, rows: np.ndarray | None = None):
+        self.array = array
+        self.start = start
+        self.rows = rows
+        self._views: dict[Any, Any] = {}
+
+    def view(self, make: Callable[..., T], *arguments: Any) -> T:
+        """`make(array, *arguments)`, worked out once."""
+        key = (make, arguments)
+        if key not in self._views:
+            self._views[key] = make(self.array, *arguments)
+        result: T = self._views[key]
+        return result
+
+    def places(self, rows: Sequence[int]) -> list[int]:
+        """Where those rows are in the array."""
+        if self.rows is None:
+            return [row - self.start for row in rows]
+        places: list[int] = self.rows.searchsorted(rows).tolist()
+        return places
+
+    def rows_at(self, places: list[int]) -> list[int]:
+        if self.rows is None:
+            return [self.start + place for place in places]
+        rows: list[int] = self.rows[places].tolist()
+        return rows
+
+
+def write_table(folder: Folder, name: str, table: pa.Table) -> bool:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    data = sink.getvalue()
+    return folder.put(name, [data], data.size)
+
+
+def read_table(data: pa.Buffer) -> pa.Table:
+    return pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+
+
+class MappedBlocks:
+    """The blocks that this process has mapped. Threads share it: a lost update only maps a block again."""
+
+    def __init__(self, folder: Folder):
+        self._folder = folder
+        self._open: dict[str, tuple[Block, list[int]]] = {}
+        self._touched = 0
+
+    def get(self, name: str, start: int, rows_wanted: int) -> Block | None:
+        """The block of that name, if the cache has it whole."""
+        if self._touched > MAPPED_BYTES or len(self._open) > _MAX_MAPS:
+            self._open, self._touched = {}, 0
+        known = self._open.get(name)
+        if known is None or not self._folder.is_whole(name, known[1][0]):
+            self._open.pop(name, None)
+            data = self._folder.get(name)
+            if data is None:
+                return None
+            known = self._open[name] = Block(read_table(data).column(0).chunk(0), start), [data.size, data.size]
+        block, sizes = known
+        touched = min(sizes[1], rows_wanted * max(sizes[0] // len(block.array), _PAGES_PER_FAULT_BYTES))
+        sizes[1] -= touched
+        self._touched += touched
+        return block
+
+    def put(self, name: str, array: pa.Array) -> bool:
+        return write_table(self._folder, name, pa.table({"values": array}))

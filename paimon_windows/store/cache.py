@@ -1,0 +1,33 @@
+"""`Cache`: where the local cache is, how large it may grow, and whether it keeps decoded frames."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from .. import arguments
+from ..errors import ArgumentError
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Settings of the local cache. They change speed, never results.
+
+    Args:
+        directory: Where the cache makes its private folder. By default, the user's cache directory.
+        max_bytes: The most it may hold, all processes together. By default, half of the free disk. 0 turns it off.
+        decoded: Whether to keep decoded frames. `"auto"` does if they fit the budget and half of the memory.
+    """
+
+    directory: str | os.PathLike[str] | None = None
+    max_bytes: int | None = None
+    decoded: bool | Literal["auto"] = "auto"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.directory, str | os.PathLike | None) or "://" in str(self.directory):
+            raise ArgumentError(f"The cache directory must be a local path, not {self.directory!r}.")
+        if self.max_bytes is not None:
+            whole = int(arguments.finite("max_bytes", self.max_bytes))
+            object.__setattr__(self, "max_bytes", arguments.integer("max_bytes", whole, 0))
+        arguments.choice("decoded", self.decoded, ("auto", True, False))
