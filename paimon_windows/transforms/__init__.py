@@ -1,0 +1,1 @@
+"""Copies batches to the device and transforms them there. Needs neither tables nor the cache."""
