@@ -1,0 +1,50 @@
+"""Fast, exactly resumable windows of frames from Apache Paimon tables, for PyTorch."""
+
+from .dataset.mixture import Mixture
+from .dataset.statistics import Statistics
+from .dataset.window_dataset import WindowDataset
+from .decode.options import EncodedImage, RawArray
+from .errors import (
+    ArgumentError,
+    CheckpointMismatch,
+    DataError,
+    PaimonWindowsError,
+    PaimonWindowsWarning,
+    RankMismatch,
+    StorageError,
+    TableError,
+    WorkerError,
+)
+from .loading.assignments import Assignment
+from .loading.loader import WindowLoader
+from .loading.report import Report
+from .loading.sampler import WindowSampler
+from .store.cache import Cache
+from .table.source import Source
+from .transforms.image import ImageTransform
+from .transforms.standardize import Standardize
+
+__all__ = [
+    "ArgumentError",
+    "Assignment",
+    "Cache",
+    "CheckpointMismatch",
+    "DataError",
+    "EncodedImage",
+    "ImageTransform",
+    "Mixture",
+    "PaimonWindowsError",
+    "PaimonWindowsWarning",
+    "RankMismatch",
+    "RawArray",
+    "Report",
+    "Source",
+    "Standardize",
+    "Statistics",
+    "StorageError",
+    "TableError",
+    "WindowDataset",
+    "WindowLoader",
+    "WindowSampler",
+    "WorkerError",
+]

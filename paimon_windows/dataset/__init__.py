@@ -1,0 +1,1 @@
+"""Datasets: windows over rows, read a batch at a time."""

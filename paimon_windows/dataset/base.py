@@ -1,0 +1,131 @@
+"""What a dataset and a mixture share: being a map-style torch dataset, and the way to the device."""
+
+from __future__ import annotations
+
+import copy
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from ..errors import ArgumentError, WindowIndexError
+from ..plan.spec import FILLER
+from ..store.context import ReadContext
+from ..table.versions import Version
+from ..transforms.apply import DATASET_INDEX, Batch, Draws, apply_transforms
+from ..transforms.device import map_tensors, parse_device, with_index
+from .reader import Feed, at_versions
+from .statistics import Statistics, statistics_of
+
+D = TypeVar("D", bound="BaseDataset")
+Versions = tuple[Version | None, ...]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a `WindowSampler` knows about the batch that an index belongs to."""
+
+    versions: Versions
+    draws: Draws
+    has_filler: bool
+
+
+class SampledIndex(int):
+    """An index from a `WindowSampler`. It tells a worker's copy of the dataset which snapshot to read."""
+
+    origin: Origin
+    slot: int
+
+
+class Sample(dict[str, Any]):
+    """torch's default collation copies the first sample into the batch, and so hands on `draws`."""
+
+    draws: Draws | None = None
+
+
+class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
+    def _start(self, feed: Feed) -> None:
+        self._feed = feed
+        self._other_feeds: dict[Versions, Feed] = {}
+
+    def _with_feed(self: D, feed: Feed) -> D:
+        twin = copy.copy(self)
+        twin._start(feed)
+        return twin
+
+    def _feed_at(self, versions: Versions) -> Feed:
+        if versions not in self._other_feeds:
+            self._other_feeds[versions] = at_versions(self._feed, versions)
+        return self._other_feeds[versions]
+
+    def __len__(self) -> int:
+        return len(self._feed)
+
+    def __getitem__(self, index: Any) -> Any:
+        """One sample, or a list of them for a slice. Samples are never transformed."""
+        if isinstance(index, slice):
+            return self.__getitems__(range(*index.indices(len(self))))
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Iterable[Any]) -> list[dict[str, Any]]:
+        """Several samples in one read."""
+        indices = list(indices)
+        if not indices:
+            return []
+        sampled = all(isinstance(index, SampledIndex) for index in indices)
+        feed = self._feed_at(indices[0].origin.versions) if sampled else self._feed
+        batch = feed.read(np.array([_window(index, len(feed)) for index in indices]), ReadContext())
+        columns = {name: v.tolist() if getattr(v, "ndim", 0) == 1 else v for name, v in batch.items()}
+        samples = [Sample({name: values[slot] for name, values in columns.items()}) for slot in range(len(indices))]
+        for index, sample in zip(indices, samples, strict=True) if sampled else ():
+            sample[FILLER] = index.origin.has_filler and index.slot == len(index.origin.draws.windows) - 1
+            sample.draws = index.origin.draws
+        return list(samples)
+
+    def to_device(self, batch: Mapping[str, Any], device: torch.device | str | int | None) -> Batch:
+        """Copies a batch from a stock `DataLoader` to the device, and transforms it there.
+
+        If the batch came through a `WindowSampler`, random transforms draw as they do in a `WindowLoader`.
+        """
+        if not isinstance(batch, Mapping):
+            raise ArgumentError(f"to_device takes a collated batch, which is a dict, not a {type(batch).__name__}.")
+        target = with_index(parse_device(device))
+        moved = map_tensors(lambda tensor: tensor.to(target, non_blocking=target.type == "cuda"), dict(batch))
+        return transformed(self._feed, moved, batch.get(DATASET_INDEX), getattr(batch, "draws", None), target)
+
+    def stats(
+        self,
+        columns: str | Sequence[str],
+        *,
+        max_frames: int | None = 2048,
+        seed: int = 0,
+        layouts: Mapping[str, str] | None = None,
+    ) -> dict[str, Statistics]:
+        """Statistics of each column over the frames, not the windows. They are cached for each snapshot.
+
+        Args:
+            columns: Numeric or image columns of the dataset.
+            max_frames: Images are measured on this many frames, chosen by `seed`. None takes all.
+            seed: Chooses those frames, and the sample behind the quantiles of a large column.
+            layouts: Marks other columns as images, by the axes of a frame, such as `{"depth": "HW"}`.
+        """
+        return statistics_of(self._feed.members, columns, max_frames, seed, layouts)
+
+
+def transformed(feed: Feed, batch: Batch, owners: Any, draws: Draws | None, device: torch.device) -> Batch:
+    """`owners` is a mixture's `dataset_index`, from before the copy to the device."""
+    members = [member.transforms for member in feed.members]
+    return apply_transforms(batch, members, owners.cpu().numpy() if len(members) > 1 else None, draws, device)
+
+
+def _window(index: Any, count: int) -> int:
+    try:
+        number = operator.index(index)
+    except TypeError:
+        raise ArgumentError(f"A window's index must be an integer, not {index!r}.") from None
+    if not -count <= number < count:
+        raise WindowIndexError(f"There is no window {number}: the dataset has {count:,}.")
+    return int(number) % count

@@ -1,0 +1,146 @@
+"""Rows that are in memory already: tensors, arrays, and lists of strings or bytes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+import xxhash
+
+from ..digests import digest
+from ..errors import ArgumentError, DataError
+from ..store.context import ReadContext
+from ..store.inline import Payload, Payloads
+from ..store.runs import runs_of, runs_of_rows
+from ..table.versions import Version
+from .columns import Column, Form, Site, Values, to_numpy
+from .recipe import Recipe
+from .rows import Rows, check_key_types
+
+Data = dict[str, torch.Tensor | list[Any]]
+
+
+def as_columns(tensors: Any) -> Data:
+    """Numbers become tensors on the caller's own memory, since torch shares those with spawned workers."""
+    if not isinstance(tensors, Mapping) or not tensors or not all(isinstance(name, str) for name in tensors):
+        raise ArgumentError("from_tensors takes a dict from column names to tensors or arrays, with one entry or more.")
+    data = {name: _as_column(name, values) for name, values in tensors.items()}
+    if len({len(values) for values in data.values()}) > 1:
+        lengths = ", ".join(f"{name!r} has {len(values):,}" for name, values in data.items())
+        raise ArgumentError(f"The first dimension must be the rows, and so the same in all columns, but {lengths}.")
+    if not len(next(iter(data.values()))):
+        raise ArgumentError("The tensors are empty, which leaves no samples.")
+    return data
+
+
+def _as_column(name: str, values: Any) -> torch.Tensor | list[Any]:
+    try:
+        if not isinstance(values, torch.Tensor):
+            plain = values.tolist() if isinstance(values, np.ndarray) and values.dtype.kind in "OUS" else values
+            if isinstance(plain, list | tuple) and all(isinstance(item, str | bytes | None) for item in plain):
+                return list(plain)
+            array = np.asarray(plain)
+            if not array.dtype.isnative or min(array.strides, default=0) < 0:
+                array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is only read
+                values = torch.from_numpy(array)
+        to_numpy(values.detach()[:1])
+        return values.detach()
+    except (TypeError, ValueError, IndexError, RuntimeError) as error:
+        raise ArgumentError(
+            f"Column {name!r} must be a CPU tensor or array with an axis for the rows, or a list of strings or bytes "
+            f"({error})."
+        ) from None
+
+
+class _TensorColumn(Column):
+    def __init__(self, site: Site, tensor: torch.Tensor):
+        super().__init__(site)
+        self._tensor = tensor
+
+    def _find_form(self, context: ReadContext) -> Form:
+        return Form(tuple(self._tensor.shape[1:]), self._tensor.dtype)
+
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, context: ReadContext) -> Values:
+        # Viewed anew each time, because spawning a worker moves the tensor to shared memory.
+        array = to_numpy(self._tensor)
+        if not array.flags.c_contiguous:  # take() would copy all of it first
+            return Values(array[rows])
+        out = context.allocate((len(rows), *array.shape[1:]), array.dtype)
+        return Values(array.take(rows, axis=0, out=out, mode="clip"))
+
+
+class _ListColumn(Column):
+    def __init__(self, site: Site, values: list[Any]):
+        super().__init__(site)
+        self._values = values
+
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, context: ReadContext) -> Values:
+        return Values([self._values[row] for row in rows.tolist()])
+
+
+class _ListPayloads(Payloads):
+    def __init__(self, values: list[Any]):
+        self._values = values
+
+    def read(self, rows: list[int], context: ReadContext) -> Sequence[Payload]:
+        return [self._values[row] for row in rows]
+
+
+class TensorRows(Rows):
+    def __init__(self, data: Data, recipe: Recipe):
+        super().__init__(recipe)
+        self._data = data
+        self.spec = spec = recipe.windows.resolve(list(data))
+        binary = [n for n in spec.columns if isinstance(data[n], list) and any(isinstance(v, bytes) for v in data[n])]
+        self.decoders = recipe.decoders(spec.columns, binary)
+        keys = {name: self._key(name) for name in spec.keys}
+        check_key_types(spec, lambda name: keys[name].type)
+        rows = np.arange(len(data[spec.columns[0]]))
+        runs = (
+            runs_of(keys[spec.keys[0]], np.asarray(keys[spec.keys[1]], np.int64), rows) if keys else runs_of_rows(rows)
+        )
+        self.frames, _ = self._index([runs], [len(rows)], None, "the data")
+
+    def _key(self, name: str) -> pa.Array:
+        values = self._data[name]
+        if isinstance(values, torch.Tensor) and values.numel() != len(values):
+            raise ArgumentError(f"The key {name!r} must have one value a row, and has the shape {tuple(values.shape)}.")
+        key = pa.array(values if isinstance(values, list) else to_numpy(values).reshape(-1))
+        if key.null_count:
+            raise DataError(f"Column {name!r}, row {list(values).index(None)}: a key must not be None.", name)
+        return key
+
+    def _column(self, site: Site) -> Column:
+        values = self._data[site.name]
+        if isinstance(values, torch.Tensor):
+            return _TensorColumn(site, values)
+        if site.name in self.decoders:
+            return self._binary_column(site, _ListPayloads(values), lambda frame_bytes, recipe: None)
+        return _ListColumn(site, values)
+
+    def rebuilt(self, recipe: Recipe, version: Version | None) -> TensorRows:
+        return TensorRows(self._data, recipe)
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        parts: list[Any] = []
+        for name in sorted([*self.spec.keys, *self.spec.columns]):
+            values = self._data[name]
+            if isinstance(values, torch.Tensor):
+                parts.append(to_numpy(values))
+            else:
+                parts.append([xxhash.xxh3_64_hexdigest(v) if isinstance(v, bytes) else v for v in values])
+        return digest(*parts)
+
+    def identity(self) -> dict[str, Any]:
+        return {"data in memory": self._fingerprint}
+
+    def describe(self, split: int) -> tuple[None, int]:
+        return None, 0

@@ -1,0 +1,142 @@
+"""`WindowDataset`: which windows, as which tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .. import arguments
+from ..errors import ArgumentError
+from ..plan.spec import WindowArguments, column_list, offset_lists
+from ..store.cache import Cache
+from ..table.source import Source
+from .base import BaseDataset
+from .reader import Reader
+from .recipe import Decode, Holdout, Recipe, checked_transforms
+from .rows import Rows
+from .table_rows import TableRows
+from .tensor_rows import Data, TensorRows, as_columns
+
+
+@dataclass(frozen=True)
+class _InMemory:
+    data: Data
+
+
+class WindowDataset(BaseDataset):
+    """Windows of consecutive frames, numbered by episode and then by frame.
+
+    A sample is a dict: the anchor's group and order values, and for each column a tensor `(F, ...)` or a list, with
+    a boolean `<column>_is_pad` of shape `(F,)`.
+
+    Args:
+        source: A `Source`, or anything that `Source` takes as a table.
+        columns: The columns to read. By default, all but the two keys.
+        frame_offsets: For each column, the frames to take, counted from the anchor. By default `[0]`.
+        delta_timestamps: The same in seconds, together with `fps`.
+        fps: The frame rate of the data.
+        group_key: The column that names the episode. None makes each row a sample.
+        order_key: The integer column that counts an episode's frames.
+        stride: The distance between anchors, counted from an episode's first frame.
+        boundary: For a window that reaches past its episode: `"drop"`, `"pad"` or `"error"`.
+        pad_values: For each column, what to pad with. By default, the nearest frame.
+        gaps: For missing frames: `"error"`, or `"split"` to treat each unbroken stretch as its own sequence.
+        decode: For each binary column, `EncodedImage(...)` (the default), `RawArray(...)` or `bytes`.
+        transform: For each column, a callable that gets whole batches, on the device.
+        cache: Settings of the local cache.
+    """
+
+    _feed: Reader
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        columns: str | Iterable[str] | None = None,
+        frame_offsets: Mapping[str, Iterable[int]] | None = None,
+        delta_timestamps: Mapping[str, Iterable[float]] | None = None,
+        fps: float | None = None,
+        group_key: str | None = "episode_index",
+        order_key: str | None = "frame_index",
+        stride: int = 1,
+        boundary: str = "drop",
+        pad_values: Mapping[str, Any] | None = None,
+        gaps: str = "error",
+        decode: Mapping[str, Decode] | None = None,
+        transform: Mapping[str, Callable[[Any], Any]] | None = None,
+        cache: Cache | None = None,
+    ):
+        if cache is not None and not isinstance(cache, Cache):
+            raise ArgumentError(f"cache must be a Cache(directory=..., max_bytes=...), not {cache!r}.")
+        windows = WindowArguments(
+            columns=column_list(columns),
+            frame_offsets=offset_lists("frame_offsets", frame_offsets),
+            delta_timestamps=offset_lists("delta_timestamps", delta_timestamps),
+            fps=fps,
+            group_key=group_key,
+            order_key=order_key,
+            stride=stride,
+            boundary=boundary,
+            pad_values=dict(pad_values) if isinstance(pad_values, Mapping) else pad_values,
+            gaps=gaps,
+        )
+        recipe = Recipe(windows, dict(decode) if isinstance(decode, Mapping) else decode, cache or Cache())
+        rows: Rows
+        if isinstance(source, _InMemory):
+            rows = TensorRows(source.data, recipe)
+        else:
+            source = source if isinstance(source, Source) else Source(source)
+            named = [*(windows.columns or ()), *([] if group_key is None else [group_key, order_key])]
+            rows = TableRows(source, source.open(named), recipe)
+        self._start(Reader(rows, checked_transforms(transform, rows.spec.columns)))
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Any], **same_arguments: Any) -> WindowDataset:
+        """Windows over data in memory, which is not copied: tensors, arrays, or lists of strings or bytes.
+
+        The first dimension of each is the rows. The keys are columns like the others, as in a table.
+        """
+        return cls(_InMemory(as_columns(tensors)), **same_arguments)
+
+    @property
+    def columns(self) -> list[str]:
+        return self._feed.rows.spec.columns
+
+    @property
+    def episodes(self) -> Sequence[int | str]:
+        """The group keys, ascending. Episodes that are too short for a window are among them."""
+        rows = self._feed.rows
+        return list(rows.frames.episodes.tolist()) if rows.spec.keys else []
+
+    @property
+    def snapshot_id(self) -> int | None:
+        """The snapshot that is read, or None for data in memory."""
+        version = self._feed.rows.version
+        return None if version is None else version.snapshot_id
+
+    def with_transform(self, transform: Mapping[str, Callable[[Any], Any]] | None) -> WindowDataset:
+        """The same windows with another transform, such as one made from `stats`."""
+        return self._with_feed(self._feed.with_transforms(checked_transforms(transform, self.columns)))
+
+    def split_episodes(self, fraction: float, seed: int = 0) -> tuple[WindowDataset, WindowDataset]:
+        """`(train, validation)`, with about `fraction` of the episodes in validation.
+
+        An episode's side depends only on its key and the seed, so appends never move one.
+        """
+        if not 0 < arguments.finite("fraction", fraction) < 1:
+            raise ArgumentError(f"fraction must lie between 0 and 1, or one side is empty, and it is {fraction!r}.")
+        rows = self._feed.rows
+
+        def side(is_validation: bool) -> WindowDataset:
+            holdout = Holdout(float(fraction), arguments.integer("seed", seed), is_validation)
+            recipe = replace(rows.recipe, holdouts=(*rows.recipe.holdouts, holdout))
+            return self._with_feed(Reader(rows.rebuilt(recipe, rows.version), self._feed.transforms))
+
+        return side(False), side(True)
+
+    def __repr__(self) -> str:
+        rows = self._feed.rows
+        origin = f"{rows.snapshot.location} at snapshot {self.snapshot_id}" if isinstance(rows, TableRows) else "memory"
+        episodes = f" in {len(rows.frames.episodes):,} episodes" if rows.spec.keys else ""
+        return f"<WindowDataset of {len(self):,} windows{episodes}, columns {self.columns}, from {origin}>"

@@ -1,0 +1,80 @@
+"""The saved state: a flat dict of numbers and strings, with the same keys at all times."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from ..dataset.base import Versions
+from ..digests import digest
+from ..errors import CheckpointMismatch
+from ..plan.order import ORDER_VERSION, Layout
+from ..plan.schedule import Position
+from ..table.versions import Version
+
+STATE_VERSION = 1
+_FIELDS = {
+    "state_version": int,
+    "order_version": int,
+    "epoch": int,
+    "windows_done": int,
+    "row_width": int,
+    "lanes": int,
+    "snapshots": str,
+    "identity": str,
+}
+REMEDY = "or start the loader without its saved state."
+
+
+@dataclass(frozen=True)
+class State:
+    position: Position
+    versions: Versions
+    identity: dict[str, Any]  # plain JSON values
+
+    def to_dict(self) -> dict[str, Any]:
+        layout = self.position.layout or Layout(0, 0)
+        snapshots = json.dumps([version and astuple(version) for version in self.versions])
+        values = [STATE_VERSION, ORDER_VERSION, self.position.epoch, self.position.done, layout.width, layout.lanes]
+        values += [snapshots, json.dumps(self.identity, sort_keys=True)]  # type: ignore[list-item]
+        return {**dict(zip(_FIELDS, values, strict=True)), "checksum": digest(values)}
+
+    @classmethod
+    def from_dict(cls, saved: Any) -> State:
+        if not isinstance(saved, Mapping):
+            raise _damaged(f"it is a {type(saved).__name__}, not a dict")
+        for name, newest in (("state_version", STATE_VERSION), ("order_version", ORDER_VERSION)):
+            if isinstance(saved.get(name), int) and saved[name] > newest:
+                raise CheckpointMismatch(
+                    f"The checkpoint is from a newer version of paimon_windows: it has {name} = {saved[name]}, and "
+                    f"this one knows up to {newest}. Upgrade paimon_windows, {REMEDY}"
+                )
+        for name, kind in {**_FIELDS, "checksum": str}.items():
+            if not isinstance(saved.get(name), kind):
+                raise _damaged(f"{name!r} is {saved[name]!r}" if name in saved else f"it has no {name!r}")
+        if saved["checksum"] != digest([saved[name] for name in _FIELDS]):
+            raise _damaged("its values do not match its checksum")
+        layout = Layout(saved["row_width"], saved["lanes"]) if saved["windows_done"] else None
+        versions = tuple(version and Version(*version) for version in json.loads(saved["snapshots"]))
+        return cls(Position(saved["epoch"], saved["windows_done"], layout), versions, json.loads(saved["identity"]))
+
+
+def _damaged(cause: str) -> CheckpointMismatch:
+    return CheckpointMismatch(
+        f"The saved state is damaged, or is not a loader's: {cause}. Pass what state_dict() returned, {REMEDY}"
+    )
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> tuple[str, str] | None:
+    """How two identities differ, as a phrase for each. What only follows from other differences is left out."""
+    names = [name for name in {**second, **first} if first.get(name) != second.get(name)]
+    if not names:
+        return None
+    causes = [name for name in names if not name.startswith("the ")] or names
+
+    def spelled(identity: Mapping[str, Any]) -> str:
+        return ", ".join(f"{name} = {identity.get(name, 'the default')}" for name in causes[:4])
+
+    return spelled(first), spelled(second)

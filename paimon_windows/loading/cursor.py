@@ -1,0 +1,163 @@
+"""The position in the stream of windows, and its rules. A loader and a sampler each have one."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from typing import Any
+
+from .. import arguments
+from ..dataset.base import BaseDataset
+from ..dataset.reader import Feed, at_versions
+from ..errors import (
+    ArgumentError,
+    CheckpointMismatch,
+    DataError,
+    MissingFileError,
+    PaimonWindowsWarning,
+    TableError,
+)
+from ..plan.order import Layout, epoch_key
+from ..plan.schedule import Position, Schedule, Share
+from .checkpoint import REMEDY, State, differences
+from .ranks import Ranks, agree, versions_of
+
+MAX_BATCH_SIZE = 2**24
+
+
+class Cursor:
+    """`position` is what has been handed out. A pass starts there if `resumes`, and else at the start of its epoch."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: Any,
+        global_batch_size: Any,
+        shuffle: Any,
+        seed: Any,
+        drop_last: Any,
+        ranks: Ranks,
+    ):
+        if not isinstance(dataset, BaseDataset):
+            raise ArgumentError(
+                f"dataset must be a WindowDataset or a Mixture, not a {type(dataset).__name__}. "
+                "For part of a dataset, use Source(episodes=...) or split_episodes."
+            )
+        if (batch_size is None) == (global_batch_size is None):
+            raise ArgumentError(
+                "Give either batch_size, which is per rank, or global_batch_size, for all ranks together."
+            )
+        self._is_per_rank = batch_size is not None
+        name, size = ("batch_size", batch_size) if self._is_per_rank else ("global_batch_size", global_batch_size)
+        self._batch_size = arguments.integer(name, size, 1, MAX_BATCH_SIZE)
+        for name, flag in (("shuffle", shuffle), ("drop_last", drop_last)):
+            arguments.choice(name, flag, (True, False))
+        self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
+        self.seed = arguments.integer("seed", seed)
+        self.ranks = ranks
+        self.feed: Feed = dataset._feed
+        self.position = Position(0)
+        self.resumes = False
+        self._is_settled = False  # whether a checkpoint or a first batch has fixed the snapshots
+        self.synchronize()
+        self._require_steps()
+
+    @property
+    def share(self) -> Share:
+        rank, world_size = self.ranks.place()
+        return Share(rank, world_size, self._batch_size * (world_size if self._is_per_rank else 1), self.drop_last)
+
+    @property
+    def steps(self) -> int:
+        return self.share.steps(self.feed.epoch_length)
+
+    @property
+    def start(self) -> Position:
+        return self.position if self.resumes else Position(self.position.epoch)
+
+    def _require_steps(self) -> None:
+        if not self.steps:
+            raise ArgumentError(
+                f"drop_last=True leaves no batch: there are {self.feed.epoch_length:,} windows, and the global batch "
+                f"size is {self.share.global_batch_size:,}. Use a smaller batch, or drop_last=False."
+            )
+
+    def _identity(self, feed: Feed) -> dict[str, Any]:
+        identity: dict[str, Any] = json.loads(
+            json.dumps({"shuffle": self.shuffle, "seed": self.seed, **feed.identity()})
+        )
+        return identity
+
+    def synchronize(self) -> None:
+        if self.ranks.has_peers:
+            settings = {
+                "epoch": self.start.epoch,
+                "windows done": self.start.done,
+                "global batch size": self.share.global_batch_size,
+                "drop_last": self.drop_last,
+            }
+            own = self.feed
+            move = None if self._is_settled else lambda versions: at_versions(own, versions)
+            self.feed = agree(self.ranks, own, lambda feed: self._identity(feed) | settings, move)
+
+    def schedule(self, start: Position, share: Share) -> Schedule:
+        lanes = share.global_batch_size if self.shuffle else min(share.world_size, share.global_batch_size)
+        layout = start.layout or Layout(share.global_batch_size, lanes)
+        key = epoch_key(self.seed, start.epoch) if self.shuffle else None
+        return Schedule(self.feed.order(layout, key), layout, start, share)
+
+    def begin(self) -> Schedule:
+        """The steps of a new pass, once all ranks agree on it."""
+        self.ranks.warn_if_uninitialised()
+        self.synchronize()
+        self._require_steps()
+        self._is_settled = True
+        share = self.share
+        if share.global_batch_size % share.world_size:
+            warnings.warn(
+                f"global_batch_size={share.global_batch_size} does not divide among {share.world_size} ranks, so in "
+                'every step some ranks repeat a window. Leave those out of the loss by batch["is_filler"].',
+                PaimonWindowsWarning,
+                stacklevel=3,
+            )
+        return self.schedule(self.start, share)
+
+    def move_to(self, position: Position) -> None:
+        self.position, self.resumes = position, False
+
+    def set_epoch(self, epoch: Any) -> bool:
+        """Says whether the position changed."""
+        changes = arguments.integer("epoch", epoch, 0) != self.position.epoch
+        if changes:
+            self.move_to(Position(int(epoch)))
+        return changes
+
+    def state_dict(self, position: Position) -> dict[str, Any]:
+        return State(position, versions_of(self.feed), self._identity(self.feed)).to_dict()
+
+    def load_state_dict(self, saved: Any) -> None:
+        state = State.from_dict(saved)
+        feed = self._feed_for(state)
+        if difference := differences(state.identity, self._identity(feed)):
+            raise CheckpointMismatch(
+                f"The checkpoint has {difference[0]}, but this loader has {difference[1]}. "
+                f"Use the same data, windows, shuffle and seed, {REMEDY}"
+            )
+        position = state.position
+        # With drop_last and a larger batch than before, what is left of the epoch may make no step.
+        if position.done and not self.share.steps(feed.epoch_length - position.done):
+            position = Position(position.epoch + 1)
+        self.feed, self.position, self.resumes, self._is_settled = feed, position, True, True
+
+    def _feed_for(self, state: State) -> Feed:
+        saved, current = (
+            ", ".join("data in memory" if v is None else f"snapshot {v.snapshot_id}" for v in versions)
+            for versions in (state.versions, versions_of(self.feed))
+        )
+        mismatch = f"The checkpoint was saved on {saved}, and this loader is on {current}."
+        if [version is None for version in state.versions] != [version is None for version in versions_of(self.feed)]:
+            raise CheckpointMismatch(f"{mismatch} Use the same datasets, {REMEDY}")
+        try:
+            return at_versions(self.feed, state.versions)
+        except (TableError, ArgumentError, DataError, MissingFileError) as error:
+            raise CheckpointMismatch(f"{mismatch} It cannot go back: {error} Use the same data, {REMEDY}") from error

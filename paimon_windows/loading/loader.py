@@ -1,0 +1,212 @@
+"""`WindowLoader`: which order, on which rank."""
+
+from __future__ import annotations
+
+import os
+import time
+import warnings
+import weakref
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from .. import arguments
+from ..dataset.base import BaseDataset
+from ..errors import ArgumentError, PaimonWindowsWarning
+from ..plan.schedule import Position
+from ..plan.spec import FILLER
+from ..transforms.apply import Batch
+from ..transforms.buffers import BufferPool
+from ..transforms.device import parse_device
+from .assignments import Assignment, assignments
+from .cursor import Cursor
+from .passes import Machinery, run_pass
+from .ranks import Ranks
+from .report import Report, make_report
+from .workers import BATCHES_AHEAD
+
+MAX_WORKERS = 256
+_MAX_DEFAULT_WORKERS = 8
+
+
+def _cores_per_rank() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+class WindowLoader:
+    """One rank's batches, in an order that resumes exactly. It is a plain iterable, which frameworks leave alone.
+
+    Args:
+        dataset: A `WindowDataset` or a `Mixture`.
+        batch_size: The windows of a step on each rank.
+        global_batch_size: The windows of a step on all ranks together. Give this or `batch_size`.
+        shuffle: Whether each epoch has an order of its own.
+        seed: Decides the shuffle and the random transforms.
+        drop_last: Whether to leave out a short last step.
+        num_workers: By default, the cores of this rank, up to 8. With 0, the caller's thread reads.
+        worker_type: `"thread"` or `"process"`. Both give the same batches.
+        device: Where batches are delivered and transformed. By default, the CPU.
+        rank: With `world_size`, replaces what `torch.distributed` says.
+        world_size: With 1, the loader makes no collective call.
+        process_group: The ranks that divide the data, if not all do.
+    """
+
+    def __init__(
+        self,
+        dataset: BaseDataset,
+        batch_size: int | None = None,
+        *,
+        global_batch_size: int | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        num_workers: int | None = None,
+        worker_type: str = "thread",
+        device: torch.device | str | int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        process_group: Any = None,
+    ):
+        arguments.choice("worker_type", worker_type, ("thread", "process"))
+        workers = None if num_workers is None else arguments.integer("num_workers", num_workers, 0, MAX_WORKERS)
+        target = parse_device(device)
+        ranks = Ranks(rank, world_size, process_group)
+        self._cursor = Cursor(dataset, batch_size, global_batch_size, shuffle, seed, drop_last, ranks)
+        if workers is None:
+            # Gathering numbers holds the GIL, so more threads would only take turns.
+            has_frames = any(member.rows.decoders for member in self._cursor.feed.members)
+            workers = min(_cores_per_rank(), _MAX_DEFAULT_WORKERS) if has_frames or worker_type == "process" else 1
+        self._machinery = Machinery(workers, worker_type, target)
+        self._dataset = dataset
+        self._pool = BufferPool(target, BATCHES_AHEAD * workers + 4)
+        self._totals: dict[str, float] = defaultdict(float)
+        self._end_pass: weakref.finalize | None = None
+        self._restarts = 0
+
+    @property
+    def dataset(self) -> BaseDataset:
+        """The dataset as this loader reads it: after `load_state_dict`, on the checkpoint's snapshot."""
+        if self._dataset._feed is not self._cursor.feed:
+            self._dataset = self._dataset._with_feed(self._cursor.feed)
+        return self._dataset
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next batch."""
+        return self._cursor.position.epoch
+
+    @property
+    def num_workers(self) -> int:
+        return self._machinery.num_workers
+
+    @property
+    def sampler(self) -> WindowLoader:
+        """The loader itself, for frameworks that call `loader.sampler.set_epoch`."""
+        return self
+
+    def __len__(self) -> int:
+        """The steps of a whole epoch, equal on all ranks."""
+        return self._cursor.steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        """A whole epoch, or the rest of one after `load_state_dict`. Nothing happens before the first `next()`."""
+        asked = time.perf_counter()
+        self.close()
+        cursor, totals = self._cursor, self._totals
+        self._mind_restarts()
+        schedule = cursor.begin()
+        if not len(schedule):
+            cursor.move_to(Position(self.epoch + 1))
+            return
+        batches = run_pass(cursor.feed, schedule, cursor.seed, self._machinery, self._pool, totals)
+        # A finalizer, so that an iterator which is still held at exit ends its workers too.
+        end_pass = self._end_pass = weakref.finalize(self, _close_pass, batches, os.getpid())
+        try:
+            handed = asked
+            for step in range(1, len(schedule) + 1):
+                if not end_pass.alive:
+                    raise ArgumentError(
+                        "This pass was ended by a later iter(), set_epoch(), load_state_dict() or close(). "
+                        "A loader has one position, so use two loaders for two passes at once."
+                    )
+                batch = next(batches)
+                if step == len(schedule):
+                    end_pass()  # callers that count steps never ask again
+                cursor.move_to(schedule.position_after(step))
+                previous, handed = handed, time.perf_counter()
+                totals["wait"] += handed - asked
+                totals["seconds"] += handed - previous
+                totals["batches"] += 1
+                totals["windows"] += len(batch[FILLER])
+                yield batch
+                asked = time.perf_counter()
+        finally:
+            end_pass()
+
+    def _mind_restarts(self) -> None:
+        cursor = self._cursor
+        is_restart = cursor.shuffle and not cursor.resumes and cursor.position.done > cursor.share.global_batch_size
+        self._restarts = self._restarts + 1 if is_restart else 0
+        if self._restarts == 2:
+            warnings.warn(
+                f"Epoch {self.epoch} keeps starting over with the same batches, because its passes are broken off. "
+                "Call set_epoch with a new number before each pass.",
+                PaimonWindowsWarning,
+                stacklevel=3,
+            )
+
+    def set_epoch(self, epoch: int) -> None:
+        """Moves to the start of another epoch. The current epoch keeps its position."""
+        if self._cursor.set_epoch(epoch):
+            self.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches handed out so far: small, flat, JSON-safe and the same on all ranks."""
+        return self._cursor.state_dict(self._cursor.position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass continue from `state`, on the snapshot that it was saved on.
+
+        Raises `CheckpointMismatch`, and changes nothing, if the state does not fit.
+        """
+        self._cursor.load_state_dict(state)
+        self.close()
+
+    def synchronize(self) -> None:
+        """Makes the ranks agree on one snapshot now. All ranks must call it together.
+
+        Construction and every pass do this. Only a loader built before `init_process_group` needs the call, and only
+        if `len(loader)` is used before its first pass.
+        """
+        self._cursor.synchronize()
+
+    def plan(self) -> list[Assignment]:
+        """Which splits every rank reads in this epoch, as a whole. It takes time in proportion to the windows."""
+        cursor, share = self._cursor, self._cursor.share
+        start = replace(cursor.start, done=0)
+        schedules = (cursor.schedule(start, replace(share, rank=rank)) for rank in range(share.world_size))
+        return assignments(cursor.feed, schedules, self.num_workers)
+
+    def report(self) -> Report:
+        """Speed, waiting time, time by stage and cache use so far, with advice if loading is the bottleneck."""
+        return make_report(self._totals, self.num_workers, _cores_per_rank(), self._machinery.device.type == "cpu")
+
+    def close(self) -> None:
+        """Ends the workers of a pass under way. Leaving a `for` loop does so by itself."""
+        if self._end_pass is not None:
+            self._end_pass()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_end_pass": None}
+
+    def __repr__(self) -> str:
+        return f"<WindowLoader of {len(self):,} steps, in epoch {self.epoch}, over {self.dataset!r}>"
+
+
+def _close_pass(batches: Generator[Batch, None, None], pid: int) -> None:
+    if os.getpid() == pid:  # a forked child has the generator, but not its threads
+        batches.close()

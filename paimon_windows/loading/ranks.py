@@ -1,0 +1,126 @@
+"""Which rank this is, and the check that all ranks are about to read the same thing."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch.distributed as dist
+
+from .. import arguments
+from ..dataset.base import Versions
+from ..dataset.reader import Feed
+from ..dataset.table_rows import TableRows
+from ..errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning, RankMismatch
+from .checkpoint import differences
+
+
+def _is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """The arguments as given. What they leave open is asked of `torch.distributed` each time."""
+
+    rank: int | None
+    world_size: int | None
+    group: Any
+
+    def __post_init__(self) -> None:
+        if self.world_size == 1 and self.rank is None:
+            object.__setattr__(self, "rank", 0)
+        if (self.rank is None) != (self.world_size is None):
+            raise ArgumentError("Give rank and world_size together, or neither to take them from torch.distributed.")
+        if self.world_size is not None:
+            world_size = arguments.integer("world_size", self.world_size, 1)
+            object.__setattr__(self, "rank", arguments.integer("rank", self.rank, 0, world_size - 1))
+            object.__setattr__(self, "world_size", world_size)
+        if self.group is not None and not isinstance(self.group, dist.ProcessGroup):
+            raise ArgumentError(f"process_group must be a group that this rank belongs to, not {self.group!r}.")
+
+    def place(self) -> tuple[int, int]:
+        """This process's rank and the world size."""
+        if self.rank is not None and self.world_size is not None:
+            return self.rank, self.world_size
+        return (dist.get_rank(self.group), dist.get_world_size(self.group)) if _is_distributed() else (0, 1)
+
+    def warn_if_uninitialised(self) -> None:
+        if self.world_size is None and not _is_distributed() and os.environ.get("WORLD_SIZE", "1") != "1":
+            warnings.warn(
+                f"WORLD_SIZE is {os.environ['WORLD_SIZE']}, but torch.distributed is not initialised, so every rank "
+                "reads all windows. Call init_process_group before iterating, or pass rank and world_size.",
+                PaimonWindowsWarning,
+                stacklevel=2,
+            )
+
+    @property
+    def has_peers(self) -> bool:
+        """Explicit numbers that are not the job's own say nothing about who else runs this loader."""
+        if not _is_distributed() or dist.get_world_size(self.group) == 1:
+            return False
+        return self.group is not None or self.place() == (dist.get_rank(), dist.get_world_size())
+
+    def gather(self, value: Any) -> list[Any]:
+        values = [None] * dist.get_world_size(self.group)
+        dist.all_gather_object(values, value, group=self.group)
+        return values
+
+
+def versions_of(feed: Feed) -> Versions:
+    return tuple(member.rows.version for member in feed.members)
+
+
+def agree(
+    ranks: Ranks, feed: Feed, describe: Callable[[Feed], dict[str, Any]], move: Callable[[Versions], Feed] | None
+) -> Feed:
+    """The feed that all ranks share. If they cannot share one, every rank raises, so that none is left waiting.
+
+    With `move`, ranks that took the latest snapshot at different moments go back to the oldest of them.
+    """
+    reports = ranks.gather((versions_of(feed), describe(feed), move is not None))
+    proposed = [versions for versions, _, _ in reports]
+    if (
+        move
+        and all(can_move for _, _, can_move in reports)
+        and len(set(proposed)) > 1
+        and len(set(map(len, proposed))) == 1
+    ):
+        failure = None
+        try:
+            feed = move(_common_versions(feed, proposed))
+        except PaimonWindowsError as error:
+            failure = str(error)
+        reports = ranks.gather((versions_of(feed), describe(feed), failure))
+        for rank, (_, _, failure) in enumerate(reports):
+            if failure:
+                raise RankMismatch(f"The ranks were given different data. Rank {rank} cannot follow: {failure}")
+    pictures = [
+        {
+            "snapshot": [v and f"{v.snapshot_id} ({v.fingerprint[:12]}, schema {v.schema_id})" for v in versions],
+            **identity,
+        }
+        for versions, identity, _ in reports
+    ]
+    for rank, picture in enumerate(pictures):
+        if difference := differences(pictures[0], picture):
+            raise RankMismatch(
+                f"The ranks differ: rank 0 has {difference[0]}, but rank {rank} has {difference[1]}. Give all ranks "
+                "the same data, arguments and saved state. A loader for one rank alone needs world_size=1."
+            )
+    return feed
+
+
+def _common_versions(feed: Feed, proposed: list[Versions]) -> Versions:
+    chosen = []
+    for member, candidates in zip(feed.members, zip(*proposed, strict=True), strict=True):
+        rows, version = member.rows, member.rows.version
+        if isinstance(rows, TableRows) and None not in candidates and (rows.source.follows_latest or rows.source.pin):
+            pinned = rows.source.pinned_fingerprint()
+            fitting = [each for each in candidates if pinned in (None, each.fingerprint)]
+            version = min(fitting, key=lambda each: (each.snapshot_id, each.schema_id), default=version)
+        chosen.append(version)
+    return tuple(chosen)
