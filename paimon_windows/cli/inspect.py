@@ -1,0 +1,70 @@
+"""`paimon-windows inspect`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from .options import Target, json_option, size_text, table_options, table_text
+from .survey import survey
+
+_SHOWN = 10
+
+
+@click.command()
+@table_options
+@click.option("--check", is_flag=True, help="Decode everything, list the bad frames, and exit with 1 if there are any.")
+@json_option
+def inspect(check: bool, as_json: bool, **options: Any) -> None:
+    """Show a table's columns, episodes and versions.
+
+    Ends with a WindowDataset(...) call to paste.
+    """
+    found = survey(Target.of(options, decoded=False), check)
+    click.echo(json.dumps(found, indent=2) if as_json else "\n\n".join(_sections(found)))
+    if found.get("bad_frames"):
+        sys.exit(1)
+
+
+def _list(title: str, items: list[str], count: int | None = None, limit: int = _SHOWN) -> str:
+    count = len(items) if count is None else count
+    more = [f"... and {count - limit:,} more; see --json"] if count > limit else []
+    return "\n  ".join([title, *items[:limit], *more])
+
+
+def _sections(found: dict[str, Any]) -> Iterator[str]:
+    ids, episodes = found["snapshots"], found["episodes"]
+    tags = [f"{name} (snapshot {snapshot_id})" for name, snapshot_id in found["tags"].items()]
+    summary = [
+        ("Snapshot", f"{found['snapshot_id']}" + (f" (kept: {ids[0]} to {ids[-1]})" if len(ids) > 1 else "")),
+        ("Tags", ", ".join(tags[-_SHOWN:]) or "none"),
+        ("Frames", f"{found['frames']:,} in {found['splits']:,} splits, {size_text(found['bytes'])}"),
+        (
+            "Episodes",
+            "{count:,} of {shortest:,} to {longest:,} frames, median {median:,g}".format(**episodes)
+            if episodes
+            else "none: each row is a sample (see --group-key)",
+        ),
+        ("Gaps", f"{found['gap_count']:,}" if found["gap_count"] else "none"),
+    ]
+    yield f"{found['table']}\n{table_text(summary)}"
+    columns = [
+        (c["name"], c["type"], c["reads_as"], f"{c['dtype']} {tuple(c['shape'])}" if c["dtype"] else "")
+        for c in found["columns"]
+    ]
+    yield "Columns\n" + table_text([("NAME", "STORED AS", "READS AS", "ONE FRAME"), *columns])
+    if found["gaps"]:
+        gaps = ["episode {group!r} lacks frames {first_missing} to {last_missing}".format(**g) for g in found["gaps"]]
+        yield _list("Gaps", gaps, found["gap_count"])
+    if problems := [*found["notes"], *(column["problem"] for column in found["columns"] if column["problem"])]:
+        yield _list("Problems", problems)
+    if found["slow_layouts"]:
+        yield _list("Slow to read", found["slow_layouts"])
+    if "bad_frames" in found:
+        bad = [each["error"] for each in found["bad_frames"]]
+        yield _list(f"Bad frames: {len(bad):,}", bad, limit=100) if bad else "Bad frames: none"
+    yield f"import paimon_windows as pw\n\ndataset = {found['call']}"

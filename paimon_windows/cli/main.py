@@ -1,0 +1,40 @@
+"""The `paimon-windows` command: its subcommands, and errors without tracebacks."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import click
+
+from ..errors import PaimonWindowsError
+from .caching import cache, warm
+from .demo import demo
+from .inspect import inspect
+from .plan import plan
+from .preview import preview
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:  # click ends quietly on it
+                raise
+            except (PaimonWindowsError, OSError) as error:
+                raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=_Commands,
+    commands=[inspect, preview, plan, warm, cache, demo],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="paimon-windows")
+def main() -> None:
+    """Look at Paimon tables of frames, and prepare them for training.
+
+    TABLE is a table's directory or URI, or db.table together with --catalog options.
+    """

@@ -1,0 +1,65 @@
+"""`paimon-windows plan`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from ..loading.loader import WindowLoader
+from .options import Target, json_option, size_text, table_options, table_text, window_options
+from .survey import readable, table_rows
+
+
+@click.command()
+@table_options
+@window_options(boundary="drop")
+@click.option("--world-size", type=click.IntRange(1, 65_536), default=1, show_default=True, help="The number of ranks.")
+@click.option("--batch-size", type=int, default=32, show_default=True, help="Windows of a step, on each rank.")
+@click.option("--workers", type=int, default=4, show_default=True, help="Workers of each rank.")
+@click.option("--shuffle/--no-shuffle", default=True, show_default=True, help="As the loader's shuffle.")
+@click.option("--seed", type=int, default=0, show_default=True, help="As the loader's seed.")
+@click.option("--epoch", type=int, default=0, show_default=True, help="Each epoch has another plan.")
+@click.option("--splits", "lists_splits", is_flag=True, help="List every rank's splits too.")
+@json_option
+def plan(world_size: int, lists_splits: bool, as_json: bool, **options: Any) -> None:
+    """Show who reads what in an epoch, and the cache each rank needs.
+
+    The cache sizes are estimates: they go by the size of the files, which are compressed and have all columns.
+    """
+    target, _ = readable(Target.of(options))
+    dataset = target.dataset(frame_offsets=options["offsets"], stride=options["stride"], boundary=options["boundary"])
+    ordering = {name: options[name] for name in ("batch_size", "shuffle", "seed")}
+    loader = WindowLoader(dataset, **ordering, num_workers=options["workers"], rank=0, world_size=world_size)
+    loader.set_epoch(options["epoch"])
+    rows, assignments = table_rows(dataset), loader.plan()
+    ranks = [{"rank": r, "windows": 0, "splits": 0, "cache_bytes": 0, "decoded_bytes": 0} for r in range(world_size)]
+    for each in assignments:
+        rank = ranks[each.rank]
+        rank["windows"] += each.windows
+        rank["splits"] += 1
+        rank["cache_bytes"] += each.cache_bytes
+        rank["decoded_bytes"] += rows.decoded_bytes(each.split)
+    if as_json:
+        totals = {"windows": len(dataset), "steps": len(loader), "splits": len(rows.splits), "ranks": ranks}
+        click.echo(json.dumps({**totals, "assignments": [asdict(each) for each in assignments]}, indent=2, default=str))
+        return
+    click.echo(
+        f"Epoch {loader.epoch}: {len(dataset):,} windows from {len(rows.splits):,} splits, in {len(loader):,} steps\n"
+    )
+    lines = [
+        (
+            r["rank"],
+            f"{r['windows']:,}",
+            f"{r['splits']:,} ({r['splits'] / len(rows.splits):.0%})",
+            size_text(r["cache_bytes"]),
+            size_text(r["cache_bytes"] + r["decoded_bytes"]),
+        )
+        for r in ranks
+    ]
+    click.echo(table_text([("RANK", "WINDOWS", "SPLITS", "CACHE", "WITH DECODED FRAMES"), *lines]))
+    if lists_splits:
+        listed = [(each.rank, each.worker, each.split, f"{each.windows:,}", each.files[0]) for each in assignments]
+        click.echo("\n" + table_text([("RANK", "WORKER", "SPLIT", "WINDOWS", "FIRST FILE"), *listed]))
