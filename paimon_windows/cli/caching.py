@@ -52,7 +52,7 @@ def warm(decoded: bool | None, as_json: bool, **options: Any) -> None:
 
     Decoded frames serve only datasets with the same size and mode, so give --image where the dataset does.
     """
-    target, _ = readable(Target.of(options, "auto" if decoded is None else decoded))
+    target = Target.of(options, "auto" if decoded is None else decoded)
     rows, context = table_rows(target.dataset()), ReadContext()
     needed = sum(rows.describe(split)[1] for split in range(len(rows.splits)))
     if needed > rows.folder.budget:
@@ -60,6 +60,7 @@ def warm(decoded: bool | None, as_json: bool, **options: Any) -> None:
             f"The table needs about {size_text(needed)}, but the cache may hold {size_text(rows.folder.budget)}. "
             "Raise --max-bytes, or choose a --cache-dir on a larger disk."
         )
+    rows = table_rows(readable(target)[0].dataset())
     rows.prefetch(range(len(rows.splits)), context)
     for name, column in rows.columns.items():
         with context.progress(f"Fetching {name}", len(rows.frames), "frames") as bar:

@@ -55,6 +55,8 @@ class WindowLoader:
         process_group: The ranks that divide the data, if not all do.
     """
 
+    batch_sampler = None  # Lightning takes whatever has a `sampler` to have this too
+
     def __init__(
         self,
         dataset: BaseDataset,

@@ -135,8 +135,8 @@ class BlobPayloads:
                 if (cached := self._cached(page)) is not None:
                     return cached
                 values = self._fetch(page, range(page.stop - page.start), context)
-                self._fetched.add(page.name)
                 self._store.mapped.put(f"page-{page.name}", pa.array(values, pa.large_binary()))
+                self._fetched.add(page.name)
                 return {slot: values[place] for place, slot in page.wanted.items()}
         if (cached := self._cached(page)) is not None:
             return cached

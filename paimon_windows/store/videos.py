@@ -41,14 +41,16 @@ class _Slice(io.RawIOBase):
         self._position = max(0, offset + (0, self._position, self._length)[whence])
         return self._position
 
+    def _read(self, count: int) -> bytes:
+        self._stream.seek(self._offset + self._position)
+        return self._stream.read(count)
+
     def readinto(self, buffer: Any) -> int:
         count = max(0, min(len(buffer), self._length - self._position))
         if not count or self.failure:
             return 0
         try:
-            with self._snapshot.location.access(f"read a video from {self._uri}"):
-                self._stream.seek(self._offset + self._position)
-                data = self._stream.read(count)
+            data = self._snapshot.location.attempt(f"read a video from {self._uri}", lambda: self._read(count))
             if len(data) < count:
                 raise self._snapshot.truncated(self._uri, self._offset + self._length)
         except PaimonWindowsError as error:

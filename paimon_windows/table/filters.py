@@ -130,6 +130,8 @@ def _typed(predicate: Any, quoted: dict[str, str], snapshot: Snapshot) -> Filter
     kind = snapshot.arrow_type(column)
     if pa.types.is_nested(kind) or column in snapshot.blobs:
         raise ValueError(f"{column!r} has the type {snapshot.fields[column].type}, and only plain values compare")
+    if predicate.method == "like" and not pa.types.is_string(kind):
+        raise ValueError(f"LIKE needs text, and {column!r} has the type {snapshot.fields[column].type}")
     literals = []
     for token in predicate.literals or ():
         if token.upper() == "NULL":

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import PaimonWindowsWarning, TableError
 
@@ -35,6 +36,8 @@ def travelled_snapshot(table: Any) -> Any:
 def at_snapshot(table: Any, snapshot: Any, schema_id: int) -> Any:
     """`table` bound to the snapshot object itself. A pinned id would be looked up again at every plan."""
     schema = table.table_schema if schema_id == table.table_schema.id else table.schema_manager.get_schema(schema_id)
+    if schema is None:
+        raise TableError(f"The table has no schema {schema_id}.")
     options = {key: value for key, value in schema.options.items() if not key.startswith(("scan.", "incremental-"))}
     if table.options.query_auth_enabled:
         options["query-auth.enabled"] = "true"
@@ -103,7 +106,9 @@ def _rename_write_columns(table: Any, split: Any) -> None:
             names = [
                 current.get(ids[old], f"dropped field {ids[old]}") if old in ids else old for old in file.write_cols
             ]
-            split.files[position] = dataclasses.replace(file, write_cols=names)
+            # A side file has no names inside, and pypaimon would look for its old one.
+            schema_id = table.table_schema.id if is_side_file(file) else file.schema_id
+            split.files[position] = dataclasses.replace(file, write_cols=names, schema_id=schema_id)
 
 
 def _data_split(split: Any) -> Any:
@@ -138,9 +143,11 @@ def _without_dropped_files(table: Any, split: Any) -> Any:
 
 def read(table: Any, split: Any, columns: list[str], batch_rows: int) -> Generator[pa.RecordBatch, None, None]:
     """Streams a whole split. Row ranges are never used, since they mean different things on different splits."""
-    _merge_without_polars()
+    _mend_readers()
     if table.options.data_evolution_enabled():
         split = _without_dropped_files(table, split)
+        # Rows that no file has any of the columns for would be left out, instead of reading as nulls.
+        columns = columns if restrictions(split) else [*columns, "_ROW_ID"]
     table = table.copy_without_time_travel({"read.batch-size": str(batch_rows)})
     reader = table.new_read_builder().with_projection(columns).new_read()
     # The generator itself, because Arrow's wrapper around it neither checks types nor closes the files.
@@ -171,20 +178,32 @@ class _ArrowRows:
         return zip(*(column.to_pylist() for column in self._batch.columns), strict=True)
 
 
+def _merge_frame(original: Any, reader: Any) -> _ArrowRows | None:
+    """polars deadlocks in a forked child, and drops nanoseconds."""
+    batch = reader.read_arrow_batch()
+    return None if batch is None else _ArrowRows(batch)
+
+
+def _evolving_cast(original: Any, array: pa.Array, target: pa.DataType) -> pa.Array:
+    """Paimon knows more spellings of a boolean than Arrow does."""
+    if pa.types.is_string(array.type) and pa.types.is_boolean(target):
+        array = pc.replace_substring_regex(pc.utf8_lower(array), "^(t|y|yes)$", "true")
+        array = pc.replace_substring_regex(array, "^(f|n|no)$", "false")
+    return original(array, target)
+
+
 @functools.cache
-def _merge_without_polars() -> None:
-    """polars deadlocks in a forked child and drops nanoseconds. Reads that are not ours keep using it."""
+def _mend_readers() -> None:
+    """Replaces two of pypaimon's functions during our own reads. All other reads still get the originals."""
+    from pypaimon.read.reader import data_file_batch_reader
     from pypaimon.read.reader.iface.record_batch_reader import RecordBatchReader
 
-    with_polars = RecordBatchReader.read_next_df
+    def replace(owner: Any, name: str, mended: Any) -> None:
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *args: mended(original, *args) if _in_our_read.get() else original(*args))
 
-    def read_next_df(reader: Any) -> Any:
-        if not _in_our_read.get():
-            return with_polars(reader)
-        batch = reader.read_arrow_batch()
-        return None if batch is None else _ArrowRows(batch)
-
-    RecordBatchReader.read_next_df = read_next_df
+    replace(RecordBatchReader, "read_next_df", _merge_frame)
+    replace(data_file_batch_reader, "cast_array_for_schema_evolution", _evolving_cast)
 
 
 def rewritten_columns(table: Any, split: Any, columns: Collection[str]) -> list[str]:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlparse
 
 from .. import arguments
 from ..errors import ArgumentError, MissingFileError, PaimonWindowsError, StorageError, TableError
 from ..processes import no_fork
 
+T = TypeVar("T")
+
+_RETRY_PAUSES = (0.05, 0.1, 0.3, 1.0)
+_RETRY_SECONDS = 20  # a slower failure has had the client's own retries
 _SECRET_OPTION = re.compile("secret|token$|password|credential|access.?key|authorization", re.IGNORECASE)
 _USER_INFO = re.compile(r"(?<=://)[^/@\s]*@")
 
@@ -75,11 +80,27 @@ class Location:
                 ) from origin
             raise TableError(f"{text} The table is damaged, not allowed to you, or beyond pypaimon.") from origin
 
+    def attempt(self, action: str, call: Callable[[], T]) -> T:
+        """`call` under `access`, repeated after a failure of storage that may pass.
+
+        The S3 client has retries of its own, but gives up at once on a 503 whose body is longer than the wanted range.
+        """
+        deadline = time.monotonic() + _RETRY_SECONDS
+        for pause in _RETRY_PAUSES:
+            try:
+                with self.access(action):
+                    return call()
+            except StorageError as error:
+                if isinstance(error, MissingFileError) or time.monotonic() > deadline:
+                    raise
+            time.sleep(pause)
+        with self.access(action):
+            return call()
+
     def open(self) -> Any:
         """A new pypaimon table, with connections of its own and the latest schema of the branch."""
-        with self.access("read the schema"):
-            table = self._from_catalog() if self.in_catalog else self._from_directory()
-            return table if self.branch is None else self._on_branch(table)
+        table = self.attempt("read the schema", self._from_catalog if self.in_catalog else self._from_directory)
+        return table if self.branch is None else self.attempt("read the schema", lambda: self._on_branch(table))
 
     def _from_catalog(self) -> Any:
         from pypaimon import CatalogFactory

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 from urllib.parse import urlparse
 
@@ -44,6 +45,30 @@ class _Session:
     splits: dict[str, Any] | None = None
 
 
+class _Stream:
+    """Batches that go on where they were after a failure, by reading again and skipping the rows already given."""
+
+    def __init__(self, start: Callable[[], Generator[pa.RecordBatch, None, None]]):
+        self._start = start
+        self._batches = start()
+        self._read = self._given = 0
+
+    def next(self) -> pa.RecordBatch | None:
+        try:
+            for batch in self._batches:
+                self._read += len(batch)
+                if self._read > self._given:
+                    fresh, self._given = self._read - self._given, self._read
+                    return batch[len(batch) - fresh :]
+        except Exception:
+            self._batches, self._read = self._start(), 0
+            raise
+        return None
+
+    def close(self) -> None:
+        self._batches.close()
+
+
 class Snapshot:
     """Reads exactly one version, whatever is committed meanwhile. It pickles, and each process reconnects.
 
@@ -73,8 +98,8 @@ class Snapshot:
 
     def _connect(self) -> _Session:
         table = self.location.open()
-        with self.location.access("read the schema"):
-            return _Session(internals.at_snapshot(table, self._snapshot, self.version.schema_id))
+        bind = partial(internals.at_snapshot, table, self._snapshot, self.version.schema_id)
+        return _Session(self.location.attempt("read the schema", bind))
 
     @property
     def _table(self) -> Any:
@@ -104,8 +129,8 @@ class Snapshot:
     def _plan(self) -> dict[str, Any]:
         session = self._session.get(self._connect)
         if session.splits is None:
-            with self.location.access(f"plan snapshot {self.version.snapshot_id}"):
-                splits = internals.plan(session.table, self._planned, str(self.location))
+            plan = partial(internals.plan, session.table, self._planned, str(self.location))
+            splits = self.location.attempt(f"plan snapshot {self.version.snapshot_id}", plan)
             session.splits = {digest(self._schema_key, internals.content(split)): split for split in splits}
         return session.splits
 
@@ -134,24 +159,24 @@ class Snapshot:
             raise TableError(f"The row filters or masks of {self.location} have changed. Open the dataset again.")
         batch_rows = min(max(BATCH_BYTES // max(row_bytes, 1), 1), _MAX_BATCH_ROWS)
         action = f"read {', '.join(map(repr, columns))} from {split.files[0]}"
-        with self.location.access(action):
-            if changes := internals.rewritten_columns(self._table, planned, columns):
-                action += f" (where {' and '.join(changes)})"
-        with closing(internals.read(self._table, planned, list(columns), batch_rows)) as batches:
-            while True:
+        if changes := self.location.attempt(
+            action, partial(internals.rewritten_columns, self._table, planned, columns)
+        ):
+            action += f" (where {' and '.join(changes)})"
+        with closing(_Stream(partial(internals.read, self._table, planned, list(columns), batch_rows))) as stream:
+            while (batch := self.location.attempt(action, stream.next)) is not None:
                 with self.location.access(action):
-                    batch = next(batches, None)
-                    if batch is None:
-                        return
                     arrays = [_ranges(batch[name]) if name in self.blobs else batch[name] for name in columns]
                 yield pa.RecordBatch.from_arrays(arrays, names=list(columns))
 
     def open_file(self, uri: str) -> IO[bytes]:
         """A seekable stream of a file that a BLOB points into."""
+        return self.location.attempt(f"open {uri}", partial(self._open_file, uri))
+
+    def _open_file(self, uri: str) -> IO[bytes]:
         files = self._table.file_io
-        with self.location.access(f"open {uri}"):
-            opener = files if self._is_beside_table(uri) else files.uri_reader_factory.create(uri)
-            stream: IO[bytes] = opener.new_input_stream(uri)
+        opener = files if self._is_beside_table(uri) else files.uri_reader_factory.create(uri)
+        stream: IO[bytes] = opener.new_input_stream(uri)
         return stream
 
     def _is_beside_table(self, uri: str) -> bool:
@@ -159,18 +184,22 @@ class Snapshot:
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         """The bytes of each range, with neighbours fetched in one request."""
-        with self.location.access(f"read BLOBs from {ranges[0][0]}"):
-            if all(map(self._is_beside_table, {uri for uri, _, _ in ranges})):
-                values: list[bytes] = self._table.file_io.read_ranges_coalesced(list(ranges), 4)
-            else:
-                values = []
-                for uri, offset, length in ranges:
-                    with self.open_file(uri) as stream:
-                        stream.seek(offset)
-                        values.append(stream.read(length) if length >= 0 else stream.read())
+        if not ranges:
+            return []
+        values = self.location.attempt(f"read BLOBs from {ranges[0][0]}", partial(self._read_ranges, ranges))
         for value, (uri, offset, length) in zip(values, ranges, strict=True):
             if len(value) < length:
                 raise self.truncated(uri, offset + length)
+        return values
+
+    def _read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        if all(map(self._is_beside_table, {uri for uri, _, _ in ranges})):
+            return list(self._table.file_io.read_ranges_coalesced(list(ranges), 4))
+        values = []
+        for uri, offset, length in ranges:
+            with self._open_file(uri) as stream:
+                stream.seek(offset)
+                values.append(stream.read(length) if length >= 0 else stream.read())
         return values
 
     def truncated(self, uri: str, needed: int) -> StorageError:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from .. import arguments
-from ..errors import ArgumentError, TableError
+from ..errors import ArgumentError
 from . import internals, versions
 from .location import locate, plain_name
 from .snapshot import Snapshot
@@ -54,17 +55,21 @@ class Source:
         self.pin = None if pin is None else plain_name("pin", pin)
 
         opened = self.location.open()
-        with self.location.access("find the snapshot"):
+
+        def find_named() -> Any:
             if snapshot_id is not None:
-                chosen = versions.by_id(opened, self.location, arguments.integer("snapshot_id", snapshot_id, 1))
-            elif tag is not None:
-                chosen = versions.by_tag(opened, self.location, plain_name("tag", tag))
-            elif self.pin is not None:
-                chosen = versions.by_pin(opened, self.location, self.pin)
-            else:
-                chosen = internals.travelled_snapshot(table)
-            self.follows_latest = chosen is None
-            self._snapshot = chosen or versions.latest(opened, self.location)
+                return versions.by_id(opened, self.location, arguments.integer("snapshot_id", snapshot_id, 1))
+            if tag is not None:
+                return versions.by_tag(opened, self.location, plain_name("tag", tag))
+            if self.pin is not None:
+                return versions.by_pin(opened, self.location, self.pin)
+            return internals.travelled_snapshot(table)
+
+        chosen = self.location.attempt("find the snapshot", find_named)
+        self.follows_latest = chosen is None
+        self._snapshot = chosen or self.location.attempt(
+            "find the snapshot", partial(versions.latest, opened, self.location)
+        )
         # A rename makes no snapshot, so the latest rows go by the latest names, and older rows by their own.
         own, current = self._snapshot.schema_id, opened.table_schema.id
         self._schema_ids = [current] if self.follows_latest else [current, own] if self.pin else [own, current]
@@ -84,20 +89,16 @@ class Source:
 
     def open_version(self, version: Version) -> Snapshot:
         """Another version of the same table."""
-        table = self.location.open()
-        with self.location.access("find the snapshot"):
-            snapshot = versions.by_id(table, self.location, version.snapshot_id, version.fingerprint)
-            if table.schema_manager.get_schema(version.schema_id) is None:
-                raise TableError(f"{self.location} has no schema {version.schema_id}.")
+        find = partial(versions.by_id, self.location.open(), self.location, version.snapshot_id, version.fingerprint)
+        snapshot = self.location.attempt("find the snapshot", find)
         return Snapshot(self.location, snapshot, version.schema_id)
 
     def pinned_fingerprint(self) -> str | None:
         """What the pin holds now, which differs from the chosen snapshot if another node overwrote it in a race."""
         if self.pin is None:
             return None
-        table = self.location.open()
-        with self.location.access("read the pin"):
-            return versions.fingerprint(versions.by_tag(table, self.location, self.pin))
+        read = partial(versions.by_tag, self.location.open(), self.location, self.pin)
+        return versions.fingerprint(self.location.attempt("read the pin", read))
 
     def history(self) -> tuple[list[int], dict[str, int]]:
         """The ids of the snapshots that have not expired, and the snapshot of each tag."""

@@ -10,7 +10,7 @@ from ..errors import ArgumentError
 from .constants import Constant, working_dtype
 
 # A deviation this small beside its mean is the rounding error of a constant.
-_NEGLIGIBLE = 1e-12
+_NEGLIGIBLE = 1e-15
 
 
 class Standardize:
