@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from .support.servers import s3_server
+from .support.tables import Table, frames
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+torch.set_num_threads(1)
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_default_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Test data from other projects, which lies beside the checkout."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{folder} is missing")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def robot(tmp_path_factory):
+    """A BLOB table of 53 frames in 7 episodes and 3 files, which no test changes."""
+    return Table(tmp_path_factory.mktemp("robot"), blob=True).write(frames([9, 3, 12, 1, 8, 13, 7]), files=3)
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def table(tmp_path):
+    """An inline table of 30 frames in 4 episodes and 2 files, to change at will."""
+    return Table(tmp_path / "warehouse").write(frames([7, 9, 6, 8]), files=2)

@@ -1,0 +1,116 @@
+"""`stats`, against NumPy over all frames at once."""
+
+import numpy as np
+import pytest
+import torch
+
+import paimon_windows as pw
+from paimon_windows.dataset import statistics
+
+from .support.reference import pillow
+from .support.tables import Table, column_table, encode, frames, noise
+
+
+def rows_of(**data):
+    return pw.WindowDataset.from_tensors(data, group_key=None)
+
+
+def assert_describes(stats, values, count=None):
+    values = np.asarray(values, np.float64)
+    assert (stats.count, stats.mean.dtype) == (count or len(values), torch.float64)
+    for name in ("mean", "std", "min", "max"):
+        np.testing.assert_allclose(
+            getattr(stats, name), getattr(values, name)(axis=0), rtol=1e-9, atol=1e-12, strict=True
+        )
+    if not stats.rank_error:
+        np.testing.assert_allclose(stats.quantile([0, 0.01, 0.5]), np.quantile(values, [0, 0.01, 0.5], axis=0))
+
+
+def pixels(images):
+    return np.concatenate([pillow(image).flatten(1).T for image in images])
+
+
+def test_statistics_are_over_frames_and_not_windows(robot):
+    dataset = pw.WindowDataset(pw.Source(robot.path, episodes=range(1, 7)), frame_offsets={"state": range(5)}, stride=3)
+    stats, rows = dataset.stats(["state", "reward", "image"]), robot.rows[9:]
+    assert_describes(stats["state"], [row["state"] for row in rows])
+    assert_describes(stats["reward"], [row["reward"] for row in rows])
+    assert_describes(stats["image"], pixels(row["image"] for row in rows) / 255, count=len(rows))
+
+
+def test_statistics_standardise_their_own_data(robot):
+    dataset = pw.WindowDataset(robot.path)
+    state, image = dataset.stats(["state", "image"]).values()
+    transform = {
+        "state": pw.Standardize(state.mean, state.std),
+        "image": pw.ImageTransform(mean=image.mean, std=image.std),
+    }
+    (batch,) = pw.WindowLoader(dataset.with_transform(transform), 100)
+    torch.testing.assert_close(batch["state"].std((0, 1), correction=0), torch.tensor([1.0, 1, 0]))
+    torch.testing.assert_close(batch["image"].std((0, 1, 3, 4), correction=0), torch.ones(3))
+    torch.testing.assert_close(batch["image"].mean((0, 1, 3, 4)), torch.zeros(3))
+
+
+def test_streaming_keeps_float64_precision_and_quantiles_keep_their_stated_error():
+    rng = np.random.default_rng(0)
+    values = np.stack([1e6 + rng.normal(size=600_000), np.sort(rng.lognormal(0, 3, 600_000)), np.full(600_000, 0.1)], 1)
+    stats = rows_of(x=values).stats("x")["x"]
+    np.testing.assert_allclose(stats.std[:2], [np.std(column) for column in values.T[:2]], rtol=1e-9)
+    assert (stats.std[2], stats.mean[2]) == (0, 0.1)
+    assert 0 < stats.rank_error < 0.004
+    for q in (0.001, 0.01, 0.5, 0.99):
+        assert np.abs((values[:, :2] <= stats.quantile(q)[:2].numpy()).mean(axis=0) - q).max() <= stats.rank_error
+    assert torch.equal(stats.quantile(1), stats.max)
+
+
+def test_bright_and_deep_images_and_layouts():
+    bright, depth = 254 + noise(0, (40, 64, 64, 3)) % 2, noise(1, (40, 8, 8), np.uint16)
+    dataset = rows_of(png=[encode(frame) for frame in bright], raw=bright, depth=depth)
+    stats = dataset.stats(["png", "raw", "depth"], layouts={"raw": "HWC", "depth": "HW"})
+    for name in ("png", "raw"):
+        assert_describes(stats[name], bright.reshape(-1, 3) / 255, count=40)
+    assert_describes(stats["depth"], depth.reshape(-1, 1), count=40)
+    assert_describes(dataset.stats("depth")["depth"], depth)
+
+
+def test_images_are_sampled_reproducibly(robot):
+    dataset = pw.WindowDataset(robot.path, cache=pw.Cache(max_bytes=0))
+    first, again, other = (dataset.stats("image", max_frames=10, seed=seed)["image"] for seed in (0, 0, 1))
+    assert first.count == 10
+    assert first.mean.tolist() == again.mean.tolist() != other.mean.tolist()
+
+
+def test_statistics_are_cached_for_each_snapshot_and_selection(table, monkeypatch):
+    first = table.rows
+    assert_describes(pw.WindowDataset(table.path).stats("state")["state"], [row["state"] for row in first])
+    for source, rows in (
+        (table.write(frames([5], first=9)).path, table.rows),
+        (pw.Source(table.path, episodes=[1]), first[7:16]),
+    ):
+        assert_describes(pw.WindowDataset(source).stats("state")["state"], [row["state"] for row in rows])
+    monkeypatch.delattr(statistics, "_observations")
+    assert_describes(
+        pw.WindowDataset(pw.Source(table.path, snapshot_id=1)).stats("state")["state"], [r["state"] for r in first]
+    )
+
+
+def test_a_mixture_pools_its_members_frames(robot, tmp_path):
+    other = Table(tmp_path).write(frames([4, 5], version=9))
+    mixture = pw.Mixture([pw.WindowDataset(robot.path), pw.WindowDataset(other.path)], [1, 9])
+    assert_describes(mixture.stats("state")["state"], [row["state"] for row in robot.rows + other.rows])
+
+
+def test_masked_frames_are_left_out(tmp_path):
+    good = encode(noise(0))
+    dataset = pw.WindowDataset(
+        column_table(tmp_path, [b"junk", good]).path, decode={"x": pw.EncodedImage(on_corrupt="mask")}
+    )
+    assert_describes(dataset.stats("x")["x"], pixels([good]) / 255, count=1)
+
+
+def test_what_has_no_statistics_says_why(robot):
+    with pytest.raises(pw.DataError, match="'x', row 1: .*NaN"):
+        rows_of(x=np.array([0, np.nan])).stats("x")
+    for columns, message in (("task", "no statistics"), (["stat"], "Did you mean 'state'")):
+        with pytest.raises(pw.ArgumentError, match=message):
+            pw.WindowDataset(robot.path).stats(columns)

@@ -1,0 +1,191 @@
+"""Snapshots, tags, branches and pins, and tables that change during a run."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from pypaimon.schema.data_types import AtomicType
+from pypaimon.schema.schema_change import SchemaChange
+
+import paimon_windows as pw
+
+from .support.programs import code, finish
+from .support.reference import assert_reads, key, samples_of, windows
+from .support.resume import assert_resumes
+from .support.tables import Table, frames
+
+
+def loader(source, **arguments):
+    return pw.WindowLoader(pw.WindowDataset(source, **arguments), 8, shuffle=True)
+
+
+def saved_state(source):
+    running = loader(source)
+    next(iter(running))
+    return running.state_dict()
+
+
+def test_a_source_stays_on_the_snapshot_of_its_construction(table):
+    source, rows = pw.Source(table.path), table.rows
+    table.write(frames([5], first=10))
+    assert assert_reads(source, rows).snapshot_id == 1
+    assert assert_reads(table.path, table.rows).snapshot_id == 2
+
+
+def test_ids_tags_and_travelled_tables(table):
+    first = table.rows
+    table.write(frames([5], first=10))
+    table.paimon.create_tag("1", snapshot_id=2)
+    assert_reads(pw.Source(table.path, snapshot_id=1), first)
+    assert_reads(pw.Source(table.path, tag="1"), table.rows)
+    assert_reads(table.paimon.copy({"scan.snapshot-id": "1"}), first)
+    with pytest.raises(pw.TableError, match="no tag 'one'. Its tags: '1'"):
+        pw.Source(table.path, tag="one")
+    with pytest.raises(pw.TableError, match="no snapshot 9: its latest is 2"):
+        pw.Source(table.path, snapshot_id=9)
+
+
+def test_a_branch_has_its_own_rows_and_its_own_snapshot_two(table):
+    table.paimon.create_tag("base")
+    table.paimon.branch_manager().create_branch("b", "base")
+    base = table.rows
+    main = table.write(frames([5], first=10)).rows
+    table.name, table.rows = "db.frames$branch_b", base
+    branched = table.write(frames([3], first=20)).rows
+    catalog = table.catalog_options
+    for source in (pw.Source(table.path, branch="b"), table.paimon, pw.Source(table.name, catalog=catalog)):
+        assert_reads(source, branched)
+    assert_reads(pw.Source("db.frames", catalog=catalog, branch="b"), branched)
+    assert_reads(pw.Source(table.path, branch="main"), main)
+    with pytest.raises(pw.CheckpointMismatch, match="holds other data"):
+        loader(table.path).load_state_dict(saved_state(pw.Source(table.path, branch="b")))
+    with pytest.raises(pw.TableError, match="no branch 'c'. Its branches: 'main', 'b'"):
+        pw.Source(table.path, branch="c")
+
+
+def test_a_pin_is_the_only_write_and_holds_its_snapshot(table):
+    before, rows = set(table.files("*")), table.rows
+    assert_reads(table.path, rows)
+    assert_reads(pw.Source(table.path, pin="run-42"), rows)
+    assert {path.name for path in set(table.files("*")) - before} == {"tag", "tag-run-42"}
+    table.write(frames([5], first=10)).expire(1)
+    assert_reads(pw.Source(table.path, pin="run-42"), rows)
+    assert table.paimon.tag_manager().get("run-42").id == 1
+
+
+def test_processes_that_race_for_a_pin_get_one_snapshot(table):
+    program = """
+        import os, sys, multiprocessing
+        import paimon_windows as pw
+
+        def race(barrier):
+            for number in range(10):
+                barrier.wait()
+                os.write(1, f"{number} {pw.Source(sys.argv[1], pin=f'pin{number}').snapshot_id}\\n".encode())
+
+        pw.Source(sys.argv[1])
+        context = multiprocessing.get_context("fork")
+        barrier = context.Barrier(4)
+        for _ in range(4):
+            context.Process(target=race, args=(barrier,)).start()
+    """
+    racing = code(program, table.path)
+    while racing.poll() is None:
+        table.write(frames([1], first=len(table.rows)))
+    lines = finish(racing).splitlines()
+    tags = table.paimon.tag_manager()
+    assert sorted(lines) == sorted(f"{number} {tags.get(f'pin{number}').id}" for number in range(10) for _ in range(4))
+
+
+def test_a_rename_makes_no_snapshot_but_counts(table):
+    old = table.rows
+    table.rename("reward", "score")
+    assert_reads(table.path, table.rows)
+    assert_reads(pw.Source(table.path, pin="run"), table.rows)
+    assert_reads(pw.Source(table.path, pin="run"), old, columns=["reward"])
+    assert_reads(pw.Source(table.path, snapshot_id=1), old)
+
+
+def roll_back(table):
+    table.paimon.rollback_to(1)
+    table.write(frames([5], first=10, version=1))
+
+
+def recreate(table):
+    shutil.rmtree(table.path)
+    Table(table.catalog_options["warehouse"]).write(frames([7, 9, 6, 8], version=1), files=2).write(
+        frames([5], 10, version=1)
+    )
+
+
+@pytest.mark.parametrize("reuse", [roll_back, recreate])
+def test_a_reused_snapshot_id_is_never_taken_for_the_old_data(table, reuse):
+    rows = table.write(frames([5], first=10)).rows
+    state, uncached = saved_state(table.path), pw.WindowDataset(table.path, cache=pw.Cache(max_bytes=0))
+    cached = assert_reads(table.path, rows)
+    reuse(table)
+    fresh = loader(table.path)
+    assert fresh.dataset.snapshot_id == 2
+    assert fresh.dataset[-1]["state"][0, 2] == 1
+    before = fresh.state_dict()
+    with pytest.raises(pw.CheckpointMismatch, match="Snapshot 2 .* holds other data"):
+        fresh.load_state_dict(state)
+    assert fresh.state_dict() == before
+    assert cached[-1]["state"][0, 2] == 0
+    try:
+        assert uncached[-1]["state"][0, 2] == 0
+    except pw.StorageError as error:
+        assert "rolled back" in str(error)
+
+
+def append(table):
+    table.write(frames([5, 6], first=-2))
+
+
+def overwrite(table):
+    table.write(frames([4, 4], version=1), overwrite=True)
+
+
+def delete(table):
+    table.delete([0, 1, 7])
+
+
+def add_column(table):
+    table.alter(SchemaChange.add_column("extra", AtomicType("INT")))
+    append(table)
+
+
+@pytest.mark.parametrize("change", [append, overwrite, delete, add_column])
+def test_commits_change_neither_a_running_loader_nor_a_resumed_one(tmp_path, change):
+    table = Table(tmp_path, blob=True, options={"deletion-vectors.enabled": "true"}).write(frames([7, 9, 6]), files=3)
+    expected = windows(table.rows)
+    running = iter(pw.WindowLoader(pw.WindowDataset(table.path, cache=pw.Cache(max_bytes=0)), 2, num_workers=0))
+    first = next(running)
+    assert_resumes(lambda: loader(table.path), between=lambda: change(table))
+    assert sorted(samples_of([first, *running]), key=key) == expected
+
+
+def test_a_moved_table_resumes(tmp_path):
+    table = Table(tmp_path / "old", blob=True).write(frames([7, 9, 6]), files=2)
+    moved = tmp_path / "elsewhere"
+    assert_resumes(lambda: loader(table.path), lambda: loader(moved), lambda: shutil.move(table.path, moved))
+
+
+def test_an_expired_snapshot_resumes_through_any_tag(table):
+    def expire():
+        table.paimon.create_tag("nightly")
+        table.write(frames([5], first=10)).expire(1)
+
+    state = saved_state(table.path)
+    assert_resumes(lambda: loader(table.path), between=expire, every=3)
+    table.paimon.delete_tag("nightly")
+    with pytest.raises(pw.CheckpointMismatch, match="saved on snapshot 1.*is on snapshot 2.*has expired.*pin="):
+        loader(table.path).load_state_dict(state)
+
+
+def test_files_that_expire_during_a_run_explain_the_pin(table, tmp_path):
+    dataset = pw.WindowDataset(table.path, cache=pw.Cache(tmp_path))
+    for file in table.files():
+        Path(file).unlink()
+    with pytest.raises(pw.StorageError, match="expired.*pin="):
+        dataset[0]
