@@ -1,9 +1,11 @@
-"""State that must not cross from one process to another, by fork or by pickle."""
+"""Living with other processes: state that must not cross a fork or a pickle, and locks between them."""
 
 from __future__ import annotations
 
+import fcntl
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
@@ -72,3 +74,27 @@ class _ForkGate:
 
 
 no_fork = _ForkGate()
+
+
+@contextmanager
+def file_lock(path: str, patience: float, check: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Keeps out other threads and processes, unless one holds on for `patience` seconds. `check` may end the wait.
+
+    The kernel frees the lock of a killed process. Plain `flock`, since a locking library measured 60 times slower.
+    """
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        deadline, pause = time.monotonic() + patience, 1e-4
+        while time.monotonic() < deadline:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                check()
+                time.sleep(pause := min(1.5 * pause, 0.02))
+        try:
+            yield
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing alone would leave it to a forked child
+    finally:
+        os.close(descriptor)

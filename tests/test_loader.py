@@ -120,7 +120,7 @@ def test_workers_fetch_the_splits_that_open_next(tmp_path):
     loader = pw.WindowLoader(pw.WindowDataset(table.path, cache=pw.Cache(tmp_path / "cache")), 1, num_workers=2)
     batches = iter(loader)
     first = next(batches)
-    while len(list((tmp_path / "cache").rglob("bounds-*"))) < 4 * 4:
+    while len(list((tmp_path / "cache").rglob("block-*"))) < 4 * 4:
         time.sleep(0.01)
     for file in table.files():
         file.unlink()

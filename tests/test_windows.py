@@ -14,7 +14,7 @@ from pypaimon.multimodal.table import MultimodalTable
 from pypaimon.multimodal.window_transforms import images_to_tensor
 
 import paimon_windows as pw
-from paimon_windows.dataset import columns
+from paimon_windows.store import resident
 
 from .support.reference import assert_reads, plain, windows
 from .support.tables import Table, column_table, encode, frame, frame_schema, frames, noise
@@ -62,7 +62,7 @@ def test_rows_in_any_order_with_gaps_and_string_keys(scattered, arguments):
 
 
 def test_numbers_too_large_to_stay_resident_read_the_same(scattered, monkeypatch):
-    monkeypatch.setattr(columns, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(resident, "RESIDENT_BYTES", 0)
     assert_reads(scattered.path, scattered.rows, gaps="split", frame_offsets={"state": [2, -1, 2]}, boundary="pad")
 
 
@@ -150,7 +150,7 @@ def test_nested_lists_keep_their_shape(tmp_path):
     ],
 )
 def test_nulls_and_ragged_lists_name_their_row(tmp_path, monkeypatch, resident_bytes, good, bad, cause):
-    monkeypatch.setattr(columns, "RESIDENT_BYTES", resident_bytes)
+    monkeypatch.setattr(resident, "RESIDENT_BYTES", resident_bytes)
     dataset = pw.WindowDataset(column_table(tmp_path, [good, bad, good], pa.array([good]).type).path)
     assert [dataset[i]["x"].tolist() for i in (0, 2)] == [[good], [good]]
     with pytest.raises(pw.DataError, match=f"'x' at episode_index=7, frame_index=101: .*{cause}") as caught:

@@ -15,13 +15,12 @@ from ..decode import numbers
 from ..decode.options import BadValue, RawArray, torch_dtype
 from ..decode.raw import copy_raw
 from ..errors import ArgumentError, DataError
-from ..plan.frames import FrameIndex, containing
+from ..plan.frames import FrameIndex
+from ..store.block import as_index
 from ..store.blocks import BlockStore
 from ..store.context import ReadContext
 from ..store.inline import Payloads
-
-# A numeric column up to this size is kept in one array, so that a batch is a single fancy index.
-RESIDENT_BYTES = 64 << 20
+from ..store.resident import Resident
 
 
 class Form(NamedTuple):
@@ -119,7 +118,7 @@ class NumberColumn(Column):
         self._store = store
         self._kind = store.snapshot.arrow_type(site.name)
         self._dtype = np.dtype(numbers.number_dtype(self._kind))
-        self._resident: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
+        self._resident: Resident | None = None
 
     def _value(self, row: int, context: ReadContext) -> Any:
         ((block, (place,)),) = self._store.parts(self.site.name, [row], context)
@@ -138,48 +137,24 @@ class NumberColumn(Column):
 
     def read(self, rows: np.ndarray, skip: np.ndarray | None, context: ReadContext) -> Values:
         shape = self.form(context).shape
-        is_small = self._store.split_bounds[-1] * self._dtype.itemsize * math.prod(shape) <= RESIDENT_BYTES
-        values, bad = (self._from_resident if is_small else self._from_blocks)(rows, shape, context)
+        if self._resident is None:
+            self._resident = Resident(self._store, shape, self._dtype)
+        values, bad = self._resident.take(rows, self._gather, context)
         if bad is not None and (bad := bad if skip is None else bad & ~skip).any():
             row = int(rows[bad.argmax()])
             raise self.site.error(row, numbers.fault_of(self._value(row, context)[0].as_py(), shape))
         return Values(values)
 
-    def _gather(self, rows: list[int], shape: tuple[int, ...], context: ReadContext) -> tuple[np.ndarray, np.ndarray]:
+    def _gather(self, rows: list[int], context: ReadContext) -> tuple[np.ndarray, np.ndarray]:
+        shape = self.form(context).shape
         values, bad, at = np.empty((len(rows), *shape), self._dtype), np.zeros(len(rows), bool), 0
         for block, places in self._store.parts(self.site.name, rows, context):
             block_values, block_bad = block.view(numbers.to_numbers, shape)
-            is_span = places[-1] - places[0] == len(places) - 1
-            chosen = slice(places[0], places[-1] + 1) if is_span else np.array(places)
-            values[at : at + len(places)] = block_values[chosen]
+            values[at : at + len(places)] = block_values[as_index(places)]
             if block_bad is not None:
-                bad[at : at + len(places)] = block_bad[chosen]
+                bad[at : at + len(places)] = block_bad[as_index(places)]
             at += len(places)
         return values, bad
-
-    def _from_blocks(self, rows: np.ndarray, shape: tuple[int, ...], context: ReadContext) -> tuple[np.ndarray, Any]:
-        distinct, slots = np.unique(rows, return_inverse=True)
-        values, bad = self._gather(distinct.tolist(), shape, context)
-        return values[slots], bad[slots]
-
-    def _from_resident(self, rows: np.ndarray, shape: tuple[int, ...], context: ReadContext) -> tuple[np.ndarray, Any]:
-        absent, good, faulty = 0, 1, 2
-        bounds = self.site.frames.split_bounds
-        if not self._resident:  # untouched pages take no memory, so a rank pays only for its own splits
-            self._resident.setdefault(
-                shape, (np.empty((bounds[-1], *shape), self._dtype), np.zeros(bounds[-1], np.int8))
-            )
-        values, status = self._resident[shape]
-        found = status[rows]
-        if (found == good).all():
-            return values.take(rows, axis=0), None
-        splits = np.unique(containing(bounds, rows[found == absent])).tolist()
-        self._store.prefetch(splits, context)
-        for split in splits:
-            start, stop = bounds[split : split + 2].tolist()
-            values[start:stop], bad = self._gather(list(range(start, stop)), shape, context)
-            status[start:stop] = np.where(bad, faulty, good)
-        return values.take(rows, axis=0), status[rows] == faulty
 
 
 class ObjectColumn(Column):

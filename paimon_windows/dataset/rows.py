@@ -44,6 +44,11 @@ class Rows(ABC):
             lambda: {n: self._column(Site(n, self.frames, self._forms)) for n in self.spec.columns}
         )
 
+    @property
+    def has_frames(self) -> bool:
+        """Whether batches are large enough for worker threads to pay. Gathering a few numbers holds the GIL."""
+        return bool(self.decoders)
+
     @abstractmethod
     def _column(self, site: Site) -> Column: ...
 

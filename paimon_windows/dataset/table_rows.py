@@ -23,7 +23,6 @@ from ..store.frames import FrameCache
 from ..store.inline import InlinePayloads
 from ..store.runs import Indexer
 from ..table import filters
-from ..table.location import local_path
 from ..table.snapshot import Snapshot, Split
 from ..table.source import Source
 from ..table.versions import Version
@@ -117,7 +116,7 @@ class TableRows(Rows):
     def describe(self, split: int) -> tuple[Split, int]:
         stored, blobs = self.splits[split].split, self.snapshot.blobs.intersection(self.spec.columns)
         size = stored.bytes + _DESCRIPTOR_BYTES * len(blobs) * self.splits[split].rows
-        if local_path(self.snapshot.path) is None:
+        if not self.snapshot.is_local:
             size += sum(stored.side_bytes.get(name, 0) for name in blobs)
         return stored, size
 

@@ -108,6 +108,12 @@ class TensorRows(Rows):
         )
         self.frames, _ = self._index([runs], [len(rows)], None, "the data")
 
+    @property
+    def has_frames(self) -> bool:
+        return super().has_frames or any(
+            isinstance(v, torch.Tensor) and v[0].nbytes > 4096 for v in self._data.values()
+        )
+
     def _key(self, name: str) -> pa.Array:
         values = self._data[name]
         if isinstance(values, torch.Tensor) and values.numel() != len(values):

@@ -47,7 +47,8 @@ class WindowLoader:
         shuffle: Whether each epoch has an order of its own.
         seed: Decides the shuffle and the random transforms.
         drop_last: Whether to leave out a short last step.
-        num_workers: By default, the cores of this rank, up to 8. With 0, the caller's thread reads.
+        num_workers: With 0, the caller's thread reads. By default, the cores of this rank up to 8, or 0 for
+            thread workers on numbers and text alone.
         worker_type: `"thread"` or `"process"`. Both give the same batches.
         device: Where batches are delivered and transformed. By default, the CPU.
         rank: With `world_size`, replaces what `torch.distributed` says.
@@ -78,11 +79,12 @@ class WindowLoader:
         target = parse_device(device)
         ranks = Ranks(rank, world_size, process_group)
         self._cursor = Cursor(dataset, batch_size, global_batch_size, shuffle, seed, drop_last, ranks)
+        fetchers = workers
         if workers is None:
-            # Gathering numbers holds the GIL, so more threads would only take turns.
-            has_frames = any(member.rows.decoders for member in self._cursor.feed.members)
-            workers = min(_cores_per_rank(), _MAX_DEFAULT_WORKERS) if has_frames or worker_type == "process" else 1
-        self._machinery = Machinery(workers, worker_type, target)
+            has_frames = any(member.rows.has_frames for member in self._cursor.feed.members)
+            workers = min(_cores_per_rank(), _MAX_DEFAULT_WORKERS) if has_frames or worker_type == "process" else 0
+            fetchers = max(workers, 1)
+        self._machinery = Machinery(workers, fetchers or 0, worker_type, target)
         self._dataset = dataset
         self._pool = BufferPool(target, BATCHES_AHEAD * workers + 4)
         self._totals: dict[str, float] = defaultdict(float)

@@ -25,6 +25,7 @@ from .fetchers import Fetchers
 @dataclass(frozen=True)
 class Machinery:
     num_workers: int
+    num_fetchers: int
     worker_type: str
     device: torch.device
 
@@ -65,7 +66,7 @@ def run_pass(
 
     with ExitStack() as running:
         path = running.enter_context(closing(device_path(device)))
-        fetchers = Fetchers(feed, schedule, count, stop)
+        fetchers = Fetchers(feed, schedule, machinery.num_fetchers, stop)
         running.callback(lambda: record(fetchers.take_counts()))
         running.callback(fetchers.close)
         running.enter_context(closing(results))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,16 +14,16 @@ from ..digests import digest
 from ..plan.frames import bounds_of, containing
 from ..table.location import local_path
 from ..table.snapshot import Range
-from .block import Block
+from .block import Block, as_index
 from .blocks import BlockStore
 from .context import ReadContext
 from .files import OpenFile, OpenFiles
 from .inline import Payload, payloads_in
+from .resident import Resident
 
 # A page is as many neighbouring rows as make up about this many bytes, and no more than so many rows.
 PAGE_BYTES = 1 << 20
 _PAGE_ROWS = 256
-_THREADS = 8
 
 
 class Descriptors:
@@ -58,10 +59,20 @@ class BlobPayloads:
     def __init__(self, store: BlockStore, column: str):
         self._store = store
         self._column = column
+        self._threads = store.snapshot.useful_threads
         self._files: OpenFiles[str, OpenFile] = OpenFiles()
         self._fetched: set[str] = set()
+        self._ranges = Resident(store, (3,), np.dtype(np.int64))
+        self._numbering = itertools.count(1)
+        self._file_numbers: dict[str, int] = {}
+        self._paths: dict[int, str] = {}
 
     def read(self, rows: list[int], context: ReadContext) -> list[Payload]:
+        if rows and self._store.snapshot.is_local and self._ranges.fits:
+            ranges, elsewhere = self._ranges.take(np.array(rows), self._local_ranges, context)
+            if elsewhere is None or not elsewhere.any():
+                context.count("bytes_read", int(ranges[:, 2].sum()))
+                return [self._read_local(self._paths[file], offset, length) for file, offset, length in ranges.tolist()]
         payloads: list[Payload] = []
         remote: list[tuple[Block, int, int]] = []
         for block, places in self._store.parts(self._column, rows, context):
@@ -70,14 +81,32 @@ class BlobPayloads:
                 path = blobs.paths[blobs.uri[place]]
                 if path is None:
                     remote.append((block, place, len(payloads)))
-                payloads.append(self._read_local(path, blobs.offset[place], blobs.length[place]) if path else None)
-        context.count("bytes_read", sum(len(payload) for payload in payloads if payload))
+                payloads.append(self._read_local(path or "", blobs.offset[place], blobs.length[place]))
         if remote:
             for slot, payload in self._read_remote(remote, context).items():
                 payloads[slot] = payload
         return payloads
 
-    def _read_local(self, path: str, offset: int, length: int) -> bytes:
+    def _local_ranges(self, rows: list[int], context: ReadContext) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's file number, offset and length; and which rows point somewhere else than into a local file."""
+        parts = []
+        for block, places in self._store.parts(self._column, rows, context):
+            blobs, chosen = block.view(Descriptors), as_index(places)
+            files = [self._file_number(blobs.paths[uri]) for uri in blobs.uri[chosen].tolist()]
+            parts.append(np.array([files, blobs.offset[chosen], blobs.length[chosen]]))
+        ranges = np.concatenate(parts, axis=1).T
+        return ranges, ranges[:, 0] < 0
+
+    def _file_number(self, path: str | None) -> int:
+        if path is None:
+            return -1
+        number = self._file_numbers.get(path) or self._file_numbers.setdefault(path, next(self._numbering))
+        self._paths[number] = path
+        return number
+
+    def _read_local(self, path: str, offset: int, length: int) -> bytes | None:
+        if not path:
+            return None
         snapshot = self._store.snapshot
         try:
             file = self._files.get(path) or self._files.keep(path, OpenFile(os.open(path, os.O_RDONLY)))
@@ -117,7 +146,9 @@ class BlobPayloads:
                 context.count("block_hits")
                 payloads |= cached
         if missing:
-            for loaded in context.each(self._load, missing, _THREADS, "Fetching", sum(len(p.wanted) for p in missing)):
+            for loaded in context.each(
+                self._load, missing, self._threads, "Fetching", sum(len(p.wanted) for p in missing)
+            ):
                 payloads |= loaded
         return payloads
 
@@ -156,7 +187,7 @@ class BlobPayloads:
 
     def prefetch(self, rows: np.ndarray, context: ReadContext) -> None:
         """Brings the pages of these rows into the cache, if the table is remote."""
-        if local_path(self._store.snapshot.path) is not None:
+        if self._store.snapshot.is_local:
             return
         remote = []
         for block, places in self._store.parts(self._column, np.unique(rows).tolist(), context):
@@ -167,7 +198,7 @@ class BlobPayloads:
         folder = self._store.folder
         pages = [p for p in self._pages(remote) if p.name not in self._fetched and not folder.has(f"page-{p.name}")]
         if pages:
-            context.each(self._warm, pages, _THREADS, "Fetching", len(pages))
+            context.each(self._warm, pages, self._threads, "Fetching", len(pages))
 
     def _warm(self, page: _Page, context: ReadContext) -> None:
         if not self._store.is_tight:

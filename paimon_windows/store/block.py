@@ -49,6 +49,11 @@ class Block:
         return rows
 
 
+def as_index(places: list[int]) -> slice | np.ndarray:
+    """Sorted, distinct places as the cheapest NumPy index."""
+    return slice(places[0], places[-1] + 1) if places[-1] - places[0] == len(places) - 1 else np.array(places)
+
+
 def write_table(folder: Folder, name: str, table: pa.Table) -> bool:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:

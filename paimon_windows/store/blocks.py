@@ -26,7 +26,6 @@ from .runs import IndexedSplit, KeyCheck
 HELD_BYTES = 128 << 20
 # pypaimon may hold a whole file while it is read, so only so many bytes of files are read at once.
 _READING_BYTES = 512 << 20
-_MAX_THREADS = 8
 
 T = TypeVar("T")
 Part = tuple[Block, list[int]]  # a block, and places in its array
@@ -85,13 +84,13 @@ class BlockStore:
 
     def _each(self, work: Callable[[int, ReadContext], T], splits: list[int], context: ReadContext) -> list[T]:
         largest = max(self.splits[split].split.bytes for split in splits)
-        threads = min(max(_READING_BYTES // max(largest, 1), 1), _MAX_THREADS)
+        threads = min(max(_READING_BYTES // max(largest, 1), 1), self.snapshot.useful_threads)
         return context.each(work, splits, threads, "Fetching", sum(self.splits[split].rows for split in splits))
 
     def _layout(self, column: str, split: int) -> tuple[str, list[int]] | None:
         if (column, split) not in self._layouts:
             key = self.key(column, split)
-            bounds = read_bounds(self.folder, key)
+            bounds = read_bounds(self.folder, key, self.splits[split].rows)
             if bounds is None:
                 return None
             self._layouts[column, split] = key, bounds
@@ -136,7 +135,7 @@ class BlockStore:
         with self.folder.lock("split", self.splits[split].split.key, context):
             # Another worker or rank may have read it meanwhile, and cut it differently.
             key = self.key(column, split)
-            if bounds := read_bounds(self.folder, key):
+            if bounds := read_bounds(self.folder, key, self.splits[split].rows):
                 self._layouts[column, split] = key, bounds
             if parts := self._at_hand(column, split, rows):
                 return parts

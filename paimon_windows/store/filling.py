@@ -18,8 +18,13 @@ def block_name(key: str, start: int, stop: int) -> str:
     return f"block-{key}-{start}-{stop}"
 
 
-def read_bounds(folder: Folder, key: str) -> list[int] | None:
-    """Where a column's blocks start, and where the last one stops. It is written last, so it vouches for them."""
+def read_bounds(folder: Folder, key: str, rows: int) -> list[int] | None:
+    """Where a column's blocks start, and where the last one stops.
+
+    That list, or a column's only block, is written last and after the keys were checked, so it vouches for the column.
+    """
+    if folder.has(block_name(key, 0, rows)):
+        return [0, rows]
     data = folder.get(f"bounds-{key}")
     return None if data is None else json.loads(data.to_pybytes())
 
@@ -70,7 +75,7 @@ class ColumnFill:
     def finish(self, first_row: int) -> tuple[list[int], Block | None]:
         """Publishes the column. Returns its bounds, and the wanted rows, numbered from `first_row`."""
         self._flush()
-        if self.stored:
+        if self.stored and len(self._bounds) > 2:
             data = json.dumps(self._bounds).encode()
             self.stored = self._folder.put(f"bounds-{self._key}", [data], len(data))
         kept = Block(pa.concat_arrays(self._kept), rows=self._wanted + first_row) if self._kept else None

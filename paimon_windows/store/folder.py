@@ -19,9 +19,9 @@ from typing import Any
 import platformdirs
 import pyarrow as pa
 import xxhash
-from filelock import FileLock, Timeout
 
 from ..errors import PaimonWindowsWarning, StorageError
+from ..processes import file_lock
 from .cache import Cache
 from .context import ReadContext
 
@@ -30,6 +30,7 @@ FORMAT_VERSION = 1
 # Locks only save work, so a holder that seems stuck is passed by.
 LOCK_PATIENCE_SECONDS = 120.0
 _CHECKSUM_BYTES = 16
+_LEDGER_BYTES = 20
 _TOUCH_SECONDS = 30
 _EVICT_TO = 0.9
 
@@ -48,14 +49,14 @@ class Folder:
         base = platformdirs.user_cache_dir() if cache.directory is None else os.path.expanduser(cache.directory)
         self.root = Path(os.path.abspath(base), f"paimon-windows-{os.getuid()}")
         self._entries = f"{self.root}/v{FORMAT_VERSION}"
+        self._ledger = f"{self.root}/locks/used"
         self._verified: set[tuple[str, int, int]] = set()
         self._warned = False
         self.budget = 0
         if cache.max_bytes != 0:
             try:
                 self._create()
-                default = cache.max_bytes is None
-                self.budget = cache.max_bytes or (shutil.disk_usage(self.root).free + default * self._used()) // 2
+                self.budget = cache.max_bytes or (shutil.disk_usage(self.root).free + self._used()) // 2
             except OSError as error:
                 self.warn(f"cannot be used ({error})")
 
@@ -84,18 +85,12 @@ class Folder:
     def lock(self, purpose: str, key: str, context: ReadContext) -> Iterator[None]:
         """Keeps other threads and processes from doing the same work. `key` is a digest."""
         with ExitStack() as held:
-            deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
-            lock = FileLock(self.root / "locks" / f"{purpose}-{key[:3]}", mode=0o600)
-            while self.budget and time.monotonic() < deadline:
-                context.check()
-                try:
-                    self._create()
-                    held.enter_context(lock.acquire(timeout=0.1, poll_interval=0.002))
-                except Timeout:
-                    continue
-                except OSError:
-                    pass
-                break
+            path = f"{self.root}/locks/{purpose}-{key[:3]}"
+            if self.budget:
+                with suppress(OSError):
+                    if not os.path.isdir(self._entries) or not os.path.isdir(os.path.dirname(path)):
+                        self._create()
+                    held.enter_context(file_lock(path, LOCK_PATIENCE_SECONDS, context.check))
             yield
 
     def is_whole(self, name: str, size: int) -> bool:
@@ -180,16 +175,16 @@ class Folder:
 
     def _used(self) -> int:
         """The total size, from a ledger that saves listing the folder for every write."""
-        with suppress(OSError, ValueError):
-            return int(os.readlink(self.root / "locks" / "used"))
+        with suppress(OSError, ValueError), open(self._ledger, "rb", 0) as ledger:
+            return int(ledger.read(_LEDGER_BYTES))
         return sum(entry.bytes for entry in self.entries())
 
     def _record(self, used: int) -> None:
-        # A symbolic link is written in one step, and holds its text without needing a disk block.
-        ledger = self.root / "locks" / "used"
-        ledger.unlink(missing_ok=True)
-        with suppress(OSError):
-            ledger.symlink_to(str(used))
+        descriptor = os.open(self._ledger, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.write(descriptor, str(used).rjust(_LEDGER_BYTES).encode())
+        finally:
+            os.close(descriptor)
 
     def entries(self) -> list[Entry]:
         """Entries of all format versions, as paths below the root."""
@@ -213,7 +208,8 @@ class Folder:
 
     def clear(self) -> None:
         with self.lock("budget", "", ReadContext()):
-            self._record(self._evict(-1))
+            self._evict(-1)
+            Path(self._ledger).unlink(missing_ok=True)
 
 
 def _has_checksum(descriptor: int, size: int) -> bool:

@@ -1,7 +1,7 @@
 """The decoded-frame cache: sparse files with a slot for each row, filled as frames are first decoded.
 
 Frames move by `pread` and `pwrite`, so a full disk or a truncated file is an error code and not a signal. A shard
-starts with a seal for each slot, made from a byte of every disk sector of the frame. A frame counts only if it
+starts with a seal for each slot, made from bytes of every page of the frame. A frame counts only if it
 matches its seal, which unfinished, lost and truncated writes do not.
 """
 
@@ -20,7 +20,7 @@ from .blocks import BlockStore
 from .files import OpenFile, OpenFiles
 
 SHARD_BYTES = 64 << 20
-_SECTOR_BYTES = 512
+_SAMPLE_STRIDE = 1024
 _PAGE_BYTES = 4096
 _RECHECK_SECONDS = 10
 
@@ -59,7 +59,7 @@ class FrameCache:
         self._frame_bytes = frame_bytes
         self._recipe = recipe
         self._slots = max(1, min(SHARD_BYTES, store.folder.budget // 8) // frame_bytes)
-        self._weights = hashes(0, np.arange(-(-frame_bytes // _SECTOR_BYTES) + 1))
+        self._weights = hashes(0, np.arange(-(-frame_bytes // _SAMPLE_STRIDE) + 1))
         self._shards: OpenFiles[tuple[int, int], _Shard] = OpenFiles()
         self.can_write = True
 
@@ -89,7 +89,7 @@ class FrameCache:
         return None if descriptor is None else self._shards.keep((split, number), _Shard(descriptor, slots))
 
     def _seals(self, frames: np.ndarray) -> list[int]:
-        samples = np.concatenate([frames[:, ::_SECTOR_BYTES], frames[:, -1:]], axis=1, dtype=np.uint64)
+        samples = np.concatenate([frames[:, ::_SAMPLE_STRIDE], frames[:, -1:]], axis=1, dtype=np.uint64)
         seals: list[int] = (samples @ self._weights | np.uint64(1)).tolist()
         return seals
 

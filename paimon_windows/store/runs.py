@@ -21,8 +21,6 @@ from .block import read_table, write_table
 from .context import ReadContext
 from .folder import Folder
 
-_THREADS = 4
-
 
 class KeyCheck:
     """Sums up the keys of a split in their order, so that a later read can be held against the indexed one."""
@@ -85,7 +83,9 @@ class Indexer:
         found = {split.key: self._cached(split) for split in splits}
         missing = [split for split in splits if found[split.key] is None]
         built = iter(
-            ReadContext().each(self._build, missing, _THREADS, "Indexing", sum(s.stored_rows for s in missing))
+            ReadContext().each(
+                self._build, missing, self._snapshot.useful_threads, "Indexing", sum(s.stored_rows for s in missing)
+            )
         )
         return [found[split.key] or next(built) for split in splits]
 

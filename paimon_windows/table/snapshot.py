@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,10 +16,11 @@ from ..digests import digest
 from ..errors import StorageError, TableError
 from ..processes import PerProcess
 from . import internals
-from .location import Location
+from .location import Location, local_path
 from .versions import Version, fingerprint
 
 BATCH_BYTES = 4 << 20
+_MAX_THREADS = 8
 _MAX_BATCH_ROWS = 1 << 17
 _ROW_OPTIONS = ("merge-engine", "fields.", "sequence.", "partial-update.", "aggregation.", "ignore-", "blob", "video")
 
@@ -87,6 +89,9 @@ class Snapshot:
 
         table = self._table
         self.path = str(table.table_path)
+        self.is_local = local_path(self.path) is not None
+        # Reads of local files keep the processor busy, and remote ones mostly wait.
+        self.useful_threads = min(os.cpu_count() or 1, _MAX_THREADS) if self.is_local else _MAX_THREADS
         self.fields = {field.name: field for field in table.fields}
         self.column_names = list(self.fields)
         self.partition_keys = list(table.partition_keys)

@@ -7,11 +7,10 @@ import tempfile
 from dataclasses import dataclass
 from typing import Any
 
-from filelock import FileLock
-
 from .. import arguments
 from ..digests import digest
 from ..errors import TableError
+from ..processes import file_lock
 from .location import Location
 
 
@@ -91,7 +90,7 @@ def by_pin(table: Any, location: Location, name: str) -> Any:
     if not manager.tag_exists(name):
         path = manager.tag_path(name)
         # Storage has no atomic create. The lock settles a race on this node; ranks on several compare notes later.
-        with FileLock(os.path.join(tempfile.gettempdir(), f"paimon-windows-{os.getuid()}-{digest(path)}.lock")):
+        with file_lock(os.path.join(tempfile.gettempdir(), f"paimon-windows-{os.getuid()}-pin.lock"), patience=120):
             if not manager.tag_exists(name):
                 table.file_io.try_to_write_atomic(path, JSON.to_json(latest(table, location)))
     return by_tag(table, location, name)
