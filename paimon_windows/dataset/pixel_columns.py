@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..decode import pixels
-from ..decode.images import CODEC_VERSIONS, decode_image
+from ..decode.images import CODEC_VERSIONS, ImageDecoder, decode_image
 from ..decode.options import MODE_CHANNELS, BadValue, Corrupt, EncodedImage, numpy_dtype, torch_dtype
 from ..errors import ArgumentError
 from ..store.context import ReadContext
@@ -128,6 +128,7 @@ class ImageColumn(PixelColumn):
     def __init__(self, site: Site, options: EncodedImage, make_cache: CacheMaker, payloads: Payloads):
         super().__init__(site, options, make_cache)
         self._payloads = payloads
+        self._decoder = ImageDecoder(options)
 
     def prefetch(self, rows: np.ndarray, context: ReadContext) -> None:
         self._payloads.prefetch(rows, context)
@@ -142,10 +143,8 @@ class ImageColumn(PixelColumn):
         payloads = self._payloads.read(rows, context)
         with context.timing("decode"):
             for row, payload in zip(rows, payloads, strict=True):
-                slot = out[places[row]]
                 try:
-                    if (frame := decode_image(payload, self._options, slot)) is not slot:
-                        pixels.place(frame, slot)
+                    self._decoder.decode(payload, out[places[row]])
                 except BadValue as fault:
                     faults[row] = fault
         context.count("frames_decoded", len(rows))

@@ -111,14 +111,15 @@ class Reader:
     def read(self, windows: np.ndarray, context: ReadContext) -> Batch:
         spec, anchors = self.rows.spec, self.windows.anchors(windows)
         batch: Batch = {}
+        inner = replace(context)
         if spec.keys:
             for name, keys in zip(spec.keys, self.windows.keys(anchors), strict=True):
                 batch[name] = keys.tolist() if keys.dtype == object else torch.from_numpy(keys)
         for name, column in self.rows.columns.items():
             rows, is_pad = self.windows.rows(anchors, self._offsets[name])
             skip = is_pad.ravel() if name in self._pads and is_pad.any() else None
-            upcoming = context.upcoming and partial(self._upcoming_rows, name, context.upcoming)
-            data, masked = column.read(rows.ravel(), skip, replace(context, upcoming=upcoming))
+            inner.upcoming = context.upcoming and partial(self._upcoming_rows, name, context.upcoming)
+            data, masked = column.read(rows.ravel(), skip, inner)
             if isinstance(data, list):
                 for slot in () if skip is None else np.flatnonzero(skip):
                     data[slot] = copy.deepcopy(self._pads[name])

@@ -17,6 +17,7 @@ class Header(NamedTuple):
     channels: int
     bits: int
     orientation: int
+    length: int = 0  # of a JPEG's header, in bytes
 
 
 def jpeg_header(data: bytes | memoryview) -> Header:
@@ -36,7 +37,7 @@ def jpeg_header(data: bytes | memoryview) -> Header:
         raise Corrupt("the JPEG ends within its header") from None
     if frame is None:
         raise Corrupt("the JPEG has no frame header")
-    return Header(frame[1], frame[2], frame[3], frame[0], orientation or 1)
+    return Header(frame[1], frame[2], frame[3], frame[0], orientation or 1, at + 2)
 
 
 def png_header(data: bytes | memoryview) -> Header:

@@ -62,6 +62,31 @@ def decode_image(data: Data | None, options: EncodedImage, out: np.ndarray | Non
     return pixels.orient(frame, orientation)
 
 
+class ImageDecoder:
+    """Decodes the frames of one column into their slots, which all have one shape and dtype."""
+
+    def __init__(self, options: EncodedImage):
+        self._options = options
+        # A camera gives every JPEG the same header. Comparing with the latest is far quicker than parsing.
+        self._known: tuple[bytes, str] | None = None
+        self._misses = 0
+
+    def decode(self, data: Data | None, out: np.ndarray) -> None:
+        known = self._known
+        if known and data and bytes(data[: len(known[0])]) == known[0]:
+            try:
+                simplejpeg.decode_jpeg(data, known[1], buffer=out)
+                return
+            except ValueError:
+                pass  # the long way names the fault
+        frame = decode_image(data, self._options, out)
+        if frame is not out:
+            pixels.place(frame, out)
+        elif data and data[0] == 0xFF and self._misses % 64 == 0:
+            self._known = bytes(data[: jpeg_header(data).length]), "GRAY" if out.shape[2] == 1 else "RGB"
+        self._misses += frame is out
+
+
 def _stored_size(options: EncodedImage, orientation: int) -> tuple[int, ...]:
     """The wanted size, before the frame is turned upright."""
     return tuple(options.size or ())[:: -1 if orientation > 4 else 1]

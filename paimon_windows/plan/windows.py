@@ -24,6 +24,7 @@ class Anchors:
     frame: np.ndarray
     first: np.ndarray
     last: np.ndarray
+    row: np.ndarray | None  # the anchor's, if each sequence is stored in one run
 
 
 class WindowIndex:
@@ -65,7 +66,9 @@ class WindowIndex:
         sequence = containing(self.bounds, windows)
         first = self.frames.sequence_bounds[sequence]
         frame = first + self._first_anchor + (windows - self.bounds[sequence]) * self.spec.stride
-        return Anchors(sequence, frame, first, self.frames.sequence_bounds[sequence + 1] - 1)
+        is_stored_whole = len(self.frames.run_bounds) == len(self.frames.sequence_bounds)
+        row = self.frames.run_row[sequence] + (frame - first) if is_stored_whole else None
+        return Anchors(sequence, frame, first, self.frames.sequence_bounds[sequence + 1] - 1, row)
 
     def keys(self, anchors: Anchors) -> tuple[np.ndarray, np.ndarray]:
         """The group and order values of the anchors."""
@@ -75,9 +78,14 @@ class WindowIndex:
 
     def rows(self, anchors: Anchors, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rows and pad mask, both `(windows, offsets)`. A padded slot has the row of the nearest end."""
-        wanted = anchors.frame[:, None] + offsets
-        inside = np.minimum(np.maximum(wanted, anchors.first[:, None]), anchors.last[:, None])
-        return self.frames.rows(inside), inside != wanted
+        # Where every sequence is one run, rows step as frames do, and need no search.
+        base = anchors.frame if anchors.row is None else anchors.row
+        wanted, is_pad = base[:, None] + offsets, np.zeros((len(base), len(offsets)), bool)
+        if self.spec.boundary == "pad":
+            first, last = (base - anchors.frame + end for end in (anchors.first, anchors.last))
+            inside = np.minimum(np.maximum(wanted, first[:, None]), last[:, None])
+            wanted, is_pad = inside, inside != wanted
+        return self.frames.rows(wanted) if anchors.row is None else wanted, is_pad
 
     def splits(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The split of each window's anchor, and the sorted set of all splits that the windows read."""

@@ -28,6 +28,7 @@ class Resident:
         count = store.split_bounds[-1] if self.fits else 0
         self._values = np.empty((count, *shape), dtype)
         self._status = np.zeros(count, np.int8)
+        self._is_complete = False  # every row is there, and good
 
     def take(self, rows: np.ndarray, gather: Gather, context: ReadContext) -> tuple[np.ndarray, np.ndarray | None]:
         """The values of `rows`, and which are bad, if any may be. A column that is too large is gathered each time."""
@@ -35,8 +36,8 @@ class Resident:
             distinct, slots = np.unique(rows, return_inverse=True)
             values, bad = gather(distinct.tolist(), context)
             return values[slots], bad[slots]
-        found = self._status.take(rows)
-        if (found == _GOOD).all():
+        found = None if self._is_complete else self._status.take(rows)
+        if found is None or (found == _GOOD).all():
             return self._values.take(rows, axis=0), None
         splits = np.unique(containing(self._bounds, rows[found == _ABSENT])).tolist()
         self._store.prefetch(splits, context)
@@ -45,4 +46,5 @@ class Resident:
             if self._status[start] == _ABSENT or self._status[stop - 1] == _ABSENT:  # or another thread was quicker
                 self._values[start:stop], bad = gather(list(range(start, stop)), context)
                 self._status[start:stop] = np.where(bad, _BAD, _GOOD)
+        self._is_complete = bool(splits) and bool((self._status == _GOOD).all())
         return self._values.take(rows, axis=0), self._status.take(rows) == _BAD
