@@ -45,11 +45,17 @@ class FrameIndex:
         self.episodes = episodes
         self.split_bounds = split_bounds
         self._spec = spec
-        runs = runs.take(np.lexsort((runs.frame, runs.episode)))
+        steps = np.diff(runs.episode)
+        if ((steps < 0) | ((steps == 0) & (np.diff(runs.frame) < 0))).any():
+            runs = runs.take(np.lexsort((runs.frame, runs.episode)))
         self.run_bounds = bounds_of(runs.length)
         self.run_row = runs.row
-        starts = np.flatnonzero(np.concatenate([[True], self._breaks(runs)]))
-        self.sequence_bounds = np.append(self.run_bounds[starts], self.run_bounds[-1])
+        breaks = self._breaks(runs)
+        self.is_stored_whole = bool(breaks.all())  # each sequence is one run, and the two share their arrays
+        starts = slice(None) if self.is_stored_whole else np.concatenate([[True], breaks])
+        self.sequence_bounds = (
+            self.run_bounds if self.is_stored_whole else np.append(self.run_bounds[:-1][starts], len(self))
+        )
         self.sequence_episode = runs.episode[starts]
         self.sequence_frame = runs.frame[starts]
 

@@ -66,8 +66,7 @@ class WindowIndex:
         sequence = containing(self.bounds, windows)
         first = self.frames.sequence_bounds[sequence]
         frame = first + self._first_anchor + (windows - self.bounds[sequence]) * self.spec.stride
-        is_stored_whole = len(self.frames.run_bounds) == len(self.frames.sequence_bounds)
-        row = self.frames.run_row[sequence] + (frame - first) if is_stored_whole else None
+        row = self.frames.run_row[sequence] + (frame - first) if self.frames.is_stored_whole else None
         return Anchors(sequence, frame, first, self.frames.sequence_bounds[sequence + 1] - 1, row)
 
     def keys(self, anchors: Anchors) -> tuple[np.ndarray, np.ndarray]:
@@ -112,6 +111,7 @@ class WindowIndex:
             split_changes = np.flatnonzero(np.diff(containing(frames.split_bounds, frames.run_row))) + 1
             cuts = -(-frames.run_bounds[split_changes] // self.spec.stride)
             bounds = np.union1d(np.append(cuts, len(self)), np.arange(0, len(self), ROWS_PER_PIECE))
-        else:
-            bounds = np.unique(self.bounds)
-        return Pieces.of(bounds, self.frames.splits(self.anchors(bounds[:-1]).frame))
+            return Pieces.of(bounds, frames.splits(bounds[:-1] * self.spec.stride))
+        has_windows = np.diff(self.bounds) > 0
+        homes = self.frames.splits(self.frames.sequence_bounds[:-1][has_windows] + self._first_anchor)
+        return Pieces.of(self.bounds[np.append(has_windows, True)], homes)

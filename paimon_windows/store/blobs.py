@@ -153,7 +153,7 @@ class BlobPayloads:
         return payloads
 
     def _cached(self, page: _Page) -> dict[int, Payload] | None:
-        block = self._store.mapped.get(f"page-{page.name}", 0, len(page.wanted)) if page.name else None
+        block = self._store.mapped.get(f"page-{page.name}", 0) if page.name else None
         if block is None:
             return None
         return dict(zip(page.wanted.values(), payloads_in(block, list(page.wanted)), strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,10 +13,9 @@ from .folder import Folder
 
 T = TypeVar("T")
 
-# Mapped pages count as a process's memory, so all maps are let go whenever about this much has been touched.
-MAPPED_BYTES = 256 << 20
-_MAX_MAPS = 4096
-_PAGES_PER_FAULT_BYTES = 64 << 10
+# A map keeps an evicted file's disk space, so all are let go now and then.
+_MAP_SECONDS = 10
+_MAX_MAPS = 8192
 
 
 class Block:
@@ -71,25 +71,21 @@ class MappedBlocks:
 
     def __init__(self, folder: Folder):
         self._folder = folder
-        self._open: dict[str, tuple[Block, list[int]]] = {}
-        self._touched = 0
+        self._open: dict[str, tuple[Block, int]] = {}
+        self._since = time.monotonic()
 
-    def get(self, name: str, start: int, rows_wanted: int) -> Block | None:
+    def get(self, name: str, start: int) -> Block | None:
         """The block of that name, if the cache has it whole."""
-        if self._touched > MAPPED_BYTES or len(self._open) > _MAX_MAPS:
-            self._open, self._touched = {}, 0
+        if time.monotonic() - self._since > _MAP_SECONDS or len(self._open) > _MAX_MAPS:
+            self._open, self._since = {}, time.monotonic()
         known = self._open.get(name)
-        if known is None or not self._folder.is_whole(name, known[1][0]):
+        if known is None or not self._folder.is_whole(name, known[1]):
             self._open.pop(name, None)
             data = self._folder.get(name)
             if data is None:
                 return None
-            known = self._open[name] = Block(read_table(data).column(0).chunk(0), start), [data.size, data.size]
-        block, sizes = known
-        touched = min(sizes[1], rows_wanted * max(sizes[0] // len(block.array), _PAGES_PER_FAULT_BYTES))
-        sizes[1] -= touched
-        self._touched += touched
-        return block
+            known = self._open[name] = Block(read_table(data).column(0).chunk(0), start), data.size
+        return known[0]
 
     def put(self, name: str, array: pa.Array) -> bool:
         return write_table(self._folder, name, pa.table({"values": array}))

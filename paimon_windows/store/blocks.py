@@ -119,7 +119,7 @@ class BlockStore:
             number = bisect_right(bounds, rows[at] - first)
             start, stop = bounds[number - 1 : number + 1]
             end = bisect_left(rows, first + stop, at)
-            block = self.mapped.get(block_name(key, start, stop), first + start, end - at)
+            block = self.mapped.get(block_name(key, start, stop), first + start)
             if block is None:
                 return None
             parts.append((block, block.places(rows[at:end])))

@@ -141,13 +141,21 @@ def _without_dropped_files(table: Any, split: Any) -> Any:
     return type(split)(inner, split.auth_result) if restrictions(split) else inner
 
 
+def _holds_any(table: Any, file: Any, columns: list[str]) -> bool:
+    wanted = {field.id for field in table.fields if field.name in columns and field.name not in table.partition_keys}
+    fields = table.fields if file.write_cols else table.schema_manager.get_schema(file.schema_id).fields
+    held = {field.id for field in fields if not file.write_cols or field.name in file.write_cols}
+    return not is_side_file(file) and bool(wanted & held)
+
+
 def read(table: Any, split: Any, columns: list[str], batch_rows: int) -> Generator[pa.RecordBatch, None, None]:
     """Streams a whole split. Row ranges are never used, since they mean different things on different splits."""
     _mend_readers()
     if table.options.data_evolution_enabled():
         split = _without_dropped_files(table, split)
-        # Rows that no file has any of the columns for would be left out, instead of reading as nulls.
-        columns = columns if restrictions(split) else [*columns, "_ROW_ID"]
+        # Rows would be left out, instead of reading as nulls, if no file had any of the columns.
+        if not restrictions(split) and not any(_holds_any(table, file, columns) for file in split.files):
+            columns = [*columns, "_ROW_ID"]
     table = table.copy_without_time_travel({"read.batch-size": str(batch_rows)})
     reader = table.new_read_builder().with_projection(columns).new_read()
     # The generator itself, because Arrow's wrapper around it neither checks types nor closes the files.

@@ -10,7 +10,13 @@ import pyarrow as pa
 _BLOB_OPTIONS = {"row-tracking.enabled": "true", "data-evolution.enabled": "true"}
 
 
-def append(warehouse: Path, name: str, parts: Iterable[pa.Table], options: Mapping[str, str] | None = None) -> Path:
+def append(
+    warehouse: Path,
+    name: str,
+    parts: Iterable[pa.Table],
+    options: Mapping[str, str] | None = None,
+    primary_keys: list[str] | None = None,
+) -> Path:
     """Commits `parts` at once to the table `"db.table"`, each in files of its own. Returns the table's directory.
 
     The table is created if it is missing. `large_binary` columns become BLOBs.
@@ -24,7 +30,11 @@ def append(warehouse: Path, name: str, parts: Iterable[pa.Table], options: Mappi
         if builder is None:
             needed = _BLOB_OPTIONS if pa.large_binary() in part.schema.types else {}
             catalog.create_table(
-                name, Schema.from_pyarrow_schema(part.schema, options={**needed, **(options or {})}), True
+                name,
+                Schema.from_pyarrow_schema(
+                    part.schema, primary_keys=primary_keys, options={**needed, **(options or {})}
+                ),
+                True,
             )
             builder = catalog.get_table(name).new_batch_write_builder()
         writer = builder.new_write()

@@ -13,6 +13,7 @@ from .. import arguments
 from ..errors import ArgumentError, PaimonWindowsWarning
 from ..plan.hashing import uniform
 from . import geometry
+from .buffers import BufferPool
 from .constants import Constant, working_dtype
 from .randomness import sample_keys
 
@@ -76,6 +77,7 @@ class ImageTransform:
             raise ArgumentError(f"max_value must be positive, not {max_value!r}.")
         self._shifts, self._divides = bool(self._mean.values.any()), bool((self._std.values != 1).any())
         self._checked_units = False
+        self._pool = BufferPool(torch.device("cpu"), keep=2)
 
     def _parse_crop(self) -> dict[str, int]:
         if self.crop is None:
@@ -105,7 +107,7 @@ class ImageTransform:
         inside, outside = self._cuts(x, keys)
         x = geometry.crop(x, inside).permute(0, *(1 + self.input_layout.index(axis) for axis in self.layout))
         working = working_dtype(x.dtype, self.dtype) if self.dtype.is_floating_point else self.dtype
-        x = x.to(working, memory_format=torch.contiguous_format, copy=True)
+        x = self._empty(x, working).copy_(x)
         # The same operations in the same order as torchvision's, so that the results are the same to the bit.
         if max_value != 1:
             x.div_(max_value)
@@ -122,6 +124,12 @@ class ImageTransform:
         if self.mirror:
             x = geometry.mirror(x, uniform(keys, _DRAWS["mirror"]) < self.mirror, 1 + self.layout.index("W"))
         return x.to(self.dtype)
+
+    def _empty(self, x: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        """On the CPU, page faults in fresh memory cost about as much as the arithmetic."""
+        if x.device.type != "cpu" or dtype != torch.float32:
+            return torch.empty(x.shape, dtype=dtype, device=x.device)
+        return torch.from_numpy(self._pool.allocate(tuple(x.shape), np.dtype(np.float32)))
 
     def _per_channel(self, constant: Constant, x: torch.Tensor) -> torch.Tensor:
         return constant.like(x).view(-1, *[1] * (len(self.layout) - 1 - self.layout.index("C")))
