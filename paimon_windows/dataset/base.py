@@ -43,7 +43,14 @@ class SampledIndex(int):
 class Sample(dict[str, Any]):
     """torch's default collation copies the first sample into the batch, and so hands on `draws`."""
 
-    draws: Draws | None = None
+    draws: Draws
+
+    @classmethod
+    def of(cls, values: dict[str, Any], index: SampledIndex) -> Sample:
+        origin = index.origin
+        sample = cls({**values, FILLER: origin.has_filler and index.slot == len(origin.draws.windows) - 1})
+        sample.draws = origin.draws
+        return sample
 
 
 class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
@@ -79,11 +86,8 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
         feed = self._feed_at(indices[0].origin.versions) if sampled else self._feed
         batch = feed.read(np.array([_window(index, len(feed)) for index in indices]), ReadContext())
         columns = {name: v.tolist() if getattr(v, "ndim", 0) == 1 else v for name, v in batch.items()}
-        samples = [Sample({name: values[slot] for name, values in columns.items()}) for slot in range(len(indices))]
-        for index, sample in zip(indices, samples, strict=True) if sampled else ():
-            sample[FILLER] = index.origin.has_filler and index.slot == len(index.origin.draws.windows) - 1
-            sample.draws = index.origin.draws
-        return list(samples)
+        samples = [{name: values[slot] for name, values in columns.items()} for slot in range(len(indices))]
+        return [Sample.of(*pair) for pair in zip(samples, indices, strict=True)] if sampled else samples
 
     def to_device(self, batch: Mapping[str, Any], device: torch.device | str | int | None) -> Batch:
         """Copies a batch from a stock `DataLoader` to the device, and transforms it there.

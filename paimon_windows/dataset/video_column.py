@@ -33,6 +33,12 @@ class VideoColumn(PixelColumn):
     def _versions(self) -> list[str]:
         return [*CODEC_VERSIONS, video.require_av().__version__]
 
+    def prefetch(self, rows: np.ndarray, context: ReadContext) -> None:
+        if not self._store.snapshot.is_local and not self._store.is_tight:
+            parts = self._store.parts(self.site.name, np.unique(rows).tolist(), context)
+            for source in {block.view(Descriptors).range(place) for block, places in parts for place in places}:
+                self._files.prefetch(source, context)
+
     def _group(self, block: Block, place: int, context: ReadContext) -> tuple[Range, video.Timeline, range]:
         """The video that a row points into, its timeline, and the group of pictures with the row's frame."""
         blobs = block.view(Descriptors)

@@ -31,3 +31,4 @@ class Cache:
             whole = int(arguments.finite("max_bytes", self.max_bytes))
             object.__setattr__(self, "max_bytes", arguments.integer("max_bytes", whole, 0))
         arguments.choice("decoded", self.decoded, ("auto", True, False))
+        object.__setattr__(self, "decoded", "auto" if self.decoded == "auto" else bool(self.decoded))

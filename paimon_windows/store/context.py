@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
+from weakref import WeakSet
 
 import numpy as np
 from tqdm import tqdm
@@ -28,6 +30,10 @@ class Progress(tqdm):
 
     monitor_interval = 0
     _lock = threading.RLock()
+    _instances: ClassVar[WeakSet[Any]] = WeakSet()  # tqdm's own set belongs under tqdm's own lock
+
+
+os.register_at_fork(after_in_child=lambda: Progress.set_lock(threading.RLock()))
 
 
 @dataclass
@@ -44,6 +50,7 @@ class ReadContext:
     def check(self) -> None:
         if any(stop.is_set() for stop in self.stops):
             raise Cancelled
+        self.advance(0)  # so that the bar also shows while another worker does the work
 
     def count(self, name: str, amount: float = 1) -> None:
         self.counts.append((name, amount))
@@ -64,6 +71,7 @@ class ReadContext:
             unit=f" {unit}",
             unit_scale=True,
             delay=PROGRESS_DELAY_SECONDS,
+            miniters=0,
             leave=False,
             disable=not self.shows_progress,
         )

@@ -38,5 +38,5 @@ class OpenFiles(Generic[K, V]):
         self._values[key] = value
         return value
 
-    def forget(self, key: K) -> bool:
-        return self._values.pop(key, None) is not None
+    def forget(self, key: K) -> None:
+        self._values.pop(key, None)

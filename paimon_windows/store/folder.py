@@ -98,11 +98,15 @@ class Folder:
         try:
             status = os.stat(self.path(name))
             if time.time() - status.st_mtime > _TOUCH_SECONDS:
-                with suppress(OSError):
-                    os.utime(self.path(name))
+                self.touch(name)
         except OSError:
             return False
         return status.st_size == size + _CHECKSUM_BYTES
+
+    def touch(self, name: str) -> None:
+        """Marks an entry as used."""
+        with suppress(OSError):
+            os.utime(self.path(name))
 
     def has(self, name: str) -> bool:
         return self.budget > 0 and os.path.exists(self.path(name))
@@ -157,7 +161,8 @@ class Folder:
             return None
         with self.lock("budget", "", ReadContext()), ExitStack() as on_failure:
             try:
-                if not self.has(name):
+                if not self.has(name) or os.path.getsize(self.path(name)) != size:
+                    Path(self.path(name)).unlink(missing_ok=True)
                     used = self._used()
                     if used + size > self.budget:
                         used = self._evict(int(self.budget * _EVICT_TO) - size)

@@ -79,6 +79,10 @@ class VideoFiles:
             with self._stored(video, context) as file:
                 yield file
 
+    def prefetch(self, video: Range, context: ReadContext) -> None:
+        if local_path(video[0]) is None:
+            self._cached(video, context)
+
     @contextmanager
     def _stored(self, video: Range, context: ReadContext) -> Iterator[io.BufferedReader]:
         with self._snapshot.open_file(video[0]) as stream:
