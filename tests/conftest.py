@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from .support.outside import present
 from .support.servers import s3_server
 from .support.tables import Table, frames
 
@@ -26,10 +27,7 @@ def private_default_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shared():
     """Test data from other projects, which lies beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{folder} is missing")
-    return folder
+    return present(Path(__file__).resolve().parents[2] / "shared" / "data")
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -19,7 +20,7 @@ from paimon_windows.store import blocks, context, folder
 
 from .support.programs import code, finish
 from .support.reference import key, plain, samples_of, windows
-from .support.tables import Table, frames
+from .support.tables import Table, column_table, encode, frames
 
 WINDOWS = {"frame_offsets": {"image": [0, 1]}}
 lossy = pytest.mark.filterwarnings("ignore:The cache at")
@@ -269,3 +270,20 @@ def test_a_long_fill_shows_progress(table, tmp_path, monkeypatch, capsys):
     shown = capsys.readouterr().err
     assert "Indexing" in shown
     assert "Fetching" in shown
+
+
+@lossy
+@pytest.mark.parametrize("when", ["between runs", "during a run"])
+def test_a_lost_frame_that_was_nearly_black_is_not_served_as_black(tmp_path, when):
+    pixels = np.zeros((8, 64, 64), np.uint8)
+    pixels[:, 20, 33] = 1
+    path = column_table(tmp_path, [encode(frame) for frame in pixels]).path
+    dataset = pw.WindowDataset(path, cache=pw.Cache(tmp_path, decoded=True))
+    dataset[:7]
+    (shard,) = tmp_path.rglob("frames-*")
+    whole = shard.stat().st_size
+    os.truncate(shard, 4096)
+    if when == "between runs":
+        os.truncate(shard, whole)
+        dataset = pw.WindowDataset(path, cache=pw.Cache(tmp_path, decoded=True))
+    assert [dataset[index]["x"][0, 0].tolist() for index in range(7, -1, -1)] == pixels.tolist()

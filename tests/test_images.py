@@ -1,8 +1,10 @@
 """Encoded images and raw arrays, against independent decoders."""
 
+import gzip
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -15,6 +17,7 @@ from PIL import Image, ImageOps
 
 import paimon_windows as pw
 
+from .support.outside import present
 from .support.reference import pillow
 from .support.tables import column_table, encode, noise
 
@@ -277,6 +280,25 @@ def test_raw_arrays_of_any_type_and_byte_order(tmp_path, kind, dtype):
     with pytest.raises(pw.DataError, match="frame_index=105: the value is null"):
         dataset[2]
     assert pw.WindowDataset(table.path, frame_offsets={"x": range(6)}, decode={"x": bytes})[0]["x"] == values
+
+
+def test_fashion_mnist_as_raw_arrays(tmp_path):
+    file = present(Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz"))
+    data = gzip.decompress(file.read_bytes())
+    assert struct.unpack_from(">4I", data) == (0x803, 10_000, 28, 28)
+    table = column_table(tmp_path, [data[at : at + 784] for at in range(16, len(data), 784)])
+    dataset = pw.WindowDataset(table.path, columns=["x"], group_key=None, decode={"x": pw.RawArray((28, 28))})
+    read = torch.cat([batch["x"] for batch in pw.WindowLoader(dataset, 512)])
+    assert (read.shape, read.dtype, read.numpy().tobytes()) == ((10_000, 1, 28, 28), torch.uint8, data[16:])
+
+
+def test_jpegs_with_one_header_are_each_still_checked():
+    good = [encode(noise(seed, (32, 32, 3)), "JPEG") for seed in range(3)]
+    dataset = images([*good, good[0][:-300], encode(noise(0, (32, 16, 3)), "JPEG")])
+    assert all(torch.equal(dataset[index]["x"][0], pillow(value)) for index, value in enumerate(good))
+    for index, cause in ((3, "cannot be decoded"), (4, "has the shape")):
+        with pytest.raises(pw.DataError, match=cause):
+            dataset[index]
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,20 @@ def primary_key(path, **options):
     return table
 
 
+def partial_updates(path):
+    table = Table(path, options={"bucket": "2", "merge-engine": "partial-update"}, primary_keys=KEYS)
+    table.write([{**row, "state": None} for row in ROWS]).write([{**row, "image": None, "task": None} for row in ROWS])
+    table.rows = ROWS
+    return table
+
+
+def aggregated(path):
+    options = {"bucket": "2", "merge-engine": "aggregation", "fields.reward.aggregate-function": "sum"}
+    table = Table(path, options=options, primary_keys=KEYS).write(ROWS).write(ROWS)
+    table.rows = [{**row, "reward": 2 * row["reward"]} for row in ROWS]
+    return table
+
+
 def deletion_vectors(path):
     table = Table(path, blob=True, options={"deletion-vectors.enabled": "true"}).write(ROWS, files=2)
     table.delete([0, 8, 9, 25])
@@ -126,7 +140,7 @@ KINDS = {
         build.__name__: build
         for build in (
             *(deletion_vectors, backfilled_and_renamed, rewritten_and_swapped, dropped_and_added_again),
-            *(renamed_blob, schema_changes, blob_descriptors, misleading_options),
+            *(partial_updates, aggregated, renamed_blob, schema_changes, blob_descriptors, misleading_options),
         )
     },
 }
