@@ -1,0 +1,78 @@
+"""The benchmark command."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+import platformdirs
+
+from . import chart, scale, tables, training
+from .measuring import isolated
+from .s3 import seaweedfs
+from .sides import TITLES
+from .stores import write_stores
+from .throughput import compare
+from .workloads import WORKLOADS
+
+PARTS = ("local", "training", "scale", "s3")
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option(
+    "--workload", "workloads", multiple=True, type=click.Choice(list(WORKLOADS)), help="Only this one. Repeatable."
+)
+@click.option("--side", "sides", multiple=True, type=click.Choice(list(TITLES)), help="Only this one. Repeatable.")
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True, help="Measurements of each figure.")
+@click.option(
+    "--directory",
+    type=click.Path(file_okay=False, path_type=Path, resolve_path=True),
+    default=platformdirs.user_cache_path("paimon-windows-benchmark"),
+    show_default=True,
+    help="For the data, about 15 GB, and the results. Videos that are in its videos/ are not downloaded.",
+)
+def main(
+    parts: tuple[str, ...], workloads: tuple[str, ...], sides: tuple[str, ...], rounds: int, directory: Path
+) -> None:
+    """Measure paimon_windows and its peers. Without PARTS, all of them run, which takes about an hour."""
+    parts = parts or PARTS
+    if "s3" in parts and not shutil.which("weed"):
+        raise click.ClickException(
+            "The s3 part needs SeaweedFS's `weed` on the PATH. Install it, or name the other parts."
+        )
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    directory.mkdir(parents=True, exist_ok=True)
+    results: dict[str, Any] = {}
+
+    def save() -> None:
+        (directory / "results.json").write_text(json.dumps(results, indent=1))
+
+    for part in parts:
+        if part in ("training", "scale"):
+            click.echo(part, err=True)
+            results[part] = (training if part == "training" else scale).run(directory, rounds)
+        else:
+            with seaweedfs(directory) if part == "s3" else nullcontext() as s3:
+                uploaded = set()
+                for name in workloads or WORKLOADS:
+                    click.echo(f"{part}: {WORKLOADS[name].title}", err=True)
+                    folder = isolated(write_stores, WORKLOADS[name].footage, directory)
+                    if s3 and folder not in uploaded:
+                        s3.upload(folder)
+                        uploaded.add(folder)
+                    results.setdefault(part, {})[name] = compare(WORKLOADS[name], folder, s3, rounds, sides)
+                    save()
+        save()
+    if "local" in results:
+        chart.draw(results["local"], directory / "throughput.png")
+    click.echo(tables.render(results))
+
+
+if __name__ == "__main__":
+    main(prog_name="scripts/benchmark")

@@ -1,0 +1,57 @@
+"""Runs one measurement in a process of its own, and takes its CPU time and memory."""
+
+from __future__ import annotations
+
+import multiprocessing
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+
+T = TypeVar("T")
+
+# Forked from a server that has done the imports, so that no time includes them.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    ["benchmarks.sides", "pypaimon.multimodal.window_dataset", "pypaimon.multimodal.table", "av"]
+)
+
+
+def isolated(function: Callable[..., T], *arguments: Any) -> T:
+    with ProcessPoolExecutor(1, _CONTEXT) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def page_in(files: Iterable[Path]) -> None:
+    """Gives every side a warm page cache, whatever ran before it."""
+    buffer = bytearray(1 << 20)
+    for path in files:
+        with path.open("rb", 0) as file:
+            while file.readinto(buffer):
+                pass
+
+
+def cpu_seconds() -> float:
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children(recursive=True)))
+
+
+def peak_megabytes() -> float:
+    """The peak resident memory of this process, and what its workers now hold privately."""
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return (peak + sum(child.memory_full_info().uss for child in psutil.Process().children(recursive=True))) / 1e6
+
+
+def private_megabytes() -> float:
+    """Resident memory without mapped files, which are the page cache and shared by all processes."""
+    memory = psutil.Process().memory_info()
+    return float(memory.rss - memory.shared) / 1e6
+
+
+def summary(runs: Sequence[dict[str, float]]) -> dict[str, Any]:
+    """The median, lowest and highest of each figure."""
+    columns = {name: [run[name] for run in runs] for name in runs[0]}
+    return {name: {"median": statistics.median(v), "low": min(v), "high": max(v)} for name, v in columns.items()}

@@ -1,0 +1,70 @@
+"""SeaweedFS on loopback, as the benchmark's S3."""
+
+from __future__ import annotations
+
+import json
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyarrow.fs import S3FileSystem, copy_files
+
+_KEY, _REGION = "dummy", "us-east-1"
+
+
+@dataclass(frozen=True)
+class S3:
+    endpoint: str
+
+    @property
+    def paimon_options(self) -> dict[str, str]:
+        names = ("s3.endpoint", "s3.region", "s3.access-key", "s3.secret-key", "s3.path-style-access")
+        return dict(zip(names, (self.endpoint, _REGION, _KEY, _KEY, "true"), strict=True))
+
+    @property
+    def lance_options(self) -> dict[str, str]:
+        names = ("endpoint", "region", "access_key_id", "secret_access_key", "allow_http")
+        return dict(zip(names, (self.endpoint, _REGION, _KEY, _KEY, "true"), strict=True))
+
+    @property
+    def files(self) -> S3FileSystem:
+        keys = {"access_key": _KEY, "secret_key": _KEY}
+        return S3FileSystem(**keys, region=_REGION, endpoint_override=self.endpoint, allow_bucket_creation=True)
+
+    def uri(self, folder: Path) -> str:
+        return f"s3://bench/{folder.name}"
+
+    def upload(self, folder: Path) -> None:
+        for name in ("bench.db/blob", "frames.lance"):
+            if (folder / name).exists():
+                copy_files(str(folder / name), f"bench/{folder.name}/{name}", destination_filesystem=self.files)
+
+
+@contextmanager
+def seaweedfs(root: Path) -> Iterator[S3]:
+    names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    with ExitStack() as probes:
+        ports = {name: probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in names}
+    with tempfile.TemporaryDirectory(dir=root) as folder:
+        identity = {"name": _KEY, "credentials": [{"accessKey": _KEY, "secretKey": _KEY}], "actions": ["Admin"]}
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        command = ["weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-dir=.", "-s3"]
+        command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-volume.max=32", "-master.volumeSizeLimitMB=1024"]
+        command += [f"-{name}={port}" for name, port in ports.items()]
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+            try:
+                for _ in range(240):
+                    with socket.socket() as probe:
+                        if probe.connect_ex(("127.0.0.1", ports["s3.port"])) == 0:
+                            break
+                    time.sleep(0.25)
+                s3 = S3(f"http://127.0.0.1:{ports['s3.port']}")
+                s3.files.create_dir("bench")
+                yield s3
+            finally:
+                server.kill()
