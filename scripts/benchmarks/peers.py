@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -107,7 +108,7 @@ class Lance(_Peer):
 
     @cached_property
     def dataset(self) -> Any:
-        import lance
+        import lance  # only in the process that reads, since it is not safe to fork
 
         return lance.dataset(self.uri, storage_options=self.storage_options)
 
@@ -150,3 +151,9 @@ def pypaimon_windows(workload: Workload, catalog: dict[str, str]) -> Any:
     return query.to_contiguous_window_dataset(
         columns=list(transforms), frame_offsets=workload.offsets, column_transforms=transforms
     )
+
+
+def reconnect(worker: int) -> None:
+    """A forked pypaimon dataset stalls on its parent's S3 connections. A pickled copy has its own."""
+    dataset = torch.utils.data.get_worker_info().dataset
+    vars(dataset).update(vars(pickle.loads(pickle.dumps(dataset))), inherited=dict(vars(dataset)))

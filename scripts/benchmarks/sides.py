@@ -85,8 +85,13 @@ class Case:
 
     def stock_loader(self, **ordering: Any) -> DataLoader[Any]:
         is_batched = self.side == "lance" or self.side.endswith("tuned")
-        method = "spawn" if self.side == "lance" else "fork"  # Lance is not safe to fork
-        workers = {"num_workers": self.workers, "persistent_workers": True, "multiprocessing_context": method}
+        workers: dict[str, Any] = {
+            "num_workers": self.workers,
+            "persistent_workers": True,
+            "multiprocessing_context": "fork",
+        }
+        if self.side == "pypaimon" and self.s3:
+            workers["worker_init_fn"] = peers.reconnect
         collate = dict if is_batched else None
         return DataLoader(self.dataset(), BATCH, collate_fn=collate, **ordering, **(workers if self.workers else {}))
 
