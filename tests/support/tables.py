@@ -61,7 +61,7 @@ class Table:
         self.catalog_options = {"warehouse": str(warehouse), **(storage or {})}
         self.catalog = CatalogFactory.create(self.catalog_options)
         options = {**(EVOLVING if pa.large_binary() in schema.types else {}), **(options or {})}
-        self.catalog.create_database("db", True)
+        self.catalog.create_database(name.partition(".")[0], True)
         self.catalog.create_table(name, Schema.from_pyarrow_schema(schema, options=options, **layout), True)
         self.path = self.paimon.table_path
 

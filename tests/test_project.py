@@ -1,0 +1,61 @@
+"""The shape of the code, and the scripts beside it."""
+
+import ast
+import importlib.util
+import sys
+
+from PIL import Image
+
+import paimon_windows as pw
+
+from .support.programs import ROOT, code, finish, start
+from .test_video import FRAMES, all_frames, encode_video
+
+LAYERS = ["errors", "arguments", "digests", "processes", "plan", "table", "store", "decode", "transforms", "dataset"]
+LAYERS += ["loading", "lightning", "cli", "__main__", "__init__"]
+
+
+def imports(path):
+    package = ".".join(path.relative_to(ROOT).parent.parts)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for path in (ROOT / "paimon_windows").rglob("*.py"):
+        layer = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        for name in imports(path):
+            top, second, *_ = (*name.split("."), "")
+            if top == "paimon_windows":
+                assert LAYERS.index(second) <= LAYERS.index(layer), (path, name)
+            elif layer == "plan":
+                assert top == "numpy" or top in sys.stdlib_module_names, (path, name)
+            assert top != "pypaimon" or layer == "table", (path, name)
+
+
+def test_write_table_makes_an_episode_of_each_video(tmp_path):
+    videos = [encode_video(seed) for seed in range(2)]
+    for number, video in enumerate(videos):
+        (tmp_path / f"{number}.mp4").write_bytes(video)
+    script = [ROOT / "scripts" / "write_table.py", tmp_path, "videos.frames", tmp_path / "0.mp4", tmp_path / "1.mp4"]
+    path = finish(start(*script, "--format", "png", "--size", 32, 40)).strip()
+    dataset = pw.WindowDataset(path, frame_offsets={"image": range(FRAMES)})
+    for sample, video in zip(dataset, videos, strict=True):
+        last = Image.fromarray(all_frames(video)[-1].permute(1, 2, 0).numpy()).resize((40, 32))
+        assert sample["image"][-1].permute(1, 2, 0).numpy().tobytes() == last.tobytes()
+
+
+def test_the_gpu_benchmark_runs_without_pypaimon():
+    program = """
+        import runpy, sys
+        sys.modules["pypaimon"] = None
+        runpy.run_path(sys.argv.pop(1), run_name="__main__")
+    """
+    options = ["--device", "cpu", "--episodes", 1, "--batch-size", 2, "--steps", 1, "--workers", 1]
+    output = finish(code(program, ROOT / "scripts" / "gpu_benchmark.py", *options))
+    assert "float32 in workers: 2.4 MB copied" in output
+    assert "uint8, transformed on the device: 0.6 MB copied" in output
