@@ -9,7 +9,7 @@ environment() {
     if [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ]; then
         echo "Installing into $folder. The first time, this takes a few minutes." >&2
         "${PYTHON:-python3}" -m venv "$folder"
-        "$folder/bin/pip" install --quiet --no-compile "${TORCH:-torch}" --editable "$root${2:+[$2]}"
+        "$folder/bin/pip" install --quiet "${TORCH:-torch}" --editable "$root${2:+[$2]}"
         echo "$wanted" >"$folder/installed"
     fi
     export PATH="$folder/bin:$PATH"
