@@ -8,7 +8,6 @@ import threading
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -115,6 +114,10 @@ def in_processes(steps: Steps, workers: int) -> Generator[Result, None, None]:
         )
     )
     try:
+        # torch would report a dead worker from a signal handler, in the middle of the trainer's step. This way it
+        # does so when the next batch is missing.
+        torch._C._remove_worker_pids(id(results))
+        results._worker_pids_set = False
         for _ in range(len(steps)):
             try:
                 result = next(results)
@@ -132,8 +135,7 @@ def in_processes(steps: Steps, workers: int) -> Generator[Result, None, None]:
 
 def _shut_down(results: Any) -> None:
     """torch does this when the iterator is collected, which a traceback can put off for good, and waits for less."""
-    with suppress(RuntimeError):  # its report of a worker that died
-        results._shutdown_workers()
+    results._shutdown_workers()
     for worker in results._workers:
         worker.join()
     for queue in (*results._index_queues, results._worker_result_queue):
