@@ -287,3 +287,10 @@ def test_a_lost_frame_that_was_nearly_black_is_not_served_as_black(tmp_path, whe
         os.truncate(shard, whole)
         dataset = pw.WindowDataset(path, cache=pw.Cache(tmp_path, decoded=True))
     assert [dataset[index]["x"][0, 0].tolist() for index in range(7, -1, -1)] == pixels.tolist()
+
+
+def test_a_smaller_budget_shrinks_a_full_cache(table, tmp_path):
+    epoch(loader(table, tmp_path))
+    assert size(tmp_path) > 600_000
+    loader(table, tmp_path, 600_000)
+    assert 300_000 < size(tmp_path) <= 600_000

@@ -67,6 +67,7 @@ def test_inspect_copes_with_awkward_tables(tmp_path):
     ).write(rows)
     output = command("inspect", table.path)
     assert "RawArray" in output
+    assert command("inspect", table.path, "--check", "--json", status=1)["unchecked_columns"] == ["nothing", "blob"]
     assert pasted(output)[0]["blob"] == [b"\1\2\3\4"]
     assert pasted(command("inspect", table.path, "--raw", "blob=2:>u2"))[0]["blob"].tolist() == [[0x102, 0x304]]
     output = command("inspect", table.write(rows).path)

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 
 import paimon_windows as pw
 from paimon_windows.cli.main import main
-from paimon_windows.store import blobs
+from paimon_windows.store import pages
 from paimon_windows.table import internals
 
 from .support.reference import assert_reads, key, plain, samples_of, windows
@@ -36,7 +36,7 @@ def remote(request, s3, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def healthy_server(s3, monkeypatch):
-    monkeypatch.setattr(blobs, "PAGE_BYTES", 100_000)
+    monkeypatch.setattr(pages, "PAGE_BYTES", 100_000)
     yield
     s3.control(fault=None, every=1)
 

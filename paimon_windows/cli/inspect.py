@@ -26,7 +26,7 @@ def inspect(check: bool, as_json: bool, **options: Any) -> None:
     """
     found = survey(Target.of(options, decoded=False), check)
     click.echo(json.dumps(found, indent=2) if as_json else "\n\n".join(_sections(found)))
-    if found.get("bad_frames"):
+    if found.get("bad_frames") or found.get("unchecked_columns"):
         sys.exit(1)
 
 
@@ -67,4 +67,6 @@ def _sections(found: dict[str, Any]) -> Iterator[str]:
     if "bad_frames" in found:
         bad = [each["error"] for each in found["bad_frames"]]
         yield _list(f"Bad frames: {len(bad):,}", bad, limit=100) if bad else "Bad frames: none"
+        if found["unchecked_columns"]:
+            yield _list("Not checked, as nothing in them decodes (see --raw and --columns)", found["unchecked_columns"])
     yield f"import paimon_windows as pw\n\ndataset = {found['call']}"

@@ -66,6 +66,7 @@ def survey(target: Target, check: bool) -> dict[str, Any]:
     }
     found["call"] = _call(target, bool(found["gap_count"]))
     if check:
+        found["unchecked_columns"] = list(problems)
         errors = [error for column in rows.columns.values() for error in _bad_frames(column)]
         found["bad_frames"] = [
             {"column": e.column, "group": e.group, "frame": e.frame, "error": str(e)} for e in errors

@@ -55,6 +55,7 @@ class TableRows(Rows):
                     f"{name!r} holds frames of videos, so its entry in decode= must be an EncodedImage."
                 )
         self.folder = Folder(recipe.cache)
+        self.folder.trim()
         self._store: PerProcess[BlockStore] = PerProcess()
 
         where = self._where = None if source.where is None else filters.parse(source.where, snapshot)

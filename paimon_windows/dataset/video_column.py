@@ -10,10 +10,10 @@ from ..decode import pixels, video
 from ..decode.images import CODEC_VERSIONS
 from ..decode.options import BadValue, Corrupt, EncodedImage
 from ..digests import digest
-from ..store.blobs import Descriptors
 from ..store.block import Block
 from ..store.blocks import BlockStore
 from ..store.context import ReadContext
+from ..store.descriptors import Descriptors
 from ..store.frames import FrameCache
 from ..store.videos import VideoFiles
 from ..table.snapshot import Range

@@ -211,6 +211,12 @@ class Folder:
             used -= entry.bytes
         return used
 
+    def trim(self) -> None:
+        """Brings a cache that was filled under a larger budget within this one."""
+        if self.budget and self._used() > self.budget:
+            with self.lock("budget", "", ReadContext()), suppress(OSError):
+                self._record(self._evict(self.budget))
+
     def clear(self) -> None:
         with self.lock("budget", "", ReadContext()):
             self._evict(-1)

@@ -136,7 +136,7 @@ def _typed(predicate: Any, quoted: dict[str, str], snapshot: Snapshot) -> Filter
     for token in predicate.literals or ():
         if token.upper() == "NULL":
             raise ValueError("nothing equals NULL; write IS NULL or IS NOT NULL")
-        if token in snapshot.column_names:
+        if token in snapshot.column_names and not token[0].isdigit():
             raise ValueError(f"two columns cannot be compared; if {token} is text, quote it")
         literals.append(_literal(quoted.get(token, token), kind, column))
     test = Filter(predicate.method, column, tuple(literals))

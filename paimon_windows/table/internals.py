@@ -38,6 +38,13 @@ def at_snapshot(table: Any, snapshot: Any, schema_id: int) -> Any:
     schema = table.table_schema if schema_id == table.table_schema.id else table.schema_manager.get_schema(schema_id)
     if schema is None:
         raise TableError(f"The table has no schema {schema_id}.")
+    if fallback := schema.options.get("scan.fallback-branch"):
+        warnings.warn(
+            f"The table sets scan.fallback-branch, which pypaimon lacks, so partitions that only {fallback!r} has are "
+            f"left out. Read those with Source(..., branch={fallback!r}).",
+            PaimonWindowsWarning,
+            stacklevel=2,
+        )
     options = {key: value for key, value in schema.options.items() if not key.startswith(("scan.", "incremental-"))}
     if table.options.query_auth_enabled:
         options["query-auth.enabled"] = "true"
