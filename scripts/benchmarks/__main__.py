@@ -40,7 +40,7 @@ PARTS = ("local", "training", "scale", "s3")
 def main(
     parts: tuple[str, ...], workloads: tuple[str, ...], sides: tuple[str, ...], rounds: int, directory: Path
 ) -> None:
-    """Measure paimon_windows and its peers. Without PARTS, all of them run, which takes about an hour."""
+    """Measure paimon_windows and its peers. Without PARTS, all of them run, which takes about 40 minutes."""
     parts = parts or PARTS
     if "s3" in parts and not shutil.which("weed"):
         raise click.ClickException(
