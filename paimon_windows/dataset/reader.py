@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from ..digests import digest
+from ..plan.frames import containing
 from ..plan.order import LaneOrder, Layout, Order
 from ..plan.spec import mask_name
 from ..plan.windows import WindowIndex
@@ -135,13 +136,10 @@ class Reader:
     def prefetch(self, windows: np.ndarray, splits: Sequence[int], context: ReadContext) -> None:
         """Brings what `windows` need from `splits` into the cache."""
         self.rows.prefetch(splits, context)
-        is_mine = np.zeros(len(self.rows.frames.split_bounds), bool)
-        is_mine[np.array(splits, int) + 1] = True
         for name in self.rows.decoders:
             rows = self._upcoming_rows(name, lambda: windows)
-            self.rows.columns[name].prefetch(
-                rows[is_mine[self.rows.frames.split_bounds.searchsorted(rows, "right")]], context
-            )
+            is_mine = np.isin(containing(self.rows.frames.split_bounds, rows), splits)
+            self.rows.columns[name].prefetch(rows[is_mine], context)
 
     @cached_property
     def _index_digest(self) -> str:

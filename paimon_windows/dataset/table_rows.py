@@ -125,10 +125,8 @@ class TableRows(Rows):
         self.store.prefetch(splits, context)
 
     def rebuilt(self, recipe: Recipe, version: Version | None) -> TableRows:
-        is_same = version is None or version == self.version
-        return TableRows(
-            self.source, self.snapshot if is_same or not version else self.source.open_version(version), recipe
-        )
+        snapshot = self.snapshot if version is None or version == self.version else self.source.open_version(version)
+        return TableRows(self.source, snapshot, recipe)
 
     def identity(self) -> dict[str, Any]:
         where, episodes = None if self._where is None else str(self._where), self.source.episodes
