@@ -17,7 +17,7 @@ import paimon_windows as pw
 from paimon_windows.cache import machine
 from paimon_windows.cache.policy import USABLE, Demand, Tier, divide
 from paimon_windows.cli.main import main
-from paimon_windows.plan import order
+from paimon_windows.plan import order, staggered
 from paimon_windows.store import pages
 from paimon_windows.table.writing import append
 
@@ -35,6 +35,7 @@ short_of_room = pytest.mark.filterwarnings("ignore:The cache at")
 @pytest.fixture(autouse=True)
 def fewer_open_episodes(monkeypatch):
     monkeypatch.setattr(order, "OPEN_EPISODES", OPEN)
+    monkeypatch.setattr(staggered, "OPEN_PIECES", OPEN)
     monkeypatch.setattr(pw.loading.upkeep, "_LEAST_WINDOWS", 64)
 
 
@@ -114,7 +115,6 @@ def test_room_beyond_that_keeps_a_fixed_part_also_for_a_later_run(request, tmp_p
 
 def test_long_episodes_and_an_unshuffled_pass(tmp_path, monkeypatch):
     monkeypatch.setattr(order, "OPEN_EPISODES", 8)
-    monkeypatch.setattr(pw.store.frames, "STRETCH_FRAMES", 32)
     path = write(tmp_path, "jpeg", 160, 50)
     assert decodes(pw.WindowLoader(dataset(path, tmp_path / "a", 0.4), 4, shuffle=True))[0] < 1.2
     assert decodes(pw.WindowLoader(dataset(path, tmp_path / "b", 0.06), 16, num_workers=0))[0] < 1.05
@@ -220,7 +220,8 @@ def test_the_report_and_the_plan_say_what_the_open_episodes_need(images, tmp_pat
     arguments += ["--cache-dir", tmp_path, "--max-bytes", "2MB"]
     needed = json.loads(CliRunner().invoke(main, [*arguments, "--json"]).stdout)["cache_open_bytes"]
     assert "Raise max_bytes to" in CliRunner().invoke(main, arguments).stdout
-    loader = pw.WindowLoader(dataset(images, tmp_path, needed / (EPISODES * 10 * FRAME_BYTES)), 16, shuffle=True)
+    share = needed / (EPISODES * 10 * FRAME_BYTES)
+    loader = pw.WindowLoader(dataset(images, tmp_path, share), 16, shuffle="stratified")
     assert OPEN * 10 * FRAME_BYTES < needed == loader.report().cache_open_bytes < 2.5 * OPEN * 10 * FRAME_BYTES
     assert decodes(loader)[0] < 1.2
 

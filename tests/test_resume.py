@@ -242,7 +242,7 @@ def trace(batch):
 def test_states_of_every_release_resume_exactly(tmp_path, saved):
     with tarfile.open(saved.with_name("table.tar.gz")) as archive:
         archive.extractall(tmp_path, filter="data")
-    loaders = released_loaders(tmp_path / "frames", {"1": True, "2": "stratified", "3": "uniform"}[saved.stem[-1]])
+    loaders = released_loaders(tmp_path / "frames", ORDERS[int(saved.stem[-1])].shuffles[-1])
     for name, example in json.loads(saved.read_text()).items():
         loaders[name].load_state_dict(example["state"])
         assert [trace(batch) for batch, _ in run(loaders[name], 3)] == example["remainder"]

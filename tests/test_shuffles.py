@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import paimon_windows as pw
 from paimon_windows.digests import digest
 from paimon_windows.loading import assignments
-from paimon_windows.plan import order
+from paimon_windows.plan import order, staggered
 from paimon_windows.plan.frames import bounds_of, containing
 from paimon_windows.plan.order import Grid, Pieces, epoch_key
 from paimon_windows.plan.orders import SHUFFLES, UniformOrder
@@ -75,6 +75,7 @@ def test_order_versions_2_and_3_never_change():
 @pytest.mark.parametrize(("kind", "files"), [(pa.large_binary(), 1), (pa.binary(), 50)], ids=str)
 def test_with_room_for_its_share_a_node_fetches_next_to_nothing_again(s3, tmp_path, monkeypatch, kind, files):
     monkeypatch.setattr(order, "OPEN_EPISODES", 16)
+    monkeypatch.setattr(staggered, "OPEN_PIECES", 16)
     monkeypatch.setattr(pages, "PAGE_BYTES", 40_000)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "1")
     rows, size = np.arange(2000), 5000
@@ -131,7 +132,7 @@ def test_the_plan_of_a_long_epoch_is_worked_out_without_going_through_it(many_fi
 def test_a_ranks_work_does_not_grow_with_the_world_or_the_epoch(monkeypatch, shuffle):
     members = [pw.WindowDataset.from_tensors({"x": np.arange(10**6)}, group_key=None) for _ in range(3)]
     mixture, asked = pw.Mixture(members, [1, 2, 3], epoch_length=10**9), []
-    for kind in (order.LaneOrder, UniformOrder):
+    for kind in (order.LaneOrder, staggered.StaggeredOrder, UniformOrder):
         monkeypatch.setattr(kind, "windows", lambda self, at, own=kind.windows: asked.append(len(at)) or own(self, at))
     loader = pw.WindowLoader(mixture, 8, shuffle=shuffle, rank=700, world_size=1024, num_workers=0)
     assert len(next(iter(loader))["x"]) == 8

@@ -31,12 +31,15 @@ from .policy import Fate, Policy, entry_name
 from .settings import Cache
 
 # Raise it whenever an entry of the same name could hold something else.
-FORMAT_VERSION = 2
-SHARED_DISK_BYTES = 20 * 10**9  # each node's default budget on a network file system, whose free room they all see
+FORMAT_VERSION = 3
+# Enough for the open frames of three cameras. The default budget is at least this if it leaves a tenth of the free disk,
+# and no more on a network file system, whose free room all nodes see.
+ORDINARY_BYTES = 30 * 10**9
 TOUCH_SECONDS = 1.0
 _REST_SECONDS = 0.1, 10.0  # after a failed write: the first rest, which doubles with each failure, and the longest
 _PROBE_SECONDS = 10
 _CHECKSUM_BYTES = 16
+_MORE_ROOM = "Give Cache(directory=..., max_bytes=...) a writable place with more room."
 
 
 @functools.cache
@@ -68,8 +71,9 @@ class DiskCache:
                 _warn_of_sharing(base, shared)
             try:
                 self._create()
-                default = self._disk_room() // 2
-                self.budget = cache.max_bytes or (min(default, SHARED_DISK_BYTES) if shared else default)
+                free = self._disk_room()
+                ordinary = min(ORDINARY_BYTES, free // 2 if shared else free * 9 // 10)
+                self.budget = cache.max_bytes or (ordinary if shared else max(ordinary, free // 2))
             except OSError as error:
                 self.warn(f"cannot be used ({error})")
         self._settings = Cache(base, self.budget)
@@ -94,12 +98,11 @@ class DiskCache:
             return max(0, min(self.budget, self._disk_room()) - self._ledger.own_bytes)
         return self.budget
 
-    def warn(self, problem: str) -> None:
+    def warn(self, problem: str, remedy: str = _MORE_ROOM) -> None:
         if not self._warned:
             self._warned = True
             warnings.warn(
-                f"The cache at {self.root} {problem}. Batches stay the same, but loading is slower. "
-                "Give Cache(directory=..., max_bytes=...) a writable place with more room.",
+                f"The cache at {self.root} {problem}. Batches stay the same, but loading is slower. {remedy}",
                 PaimonWindowsWarning,
                 stacklevel=2,
             )
@@ -131,6 +134,9 @@ class DiskCache:
                         self._create()
                     held.enter_context(tasks.file_lock(f"{self.root}/locks/{name}"))
             yield
+
+    def is_locked(self, name: str) -> bool:
+        return os.path.exists(f"{self.root}/locks/{name}")
 
     def size_of(self, name: str, policy: Policy) -> int | None:
         """The size of an entry's file, if it is there. That counts as a use."""
@@ -228,8 +234,8 @@ class DiskCache:
         """An entry at a time, so that nobody waits long for the lock."""
         for name in names:
             tasks.check()
-            with self.lock("ledger"), suppress(OSError):
-                self._ledger.remove(self.path(name))
+            with ExitStack() as afterwards, self.lock("ledger"), suppress(OSError):
+                self._ledger.remove(self.path(name), afterwards)
 
     def bytes_per_second(self) -> float:
         """The disk's speed. It is measured once and kept as an entry, so that all ranks go by one figure."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from .. import tasks
@@ -91,19 +91,28 @@ class Ledger:
             used -= _delete(entry.path)
         return used
 
-    def remove(self, path: str) -> None:
+    def remove(self, path: str, afterwards: ExitStack | None = None) -> None:
+        """To free a file's pages takes long, and is left to `afterwards`, which closes once the lock is let go."""
         used = self.used()
-        if freed := _delete(path):
+        if freed := _delete(path, afterwards):
             self._record(used - freed)
 
 
-def _delete(path: str) -> int:
+def _delete(path: str, afterwards: ExitStack | None = None) -> int:
     """The bytes that this freed. A file may resist, as one does on NFS while it is open after its deletion."""
     try:
-        taken = _taken(os.stat(path))
-        if os.path.basename(path).startswith("frames-"):
-            os.truncate(path, 0)  # others may have it open for long, which would keep its room; none has it mapped
-        os.unlink(path)
+        with ExitStack() as now:
+            taken = _taken(os.stat(path))
+            # Others may have frames open for long, which would keep their room. None has them mapped.
+            if os.path.basename(path).startswith("frames-"):
+                (afterwards or now).callback(_empty, os.open(path, os.O_WRONLY))
+            os.unlink(path)
     except OSError:
         return 0
     return taken
+
+
+def _empty(descriptor: int) -> None:
+    with suppress(OSError):
+        os.ftruncate(descriptor, 0)
+    os.close(descriptor)

@@ -88,6 +88,7 @@ class Policy:
     shares: Mapping[str, Shares] = field(default_factory=dict)
     loader_start: float = 0
     pass_start: float = 0
+    in_pieces: bool = False  # whether only short pieces of episodes are open, so that the frames beside one are not
 
     def fate(self, name: str) -> Fate:
         kind, owner, key = name.split("-", 2)

@@ -16,7 +16,8 @@ class Cache:
 
     Args:
         directory: Where the cache makes its private folder. By default, the user's cache directory.
-        max_bytes: The most it may hold, all processes together. By default, half of the free disk. 0 turns it off.
+        max_bytes: The most it may hold, all processes together. 0 turns it off. By default, half of the free disk,
+            or up to 30 GB where that is more.
         decoded: Whether to keep decoded frames. `"auto"` does where that is faster than decoding them.
     """
 

@@ -21,6 +21,7 @@ from .policy import Policy
 _SEAL = struct.Struct("<QQ")
 # Frames of varying size get slots with this much to spare, since those of one stretch are much alike.
 SPARE = 1.2
+_USE_SECONDS = 60
 
 
 def slot_bytes(frame_bytes: int, is_fixed: bool) -> int:
@@ -36,7 +37,8 @@ class Slots:
         self._salt = xxhash.xxh3_64_intdigest(name.encode())
         self._seals = [(0, 0)] * count
         self._start = count * _SEAL.size
-        self.size = os.fstat(file.descriptor).st_size
+        status = os.fstat(file.descriptor)
+        self.size, self._used = status.st_size, status.st_mtime
         self.room = self.size // count - _SEAL.size  # for each frame
         self.checked = time.time()
 
@@ -44,6 +46,14 @@ class Slots:
         """False once it is evicted or truncated. A write would then take room that no budget counts."""
         status = os.fstat(self._file.descriptor)
         return status.st_nlink > 0 and status.st_size == self.size
+
+    def note_use(self, policy: Policy) -> None:
+        """Eviction goes by the file's time."""
+        self.checked = now = time.time()
+        if self._used < max(now - _USE_SECONDS, policy.pass_start):
+            self._used = now
+            with suppress(OSError):
+                os.utime(self._file.descriptor, (now, now))
 
     def has(self, slot: int) -> bool:
         """Reading an empty slot would fill the page cache with zeros."""
@@ -93,19 +103,19 @@ class SlotFiles:
         self._open: Holder[str, Slots] = Holder(FILES)
 
     def find(self, name: str, count: int, policy: Policy) -> Slots | None:
+        """In a large table this opens a file for most windows, so it makes as few system calls as it can."""
         slots = self._open.get(name)
         if slots is not None and slots.checked >= max(time.time() - TOUCH_SECONDS, policy.pass_start):
             return slots
-        is_there = self._disk.has(name, policy)
-        if slots is not None and is_there and slots.is_whole():
-            slots.checked = time.time()
-            return slots
-        self._open.forget(name)
-        with suppress(OSError):
-            if is_there:
-                file = OpenFile(os.open(self._disk.path(name), os.O_RDWR))
-                return self._open.keep(name, Slots(file, name, count).load_seals())
-        return None
+        if slots is None or not slots.is_whole():
+            try:
+                slots = Slots(OpenFile(os.open(self._disk.path(name), os.O_RDWR)), name, count).load_seals()
+            except OSError:
+                self._open.forget(name)
+                return None
+            self._open.keep(name, slots)
+        slots.note_use(policy)
+        return slots
 
     def forget_if_gone(self, name: str) -> bool:
         """After a miss, since another entry of that name may have taken the place of the one that is open."""
@@ -128,7 +138,7 @@ class SlotFiles:
         if is_fixed and slots.size != size:  # grown by damage
             self._disk.remove([name])
             return None
-        self._disk.has(name, policy)
+        slots.note_use(policy)
         for slot, frame in moved.items():
             if frame is not None:
                 self.write(slots, slot, frame)

@@ -36,7 +36,7 @@ class _Plan(click.Command):
 @click.option(
     "--shuffle",
     type=click.Choice(list(_SHUFFLES), case_sensitive=False),
-    default="true",
+    default="stratified",
     show_default=True,
     help="As the loader's shuffle. Alone it means true, and --no-shuffle means false.",
 )
@@ -47,7 +47,7 @@ class _Plan(click.Command):
 def plan(world_size: int, lists_splits: bool, as_json: bool, **options: Any) -> None:
     """Show who reads what in an epoch, and the cache each rank needs.
 
-    The open episodes are those of one rank, times LOCAL_WORLD_SIZE or the GPUs here. The sizes for each rank are
+    The open frames are those of one rank, times LOCAL_WORLD_SIZE or the GPUs here. The sizes for each rank are
     estimates: they go by the size of the files, which are compressed and have all columns.
     """
     target, _ = readable(Target.of(options))

@@ -43,6 +43,7 @@ class ColumnInfo:
     stored: str  # the name that it is read under, which differs for an alias and within a joined table
     frames: FrameIndex
     forms: dict[str, Form]
+    overlap: int = 0  # how many frames a piece of the stratified order reads from the start of another piece
 
     def error(self, row: Any, problem: object) -> DataError:
         return self.frames.row_error(self.name, int(row), str(problem))

@@ -21,7 +21,7 @@ from ..decode import pixels
 from ..decode.images import CODEC_VERSIONS, decode_image
 from ..decode.options import MODE_CHANNELS, BadValue, Corrupt, EncodedImage, Unreadable, numpy_dtype, torch_dtype
 from ..errors import ArgumentError, DataError
-from ..plan.frames import Ranges
+from ..plan.frames import PIECE_FRAMES, Ranges, containing
 from ..store.blocks import BlockStore
 from ..store.frames import Address, FrameStore
 from ..store.reading import Footprint, Reading
@@ -112,7 +112,8 @@ class PixelColumn(Column):
             return None
         shape, dtype = self._frame
         decoding = shape, dtype.str, repr(replace(self._options, on_corrupt="error")), self._versions()
-        return FrameStore(self._cache_in, self.info.stored, decoding, self._raw_bytes, not self._is_packed)
+        info = self.info
+        return FrameStore(self._cache_in, info.stored, decoding, self._raw_bytes, not self._is_packed, info.overlap)
 
     def footprints(self) -> list[Footprint]:
         with suppress(DataError):  # which is for a read of this column to raise, and not for one of another
@@ -122,6 +123,25 @@ class PixelColumn(Column):
 
     def frame_entries(self, frames: Ranges) -> set[str]:
         return set() if self._cache is None else self._cache.names(frames)
+
+    def _open_frames(self, rows: list[int], policy: Policy) -> Ranges:
+        """Around each of those rows, which a batch lacks, the frames that other windows are about to read.
+
+        That is its sequence, or its piece. But a batch that lacks only the first few frames of a piece has windows of
+        the piece before, and the rest is not open.
+        """
+        assert self._cache is not None
+        index = self.info.frames
+        frames = index.frames_at(np.array(rows))
+        sequence = containing(index.sequence_bounds, frames)
+        first, stop = index.sequence_bounds[sequence], index.sequence_bounds[sequence + 1]
+        if not policy.in_pieces:
+            return Ranges(first, stop)
+        places = index.places_in_pieces(frames)
+        start = frames - places
+        is_open = np.isin(start, start[places >= self.info.overlap])
+        length = np.where(is_open, PIECE_FRAMES, self.info.overlap - self._cache.uncached_overlap)
+        return Ranges(np.maximum(start, first), np.minimum(start + length, stop))
 
     def cacheable(self, rows: np.ndarray, policy: Policy) -> np.ndarray:
         """Those of the rows whose frames the policy keeps."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -40,6 +41,10 @@ class _Group:
     number: int
     frames: dict[int, int] = field(default_factory=dict)  # of the video, by row
     addresses: dict[int, Address] = field(default_factory=dict)  # of the rows that go into the cache
+
+    @property
+    def lock(self) -> str | None:
+        return digest(self.video, self.number) if len(self.addresses) > _UNLOCKED_FRAMES else None
 
 
 class VideoColumn(PixelColumn):
@@ -111,7 +116,7 @@ class VideoColumn(PixelColumn):
         decode = partial(self._decode_group, places, out, reading)
         spans = (self._videos.span(each.video, each.index, each.number) for each in groups)
         if self._store.snapshot.is_local or self._videos.files.has(spans, reading.policy):
-            results = list(map(decode, groups))
+            results = list(map(decode, self._free_first(groups)))
         else:  # so that the requests wait side by side
             results = tasks.each(decode, groups, MAX_THREADS, "Fetching", 0, timed=False)
         return faults | {row: fault for result in results for row, fault in result.items()}
@@ -119,40 +124,54 @@ class VideoColumn(PixelColumn):
     def _widen(self, groups: list[_Group], reading: Reading) -> None:
         """Adds to each group its other rows that are worth caching, and the addresses of all that are."""
         cache, frames, policy = self._cache, self.info.frames, reading.policy
-        if cache is None:
+        if cache is None or not groups:
             return
-        addresses = cache.addresses(next(iter(group.frames)) for group in groups)
-        groups = [g for g in groups if cache.takes(addresses[next(iter(g.frames))], self.frame_bytes, policy)]
-        if not groups:
+        wanted = [row for group in groups for row in group.frames]
+        around, addresses = self._open_frames(wanted, policy), cache.addresses(wanted)
+        is_open = dict(zip(wanted, (around.stop > around.start).tolist(), strict=True))
+        open_frames = around.take(around.stop > around.start).merged()
+
+        def is_taken(row: int) -> bool:
+            is_worth_it = is_open[row] or policy.fate(addresses[row].name) is Fate.KEPT
+            return is_worth_it and cache.takes(addresses[row], self.frame_bytes, policy)
+
+        if not (groups := [group for group in groups if any(map(is_taken, group.frames))]):
             return
         # A video's frames are looked for where they usually are: at the dataset's frames around a wanted one.
         rows, numbers = np.array([next(iter(group.frames.items())) for group in groups]).T
         reach = np.array([group.index.arrays["starts"][group.number : group.number + 2] for group in groups]).T
-        centres = frames.frames_at(rows)
-        around = Ranges(*np.clip(centres + reach - numbers, 0, len(frames)))
+        around = Ranges(*np.clip(frames.frames_at(rows) + reach - numbers, 0, len(frames)))
         near, owner = around.members(), np.arange(len(groups)).repeat(around.stop - around.start)
-        near_rows = frames.rows(near)
-        is_own = containing(frames.sequence_bounds, near) == containing(frames.sequence_bounds, centres)[owner]
-        is_at_hand = is_own | (
+        near_rows, is_due = frames.rows(near), open_frames.holds(near)
+        is_at_hand = is_due | (
             containing(frames.split_bounds, near_rows) == containing(frames.split_bounds, rows)[owner]
         )
-        candidates = sorted({*near_rows[is_at_hand].tolist(), *(row for group in groups for row in group.frames)})
-        pointers, addresses = self._pointers(candidates, reading), cache.addresses(candidates)
+        candidates = sorted(set(near_rows[is_at_hand].tolist()))
+        pointers, addresses = self._pointers(candidates, reading), addresses | cache.addresses(candidates)
         extents = [group.index.frames_of(group.number) for group in groups]
-        for row, number, own in zip(*(each[is_at_hand].tolist() for each in (near_rows, owner, is_own)), strict=True):
-            # Another episode may open much later, and then only a kept frame would still be there.
-            is_worth_it = own or policy.fate(addresses[row].name) is Fate.KEPT
-            if is_worth_it and pointers[row][0] == groups[number].video and pointers[row][1] in extents[number]:
-                groups[number].frames[row] = pointers[row][1]
         for group in groups:
-            group.addresses = {row: addresses[row] for row in group.frames}
+            group.addresses = {row: addresses[row] for row in group.frames if is_open[row]}
+        for row, number, due in zip(*(each[is_at_hand].tolist() for each in (near_rows, owner, is_due)), strict=True):
+            # Other frames may open much later, and then only a kept one would still be there.
+            is_worth_it, group = due or policy.fate(addresses[row].name) is Fate.KEPT, groups[number]
+            if is_worth_it and pointers[row][0] == group.video and pointers[row][1] in extents[number]:
+                group.frames[row], group.addresses[row] = pointers[row][1], addresses[row]
+
+    def _free_first(self, groups: list[_Group]) -> Iterator[_Group]:
+        """Those that another worker is decoding right now come last, and by then their frames are in the cache."""
+        busy = []
+        for group in groups:
+            if group.lock is not None and self._store.disk.is_locked(group.lock):
+                busy.append(group)
+            else:
+                yield group
+        yield from busy
 
     def _decode_group(self, places: dict[int, int], out: np.ndarray, reading: Reading, group: _Group) -> Faults:
         wanted = {row: places[row] for row in group.frames if row in places}
         faults: Faults = {}
-        is_locked = len(group.addresses) > _UNLOCKED_FRAMES
-        with self._store.disk.lock(digest(group.video, group.number)) if is_locked else nullcontext():
-            if is_locked and not (wanted := self._from_cache(wanted, out, reading)):  # another worker was quicker
+        with self._store.disk.lock(lock) if (lock := group.lock) else nullcontext():
+            if lock and not (wanted := self._from_cache(wanted, out, reading)):  # another worker was quicker
                 return {}
             rows_of: dict[int, list[int]] = {}
             for row, number in group.frames.items():

@@ -123,7 +123,9 @@ class Demands:
             for wishes in self._by_cache().values()
         )
 
-    def policies(self, opening: Opening | None, loader_start: float | None = None) -> list[Policy]:
+    def policies(
+        self, opening: Opening | None, loader_start: float | None = None, in_pieces: bool = False
+    ) -> list[Policy]:
         """One for each member. Without an `opening`, nothing is known of the order."""
         now, by_cache = time.time(), {}
         for root, wishes in self._by_cache().items():
@@ -134,12 +136,25 @@ class Demands:
                     replace(d, stays_in_memory=self._outruns_disk(w)) for d, w in zip(demands, wishes, strict=True)
                 ]
             shares = divide(self._room(wishes), memory, demands)
-            by_cache[root] = Policy(shares, (loader_start or now) - _CLOCK_SLACK, now)
+            by_cache[root] = Policy(shares, (loader_start or now) - _CLOCK_SLACK, now, in_pieces)
             for wish, demand in zip(wishes, demands, strict=True):
                 if opening and shares[demand.owner].open < 1 and self._is_missed(wish, demand):
-                    needed = sum(each.peak_open for each in demands) / USABLE
-                    self._disk(wish).warn(f"is too small: the open episodes need {needed:,.0f} bytes")
+                    self._warn_of_room(wish, _open_bytes(demands), self._room(wishes), demand.stays_in_memory)
         return [by_cache.get(member.disk.root, Policy()) if member.disk else Policy() for member in self._members]
+
+    def _warn_of_room(self, wish: _Wish, needed: int, room: int, stays_in_memory: bool) -> None:
+        smaller = "shrink the frames with EncodedImage(size=..., quality=95)"
+        if stays_in_memory and room >= needed:
+            self._disk(wish).warn(
+                f"is on a disk that is slower than decoding, and the open frames need {needed:,} bytes, which is over "
+                "half of the memory",
+                f"Name a faster disk in Cache(directory=...), or {smaller}.",
+            )
+        else:
+            self._disk(wish).warn(
+                f"is too small: the open frames need {needed:,} bytes, and it has room for {room:,}",
+                f"Pass Cache(directory=..., max_bytes={needed:_}) with a disk that has so much free, or {smaller}.",
+            )
 
     def needs(self, opening: Opening) -> Needs:
         """Over all cache directories."""
@@ -148,7 +163,7 @@ class Demands:
         table = math.ceil(sum(each.total for each in demands)) + len(caches) * Ledger.own_bytes
         return Needs(
             sum(min(self._disk(wish).budget for wish in wishes) for wishes in caches),
-            min(table, int(sum(each.peak_open for each in demands if each.reads > 1) / USABLE)),
+            min(table, _open_bytes(demands)),
             table,
         )
 
@@ -178,7 +193,7 @@ class Demands:
         member = self._members[wish.member]
         is_video = member.is_video(wish.column)
         is_wanted = demand.tier is not Tier.FRAMES or is_video or member.definition.cache.decoded is True
-        return is_wanted and demand.reads > 1 and not demand.stays_in_memory
+        return is_wanted and demand.reads > 1
 
     def _outruns_disk(self, wish: _Wish) -> bool:
         """Whether this machine decodes a column's frames faster than the cache's disk would deliver them."""
@@ -187,6 +202,10 @@ class Demands:
             return False
         assert isinstance(column, PixelColumn)
         return column.decode_seconds / machine.cores() < column.frame_bytes / self._disk(wish).bytes_per_second()
+
+
+def _open_bytes(demands: list[Demand]) -> int:
+    return int(sum(each.peak_open for each in demands if each.reads > 1) / USABLE) + Ledger.own_bytes
 
 
 def _frame_bytes(wishes: list[_Wish]) -> float:

@@ -17,7 +17,7 @@ from ..columns.base import Column, ColumnInfo, Form, overwrite
 from ..columns.kinds import Decode
 from ..device.copies import Batch
 from ..digests import digest
-from ..plan.frames import Ranges, containing
+from ..plan.frames import PIECE_FRAMES, Ranges, containing
 from ..plan.orders import Population
 from ..plan.picks import Picks
 from ..plan.spec import FIRST, LAST, WindowSpec, mask_name
@@ -104,12 +104,7 @@ class FilledMember(Member):
 
     @property
     def columns(self) -> dict[str, Column]:
-        return self._columns.get(
-            lambda: {
-                name: self._column(ColumnInfo(name, self.spec.original(name), self.frames, self._forms))
-                for name in self.spec.columns
-            }
-        )
+        return self._columns.get(lambda: {name: self._column(self._info(name)) for name in self.spec.columns})
 
     @abstractmethod
     def _column(self, info: ColumnInfo) -> Column: ...
@@ -132,7 +127,15 @@ class FilledMember(Member):
             self.is_video(name) or len(set(self.spec.offsets[name])) > 1 or self.is_joined(name)
             for name in self.decoders
         )
-        return Population(self.windows, self.picks, shares)
+        return Population(self.windows, self.picks, shares, self._lead)
+
+    @property
+    def _lead(self) -> int:
+        return self.spec.reach_of(self.decoders)[0]
+
+    def _info(self, name: str) -> ColumnInfo:
+        overlap = 0 if self.is_joined(name) else (self.spec.reach_of([name])[1] - self._lead) % PIECE_FRAMES
+        return ColumnInfo(name, self.spec.original(name), self.frames, self._forms, overlap)
 
     def reads_per_frame(self, column: str) -> float:
         """About how often an epoch reads a frame of the column, if it reads it at all."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
@@ -149,11 +149,15 @@ class Reader:
     def order(self, kind: OrderKind, grid: Grid, key: int | None) -> Order:
         if not self.is_mixture:
             return kind.order(self.members[0].population, len(self), grid, key)
+        populations = [
+            replace(member.population, share=quota / self.epoch_length)
+            for member, quota in zip(self.members, self._quotas, strict=True)
+        ]
         ingredients = [
             Ingredient(
                 len(each.index), each.size, each.picks.copies if each.picks else 1, partial(kind.order, each, len(self))
             )
-            for each in (member.population for member in self.members)
+            for each in populations
         ]
         return MixedOrder(ingredients, self._quotas, grid, key)
 

@@ -18,7 +18,7 @@ from ..errors import (
 )
 from ..plan.order import Grid, epoch_key
 from ..plan.orders import ORDERS, SHUFFLES, newest_order
-from ..plan.schedule import Position, Schedule, Share
+from ..plan.schedule import Locality, Position, Schedule, Share
 from . import trainers
 from .checkpoint import REMEDY, State
 from .identity import Identity, differences, labelled, normalised
@@ -74,11 +74,6 @@ class Cursor:
     @property
     def steps(self) -> int:
         return self.share.steps(self.reader.epoch_length)
-
-    @property
-    def is_steady(self) -> bool:
-        """Whether a rank reads the same part of the table in every epoch."""
-        return self.shuffle in (False, "stratified")
 
     @property
     def start(self) -> Position:
@@ -137,7 +132,9 @@ class Cursor:
         lanes = share.global_batch_size if self.shuffle else min(share.world_size, share.global_batch_size)
         grid = start.grid or Grid(share.global_batch_size, lanes)
         key = epoch_key(self.seed, start.epoch) if self.shuffle else None
-        return Schedule(self.reader.order(ORDERS[self.order_version], grid, key), grid, start, share)
+        kind = ORDERS[self.order_version]
+        locality = Locality(is_steady=self.shuffle in (False, "stratified"), in_pieces=kind.in_pieces)
+        return Schedule(self.reader.order(kind, grid, key), grid, start, share, locality)
 
     def begin(self) -> Schedule:
         """The steps of a new pass, once all ranks agree on it."""

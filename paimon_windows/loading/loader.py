@@ -124,7 +124,7 @@ class WindowLoader:
         if not len(schedule):
             cursor.move_to(Position(self.epoch + 1))
             return
-        running = self._pass = Pass(cursor.reader, schedule, cursor.seed, cursor.is_steady, self._setup)
+        running = self._pass = Pass(cursor.reader, schedule, cursor.seed, self._setup)
         try:
             handed = asked
             for step in range(len(schedule)):
@@ -196,7 +196,7 @@ class WindowLoader:
         cursor = self._cursor
         schedule = cursor.schedule(replace(cursor.start, done=0), cursor.share)
         with tasks.Task().entered() as task:
-            needs = cursor.reader.demands.needs(opening_of(cursor.reader, schedule, cursor.is_steady))
+            needs = cursor.reader.demands.needs(opening_of(cursor.reader, schedule))
         self._setup.totals.add_transfers(task.tally)
         return needs
 

@@ -45,10 +45,9 @@ class Setup:
 class Pass:
     """Each worker is a thread. It reads a step, or has a process do so, and on the CPU it also transforms it."""
 
-    def __init__(self, reader: Reader, schedule: Schedule, seed: int, is_steady: bool, setup: Setup):
+    def __init__(self, reader: Reader, schedule: Schedule, seed: int, setup: Setup):
         self._reader = reader
         self._schedule = schedule
-        self._is_steady = is_steady
         self._setup = setup
         self._key = epoch_key(seed, schedule.start.epoch)
         self._pipeline = reader.pipeline()
@@ -86,7 +85,7 @@ class Pass:
 
         def prepare() -> Upkeep:
             self._reader.probe()
-            return Upkeep(self._reader, self._schedule, self._is_steady, setup.start, setup.num_fetchers, self._crew)
+            return Upkeep(self._reader, self._schedule, setup.start, setup.num_fetchers, self._crew)
 
         job = tasks.Job(prepare, tasks.Task(self._crew.task))
         if setup.num_workers:

@@ -33,7 +33,7 @@ class Report:
     frames_from_cache: int
     frames_decoded: int
     advice: str
-    # Of disk on this node: the cache's max_bytes, what the episodes that are open at once need, and what all need.
+    # Of disk on this node: the cache's max_bytes, what the frames that are open at once need, and what all need.
     cache_max_bytes: int = 0
     cache_open_bytes: int = 0
     cache_table_bytes: int = 0
@@ -63,7 +63,7 @@ def describe_room(report: Report) -> str:
     if not needs.budget:
         return "There is no cache in use."
     text = (
-        f"The cache may hold {size_text(needs.budget)}. On this node, the open episodes need {size_text(needs.open)}, "
+        f"The cache may hold {size_text(needs.budget)}. On this node, the open frames need {size_text(needs.open)}, "
         f"and the whole table {size_text(needs.table)}."
     )
     if needs.is_short:
@@ -154,5 +154,5 @@ def _advice(
         "gather": "use larger batches, or fewer columns",
     }[slowest]
     if needs.is_short and slowest in ("fetch", "decode"):
-        remedy = f"give the Cache a max_bytes of {size_text(needs.open)}, which holds the open episodes"
+        remedy = f"give the Cache a max_bytes of {size_text(needs.open)}, which holds the open frames"
     return f"Loading is the bottleneck, mostly in the {slowest} stage: {remedy}."

@@ -41,15 +41,12 @@ def _pace(schedule: Schedule) -> int:
     return min(max(1, windows * schedule.share.world_size // schedule.share.global_batch_size), schedule.chunk_steps)
 
 
-def opening_of(reader: Reader, schedule: Schedule, is_steady: bool) -> Opening:
-    """What is open at a few moments of the schedule, together with what the upkeep has fetched ahead.
-
-    `is_steady` says that a rank reads the same part of the table in every epoch.
-    """
+def opening_of(reader: Reader, schedule: Schedule) -> Opening:
+    """What is open at a few moments of the schedule, together with what the upkeep has fetched ahead."""
     reach, ranks = 2 * _pace(schedule), node_ranks(schedule.share.world_size)
     firsts = np.unique(np.linspace(0, max(0, len(schedule) - reach), _SAMPLED_MOMENTS).astype(int)).tolist()
     moments = [reader.by_member(schedule.open_windows(first, first + reach)) for first in firsts]
-    world_size = schedule.share.world_size
+    world_size, is_steady = schedule.share.world_size, schedule.locality.is_steady
     own = schedule.epoch_windows() if is_steady and ranks < world_size else None
     return Opening(list(zip(*moments, strict=True)), ranks, ranks / world_size if is_steady else 1, own and own[0])
 
@@ -64,7 +61,6 @@ class Upkeep:
         self,
         reader: Reader,
         schedule: Schedule,
-        is_steady: bool,
         loader_start: float,
         fetchers: int,
         crew: tasks.Crew,
@@ -73,7 +69,6 @@ class Upkeep:
         self._schedule = schedule
         self._fetchers = fetchers
         self._crew = crew
-        self._is_steady = is_steady
         self._loader_start = loader_start
         self._decide()
         self._fetching: tasks.Job[None] | None = None
@@ -84,8 +79,8 @@ class Upkeep:
     def _decide(self) -> None:
         demands, schedule = self._reader.demands, self._schedule
         fits = demands.fits()
-        opening = None if fits else opening_of(self._reader, schedule, self._is_steady)
-        self.policies = demands.policies(opening, self._loader_start)
+        opening = None if fits else opening_of(self._reader, schedule)
+        self.policies = demands.policies(opening, self._loader_start, schedule.locality.in_pieces)
         self._close_every = 0 if fits else _pace(schedule)
         has_room = fits or demands.fits([Tier.SMALL, Tier.BULK])
         self._fetch_every = schedule.chunk_steps if has_room else self._close_every

@@ -12,6 +12,9 @@ import numpy as np
 from ..errors import DataError
 from .spec import WindowSpec
 
+# So many frames from an episode's start, and each multiple of it, is a keyframe for all the usual lengths of a group.
+PIECE_FRAMES = 30
+
 
 def bounds_of(lengths: np.ndarray) -> np.ndarray:
     """Where items of these lengths start when laid end to end, followed by where the last one stops."""
@@ -51,6 +54,10 @@ class Ranges(NamedTuple):
     def members(self) -> np.ndarray:
         bounds = bounds_of(self.stop - self.start)
         return np.arange(bounds[-1]) + (self.start - bounds[:-1]).repeat(self.stop - self.start)
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        """Whether each value lies in one of the ranges, which are merged."""
+        return self.start.searchsorted(values, "right") > self.stop.searchsorted(values, "right")
 
     def total(self) -> int:
         return int((self.stop - self.start).sum())
@@ -131,6 +138,16 @@ class FrameIndex:
                 f"there is a gap, as frame {expected[at] - 1} is followed by frame {following[at]}. {remedy}",
             )
         return ~same | gap
+
+    @cached_property
+    def episode_starts(self) -> np.ndarray:
+        """For each sequence, the number that its episode's first frame would have if the episode had no gaps."""
+        first = self.sequence_episode.searchsorted(self.sequence_episode)
+        return self.sequence_bounds[:-1] - (self.sequence_frame - self.sequence_frame[first])
+
+    def places_in_pieces(self, frames: np.ndarray) -> np.ndarray:
+        """How far each frame lies behind a multiple of `PIECE_FRAMES` in its episode."""
+        return (frames - self.episode_starts[containing(self.sequence_bounds, frames)]) % PIECE_FRAMES
 
     def episode_lengths(self) -> np.ndarray:
         return np.bincount(self.sequence_episode, np.diff(self.sequence_bounds)).astype(np.int64)

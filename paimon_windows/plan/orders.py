@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from .frames import Ranges
 from .hashing import derive, permute
 from .order import Grid, LaneOrder, Order, Pieces
 from .picks import PickedOrder, Picks
+from .staggered import StaggeredOrder
 from .stratified import StratifiedOrder
 from .windows import WindowIndex
 
@@ -23,6 +25,8 @@ class Population:
     index: WindowIndex
     picks: Picks | None  # None for every window once
     shares_decodes: bool  # whether neighbouring windows gain from being open together
+    lead: int = 0  # the smallest offset of any binary column
+    share: float = 1  # of a mixture's windows
 
     @property
     def size(self) -> int:
@@ -30,6 +34,12 @@ class Population:
 
     def pieces(self, key: int | None) -> Pieces:
         return self.index.pieces if self.picks is None else self.picks.pieces(key)
+
+    def short_piece_starts(self, key: int, within: Ranges) -> np.ndarray:
+        if self.picks is None:
+            return self.index.short_piece_starts(within, self.lead)
+        picks = self.picks.in_order()
+        return picks.before(self.index.short_piece_starts(picks.window_ranges(within, key), self.lead), key)
 
 
 class UniformOrder(Order):
@@ -50,11 +60,18 @@ class UniformOrder(Order):
 class OrderKind:
     shuffles: tuple[bool | str, ...]  # the values of shuffle= that it serves
     build: Callable[[Population, Grid, Any], Order]
+    in_pieces: bool = False  # whether it opens short pieces of episodes, and not whole ones
 
     def order(self, population: Population, period: int, grid: Grid, key: int | None) -> Order:
         """Copies of a window have multiples of `period` added."""
+        if self.in_pieces and population.picks is not None:
+            population = replace(population, picks=population.picks.in_order())
         order = self.build(population, grid, key)
         return order if population.picks is None else PickedOrder(order, population.picks, key, period)
+
+
+def _staggered(each: Population, grid: Grid, key: int) -> Order:
+    return StaggeredOrder(each.pieces(key), grid, key, partial(each.short_piece_starts, key), each.share)
 
 
 ORDERS = {
@@ -63,6 +80,7 @@ ORDERS = {
         ("stratified",), lambda each, grid, key: StratifiedOrder(each.pieces(key), grid, key, not each.shares_decodes)
     ),
     3: OrderKind(("uniform",), lambda each, grid, key: UniformOrder(each.size, key)),
+    4: OrderKind(("stratified",), _staggered, in_pieces=True),
 }
 SHUFFLES = (True, False, "stratified", "uniform")
 

@@ -36,8 +36,21 @@ class Picks(ABC):
     def window_ranges(self, picks: Ranges, key: int | None) -> Ranges:
         return Ranges(self.windows(picks.start, key)[0], self.windows(picks.stop - 1, key)[0] + 1)
 
+    @abstractmethod
+    def in_order(self) -> SortedPicks:
+        """Picks by the same rule that lie in the order of their windows within each episode too."""
 
-class Weighted(Picks):
+
+class SortedPicks(Picks):
+    @abstractmethod
+    def before(self, windows: np.ndarray, key: int | None) -> np.ndarray:
+        """How many picks stand for earlier windows than each of those."""
+
+    def in_order(self) -> SortedPicks:
+        return self
+
+
+class Weighted(SortedPicks):
     """The windows are laid on a line, each as long as it is expected to come, and a comb of teeth 1 apart is put on it.
 
     So each comes the floor or the ceiling of that. The windows between neighbouring `bounds` have the same weight.
@@ -57,11 +70,14 @@ class Weighted(Picks):
     def _phase(self, key: int | None) -> float:
         return _UNSHUFFLED_PHASE if key is None else float(uniform(hashes(key, 0), 0)[0])
 
+    def before(self, windows: np.ndarray, key: int | None) -> np.ndarray:
+        part = np.maximum(containing(self._first, windows), 0)
+        line = self._line[part] + np.clip(windows - self._first[part], 0, self._counts[part]) * self._expected[part]
+        return np.minimum(np.ceil(line - self._phase(key)).astype(np.int64), self.size)
+
     def pieces(self, key: int | None) -> Pieces:
         starts = self._index.piece_bounds()[:-1]
-        part = np.maximum(containing(self._first, starts), 0)
-        line = self._line[part] + np.clip(starts - self._first[part], 0, self._counts[part]) * self._expected[part]
-        bounds = np.append(np.minimum(np.ceil(line - self._phase(key)).astype(np.int64), self.size), self.size)
+        bounds = np.append(self.before(starts, key), self.size)
         has_picks = np.diff(bounds) > 0
         return Pieces.of(bounds[np.append(has_picks, True)], self._index.homes(starts[has_picks]))
 
@@ -98,6 +114,31 @@ class PerEpisode(Picks):
         if key is None:
             return super().window_ranges(picks, key)
         return Ranges(self._bounds[picks.start // self._count], self._bounds[(picks.stop - 1) // self._count + 1])
+
+    def in_order(self) -> SortedPicks:
+        return SpacedPerEpisode(self._index, self._count)
+
+
+class SpacedPerEpisode(SortedPicks, PerEpisode):
+    """An episode's picks are evenly spaced, from a start that is drawn afresh. So each window is as likely to come."""
+
+    def _comb(self, episode: np.ndarray, key: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each episode's first window, its number of windows, and its start in `count`-ths of a window."""
+        size = self._bounds[episode + 1] - self._bounds[episode]
+        return self._bounds[episode], size, (hashes(key or 0, episode) % size.astype(np.uint64)).astype(np.int64)
+
+    def windows(self, picks: np.ndarray, key: int | None) -> tuple[np.ndarray, np.ndarray]:
+        episode, number = np.divmod(picks, self._count)
+        first, size, phase = self._comb(episode, key)
+        return first + (number * size + phase) // self._count, number % self.copies
+
+    def before(self, windows: np.ndarray, key: int | None) -> np.ndarray:
+        episode = containing(self._bounds[:-1], windows)
+        first, size, phase = self._comb(episode, key)
+        return episode * self._count - (phase - (windows - first) * self._count) // size
+
+    def window_ranges(self, picks: Ranges, key: int | None) -> Ranges:
+        return Picks.window_ranges(self, picks, key)
 
 
 class PickedOrder(Order):

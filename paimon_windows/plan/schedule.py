@@ -36,6 +36,14 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Locality:
+    """What the cache may expect of an order."""
+
+    is_steady: bool = False  # a rank reads the same part of the table in every epoch
+    in_pieces: bool = False  # it opens short pieces of episodes, and not whole ones
+
+
+@dataclass(frozen=True)
 class Turn:
     """One rank's windows of a step."""
 
@@ -52,9 +60,10 @@ class Turn:
 class Schedule:
     """The steps from `start` to the end of its epoch. A step takes the next positions, and a rank its slice of them."""
 
-    def __init__(self, order: Order, grid: Grid, start: Position, share: Share):
+    def __init__(self, order: Order, grid: Grid, start: Position, share: Share, locality: Locality | None = None):
         self.start = start
         self.share = share
+        self.locality = locality or Locality()
         self.chunk_steps = max(1, CHUNK_WINDOWS * share.world_size // share.global_batch_size)
         self._order = order
         self._grid = grid
@@ -126,7 +135,7 @@ class Schedule:
         return self._order.slot_windows(self.slots.start, self.slots.stop) if is_on_grid else None
 
     def of_rank(self, rank: int) -> Schedule:
-        return Schedule(self._order, self._grid, self.start, replace(self.share, rank=rank))
+        return Schedule(self._order, self._grid, self.start, replace(self.share, rank=rank), self.locality)
 
     def upcoming(self, step: int) -> np.ndarray:
         """This rank's windows from that step on, for one to two chunks."""

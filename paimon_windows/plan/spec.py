@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,7 +61,10 @@ class WindowSpec:
     @property
     def reach(self) -> tuple[int, int]:
         """The smallest and the largest offset of any column."""
-        counted = [offset for offsets in self.offsets.values() for offset in offsets if FIRST < offset < LAST]
+        return self.reach_of(self.offsets)
+
+    def reach_of(self, columns: Iterable[str]) -> tuple[int, int]:
+        counted = [offset for column in columns for offset in self.offsets[column] if FIRST < offset < LAST]
         return min(counted, default=0), max(counted, default=0)
 
     def original(self, column: str) -> str:

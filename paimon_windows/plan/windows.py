@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from ..errors import NoWindows
-from .frames import FrameIndex, Ranges, bounds_of, containing
+from .frames import PIECE_FRAMES, FrameIndex, Ranges, bounds_of, containing
 from .order import Pieces
 from .spec import FIRST, LAST, WindowSpec
 
@@ -225,6 +225,19 @@ class WindowIndex:
         split_changes = np.flatnonzero(np.diff(containing(frames.split_bounds, frames.run_row))) + 1
         cuts = self.before(frames.run_bounds[split_changes])
         return np.union1d(np.append(cuts, len(self)), np.arange(0, len(self), ROWS_PER_PIECE))
+
+    def short_piece_starts(self, windows: Ranges, lead: int) -> np.ndarray:
+        """Where among those windows the frame at the offset `lead` reaches another multiple of `PIECE_FRAMES`.
+
+        Windows that are padded at their start stay with those that begin at the episode's first frame.
+        """
+        anchors = Ranges(self.anchors(windows.start).frame, self.anchors(windows.stop - 1).frame + 1)
+        sequence, (start, stop) = anchors.cut(self.frames.sequence_bounds)
+        origin = self.frames.episode_starts[sequence] - lead
+        numbers = Ranges((start - origin) // PIECE_FRAMES + 1, (stop - 1 - origin) // PIECE_FRAMES + 1)
+        origin, number = origin.repeat(numbers.stop - numbers.start), numbers.members()
+        starts_sequence = start == self.frames.sequence_bounds[sequence]
+        return self.before(np.append(start[starts_sequence], (origin + PIECE_FRAMES * number)[number != 0]))
 
     @cached_property
     def pieces(self) -> Pieces:

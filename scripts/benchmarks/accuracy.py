@@ -19,15 +19,15 @@ from .footage import fetch_debian
 from .measuring import isolated
 from .tables import table_text
 
-EPISODES, LENGTH, FILES, BATCH = 4096, 32, 64, 32
+EPISODES, LENGTH, FILES, BATCH = 2048, 300, 64, 32
 SEEDS, HIDDEN, RATE = 40, 32, 0.05
 _FILES = tuple(f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1"))
-# A title, the value of shuffle=, and the frames of a window. With several, the stratified order opens whole episodes.
+# A title, the value of shuffle=, and the frames of a window.
 ORDERS = {
     "uniform": ('`"uniform"`', "uniform", 1),
     "released": ("`True`", True, 1),
-    "quarters": ('`"stratified"`', "stratified", 1),
-    "whole": ('`"stratified"`, for video or several frames a window', "stratified", 2),
+    "two": ('`"stratified"`, two frames a window', "stratified", 2),
+    "eight": ('`"stratified"`, eight frames a window', "stratified", 8),
 }
 
 
@@ -63,9 +63,10 @@ def _write_table(folder: Path) -> Path:
 def _accuracies(folder: Path, order: str) -> list[float]:
     """After one epoch of SGD, for each seed. The seeds' networks train side by side, and start alike in every order."""
     _, shuffle, frames = ORDERS[order]
-    arguments = {"frame_offsets": {"x": range(frames)}, "boundary": "pad", "cache": pw.Cache(max_bytes=0)}
+    arguments = {"frame_offsets": {"x": range(1 - frames, 1)}, "boundary": "pad", "cache": pw.Cache(max_bytes=0)}
     dataset = pw.WindowDataset(_write_table(folder), **arguments)
-    steps = torch.tensor([list(pw.WindowSampler(dataset, BATCH, shuffle=shuffle, seed=seed)) for seed in range(SEEDS)])
+    samplers = (pw.WindowSampler(dataset, BATCH, shuffle=shuffle, seed=seed) for seed in range(SEEDS))
+    steps = torch.stack([torch.tensor(list(sampler)) for sampler in samplers])
     torch.manual_seed(0)
     shapes = (28 * 28, HIDDEN), (1, HIDDEN), (HIDDEN, 10), (1, 10)
     weights = [(torch.randn(SEEDS, *shape) * (shape[0] > 1) / shape[0] ** 0.5).requires_grad_() for shape in shapes]
