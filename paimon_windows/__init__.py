@@ -25,6 +25,7 @@ from .loading.sampler import WindowSampler
 from .table.joins import Join
 from .table.source import Source
 from .transforms.image import ImageTransform
+from .transforms.in_workers import InWorkers
 from .transforms.per_window import PerWindow
 from .transforms.standardize import Standardize
 
@@ -37,6 +38,7 @@ __all__ = [
     "EncodedImage",
     "ImageTransform",
     "Imported",
+    "InWorkers",
     "Join",
     "Mixture",
     "PaimonWindowsError",

@@ -58,7 +58,14 @@ class RankMismatch(PaimonWindowsError, ValueError):
 
 
 class WorkerError(PaimonWindowsError, RuntimeError):
-    """A worker process died."""
+    """A worker process died, or could not start."""
+
+
+class UnusableWorkers(WorkerError):
+    """Worker processes cannot do what threads may well be able to."""
+
+    def __str__(self) -> str:
+        return f'{super().__str__()} Mend that, or pass worker_type="thread".'
 
 
 class PaimonWindowsWarning(UserWarning):

@@ -2,18 +2,23 @@
 
 import gc
 import weakref
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import paimon_windows as pw
+from paimon_windows.dataset.reader import Step
 from paimon_windows.device import paths
-from paimon_windows.device.buffers import BufferPool
+from paimon_windows.device.buffers import BufferPool, pin_in_place
 from paimon_windows.device.paths import CudaPath, DevicePath, Staged, staged_ahead
 from paimon_windows.loading import passes
+from paimon_windows.loading.workers.processes import ProcessWorkers
+from paimon_windows.loading.workers.work import Work
+from paimon_windows.transforms.randomness import Draws
 
 from .support.reference import plain
 from .support.resume import assert_resumes
@@ -56,32 +61,46 @@ def test_staging_runs_one_ahead_and_an_error_waits_its_turn():
 
 @pytest.fixture
 def log(monkeypatch):
-    """Stands in for CUDA's streams, on the meta device. It records who waits for whom, and on which stream."""
-    log = type("Log", (list,), {"events": [], "streams": [], "recorded": [], "current": "trainer"})()
+    """Stands in for CUDA, on the meta device. It records who waits for whom, and on which stream.
+
+    As on a GPU that lags, nothing ends until someone waits for it.
+    """
+    fields = {"events": [], "streams": [], "recorded": [], "copies": [], "pinned": [], "current": "trainer"}
+    log = type("Log", (list,), fields)()
 
     class Event:
         is_done = False
+
+        def __init__(self, enable_timing=False):
+            pass
 
         def query(self):
             return self.is_done
 
         def synchronize(self):
-            self.is_done = True
+            for event in log.events[: log.events.index(self) + 1]:
+                event.is_done = True
+
+        def elapsed_time(self, end):
+            assert self.is_done and end.is_done
+            return log.copy_milliseconds
 
     class Stream:
         def __init__(self, device=None):
             self.name = "trainer" if device is None else "side"
             log.streams.append(self.name)
 
-        def record_event(self):
-            log.events.append(Event())
+        def record_event(self, event=None):
+            log.events.append(event or Event())
+            log.events[-1].after = list(log)
             return log.events[-1]
 
         def wait_event(self, event):
-            log.append(f"{self.name} waits for event {log.events.index(event)}")
+            log.append(f"{self.name} waits for {event.after.count('built-in on side')} built-in steps")
 
         def synchronize(self):
-            pass
+            for event in log.events:
+                event.is_done = True
 
     @contextmanager
     def on(stream):
@@ -89,29 +108,107 @@ def log(monkeypatch):
         yield
         log.current = "trainer"
 
-    for name, fake in {"Stream": Stream, "stream": on, "current_stream": lambda device: Stream()}.items():
+    def pin_memory(tensor):
+        log.pinned.append(weakref.ref(copy := tensor.clone()))
+        return copy
+
+    def to(tensor, *arguments, real=torch.Tensor.to, **options):
+        moved = real(tensor, *arguments, **options)
+        if moved.device != tensor.device:
+            copy = {"source": weakref.ref(tensor), "is_pinned": tensor.is_pinned(), "events": len(log.events)}
+            log.copies.append(copy | {"non_blocking": options.get("non_blocking", False), "stream": log.current})
+        return moved
+
+    fakes = {"Event": Event, "Stream": Stream, "stream": on, "current_stream": lambda device: Stream()}
+    for name, fake in fakes.items():
         monkeypatch.setattr(torch.cuda, name, fake)
-    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: True)
+    monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: any(each() is tensor for each in log.pinned))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin_memory)
+    monkeypatch.setattr(torch.Tensor, "to", to)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: log.recorded.append(tensor))
     monkeypatch.setattr(passes, "device_path", CudaPath)
+    log.copy_milliseconds = 0
     yield log
     paths._side_stream.cache_clear()
 
 
-def test_a_host_buffer_is_held_until_its_copy_ends(log):
-    path = CudaPath(torch.device("meta"))
+def released_too_early(log):
+    """The copies whose source has been let go, though no event after them has passed."""
+    return [c for c in log.copies if c["source"]() is None and not any(e.is_done for e in log.events[c["events"] :])]
 
-    def stage():
-        host = torch.zeros(1)
-        path.stage({"x": host}, lambda batch: batch)
-        return weakref.ref(host)
 
-    first, second = stage(), stage()
-    assert first() is not None
-    log.events[0].is_done = True
-    stage()
-    assert (first(), second() is None) == (None, False)
-    assert sum(each() is not None for each in [stage() for _ in range(20)]) == 4
+def test_a_host_buffer_is_held_until_its_copy_ends_also_when_the_pass_is_closed(log):
+    loader = pw.WindowLoader(in_memory(lambda x: x), 2, device="meta", num_workers=0)
+    batches = iter(loader)
+    for _ in range(12):
+        next(batches)
+        assert not released_too_early(log)
+    held = sum(copy["source"]() is not None for copy in log.copies)
+    assert held == 4 * len(log.copies) // 13
+    loader.close()
+    assert not released_too_early(log)
+    assert not any(copy["source"]() is not None for copy in log.copies)
+
+
+def test_every_copy_is_from_pinned_memory_on_the_side_stream_and_does_not_block(log):
+    tokens = pw.InWorkers(lambda x: {"ids": [torch.ones(2), torch.ones(3)], "x": x})
+    batch = next(iter(pw.WindowLoader(in_memory(tokens), 32, device="meta", num_workers=0)))
+    assert {each.device.type for each in (*batch["x"]["ids"], batch["x"]["x"])} == {"meta"}
+    assert len(log.copies) == 2 * 5
+    assert {(c["is_pinned"], c["non_blocking"], c["stream"]) for c in log.copies} == {(True, True, "side")}
+
+
+def test_the_report_names_a_slow_copy(log):
+    log.copy_milliseconds = 5000
+    loader = pw.WindowLoader(in_memory(lambda x: x), 2, device="meta")
+    list(loader)
+    assert loader.report().bottleneck == "transfer"
+    assert "mostly in the copy to the device" in loader.report().advice
+
+
+@pytest.fixture
+def runtime(monkeypatch):
+    """Stands in for CUDA's runtime, and keeps the ranges of addresses that are pinned."""
+    pinned = {}
+    fake = SimpleNamespace(pinned=pinned, code=0, cudaHostUnregister=pinned.pop)
+    fake.cudaHostRegister = lambda address, size, flags: fake.code or pinned.update({address: size}) or 0
+    monkeypatch.setattr(torch.cuda, "cudart", lambda: fake)
+    monkeypatch.setattr(torch.cuda, "device", lambda device: nullcontext())
+    return fake
+
+
+def test_batches_for_cuda_lie_in_pinned_memory_which_is_unpinned_in_the_end(runtime):
+    workers, reader = ProcessWorkers(1, 2, torch.device("cuda", 0), []), in_memory(AUGMENT)._reader
+    try:
+        workers.serve(reader)
+        for first in range(6):
+            windows = np.arange(first, first + 2)
+            batch = workers.submit(Work(Step(windows), Draws(0, windows, 0), False)).result().whole
+            assert torch.equal(batch["x"], reader.read(Step(windows))["x"])
+            for tensor in batch.values():
+                ends = tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
+                assert any(at <= ends[0] < ends[1] <= at + size for at, size in runtime.pinned.items())
+        assert len(runtime.pinned) == 2
+    finally:
+        workers.close()
+    del workers, batch, tensor
+    gc.collect()
+    assert not runtime.pinned
+
+
+def test_threads_read_for_cuda_into_pinned_buffers(runtime, monkeypatch):
+    asked, empty = [], torch.empty
+    monkeypatch.setattr(
+        torch, "empty", lambda *shape, pin_memory, **more: asked.append(pin_memory) or empty(*shape, **more)
+    )
+    BufferPool(torch.device("cuda", 0), 4).allocate((2**20,), np.dtype(np.uint8))
+    assert asked == [True]
+
+
+def test_a_refusal_to_pin_is_a_warning(runtime):
+    runtime.code = 2
+    with pytest.warns(pw.PaimonWindowsWarning, match="refused to pin"):
+        pin_in_place(CPU, 4096, 4096)()
 
 
 def test_only_built_in_transforms_run_ahead_on_the_side_stream(log, monkeypatch):
@@ -121,8 +218,8 @@ def test_only_built_in_transforms_run_ahead_on_the_side_stream(log, monkeypatch)
         log.append("step")
     assert log == [
         *("built-in on side", "built-in on side"),
-        *("trainer waits for event 1", "callable on trainer", "step"),
-        *("trainer waits for event 3", "callable on trainer", "step"),
+        *("trainer waits for 1 built-in steps", "callable on trainer", "step"),
+        *("trainer waits for 2 built-in steps", "callable on trainer", "step"),
     ]
 
 
@@ -149,22 +246,13 @@ def test_a_tensor_is_recorded_wherever_a_callable_puts_it(log, is_mixed):
     assert {id(tensor) for tensor in given} <= {id(tensor) for tensor in log.recorded}
 
 
-def test_a_mixture_copies_to_the_device_only_without_blocking(log, monkeypatch):
+def test_a_mixture_copies_to_the_device_only_without_blocking(log):
     members = [
         in_memory(pw.ImageTransform(size=(8, 8), area=(0.5, 1), jitter=(0.2,) * 4, mirror=0.5)) for _ in range(2)
     ]
-    loader, copies, to = pw.WindowLoader(pw.Mixture(members), 64, device="meta"), [], torch.Tensor.to
-
-    def watched(tensor, *arguments, **options):
-        moved = to(tensor, *arguments, **options)
-        if moved.device != tensor.device:
-            copies.append(options.get("non_blocking", False))
-        return moved
-
-    monkeypatch.setattr(torch.Tensor, "to", watched)
-    assert len(list(loader)) == 2
-    assert len(copies) > 10
-    assert all(copies)
+    assert len(list(pw.WindowLoader(pw.Mixture(members), 64, device="meta"))) == 2
+    assert len(log.copies) > 10
+    assert all(copy["non_blocking"] for copy in log.copies)
 
 
 def test_a_buffer_is_reused_only_when_its_last_view_is_gone():
@@ -216,7 +304,64 @@ def test_cuda_never_makes_the_host_wait_and_reserves_no_more_memory_in_later_pas
     assert reserved[-1] <= 2 * reserved[2]
 
 
+def hold_up_the_side_stream():
+    with torch.cuda.stream(paths._side_stream(torch.device("cuda", 0))):
+        torch.cuda._sleep(300_000_000)  # about a sixth of a second
+
+
+both_workers = pytest.mark.parametrize("worker_type", ["thread", "process"])
+
+
 @needs_cuda
-def test_cuda_host_buffers_are_pinned():
-    pool = BufferPool(torch.device("cuda", 0), 4)
-    assert torch.from_numpy(pool.allocate((2**20,), np.dtype(np.uint8))).is_pinned()
+@both_workers
+def test_cuda_gives_the_cpus_batches_while_the_side_stream_lags(worker_type):
+    dataset, kept = in_memory(pw.ImageTransform(crop=(200, 200), crop_position="random")), []
+    for batch in pw.WindowLoader(dataset, 4, shuffle=True, device="cuda", num_workers=2, worker_type=worker_type):
+        kept.append(batch["x"].clone())
+        hold_up_the_side_stream()
+    for got, batch in zip(kept, pw.WindowLoader(dataset, 4, shuffle=True), strict=True):
+        assert torch.equal(got.cpu(), batch["x"])
+
+
+@needs_cuda
+@both_workers
+def test_cuda_batches_stay_right_when_their_pass_is_closed_before_they_are_copied(worker_type):
+    dataset = in_memory(lambda x: x)
+    loader = pw.WindowLoader(dataset, 4, shuffle=True, device="cuda", num_workers=2, worker_type=worker_type)
+    list(loader)  # so that nothing is allocated later, which would wait for the device
+    kept = []
+    for epoch in range(1, 7):
+        loader.set_epoch(epoch)
+        hold_up_the_side_stream()
+        kept.append(next(iter(loader))["x"])
+    on_cpu = pw.WindowLoader(dataset, 4, shuffle=True)
+    for epoch, got in enumerate(kept, 1):
+        on_cpu.set_epoch(epoch)
+        assert torch.equal(got.cpu(), next(iter(on_cpu))["x"])
+
+
+@needs_cuda
+@both_workers
+def test_cuda_copies_frames_from_where_the_workers_wrote_them(worker_type, monkeypatch):
+    pinned_late, pin_memory = [], torch.Tensor.pin_memory
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda x: pinned_late.append(x.nbytes) or pin_memory(x))
+    batches = list(pw.WindowLoader(in_memory(lambda x: x), 4, device="cuda", num_workers=2, worker_type=worker_type))
+    assert len(batches) == 16
+    assert max(pinned_late, default=0) < 1000
+
+
+@needs_cuda
+def test_cuda_gets_what_a_step_in_the_workers_gives():
+    torch.ones(1, device="cuda")
+    dataset = in_memory(pw.InWorkers(lambda x: {"sum": x.sum((1, 2, 3, 4)), "noise": [torch.rand(len(x))]}))
+    batches = list(pw.WindowLoader(dataset, 16, device="cuda"))
+    assert batches[0]["x"]["noise"][0].is_cuda
+    assert plain(batches) == plain(list(pw.WindowLoader(dataset, 16, num_workers=0)))
+
+
+@needs_cuda
+def test_cuda_goes_on_after_a_refusal_to_pin():
+    memory = torch.zeros(1 << 20).pin_memory()
+    with pytest.warns(pw.PaimonWindowsWarning, match="refused to pin"):
+        pin_in_place(torch.device("cuda", 0), memory.data_ptr(), memory.nbytes)()
+    assert torch.ones(4, device="cuda").sum().item() == 4

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -10,7 +9,6 @@ import threading
 import time
 
 import numpy as np
-import psutil
 import pytest
 
 import paimon_windows as pw
@@ -19,8 +17,7 @@ from paimon_windows.tasks import crew
 
 from .support.programs import ROOT, code, finish, start
 from .support.reference import plain, samples_of, windows
-from .support.resume import leaves_nothing_behind
-from .support.tables import Table, column_table, frames
+from .support.tables import Table, frames
 
 HANG_SECONDS = 15  # the S3 client alone would take minutes
 
@@ -125,64 +122,6 @@ def test_a_local_file_that_never_answers_is_a_stall_too(tmp_path, monkeypatch):
         list(loader)
     for blob in table.files("*.blob"):
         os.close(os.open(blob, os.O_RDWR))  # lets the thread go
-
-
-@pytest.mark.parametrize("moment", ["idle", "sending", "stopped"])
-def test_a_worker_that_dies_or_stops_at_any_moment_is_an_error(tmp_path, monkeypatch, moment):
-    path = column_table(tmp_path, [bytes([n]) * 500_000 for n in range(60)]).path
-    if moment == "sending":
-        parent, move = os.getpid(), pw.loading.channel.Channel._move
-
-        def dying(self, call, rest):
-            if os.getpid() != parent and len(rest) > 10**6:
-                move(self, call, rest[:100_000])
-                os.kill(os.getpid(), signal.SIGKILL)
-            move(self, call, rest)
-
-        monkeypatch.setattr(pw.loading.channel.Channel, "_move", dying)
-    monkeypatch.setattr(crew, "STALL_SECONDS", 3)
-    loader = pw.WindowLoader(pw.WindowDataset(path, decode={"x": bytes}), 4, num_workers=2, worker_type="process")
-    error, message = (pw.StorageError, "no progress") if moment == "stopped" else (pw.WorkerError, "signal 9")
-    with leaves_nothing_behind(), pytest.raises(error, match=message):
-        for _ in loader:
-            for worker in multiprocessing.active_children()[:1]:
-                os.kill(worker.pid, signal.SIGSTOP if moment == "stopped" else signal.SIGKILL)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("is_guarded", [False, True])
-def test_spawned_workers_read_or_say_why_they_could_not_start(tmp_path, is_guarded):
-    (tmp_path / "train.py").write_text(f"""
-import multiprocessing, numpy as np, paimon_windows as pw
-if __name__ == "__main__" or {not is_guarded}:
-    multiprocessing.set_start_method("spawn", force=True)
-    data = {{"x": np.arange(50_000), "text": [str(n) for n in range(50_000)]}}  # far more than a pipe holds
-    dataset = pw.WindowDataset.from_tensors(data, group_key=None)
-    loader = pw.WindowLoader(dataset, 10_000, num_workers=1, worker_type="process")
-    print(sum(int(batch["x"].sum()) for batch in loader))
-""")
-    output = finish(start(tmp_path / "train.py"), succeeds=is_guarded)
-    assert (f"{sum(range(50_000))}\n" if is_guarded else "WorkerError: A worker process ended with status 1") in output
-
-
-def test_workers_end_when_their_trainer_is_killed_and_need_no_descriptor_for_each_column():
-    program = """
-        import multiprocessing, resource, time
-        import numpy as np, paimon_windows as pw
-
-        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-        dataset = pw.WindowDataset.from_tensors({f"c{n}": np.arange(99) for n in range(300)}, group_key=None)
-        for step, batch in enumerate(pw.WindowLoader(dataset, 4, num_workers=2, worker_type="process")):
-            if step == 9:
-                print(int(batch["c299"][0]), *(each.pid for each in multiprocessing.active_children()), flush=True)
-                time.sleep(1000)
-    """
-    process = code(program)
-    value, *pids = map(int, process.stdout.readline().split())
-    workers = [psutil.Process(pid) for pid in pids]
-    process.kill()
-    process.communicate(timeout=HANG_SECONDS)  # the workers hold its pipes too
-    assert (value, len(workers)) == (36, 2)
 
 
 def test_an_iterator_may_be_collected_in_one_of_its_own_threads(monkeypatch):

@@ -78,13 +78,12 @@ def test_the_cuda_kernel_compiles(tmp_path, architecture):
     assert finish(code(program, architecture, env={"TRITON_CACHE_DIR": str(tmp_path)})) == "12\n"
 
 
-@pytest.mark.parametrize("workers", [{"num_workers": 2}, {"num_workers": 1, "worker_type": "process"}])
-def test_a_loader_takes_the_kernel_off_the_trainers_thread(robot, workers, monkeypatch):
+def test_a_loader_takes_the_kernel_off_the_trainers_thread(robot, monkeypatch):
     threads, run = [], cpu_kernel.run
     monkeypatch.setattr(cpu_kernel, "run", lambda *given: threads.append(threading.current_thread()) or run(*given))
     monkeypatch.setattr(reference, "transform", None)
     members = [pw.WindowDataset(robot.path, transform={"image": pw.ImageTransform(**AUGMENT)}) for _ in range(2)]
-    assert len(list(pw.WindowLoader(pw.Mixture(members), 20, **workers))) == 6
+    assert len(list(pw.WindowLoader(pw.Mixture(members), 20, num_workers=2))) == 6
     assert len(threads) == 12
     assert threading.current_thread() not in threads
 

@@ -38,7 +38,8 @@ def test_imports_point_one_way():
 def test_only_the_crew_starts_threads_and_only_the_workers_processes():
     sources = {path.name: path.read_text() for path in (ROOT / "paimon_windows").rglob("*.py")}
     assert [name for name, text in sources.items() if "Thread(" in text] == ["crew.py"]
-    assert [name for name, text in sources.items() if ".Process(" in text] == ["workers.py"]
+    assert [name for name, text in sources.items() if "Popen(" in text or ".Process(" in text] == ["processes.py"]
+    assert [name for name, text in sources.items() if "os.fork(" in text] == ["supervisor.py"]
 
 
 @pytest.mark.slow

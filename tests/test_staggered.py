@@ -139,4 +139,4 @@ def test_order_version_4_never_changes():
     lengths = [5 + 37 * episode % 1100 for episode in range(400)]
     datasets = [episodes(lengths, **options) for options in OPTIONS]
     orders = [order_of(each, 12, epoch_key(3, 2)) for each in (*datasets, pw.Mixture(datasets[:3]))]
-    assert digest(*map(everything, orders)) == "TODO"
+    assert digest(*map(everything, orders)) == "ec4e2260d2925d7ee8a2123aac76bf11"

@@ -32,8 +32,8 @@ from .settings import Cache
 
 # Raise it whenever an entry of the same name could hold something else.
 FORMAT_VERSION = 3
-# Enough for the open frames of three cameras. The default budget is at least this if it leaves a tenth of the free disk,
-# and no more on a network file system, whose free room all nodes see.
+# Enough for the open frames of three cameras. The default budget is at least this if that leaves a tenth of the free
+# disk, and no more on a network file system, whose free room all nodes see.
 ORDINARY_BYTES = 30 * 10**9
 TOUCH_SECONDS = 1.0
 _REST_SECONDS = 0.1, 10.0  # after a failed write: the first rest, which doubles with each failure, and the longest

@@ -1,10 +1,12 @@
-"""What the cache needs to know about the machine: its memory, and the kind and speed of a disk."""
+"""What the cache needs to know about the machine: its memory and cores, and the kind and speed of a disk."""
 
 from __future__ import annotations
 
+import math
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,24 +19,41 @@ _SHARED_SYSTEMS = (
 _PROBE_CHUNKS, _PROBE_CHUNK_BYTES = 8, 4 << 20
 
 
-def memory_bytes(root: Path = Path("/")) -> int:
-    """The machine's memory, or the lowest limit of this process's control groups, as in a container or under Slurm."""
-    limits = [psutil.virtual_memory().total]
+def _group_files(root: Path, controller: str, name: str, old_names: tuple[str, ...]) -> Iterator[list[str]]:
+    """The words of a setting, in each of this process's control groups. Their version 1 has `old_names` for it."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
-            if controllers in ("", "memory"):
-                name = "memory.limit_in_bytes" if controllers else "memory.max"
+            if not controllers or controller in controllers.split(","):
                 for folder in (Path(group), *Path(group).parents):
-                    with suppress(OSError, ValueError):  # not mounted here, or "max"
-                        limits.append(
-                            int(Path(root, "sys/fs/cgroup", controllers, *folder.parts[1:], name).read_text())
-                        )
-    return min(limits)
+                    with suppress(OSError):  # not mounted here
+                        place = Path(root, "sys/fs/cgroup", controllers and controller, *folder.parts[1:])
+                        yield " ".join(
+                            (place / each).read_text() for each in (old_names if controllers else [name])
+                        ).split()
+
+
+def memory_bytes(root: Path = Path("/")) -> int:
+    """The machine's memory, or the lowest limit of this process's control groups, as in a container or under Slurm."""
+    limits = _group_files(root, "memory", "memory.max", ("memory.limit_in_bytes",))
+    return min([int(psutil.virtual_memory().total), *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def cpu_quota(root: Path = Path("/")) -> float:
+    """The cores' worth of time that this process's control groups allow, as `docker run --cpus` sets it."""
+    quotas = _group_files(root, "cpu", "cpu.max", ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
+    return min((int(quota) / int(period) for quota, period in quotas if quota.isdigit()), default=math.inf)
+
+
+def allowed_cores(pid: int = 0) -> set[int]:
+    """Those that a process may run on."""
+    with suppress(AttributeError, OSError):  # macOS has no affinity
+        return os.sched_getaffinity(pid)
+    return set(range(os.cpu_count() or 1))
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, int(min(len(allowed_cores()), cpu_quota())))
 
 
 def shared_file_system(path: Path) -> str | None:

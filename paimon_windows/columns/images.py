@@ -55,7 +55,9 @@ class ImageColumn(PixelColumn):
                         self._deliver(decode_image(payload, self._options), frame, addresses.get(row), reading.policy)
                     else:
                         self._decoder.decode(payload, frame)
-                        if self._cache is not None and row in addresses:  # at once, while the frame is in the processor's cache
+                        if (
+                            self._cache is not None and row in addresses
+                        ):  # at once, while the frame is in the processor's cache
                             self._cache.write(addresses[row], frame.reshape(-1).view(np.uint8).data, reading.policy)
                 except BadValue as fault:
                     faults[row] = fault

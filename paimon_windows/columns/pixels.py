@@ -204,7 +204,8 @@ class PixelColumn(Column):
                 if packed and self._is_packed
                 else np.ascontiguousarray(frame, dtype).reshape(-1).view(np.uint8).data
             )
-            self._cache.write(address, data, policy)
+            with tasks.timing("copy"):
+                self._cache.write(address, data, policy)
 
     def _mask(self, row: int, fault: BadValue) -> None:
         if not isinstance(fault, Corrupt) or (isinstance(fault, Unreadable) and self._options.on_corrupt != "mask"):

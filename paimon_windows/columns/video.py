@@ -118,7 +118,7 @@ class VideoColumn(PixelColumn):
         if self._store.snapshot.is_local or self._videos.files.has(spans, reading.policy):
             results = list(map(decode, self._free_first(groups)))
         else:  # so that the requests wait side by side
-            results = tasks.each(decode, groups, MAX_THREADS, "Fetching", 0, timed=False)
+            results = tasks.each(decode, groups, MAX_THREADS, "Fetching", 0)
         return faults | {row: fault for result in results for row, fault in result.items()}
 
     def _widen(self, groups: list[_Group], reading: Reading) -> None:
@@ -170,21 +170,20 @@ class VideoColumn(PixelColumn):
     def _decode_group(self, places: dict[int, int], out: np.ndarray, reading: Reading, group: _Group) -> Faults:
         wanted = {row: places[row] for row in group.frames if row in places}
         faults: Faults = {}
-        with self._store.disk.lock(lock) if (lock := group.lock) else nullcontext():
+        with tasks.timing("decode"), self._store.disk.lock(lock) if (lock := group.lock) else nullcontext():
             if lock and not (wanted := self._from_cache(wanted, out, reading)):  # another worker was quicker
                 return {}
             rows_of: dict[int, list[int]] = {}
             for row, number in group.frames.items():
                 rows_of.setdefault(number, []).append(row)
-            with tasks.timing("decode"):
-                for number, frame in self._videos.frames(group.video, group.index, sorted(rows_of), reading.policy):
-                    try:
-                        if isinstance(frame, BadValue):
-                            raise frame
-                        frame = self._shaped(frame, group.index)
-                        for row in rows_of[number]:
-                            target = out[wanted[row]] if row in wanted else None
-                            self._deliver(frame, target, group.addresses.get(row), reading.policy)
-                    except BadValue as fault:
-                        faults |= {row: fault for row in rows_of[number] if row in wanted}
+            for number, frame in self._videos.frames(group.video, group.index, sorted(rows_of), reading.policy):
+                try:
+                    if isinstance(frame, BadValue):
+                        raise frame
+                    frame = self._shaped(frame, group.index)
+                    for row in rows_of[number]:
+                        target = out[wanted[row]] if row in wanted else None
+                        self._deliver(frame, target, group.addresses.get(row), reading.policy)
+                except BadValue as fault:
+                    faults |= {row: fault for row in rows_of[number] if row in wanted}
         return faults

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from ..device.copies import Batch, map_tensors, parse_device, with_index
+from ..device.copies import Batch, parse_device, with_index
 from ..errors import ArgumentError, WindowIndexError
-from ..plan.spec import DATASET_INDEX
+from ..transforms.pipeline import Phase
 from .collating import samples_of, windows_first
 from .derived import derived_statistics
 from .reader import Reader, Step
@@ -71,10 +71,11 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
         if not isinstance(batch, Mapping):
             raise ArgumentError(f"to_device takes a collated batch, which is a dict, not a {type(batch).__name__}.")
         target = with_index(parse_device(device))
-        moved = map_tensors(lambda tensor: tensor.to(target, non_blocking=target.type == "cuda"), dict(batch))
         pipeline = self._reader.pipeline()
-        moved = windows_first(moved, self._reader, pipeline)
-        return pipeline.run_ahead(moved, batch.get(DATASET_INDEX), draws_of(batch, self._reader), target).finish()
+        pending = pipeline.start(windows_first(dict(batch), self._reader, pipeline), draws_of(batch, self._reader))
+        pending = pipeline.advance(pending, Phase.IN_WORKERS, torch.device("cpu"))
+        moved = pending.map_tensors(lambda tensor: tensor.to(target, non_blocking=target.type == "cuda"))
+        return pipeline.finish(moved, target)
 
     def stats(
         self,

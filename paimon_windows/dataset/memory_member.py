@@ -31,7 +31,7 @@ Data = dict[str, torch.Tensor | list[Any]]
 
 
 def as_columns(tensors: Any) -> Data:
-    """Numbers become tensors on the caller's own memory, since torch shares those with spawned workers."""
+    """Numbers become tensors on the caller's own memory, which torch shares with a DataLoader's workers."""
     if not isinstance(tensors, Mapping) or not tensors or not all(isinstance(name, str) for name in tensors):
         raise ArgumentError("from_tensors takes a dict from column names to tensors or arrays, with one entry or more.")
     data = {name: _as_column(name, values) for name, values in tensors.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,9 +14,10 @@ import numpy as np
 import torch
 
 from .. import arguments
-from ..cache.policy import Policy
+from ..cache.policy import Fate, Policy
 from ..columns.base import to_numpy
-from ..device.buffers import BufferPool
+from ..decode.options import EncodedImage
+from ..device.buffers import Allocator
 from ..device.copies import Batch
 from ..plan.dealing import apportion
 from ..plan.frames import Ranges, bounds_of, containing
@@ -27,7 +29,7 @@ from ..plan.windows import UpcomingWindows
 from ..store.reading import Reading
 from ..table.snapshot import Split
 from ..transforms.pipeline import Pipeline
-from ..transforms.stages import Stage
+from ..transforms.stages import Stage, TrainersStep
 from .agreement import unlike_names
 from .demands import Demands
 from .member import Member
@@ -92,6 +94,27 @@ class Reader:
         return any(member.has_frames for member in self.members)
 
     @property
+    def stored_images(self) -> float:
+        """About how many images or frames of video an epoch reads from tables."""
+        return sum(
+            quota * len(set(member.spec.offsets[name]))
+            for member, quota in zip(self.members, self._quotas, strict=True)
+            for name, options in member.decoders.items()
+            if member.tables is not None and isinstance(options, EncodedImage)
+        )
+
+    @cached_property
+    def has_workers_steps(self) -> bool:
+        return any(stage.is_in_workers for stages in self.stages for stage in stages)
+
+    @cached_property
+    def gives_tensors_to_workers_steps(self) -> bool:
+        columns = {stage.column for stages in self.stages for stage in stages if stage.is_in_workers}
+        return None in columns or any(
+            column.is_tensor for member in self.members for name, column in member.columns.items() if name in columns
+        )
+
+    @property
     def versions(self) -> Versions:
         """Of all tables, member by member."""
         return tuple(version for member in self.given for version in member.versions)
@@ -129,10 +152,18 @@ class Reader:
     def alone(self, member: int) -> Reader:
         return Reader([self.given[member]], [self.stages[member]])
 
-    def without_stages(self) -> Reader:
-        """For another process, since lambdas do not pickle."""
-        twin = copy.copy(self)
-        twin.stages = [()] * len(self.given)
+    def for_workers(self, with_built_ins: bool) -> Reader:
+        """For another process. Steps that stay with the trainer, and may hold its model, become place holders."""
+        twin, holders = copy.copy(self), defaultdict[int, Any](TrainersStep)
+        twin.stages = [
+            [
+                stage
+                if stage.is_in_workers or (stage.is_built_in and with_built_ins)
+                else replace(stage, function=holders[id(stage.function)])
+                for stage in stages
+            ]
+            for stages in self.stages
+        ]
         return twin
 
     def pipeline(self) -> Pipeline:
@@ -182,7 +213,7 @@ class Reader:
             slots = np.flatnonzero(owners == member)
             yield member, slots, windows[slots] - self._bounds[member]
 
-    def _read_member(self, number: int, windows: np.ndarray, step: Step, pool: BufferPool | None) -> Batch:
+    def _read_member(self, number: int, windows: np.ndarray, step: Step, pool: Allocator | None) -> Batch:
         member, upcoming = self.members[number], None
         if step.upcoming is not None:
             upcoming = UpcomingWindows(member.windows, step.upcoming, int(self._bounds[number]), len(self))
@@ -190,7 +221,7 @@ class Reader:
             windows, Reading((step.policies or self._unscheduled)[number], pool, upcoming, step.is_urgent)
         )
 
-    def read(self, step: Step, pool: BufferPool | None = None) -> Batch:
+    def read(self, step: Step, pool: Allocator | None = None) -> Batch:
         """In a mixture, what is `unlike` stays apart: under `(dataset index, name)`, for that member's windows."""
         if not self.is_mixture:
             return self._read_member(0, step.windows % len(self), step, pool)
@@ -251,8 +282,9 @@ class Reader:
             Ranges(start[owners == n] - first, stop[owners == n] - first) for n, first in enumerate(self._bounds[:-1])
         ]
 
-    def close_entries(self, names: set[str], still_open: Ranges) -> set[str]:
+    def close_entries(self, names: set[str], still_open: Ranges, policies: Sequence[Policy]) -> set[str]:
         """Deletes those entries of decoded frames that no open window reads, and returns the others."""
+        names = {name for name in names if all(policy.fate(name) is not Fate.KEPT for policy in policies)}
         needed: set[str] = set()
         for member, windows in zip(self.members, self.by_member(still_open), strict=True):
             needed |= member.frame_entries(windows)

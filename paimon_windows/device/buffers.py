@@ -3,14 +3,34 @@
 from __future__ import annotations
 
 import math
+import os
+import warnings
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Protocol
 
 import numpy as np
 import torch
 
-_SMALL_BYTES = 256 << 10
+from ..errors import PaimonWindowsWarning
+
+SMALL_BYTES = 256 << 10
+
+
+class Allocator(Protocol):
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray: ...
+
+
+_results: ContextVar[Allocator | None] = ContextVar("results", default=None)
+
+
+def rounded_up(size: int) -> int:
+    """By at most an eighth, so that batches of slightly different sizes share buffers."""
+    grain = 1 << (size.bit_length() - 4)
+    return -(-size // grain) * grain
 
 
 class BufferPool:
@@ -26,11 +46,9 @@ class BufferPool:
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
-        if size < _SMALL_BYTES:
+        if size < SMALL_BYTES:
             return np.empty(shape, dtype)
-        # Sizes are rounded up by at most an eighth, so that a mixture's uneven parts share buffers.
-        grain = 1 << (size.bit_length() - 4)
-        capacity = -(-size // grain) * grain
+        capacity = rounded_up(size)
         free = self._free.setdefault(capacity, deque(maxlen=self._keep))
         try:
             buffer = free.pop()
@@ -41,15 +59,49 @@ class BufferPool:
         weakref.finalize(lease, free.append, buffer).atexit = False
         return lease.view(dtype).reshape(shape)
 
-    def tensor(self, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-        """An empty tensor. Other devices than the CPU have torch's own pool."""
-        if device.type != "cpu" or math.prod(shape) * dtype.itemsize < _SMALL_BYTES:
-            return torch.empty(tuple(shape), dtype=dtype, device=device)
-        memory = self.allocate((math.prod(shape) * dtype.itemsize,), np.dtype(np.uint8))
-        return torch.from_numpy(memory).view(dtype).view(tuple(shape))
-
     def _new(self, size: int) -> np.ndarray:
         if self.device.type != "cuda":
             return np.empty(size, np.uint8)
         with torch.cuda.device(self.device):  # a new thread would otherwise make a context on the first GPU
             return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
+
+
+@contextmanager
+def results_in(allocator: Allocator | None) -> Iterator[None]:
+    """Inside, `empty_tensor` takes its host memory from there, and not from the pool that it is given."""
+    token = _results.set(allocator)
+    try:
+        yield
+    finally:
+        _results.reset(token)
+
+
+def empty_tensor(pool: BufferPool, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Other devices than the CPU have torch's own pool."""
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu" or size < SMALL_BYTES:
+        return torch.empty(tuple(shape), dtype=dtype, device=device)
+    memory = (_results.get() or pool).allocate((size,), np.dtype(np.uint8))
+    return torch.from_numpy(memory).view(dtype).view(tuple(shape))
+
+
+def pin_in_place(device: torch.device, address: int, size: int) -> Callable[[], None]:
+    """Lets CUDA copy from that memory without making the host wait. Returns what undoes that."""
+    runtime, pid = torch.cuda.cudart(), os.getpid()
+    with torch.cuda.device(device):
+        if code := int(runtime.cudaHostRegister(address, size, 0)):
+            with suppress(RuntimeError):  # CUDA reports the same error once more, at the next kernel
+                torch.ones(1, device=device)
+            warnings.warn(
+                f"CUDA refused to pin the workers' shared memory (error {code}), so each batch is copied once more on "
+                "the host. Raise the limit on locked memory, or use smaller batches or fewer workers.",
+                PaimonWindowsWarning,
+                stacklevel=1,
+            )
+
+    def unpin() -> None:
+        if not code and os.getpid() == pid:
+            with torch.cuda.device(device):
+                runtime.cudaHostUnregister(address)
+
+    return unpin

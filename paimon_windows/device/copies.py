@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+import dataclasses
+from collections.abc import Callable, MutableMapping
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -34,6 +37,26 @@ def with_index(device: torch.device) -> torch.device:
 
 def map_tensors(function: Callable[[torch.Tensor], Any], batch: Batch) -> Batch:
     return {name: function(value) if isinstance(value, torch.Tensor) else value for name, value in batch.items()}
+
+
+def map_nested_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    """Also inside mappings, lists, tuples and dataclasses, which keep their types."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, list | tuple):
+        items = [map_nested_tensors(function, item) for item in value]
+        return getattr(value, "_make", type(value))(items) if any(map(is_not, items, value)) else value
+    if isinstance(value, MutableMapping):
+        twin = copy.copy(value)
+        for name, item in value.items():
+            twin[name] = map_nested_tensors(function, item)
+        return twin
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        record = copy.copy(value)
+        for field in dataclasses.fields(value):
+            object.__setattr__(record, field.name, map_nested_tensors(function, getattr(value, field.name)))
+        return record
+    return value
 
 
 def signed(x: torch.Tensor) -> torch.Tensor:

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self, TypeVar
 
 import torch
 
-from .copies import Batch, map_tensors
+from .. import tasks
 
 _MOST_COPIES = 3  # under way at once
 
 
-class Unfinished(Protocol):
-    """A batch on the device, with work left for the trainer's own thread and stream."""
+class HasTensors(Protocol):
+    def map_tensors(self, function: Callable[[torch.Tensor], Any]) -> Self: ...
 
-    def tensors(self) -> Iterable[torch.Tensor]: ...
 
-    def finish(self) -> Batch: ...
+B = TypeVar("B", bound=HasTensors)
 
 
 @dataclass
 class Staged:
     """A batch whose copy and early work are under way."""
 
-    batch: Unfinished
+    batch: Any
     ready: Any = None
 
 
@@ -39,11 +38,15 @@ class DevicePath:
     def __init__(self, device: torch.device):
         self.device = device
 
-    def stage(self, batch: Batch, work: Callable[[Batch], Unfinished]) -> Staged:
-        return Staged(work(batch if self.device.type == "cpu" else map_tensors(lambda t: t.to(self.device), batch)))
+    def stage(self, batch: B, work: Callable[[B], B]) -> Staged:
+        if self.device.type != "cpu":
+            with tasks.timing("transfer"):
+                batch = batch.map_tensors(lambda tensor: tensor.to(self.device))
+        return Staged(work(batch))
 
-    def deliver(self, staged: Staged) -> Batch:
-        return staged.batch.finish()
+    def deliver(self, staged: Staged) -> Any:
+        """The batch, for use on the caller's stream."""
+        return staged.batch
 
     def close(self) -> None:
         pass
@@ -55,6 +58,15 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
+@dataclass
+class _Copy:
+    """Host buffers are used again once they are let go, so each is held until the copy out of it has ended."""
+
+    host: HasTensors
+    start: torch.cuda.Event
+    end: torch.cuda.Event
+
+
 class CudaPath(DevicePath):
     """The side stream never waits for the trainer's, since the work that it gets reads nothing but its batch."""
 
@@ -63,30 +75,36 @@ class CudaPath(DevicePath):
     def __init__(self, device: torch.device):
         super().__init__(device)
         self._stream = _side_stream(device)
-        self._copying: deque[tuple[Any, Batch]] = deque()
+        self._copies: deque[_Copy] = deque()
 
-    def stage(self, batch: Batch, work: Callable[[Batch], Unfinished]) -> Staged:
-        # Host buffers go back to their pool when let go, so each is held until the copy out of it has ended.
-        while self._copying and (self._copying[0][0].query() or len(self._copying) > _MOST_COPIES):
-            self._copying[0][0].synchronize()
-            self._copying.popleft()
-        host = map_tensors(lambda tensor: tensor if tensor.is_pinned() else tensor.pin_memory(), batch)
+    def stage(self, batch: B, work: Callable[[B], B]) -> Staged:
         with torch.cuda.stream(self._stream):
-            moved = map_tensors(lambda tensor: tensor.to(self.device, non_blocking=True), host)
-            self._copying.append((self._stream.record_event(), host))
+            with tasks.timing("transfer"):
+                self._release_ended_copies()
+                host = batch.map_tensors(lambda tensor: tensor if tensor.is_pinned() else tensor.pin_memory())
+                start = self._stream.record_event(torch.cuda.Event(enable_timing=True))
+                self._copies.append(copy := _Copy(host, start, torch.cuda.Event(enable_timing=True)))
+                moved = host.map_tensors(lambda tensor: tensor.to(self.device, non_blocking=True))
+                self._stream.record_event(copy.end)
             return Staged(work(moved), self._stream.record_event())
 
-    def deliver(self, staged: Staged) -> Batch:
+    def _release_ended_copies(self) -> None:
+        while self._copies and (self._copies[0].end.query() or len(self._copies) > _MOST_COPIES):
+            self._copies[0].end.synchronize()
+            copy = self._copies.popleft()
+            tasks.count("transfer_on_device", copy.start.elapsed_time(copy.end) / 1000)
+
+    def deliver(self, staged: Staged) -> Any:
         trainer = torch.cuda.current_stream(self.device)
         trainer.wait_event(staged.ready)
-        # These are all that the side stream made, wherever a callable may put them later.
-        for tensor in staged.batch.tensors():
-            tensor.record_stream(trainer)  # keeps the side stream from reusing its memory while the trainer reads it
-        return staged.batch.finish()
+        # This keeps the side stream from reusing their memory while the trainer reads it. They are all that the side
+        # stream made, wherever a callable may put them later.
+        staged.batch.map_tensors(lambda tensor: tensor.record_stream(trainer))
+        return staged.batch
 
     def close(self) -> None:
         self._stream.synchronize()
-        self._copying.clear()
+        self._copies.clear()
 
 
 def device_path(device: torch.device) -> DevicePath:

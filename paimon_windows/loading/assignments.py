@@ -9,7 +9,6 @@ import numpy as np
 
 from ..dataset.reader import Reader
 from ..plan.schedule import Schedule
-from .upkeep import worker_of
 
 # An epoch of up to so many windows is gone through. Of a longer one, that is the size of the sample, if one is needed.
 COUNTED_WINDOWS = 2**18
@@ -23,7 +22,7 @@ class Assignment:
     """One split that one rank reads. A split that lies across two ranks' shares is listed for both."""
 
     rank: int
-    worker: int  # the one that fetches it ahead of time; all of the rank's workers read from it
+    worker: int  # a nominal owner; any of the rank's workers may fetch it, and all read from it
     dataset_index: int
     split: int  # its number in the dataset
     windows: int  # those of the rank that are anchored in it; 0 if it only holds other frames of them
@@ -39,7 +38,7 @@ def assignments(reader: Reader, schedule: Schedule, workers: int) -> list[Assign
         for (number, split), windows in _counts(reader, schedule.of_rank(rank)).items():
             stored, size = reader.describe(number, split)
             files, partition = (stored.files, dict(stored.partition)) if stored else ((), {})
-            worker, dataset_index = worker_of(split, workers), reader.dataset_indexes[number]
+            worker, dataset_index = split % max(workers, 1), reader.dataset_indexes[number]
             plan.append(Assignment(rank, worker, dataset_index, split, windows, files, size, partition))
     return plan
 

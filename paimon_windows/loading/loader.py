@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import time
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
-from .. import arguments, tasks
-from ..cache import machine
+from .. import tasks
 from ..dataset.base import BaseDataset
 from ..dataset.demands import Needs
 from ..device.buffers import BufferPool
@@ -20,17 +20,13 @@ from ..plan.schedule import Position
 from . import trainers
 from .assignments import Assignment, assignments
 from .cursor import Cursor
-from .passes import BATCHES_AHEAD, Pass, Setup
+from .node import ranks_on_node
+from .passes import Pass, Setup
 from .ranks import Ranks
 from .report import Report, Totals, with_order_advice
-from .upkeep import node_ranks, opening_of
-
-MAX_WORKERS = 256
-_MAX_DEFAULT_WORKERS = 8
-
-
-def _cores_per_rank() -> int:
-    return max(1, machine.cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+from .upkeep import opening_of
+from .workers.choice import Staffing
+from .workers.threads import BATCHES_AHEAD
 
 
 class WindowLoader:
@@ -44,9 +40,10 @@ class WindowLoader:
             part of the table, and mixes better. `"uniform"` is one permutation of all windows, for local data.
         seed: Decides the shuffle and the random transforms.
         drop_last: Whether to leave out a short last step.
-        num_workers: With 0, the caller's thread reads. By default, the cores of this rank up to 8, or 0 for
-            thread workers on numbers and text alone.
-        worker_type: `"thread"` or `"process"`. Both give the same batches.
+        num_workers: With 0, the caller's thread reads. By default, the cores of this rank, or 0 for numbers and text
+            alone.
+        worker_type: `"thread"`, `"process"`, or `"auto"`, which takes processes for an `InWorkers` step, and where
+            decoding keeps several cores busy. All give the same batches. Processes live as long as the loader.
         device: Where batches are delivered and transformed. By default, the CPU.
         rank: With `world_size`, replaces what `torch.distributed` says.
         world_size: With 1, the loader makes no collective call.
@@ -63,24 +60,19 @@ class WindowLoader:
         seed: int = 0,
         drop_last: bool = False,
         num_workers: int | None = None,
-        worker_type: str = "thread",
+        worker_type: str = "auto",
         device: torch.device | str | int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         process_group: Any = None,
     ):
-        arguments.choice("worker_type", worker_type, ("thread", "process"))
-        workers = None if num_workers is None else arguments.integer("num_workers", num_workers, 0, MAX_WORKERS)
         target = parse_device(device)
         ranks = Ranks(rank, world_size, process_group)
         self._cursor = Cursor(dataset, batch_size, global_batch_size, shuffle, seed, drop_last, ranks)
-        fetchers = workers
-        if workers is None:
-            has_frames = self._cursor.reader.has_frames
-            workers = min(_cores_per_rank(), _MAX_DEFAULT_WORKERS) if has_frames or worker_type == "process" else 0
-            fetchers = max(workers, 1)
-        pool = BufferPool(target, BATCHES_AHEAD * workers + 4)
-        self._setup = Setup(workers, fetchers or 0, worker_type, target, pool, Totals(), time.time())
+        staffing = Staffing.of(num_workers, worker_type, self._cursor.reader, self._cursor.share.world_size)
+        pool = BufferPool(target, BATCHES_AHEAD * staffing.count + 4)
+        self._setup = Setup(staffing, target, pool, Totals(), time.time())
+        weakref.finalize(self, self._setup.end_processes)
         self._dataset = dataset
         self._pass: Pass | None = None
 
@@ -98,7 +90,7 @@ class WindowLoader:
 
     @property
     def num_workers(self) -> int:
-        return self._setup.num_workers
+        return self._setup.staffing.count
 
     @property
     def sampler(self) -> WindowLoader:
@@ -117,14 +109,15 @@ class WindowLoader:
     def __iter__(self) -> Iterator[Batch]:
         """A whole epoch, or the rest of one after `load_state_dict`. Nothing happens before the first `next()`."""
         asked = time.perf_counter()
-        self.close()
+        self._end_pass()
         cursor = self._cursor
         cursor.mind_restarts(cursor.position.done > cursor.share.global_batch_size)
         schedule = cursor.begin()
         if not len(schedule):
             cursor.move_to(Position(self.epoch + 1))
             return
-        running = self._pass = Pass(cursor.reader, schedule, cursor.seed, self._setup)
+        following = partial(cursor.schedule, Position(schedule.start.epoch + 1), schedule.share)
+        running = self._pass = Pass(cursor.reader, schedule, following, cursor.seed, self._setup)
         try:
             handed = asked
             for step in range(len(schedule)):
@@ -142,7 +135,7 @@ class WindowLoader:
     def set_epoch(self, epoch: int) -> None:
         """Moves to the start of another epoch. The current epoch keeps its position."""
         if self._cursor.set_epoch(epoch):
-            self.close()
+            self._end_pass()
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches handed out so far: small, flat, JSON-safe and the same on all ranks."""
@@ -154,7 +147,7 @@ class WindowLoader:
         Raises `CheckpointMismatch`, and changes nothing, if the state does not fit.
         """
         self._cursor.load_state_dict(state)
-        self.close()
+        self._end_pass()
 
     def refresh(self) -> bool:
         """Moves to the newest snapshots, and says whether the data changed. All ranks call it, between two epochs.
@@ -164,7 +157,7 @@ class WindowLoader:
         """
         cursor = self._cursor
         changed = cursor.refresh(cursor.steps_done(cursor.position) or int(cursor.position.done > 0))
-        self.close()
+        self._end_pass()
         return changed
 
     def synchronize(self) -> None:
@@ -187,27 +180,36 @@ class WindowLoader:
 
     def report(self) -> Report:
         """Speed, waiting time, time by stage and cache use so far, the room that the cache needs, and advice."""
-        setup = self._setup
-        report = setup.totals.report(self._needs(), self.num_workers, _cores_per_rank(), setup.device.type == "cpu")
-        cursor = self._cursor
-        return with_order_advice(report, cursor.shuffle, node_ranks(cursor.share.world_size) < cursor.share.world_size)
+        setup, cursor, world_size = self._setup, self._cursor, self._cursor.share.world_size
+        uses_processes = setup.takes_processes(cursor.reader, world_size)
+        report = setup.totals.report(self._needs(), setup.staffing, uses_processes, setup.device.type == "cpu")
+        return with_order_advice(report, cursor.shuffle, ranks_on_node(world_size) < world_size)
 
     def _needs(self) -> Needs:
         cursor = self._cursor
         schedule = cursor.schedule(replace(cursor.start, done=0), cursor.share)
         with tasks.Task().entered() as task:
-            needs = cursor.reader.demands.needs(opening_of(cursor.reader, schedule))
+            opening = opening_of(cursor.reader, schedule, self._setup.most_ahead(cursor.reader, schedule))
+            needs = cursor.reader.demands.needs(opening)
         self._setup.totals.add_transfers(task.tally)
         return needs
 
     def close(self) -> None:
-        """Ends the workers of a pass under way. Leaving a `for` loop does so by itself."""
+        """Ends a pass under way and the worker processes, as dropping the loader does. A later pass starts new ones."""
+        self._end_pass()
+        self._setup.end_processes()
+
+    def _end_pass(self) -> None:
         running, self._pass = self._pass, None
         if running is not None:
             running.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_pass": None}
+        return {**self.__dict__, "_pass": None, "_setup": replace(self._setup, processes=None, open_entries=set())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        weakref.finalize(self, self._setup.end_processes)
 
     def __repr__(self) -> str:
         return f"<WindowLoader of {len(self):,} steps, in epoch {self.epoch}, over {self.dataset!r}>"

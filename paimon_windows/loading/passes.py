@@ -1,15 +1,14 @@
-"""One pass over a schedule. It starts every thread and process that reads for it, and `close` ends them all."""
+"""One pass over a schedule: it gives steps to the workers, and brings their batches to the device in order."""
 
 from __future__ import annotations
 
-import time
+import warnings
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 
 from .. import tasks
@@ -17,47 +16,63 @@ from ..dataset.reader import Reader, Step
 from ..device.buffers import BufferPool
 from ..device.copies import Batch, with_index
 from ..device.paths import Staged, device_path, staged_ahead
-from ..errors import ArgumentError
+from ..errors import ArgumentError, PaimonWindowsWarning, StorageError, UnusableWorkers, WorkerError
 from ..plan.order import epoch_key
 from ..plan.schedule import Schedule
-from ..plan.spec import DATASET_INDEX, FILLER
+from ..transforms.pipeline import Pending, Phase
 from ..transforms.randomness import Draws
 from .report import Totals
 from .upkeep import Upkeep
-from .workers import WorkerProcesses
+from .workers.choice import Staffing, modules_to_share
+from .workers.processes import ProcessWorkers, Ticket
+from .workers.threads import ThreadWorkers
+from .workers.work import CPU, BatchMaker, Promise, Work, Workers
 
-BATCHES_AHEAD = 2  # for each worker
 
-
-@dataclass(frozen=True)
+@dataclass
 class Setup:
     """What all passes of a loader share."""
 
-    num_workers: int
-    num_fetchers: int
-    worker_type: str
+    staffing: Staffing
     device: torch.device
     pool: BufferPool
     totals: Totals
     start: float
+    processes: ProcessWorkers | None = None
+    avoids_processes: bool = False  # after "auto" has found that only threads work
+    open_entries: set[str] = field(default_factory=set)  # of the cache, which a pass leaves for the next to delete
+
+    def takes_processes(self, reader: Reader, world_size: int) -> bool:
+        return not self.avoids_processes and self.staffing.takes_processes(reader, world_size)
+
+    def most_ahead(self, reader: Reader, schedule: Schedule) -> int:
+        share = schedule.share
+        return self.staffing.most_ahead(self.takes_processes(reader, share.world_size), share.global_batch_size)
+
+    def end_processes(self) -> None:
+        processes, self.processes = self.processes, None
+        if processes is not None:
+            processes.close()
 
 
 class Pass:
-    """Each worker is a thread. It reads a step, or has a process do so, and on the CPU it also transforms it."""
+    """`close` ends its threads. Worker processes go on to the start of the next epoch, which `following` gives."""
 
-    def __init__(self, reader: Reader, schedule: Schedule, seed: int, setup: Setup):
+    def __init__(self, reader: Reader, schedule: Schedule, following: Callable[[], Schedule], seed: int, setup: Setup):
         self._reader = reader
         self._schedule = schedule
+        self._seed = seed
         self._setup = setup
-        self._key = epoch_key(seed, schedule.start.epoch)
         self._pipeline = reader.pipeline()
         self._device = setup.pool.device = with_index(setup.device)
         self._path = device_path(self._device)
         self._crew = tasks.Crew()
-        self._processes: WorkerProcesses | None = None
-        self._upkeep: Upkeep | None = None
-        self._pending: deque[tasks.Job[Batch | Staged]] = deque()
-        self._submit: Callable[[tasks.Job[Any]], None] = tasks.Job.run  # without workers, the caller reads
+        self._own_task = tasks.Task(self._crew.task, tasks.Tally())  # for what the trainer's thread does here
+        self._uses_processes = setup.takes_processes(reader, schedule.share.world_size)
+        self._processes: ProcessWorkers | None = None
+        self._workers: Workers | None = None
+        self._pending: deque[Promise[Pending]] = deque()
+        self._next_epoch = self._works_of(following)
         self._given = self._taken = 0
         self._staged = staged_ahead(self._path, self._take, len(schedule))
 
@@ -67,84 +82,130 @@ class Pass:
 
     def next_batch(self) -> Batch:
         try:
-            self._crew.task.check()
-            if self._upkeep is None:
-                self._begin()
-            staged, start = next(self._staged), time.perf_counter()
+            with self._own_task.entered():
+                self._crew.task.check()
+                return self._pipeline.finish(self._path.deliver(self._next_staged()), self._device)
         except tasks.Cancelled:
             raise ArgumentError(
                 "This pass was ended by a later iter(), set_epoch(), load_state_dict() or close(). "
                 "A loader has one position, so use two loaders for two passes at once."
             ) from None
-        batch = self._path.deliver(staged)
-        self._setup.totals.add_in_trainer(time.perf_counter() - start)
-        return batch
+        finally:
+            self._setup.totals.add_in_trainer(self._own_task.tally)
 
-    def _begin(self) -> None:
-        setup = self._setup
+    def _next_staged(self) -> Staged:
+        try:
+            return next(self._staged)
+        except (Exception, KeyboardInterrupt):
+            self._setup.end_processes()  # they may be stuck, or have read ahead into the same fault
+            raise
+
+    def _take(self) -> Staged:
+        """The next step. Under "auto", what fails in a process is tried in a thread, where it may work."""
+        try:
+            return self._take_from_workers()
+        except Exception as error:
+            is_final = isinstance(error, StorageError | WorkerError) and not isinstance(error, UnusableWorkers)
+            if is_final or not self._uses_processes or self._setup.staffing.worker_type != "auto":
+                raise
+            cause = error.args[0] if isinstance(error, UnusableWorkers) else f"A worker process raised {error!r}."
+        self._setup.end_processes()
+        self._uses_processes, self._processes, self._workers = False, None, None
+        self._given, self._pending = self._taken, deque()
+        staged = self._take_from_workers()
+        self._setup.avoids_processes = True
+        warnings.warn(
+            f"{cause} So the workers are threads, which may be slower.",
+            PaimonWindowsWarning,
+            stacklevel=2,
+        )
+        return staged
+
+    def _take_from_workers(self) -> Staged:
+        workers = self._workers = self._workers or self._begin()
+        self._give_out(workers)
+        pending, promise = self._pending[0].result(), self._pending.popleft()
+        staged = self._path.stage(
+            self._pipeline.advance(pending, Phase.IN_WORKERS, CPU) if self._reader.has_workers_steps else pending,
+            lambda moved: self._pipeline.advance(moved, Phase.AHEAD, self._device),
+        )
+        self._upkeep.after(self._taken, promise.tally)
+        self._taken += 1
+        self._setup.totals.add(promise.tally)
+        self._setup.totals.add_transfers(workers.background_tally)
+        return staged
+
+    def _begin(self) -> Workers:
+        setup, reader, most_ahead = self._setup, self._reader, self._setup.most_ahead(self._reader, self._schedule)
+        if setup.processes is not None and not (setup.processes.is_usable and setup.processes.device == self._device):
+            setup.end_processes()
+        if self._uses_processes and setup.processes is None:  # first, so that they import while the table is probed
+            modules = modules_to_share(reader, self._device)
+            setup.processes = ProcessWorkers(setup.staffing.count, most_ahead, self._device, modules)
 
         def prepare() -> Upkeep:
-            self._reader.probe()
-            return Upkeep(self._reader, self._schedule, setup.start, setup.num_fetchers, self._crew)
+            reader.probe()
+            return Upkeep(reader, self._schedule, setup.start, most_ahead, setup.open_entries)
 
         job = tasks.Job(prepare, tasks.Task(self._crew.task))
-        if setup.num_workers:
+        if setup.staffing.count:
             self._crew.start("opener", job)
         else:
             job.run()
-        self._upkeep = job.result()
+        with tasks.timing("start"):
+            self._upkeep = job.result()
         setup.totals.add_transfers(self._crew.task.tally)
-        if setup.num_workers and setup.worker_type == "process":
-            self._processes = WorkerProcesses(self._crew, setup.pool)
-            self._processes.start(self._reader.without_stages(), setup.num_workers)
-        if setup.num_workers:
-            self._submit = self._crew.team("worker", setup.num_workers)
+        workers = self._adopt_processes() if self._uses_processes else self._start_threads()
+        if setup.staffing.fetches_ahead:
+            self._upkeep.use(workers, max(setup.staffing.count, 1))
+        return workers
 
-    def _job(self, number: int) -> tasks.Job[Batch | Staged]:
-        assert self._upkeep is not None
-        turn = self._schedule[number]
-        step = Step(turn.windows, self._upkeep.policies, self._schedule.upcoming(number), is_urgent=number == 0)
-        return tasks.Job(partial(self._work, step, turn.fillers), tasks.Task(self._crew.task, tasks.Tally()))
+    def _start_threads(self) -> Workers:
+        # The user's steps borrow the process's random state, so only the trainer's thread may run them.
+        transforms = self._device.type == "cpu" and not self._reader.has_workers_steps
+        maker = BatchMaker(self._reader, Phase.AHEAD if transforms else None)
+        return ThreadWorkers(self._crew, self._setup.staffing.count, maker, self._setup.pool)
 
-    def _work(self, step: Step, fillers: np.ndarray) -> Batch | Staged:
-        with tasks.timing("read"):
-            batch = self._processes.read(step) if self._processes else self._reader.read(step, self._setup.pool)
-            batch[FILLER] = torch.from_numpy(fillers)
-        if self._device.type != "cpu":
-            return batch
-        with tasks.timing("device"):
-            return self._stage(batch, step.windows)
-
-    def _stage(self, batch: Batch, windows: np.ndarray) -> Staged:
-        owners, draws = batch.get(DATASET_INDEX), Draws(self._key, windows, self._schedule.share.rank)
-        return self._path.stage(batch, lambda moved: self._pipeline.run_ahead(moved, owners, draws, self._device))
-
-    def _take(self) -> Staged:
-        """The next step, once the workers have been given those after it."""
-        setup, number = self._setup, self._taken
-        assert self._upkeep is not None
-        while self._given <= min(number + BATCHES_AHEAD * setup.num_workers, len(self._schedule) - 1):
-            self._pending.append(job := self._job(self._given))
+    def _adopt_processes(self) -> Workers:
+        """With the steps that they have read ahead, as far as those are this pass's."""
+        processes = self._processes = self._setup.processes
+        assert processes is not None
+        processes.serve(self._reader)
+        for work in self._works_of(lambda: self._schedule):
+            if not processes.read_ahead or not processes.read_ahead[0].is_for(work):
+                break
+            self._pending.append(processes.read_ahead.popleft())
             self._given += 1
-            self._submit(job)
-        job = self._pending.popleft()
-        with self._crew.task.entered():
-            result = job.result()
-            self._upkeep.after(number, job.task.tally)
-        self._taken += 1
-        setup.totals.add(job.task.tally)
-        setup.totals.add_transfers(self._upkeep.tally)
-        if isinstance(result, Staged):
-            return result
-        start = time.perf_counter()
-        staged = self._stage(result, self._schedule[number].windows)
-        setup.totals.add_in_trainer(time.perf_counter() - start)
-        return staged
+        processes.drop_read_ahead()
+        return processes
+
+    def _work(self, schedule: Schedule, number: int) -> Work:
+        turn, key = schedule[number], epoch_key(self._seed, schedule.start.epoch)
+        is_urgent = schedule is self._schedule and number == 0
+        step = Step(turn.windows, self._upkeep.policies, schedule.upcoming(number), is_urgent)
+        return Work(step, Draws(key, turn.windows, schedule.share.rank), turn.has_filler)
+
+    def _works_of(self, make_schedule: Callable[[], Schedule]) -> Iterator[Work]:
+        schedule = make_schedule()
+        yield from (self._work(schedule, number) for number in range(len(schedule)))
+
+    def _give_out(self, workers: Workers) -> None:
+        wanted = self._taken + workers.batches_ahead + 1
+        while self._given < min(wanted, len(self._schedule)):
+            self._pending.append(workers.submit(self._work(self._schedule, self._given)))
+            self._given += 1
+        if self._processes is not None and (room := wanted - self._given - len(self._processes.read_ahead)) > 0:
+            self._processes.read_ahead.extend(map(self._processes.submit, islice(self._next_epoch, room)))
 
     def close(self) -> None:
-        """It returns within about a second, whatever the threads are doing."""
+        """It returns within about a second, whatever the workers are doing."""
         if not self.is_closed and self._crew.close():
             self._path.close()
+            pending: list[Any] = [*self._pending, *(self._upkeep.close() if self._workers else ())]
+            for ticket in pending:
+                if isinstance(ticket, Ticket):
+                    ticket.cancel()
+            if self._workers is not None:
+                self._setup.totals.add_transfers(self._workers.background_tally)
             self._pending.clear()
-            if self._upkeep is not None:
-                self._setup.totals.add_transfers(self._upkeep.tally)
+            self._staged, self._next_epoch, self._workers, self._processes = iter(()), iter(()), None, None

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tqdm import tqdm
 
 from ..dataset.demands import Needs
 from ..tasks import Tally
+from .workers.choice import Staffing
 
 _BOTTLENECK_SHARE = 0.1
+_STAGES = {
+    "fetch": "reading the storage",
+    "decode": "decoding",
+    "copy": "the cache of decoded frames",
+    "gather": "gathering the columns",
+    "device": "the built-in transforms",
+    "steps": "your own steps of the transform",
+    "transfer": "the copy to the device",
+    "compile": "compiling kernels",
+    "start": "starting up",
+}
 
 
 @dataclass(frozen=True)
@@ -24,8 +35,9 @@ class Report:
     seconds: float  # within passes, the trainer's own time included
     windows_per_second: float
     wait_seconds: float  # spent by the trainer in the loader
-    # Summed over workers. fetch: reading storage. decode: codecs. copy: the decoded-frame cache. gather: the rest of
-    # a batch. device: the copy to the device and the transform, as far as the host runs them.
+    # Summed over the workers and the trainer's thread. fetch: reading storage. decode: codecs. copy: the cache of
+    # decoded frames. gather: the rest of a batch. device: built-in transforms, on the host. steps: your own
+    # callables. transfer: the copy to the device. compile: building kernels. start: what precedes a first batch.
     stage_seconds: dict[str, float]
     bytes_fetched: int  # as they come out of the table's files: uncompressed, images still encoded
     cache_hits: int
@@ -37,14 +49,17 @@ class Report:
     cache_max_bytes: int = 0
     cache_open_bytes: int = 0
     cache_table_bytes: int = 0
+    workers: str = ""  # such as "16 worker processes"
+    bottleneck: str | None = None  # the stage that the trainer has waited for most, if it has waited much
 
     def __str__(self) -> str:
         share = self.wait_seconds / self.seconds if self.seconds else 0
-        stages = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in self.stage_seconds.items())
+        stages = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in self.stage_seconds.items() if seconds)
         return (
-            f"{self.windows:,} windows in {self.seconds:.2f} s: {self.windows_per_second:,.0f} windows/s\n"
+            f"{self.windows:,} windows in {self.seconds:.2f} s: {self.windows_per_second:,.0f} windows/s"
+            f"{self.workers and f', with {self.workers}'}\n"
             f"The trainer waited {self.wait_seconds:.2f} s ({share:.0%})\n"
-            f"Stages: {stages}\n"
+            f"Stages: {stages or 'none'}\n"
             f"Fetched {size_text(self.bytes_fetched)}; cache: {self.cache_hits:,} hits, "
             f"{self.cache_misses:,} misses; frames: {self.frames_from_cache:,} from the cache, "
             f"{self.frames_decoded:,} decoded\n"
@@ -91,6 +106,7 @@ class Totals:
 
     def __init__(self) -> None:
         self._sums: dict[str, float] = defaultdict(float)
+        self._in_trainer: dict[str, float] = defaultdict(float)
 
     def add(self, tally: Tally) -> None:
         for name, amount in tally.counts:
@@ -103,19 +119,41 @@ class Totals:
             if name in ("bytes_fetched", "block_misses"):
                 self._sums[name] += amount
 
-    def add_in_trainer(self, seconds: float) -> None:
-        """Time that the trainer's own thread has spent on copies and transforms."""
-        self._sums["device"] += seconds
-        self._sums["in_trainer"] += seconds
+    def add_in_trainer(self, tally: Tally) -> None:
+        """Takes out of a tally what the trainer's own thread has spent on copies and transforms."""
+        for name, amount in tally.counts:
+            self._in_trainer[name] += amount
+        tally.counts.clear()
 
     def add_batch(self, windows: int, wait: float, seconds: float) -> None:
         self.add(Tally([("batches", 1), ("windows", windows), ("wait", wait), ("seconds", seconds)]))
 
-    def report(self, needs: Needs, workers: int, cores: int, on_cpu: bool) -> Report:
-        totals = self._sums
-        stages = {name: totals[name] for name in ("fetch", "decode", "copy")}
-        stages["gather"] = max(0.0, totals["read"] - sum(stages.values()))
-        stages["device"] = totals["device"]
+    def _blame(self) -> dict[str, float]:
+        """The seconds that each stage has cost the trainer: its own, and its share of the wait for the workers."""
+        own, workers = ({name: sums[name] for name in _STAGES} for sums in (self._in_trainer, self._sums))
+        share = max(0, self._sums["wait"] - sum(own.values())) / (sum(workers.values()) or 1)
+        blame = {name: own[name] + share * workers[name] for name in _STAGES}
+        # It is the device and not the host that waits for a copy, once that is no longer hidden behind the step before.
+        if self._in_trainer["transfer_on_device"] > (1 - _BOTTLENECK_SHARE) * self._sums["seconds"]:
+            blame["transfer"] = self._in_trainer["transfer_on_device"]
+        return blame
+
+    def report(self, needs: Needs, staffing: Staffing, uses_processes: bool, on_cpu: bool) -> Report:
+        totals, blame = self._sums, self._blame()
+        stages = {name: totals[name] + self._in_trainer[name] for name in _STAGES}
+        stages["transfer"] = max(stages["transfer"], self._in_trainer["transfer_on_device"])
+        once = {name: blame.pop(name) for name in ("compile", "start")}
+        is_slow = sum(blame.values()) > _BOTTLENECK_SHARE * (totals["seconds"] - sum(once.values()))
+        bottleneck = max(blame, key=blame.__getitem__) if is_slow and totals["batches"] else None
+        advice = "Loading is not the bottleneck." if totals["batches"] else "No batch has been loaded yet."
+        if bottleneck:
+            in_trainer = self._in_trainer[bottleneck] > blame[bottleneck] / 2
+            remedy = _remedy(bottleneck, needs, staffing, uses_processes, on_cpu, in_trainer)
+            advice = f"Loading is the bottleneck, mostly in {_STAGES[bottleneck]}: {remedy}."
+        for name, seconds in once.items():
+            if seconds > _BOTTLENECK_SHARE * totals["wait"] > 0:
+                advice += f" {seconds:.1f} s of the wait went into {_STAGES[name]}, which does not recur at each step."
+        kind = ("process", "processes") if uses_processes else ("thread", "threads")
         return Report(
             batches=int(totals["batches"]),
             windows=int(totals["windows"]),
@@ -128,31 +166,33 @@ class Totals:
             cache_misses=int(totals["block_misses"]),
             frames_from_cache=int(totals["frame_hits"]),
             frames_decoded=int(totals["frames_decoded"]),
-            advice=_advice(totals, stages, needs, workers, cores, on_cpu),
+            advice=advice,
             cache_max_bytes=needs.budget,
             cache_open_bytes=needs.open,
             cache_table_bytes=needs.table,
+            workers=f"{staffing.count} worker {kind[staffing.count > 1]}" if staffing.count else "no workers",
+            bottleneck=bottleneck,
         )
 
 
-def _advice(
-    totals: Mapping[str, float], stages: dict[str, float], needs: Needs, workers: int, cores: int, on_cpu: bool
-) -> str:
-    if not totals["batches"]:
-        return "No batch has been loaded yet."
-    if totals["wait"] < _BOTTLENECK_SHARE * totals["seconds"]:
-        return "Loading is not the bottleneck."
-    if totals["in_trainer"] > totals["wait"] / 2 or stages["device"] > totals["read"]:
-        remedy = 'run it on a GPU with device="cuda"' if on_cpu else "keep it from waiting on the GPU, as .item() does"
-        return f"Loading is the bottleneck, mostly in the transform: {remedy}, or make it cheaper."
-    slowest = max(("fetch", "decode", "copy", "gather"), key=stages.__getitem__)
-    more = f"raise num_workers to {cores}" if workers < cores else "give each rank more cores"
-    remedy = {
+def _remedy(stage: str, needs: Needs, staffing: Staffing, uses_processes: bool, on_cpu: bool, in_trainer: bool) -> str:
+    if needs.is_short and stage in ("fetch", "decode"):
+        return f"give the Cache a max_bytes of {size_text(needs.open)}, which holds the open frames"
+    more = "give each rank more cores"
+    if staffing.count < staffing.cores:
+        more = f"raise num_workers to {staffing.cores}"
+    elif not uses_processes and staffing.cores > 2:
+        more = 'pass worker_type="process"'
+    return {
         "fetch": "run `paimon-windows warm` first, or give the Cache a max_bytes that holds the table",
         "decode": f"{more}, or keep decoded frames with Cache(decoded=True), which helps once a frame is read again",
         "copy": f"{more}, shrink frames with EncodedImage(size=...), or put the Cache on a faster disk",
         "gather": "use larger batches, or fewer columns",
-    }[slowest]
-    if needs.is_short and slowest in ("fetch", "decode"):
-        remedy = f"give the Cache a max_bytes of {size_text(needs.open)}, which holds the open frames"
-    return f"Loading is the bottleneck, mostly in the {slowest} stage: {remedy}."
+        "device": f'run them on a GPU with device="cuda", or {more}' if on_cpu else "use larger batches",
+        "steps": (
+            "wrap those that need no GPU in InWorkers, and keep the others from waiting for the GPU, as .item() does"
+            if in_trainer
+            else f"{more}, or make them cheaper"
+        ),
+        "transfer": "shrink frames with EncodedImage(size=...), and keep them uint8 until they are on the device",
+    }[stage]

@@ -3,83 +3,75 @@
 from __future__ import annotations
 
 import math
-import os
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
-import torch
 
 from .. import tasks
-from ..cache.policy import Tier
+from ..cache.policy import Policy, Tier
 from ..dataset.demands import Opening
 from ..dataset.reader import Reader
+from ..plan.frames import Ranges
 from ..plan.schedule import Schedule
+from .node import ranks_on_node
+from .workers.work import Promise, Workers
 
-T = TypeVar("T")
 _SAMPLED_MOMENTS = 7
 _LOOK_SECONDS, _MORE_ROOM = 0.1, 1.25  # how often a short disk is looked at, and the gain that is worth a new policy
 # Where room is short, the upkeep comes round after so many windows, or that part of the open ones if that is more.
 _LEAST_WINDOWS, _OPEN_PARTS = 256, 32
-
-
-def worker_of(split: int, workers: int) -> int:
-    return split % max(workers, 1)
-
-
-def node_ranks(world_size: int) -> int:
-    """torchrun says how many ranks share this machine. Otherwise, there is taken to be one for each GPU."""
-    return min(world_size, int(os.environ.get("LOCAL_WORLD_SIZE", 0)) or torch.cuda.device_count() or 1)
+_FETCHING_THREADS = 4
 
 
 def _pace(schedule: Schedule) -> int:
     """The steps between two rounds of upkeep, where room is short."""
-    windows = max(_LEAST_WINDOWS, schedule.open_windows(0, 1).total() // _OPEN_PARTS)
+    middle = len(schedule) // 2
+    windows = max(_LEAST_WINDOWS, schedule.open_windows(middle, middle + 1).total() // _OPEN_PARTS)
     return min(max(1, windows * schedule.share.world_size // schedule.share.global_batch_size), schedule.chunk_steps)
 
 
-def opening_of(reader: Reader, schedule: Schedule) -> Opening:
-    """What is open at a few moments of the schedule, together with what the upkeep has fetched ahead."""
-    reach, ranks = 2 * _pace(schedule), node_ranks(schedule.share.world_size)
+def opening_of(reader: Reader, schedule: Schedule, steps_ahead: int) -> Opening:
+    """What is open at a few moments of the schedule, with what waits to be deleted and what the workers read ahead."""
+    world_size, is_steady = schedule.share.world_size, schedule.locality.is_steady
+    reach, ranks = 2 * _pace(schedule) + steps_ahead, min(world_size, ranks_on_node(world_size))
     firsts = np.unique(np.linspace(0, max(0, len(schedule) - reach), _SAMPLED_MOMENTS).astype(int)).tolist()
     moments = [reader.by_member(schedule.open_windows(first, first + reach)) for first in firsts]
-    world_size, is_steady = schedule.share.world_size, schedule.locality.is_steady
     own = schedule.epoch_windows() if is_steady and ranks < world_size else None
     return Opening(list(zip(*moments, strict=True)), ranks, ranks / world_size if is_steady else 1, own and own[0])
 
 
 class Upkeep:
-    """Decides the pass's policies, and carries them out in threads of `crew`, or without `fetchers` in the caller's.
+    """Decides the pass's policies, and carries them out: beside the workers after `use`, or else in the caller.
 
     It only saves time, so it reports no errors: the batch that needs the data meets them again.
+    `open_entries` are the entries that are to be deleted when they close.
     """
 
     def __init__(
-        self,
-        reader: Reader,
-        schedule: Schedule,
-        loader_start: float,
-        fetchers: int,
-        crew: tasks.Crew,
+        self, reader: Reader, schedule: Schedule, loader_start: float, steps_ahead: int, open_entries: set[str]
     ):
         self._reader = reader
         self._schedule = schedule
-        self._fetchers = fetchers
-        self._crew = crew
         self._loader_start = loader_start
+        self._steps_ahead = steps_ahead
         self._decide()
-        self._fetching: tasks.Job[None] | None = None
-        self._closing: tasks.Job[set[str]] | None = None
-        self._passing: set[str] = set()
-        self.tally = tasks.Tally()
+        self._workers: Workers | None = None
+        self._fetching: Promise[None] | None = None
+        self._closing: Promise[set[str]] | None = None
+        self._open_entries = open_entries
+        self._being_closed: set[str] = set()
+
+    def use(self, workers: Workers, fetchers: int) -> None:
+        self._workers, self._fetchers = workers, fetchers
 
     def _decide(self) -> None:
         demands, schedule = self._reader.demands, self._schedule
         fits = demands.fits()
-        opening = None if fits else opening_of(self._reader, schedule)
+        opening = None if fits else opening_of(self._reader, schedule, self._steps_ahead)
         self.policies = demands.policies(opening, self._loader_start, schedule.locality.in_pieces)
         self._close_every = 0 if fits else _pace(schedule)
         has_room = fits or demands.fits([Tier.SMALL, Tier.BULK])
@@ -91,42 +83,50 @@ class Upkeep:
 
     def after(self, step: int, read: tasks.Tally) -> None:
         """Call it once a step is read. Fetching starts only then, so that it does not slow the first batch."""
-        self._passing.update(read.entries)
+        self._open_entries.update(read.entries)
         if time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + _LOOK_SECONDS
             if self._reader.demands.room() > _MORE_ROOM * self._room:
                 self._decide()
+        if step + 1 == len(self._schedule):
+            return
         # A miss may mean that the cache was cleared, and then the steps ahead will miss too.
-        is_due = step >= self._fetch_at or ("block_misses", 1) in read.counts
-        if self._fetchers and is_due and (self._fetching is None or self._fetching.is_done):
+        is_due = step >= self._fetch_at or any(name == "block_misses" and count for name, count in read.counts)
+        if self._workers and is_due and (self._fetching is None or self._fetching.is_done):
             self._fetch_at = step + self._fetch_every
-            self._fetching = self._start("fetcher", partial(self._fetch, step + 1))
-        if self._passing and self._close_every and step >= self._close_at and step + 1 < len(self._schedule):
+            windows = self._schedule.windows(step + 1, step + 1 + 2 * self._fetch_every)
+            self._fetching = self._workers.in_background(partial(_fetch, windows, self._fetchers, self.policies))
+        if self._open_entries and self._close_every and step >= self._close_at:
             self._close_at = step + self._close_every
-            self._close(step + 1)
+            self._close_entries(step + 1)
 
-    def _start(self, role: str, call: Callable[[], T]) -> tasks.Job[T]:
-        task = tasks.Task(self._crew.task, self.tally)
-        task.is_quiet = True
-        return self._crew.start(role, tasks.Job(call, task))
-
-    def _fetch(self, first: int) -> None:
-        windows = self._schedule.windows(first, first + 2 * self._fetch_every)
-
-        def fetch_for(worker: int) -> None:
-            with suppress(Exception):
-                self._reader.prefetch(windows, worker, self._fetchers, self.policies)
-
-        tasks.each(fetch_for, range(self._fetchers), min(self._fetchers, 4), "Fetching", 0)
-
-    def _close(self, first: int) -> None:
-        # The round before is waited for, so that closed frames cannot pile up.
-        names, self._passing = self._passing | (self._closing.result() if self._closing else set()), set()
-
-        def close() -> set[str]:
-            return self._reader.close_entries(names, self._schedule.open_windows(first, first + 2 * self._close_every))
-
-        if self._fetchers:
-            self._closing = self._start("closer", close)
+    def _close_entries(self, first: int) -> None:
+        if self._closing is not None:  # the round before is waited for, so that closed frames cannot pile up
+            self._open_entries |= self._closing.result()
+        self._being_closed = self._open_entries.copy()
+        self._open_entries.clear()
+        still_open = self._schedule.open_windows(first, first + 2 * self._close_every + self._steps_ahead)
+        close = partial(_close, self._being_closed, still_open, self.policies)
+        if self._workers:
+            self._closing = self._workers.in_background(close)
         else:
-            self._passing = close()
+            self._open_entries |= close(self._reader)
+
+    def close(self) -> list[Promise[Any]]:
+        """Returns what it has left to the workers."""
+        self._open_entries |= self._being_closed
+        return [each for each in (self._fetching, self._closing) if each is not None]
+
+
+def _fetch(windows: np.ndarray, workers: int, policies: Sequence[Policy], reader: Reader) -> None:
+    parts = min(workers, _FETCHING_THREADS)
+
+    def fetch_part(part: int) -> None:
+        with suppress(Exception):
+            reader.prefetch(windows, part, parts, policies)
+
+    tasks.each(fetch_part, range(parts), parts, "Fetching", 0)
+
+
+def _close(names: set[str], still_open: Ranges, policies: Sequence[Policy], reader: Reader) -> set[str]:
+    return reader.close_entries(names, still_open, policies)

@@ -16,6 +16,7 @@ Checkpoints hold positions in this order. Any change to its results needs a new 
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -199,5 +200,6 @@ def lane_edges(lanes: np.ndarray, size: int, grid: Grid) -> np.ndarray:
     return full_lines * (lanes * grid.width // grid.lanes) + lanes * tail // grid.lanes
 
 
+@functools.lru_cache(8)
 def epoch_key(seed: int, epoch: int) -> int:
     return derive(1, seed, epoch)

@@ -69,7 +69,8 @@ class FrameStore:
             index, frames = self._blocks.frames, self._stretches.frames(np.array(new))
             splits, rows = index.row_ranges(frames).cut(index.split_bounds)
             owners = containing(bounds_of(frames.stop - frames.start), bounds_of(rows.stop - rows.start)[:-1])
-            places, starts, stops = [""] * len(new), *(np.array(rows) - index.split_bounds[splits]).tolist()
+            starts, stops = (np.array(rows) - index.split_bounds[splits]).tolist()
+            places = [""] * len(new)
             for owner, split, start, stop in zip(owners.tolist(), splits.tolist(), starts, stops, strict=True):
                 places[owner] += f"{self._blocks.splits[split].split.key} {start} {stop} "
             for stretch, place, count in zip(new, places, (frames.stop - frames.start).tolist(), strict=True):
@@ -81,7 +82,9 @@ class FrameStore:
         located = self._stretches.locate(self._blocks.frames.frames_at(np.array(rows, np.int64)))
         stretches, slots = (each.tolist() for each in located)
         entries = self._entries(stretches)
-        return {row: Address(*entries[stretch], slot) for row, stretch, slot in zip(rows, stretches, slots, strict=True)}
+        return {
+            row: Address(*entries[stretch], slot) for row, stretch, slot in zip(rows, stretches, slots, strict=True)
+        }
 
     def names(self, frames: Ranges) -> set[str]:
         stretches = self._stretches.touched(self._without_overlap(frames)).members()

@@ -20,8 +20,9 @@ class LocalFiles:
         """A length of -1 reaches to the end."""
         tasks.check()
         try:
-            file = self._open.get(path) or self._open.keep(path, OpenFile(os.open(path, os.O_RDONLY)))
-            data = os.pread(file.descriptor, length if length >= 0 else os.path.getsize(path) - offset, offset)
+            with tasks.timing("fetch"):
+                file = self._open.get(path) or self._open.keep(path, OpenFile(os.open(path, os.O_RDONLY)))
+                data = os.pread(file.descriptor, length if length >= 0 else os.path.getsize(path) - offset, offset)
         except OSError:
             self.forget(path)
             with self._location.access(f"read from {path}"):

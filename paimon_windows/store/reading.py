@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..cache.policy import Policy, Tier
-from ..device.buffers import BufferPool
+from ..device.buffers import Allocator
 from ..plan.frames import Ranges
 from ..plan.windows import Upcoming
 
@@ -18,7 +18,7 @@ class Reading:
     """None of it changes a result. The blank one serves for a look at a few rows."""
 
     policy: Policy = field(default_factory=Policy)
-    pool: BufferPool | None = None
+    pool: Allocator | None = None
     upcoming: Upcoming | None = None
     is_urgent: bool = False  # the trainer has nothing yet, so only what is asked for is to be decoded
 

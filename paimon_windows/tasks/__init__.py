@@ -9,7 +9,7 @@ from .crew import Crew, Job, each, guarded
 from .forks import PerProcess, no_fork
 from .locks import file_lock
 from .progress import progress
-from .task import Cancelled, Tally, Task, add, advance, check, count, current_task, mention, timing
+from .task import Cancelled, Tally, Task, add, advance, check, compiling, count, current_task, mention, timing
 
 __all__ = [
     "Cancelled",
@@ -21,6 +21,7 @@ __all__ = [
     "add",
     "advance",
     "check",
+    "compiling",
     "count",
     "current_task",
     "each",

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 from ..errors import StorageError
 from . import stuck
 from .progress import progress
-from .task import Cancelled, Task, check, current_task, timing
+from .task import Cancelled, Tally, Task, check, current_task, timing
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -35,6 +35,10 @@ class Job(Generic[T]):
         self.is_done = False
         self._call: Callable[[], T] | None = call
         self._outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+
+    @property
+    def tally(self) -> Tally:
+        return self.task.tally
 
     def run(self) -> None:
         call, self._call = self._call, None
@@ -60,7 +64,7 @@ class Job(Generic[T]):
             if (waiter := current_task()) is not None:
                 waiter.check(is_moving=silence < patience / 12)
             # Counted in polls, so that the time for which the whole process was suspended does not count.
-            silence = silence + POLL_SECONDS if self.task.beats == beats else 0
+            silence = silence + POLL_SECONDS if self.task.beats == beats and not self.task.is_compiling else 0
             beats = self.task.beats
             if silence > patience:
                 self.task.is_stopped = True
@@ -78,7 +82,7 @@ class Job(Generic[T]):
 
 
 class Crew:
-    """Owns threads and processes. `close` stops their tasks, waits a second at most, and gives up on stuck ones."""
+    """Owns threads. `close` stops their tasks, waits a second at most, and gives up on stuck ones."""
 
     def __init__(self, parent: Task | None = None):
         self.task = Task(parent)
@@ -86,7 +90,6 @@ class Crew:
         self.helpers = threading.Semaphore(MAX_HELPERS)
         self._threads: set[threading.Thread] = set()
         self._queues: list[queue.SimpleQueue[Job[Any] | None]] = []
-        self._adopted: list[tuple[Callable[[], None], Callable[[], None]]] = []
         self._pid = os.getpid()
         _crews.add(self)
 
@@ -117,10 +120,6 @@ class Crew:
             self._spawn(role, work)
         return jobs.put
 
-    def adopt(self, kill: Callable[[], None], release: Callable[[], None]) -> None:
-        """Takes on a process. `close` kills it first, and releases it once the threads have ended."""
-        self._adopted.append((kill, release))
-
     def close(self) -> bool:
         """False in a forked child, which has the crew but not its threads.
 
@@ -131,17 +130,13 @@ class Crew:
         self.task.is_stopped = True
         for jobs in self._queues:
             jobs.put(None)
-        threads, adopted, self._threads, self._adopted = list(self._threads), self._adopted, set(), []
-        for kill, _ in adopted:
-            kill()
+        threads, self._threads = list(self._threads), set()
         deadline = time.monotonic() + _JOIN_SECONDS
         for thread in threads:
             if threading.current_thread() not in threads:
                 thread.join(max(0, deadline - time.monotonic()))
             if thread.is_alive():
                 stuck.give_up_on(thread)
-        for _, release in adopted:
-            release()
         return True
 
 

@@ -67,15 +67,6 @@ class _ForkGate:
     def _is_clear(self) -> bool:
         return set(self._inside) <= {threading.get_ident(), *self._excused}
 
-    @contextmanager
-    def closed(self) -> Iterator[None]:
-        """Surrounds our own forks. Ctrl-C ends this wait, but not the one in the fork itself."""
-        try:
-            self._close()
-            yield
-        finally:
-            self._open()
-
     def _open(self) -> None:
         with self._changed:
             self._forking -= 1

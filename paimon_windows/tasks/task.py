@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _current: ContextVar[Task | None] = ContextVar("task", default=None)
+_timing: ContextVar[timing | None] = ContextVar("timing", default=None)
 
 
 class Cancelled(BaseException):
@@ -23,6 +24,13 @@ class Tally:
     counts: list[tuple[str, float]] = field(default_factory=list)
     entries: list[str] = field(default_factory=list)  # of the cache, used here and to be deleted when they close
 
+    def summed(self) -> Tally:
+        """The same with each name once, which is quicker to send to another process."""
+        sums: dict[str, float] = {}
+        for name, amount in self.counts:
+            sums[name] = sums.get(name, 0) + amount
+        return Tally(list(sums.items()), list(set(self.entries)))
+
 
 class Task:
     """It stops when its parent does, and shares the parent's crew, tally and progress bar unless given its own."""
@@ -34,6 +42,7 @@ class Task:
         self.bar: Any = parent and parent.bar
         self.is_quiet: bool = bool(parent and parent.is_quiet)
         self.is_stopped = False
+        self.is_compiling = False
         self.beats = 0  # signs of life
         self.on_beat: Callable[[bool], Any] | None = None
 
@@ -89,10 +98,36 @@ def advance(rows: int) -> None:
         task.bar.update(rows)
 
 
+class timing:
+    """Counts the seconds inside under `name`, less those of any timing within it."""
+
+    def __init__(self, name: str):
+        self._name = name
+        self._inner = 0.0
+
+    def __enter__(self) -> None:
+        self._outer, self._token = _timing.get(), _timing.set(self)
+        self._start = time.perf_counter()
+
+    def __exit__(self, *error: object) -> None:
+        seconds = time.perf_counter() - self._start
+        _timing.reset(self._token)
+        if self._outer is not None:
+            self._outer._inner += seconds
+        count(self._name, seconds - self._inner)
+
+
 @contextmanager
-def timing(name: str) -> Iterator[None]:
-    start = time.perf_counter()
+def compiling() -> Iterator[None]:
+    """Surrounds the building of a kernel, which gives no sign of life and is no stall."""
+    chain = [task] if (task := _current.get()) is not None else []
+    while chain and chain[-1].parent is not None:
+        chain.append(chain[-1].parent)
+    for each in chain:
+        each.is_compiling = True
     try:
-        yield
+        with timing("compile"):
+            yield
     finally:
-        count(name, time.perf_counter() - start)
+        for each in chain:
+            each.is_compiling = False

@@ -18,7 +18,7 @@ import torch
 from llvmlite import ir
 from numba.extending import intrinsic, overload
 
-from ..tasks import no_fork
+from ..tasks import compiling, no_fork
 from .choices import Choices
 from .settings import GREY, Settings
 
@@ -263,7 +263,7 @@ def run(x: torch.Tensor, out: torch.Tensor, choices: Choices, settings: Settings
         *(settings.units(channels), settings.is_nearest),
     )
     if not kernel.signatures:
-        with no_fork():  # a child would inherit the compiler's lock
+        with compiling(), no_fork():  # a child would inherit the compiler's lock
             kernel.compile(tuple(map(numba.typeof, arguments)))
     kernel(*arguments)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import warnings
+from types import ModuleType
 
 import torch
 
-from ..device.buffers import BufferPool
+from .. import tasks
+from ..device.buffers import BufferPool, empty_tensor
 from ..errors import PaimonWindowsWarning
 from . import reference
 from .choices import Choices
@@ -24,7 +27,7 @@ class Executor:
     """Keeps the memory of earlier results, because on the CPU, page faults would cost more than the arithmetic."""
 
     def __init__(self) -> None:
-        self._pool = BufferPool(torch.device("cpu"), _SPARE_RESULTS)
+        self._empty = functools.partial(empty_tensor, BufferPool(torch.device("cpu"), _SPARE_RESULTS))
         self._triton_works = True
 
     def run(self, x: torch.Tensor, choices: Choices, settings: Settings) -> torch.Tensor:
@@ -42,17 +45,23 @@ class Executor:
                     PaimonWindowsWarning,
                     stacklevel=3,
                 )
-        return reference.transform(x, choices, settings, self._pool.tensor)
+        return reference.transform(x, choices, settings, self._empty)
 
     def _fused(self, x: torch.Tensor, choices: Choices, settings: Settings) -> torch.Tensor:
-        kernel = importlib.import_module(KERNELS[x.device.type], __package__)
+        kernel = _kernel_module(KERNELS[x.device.type])
         source = rearranged(x, settings.input_layout, "FCHW")
         size = settings.size or [int(choices.cuts[axis].lengths[0]) for axis in "HW"]
         extents = dict(zip("FCHW", (*source.shape[1:3], *size), strict=True))
         shape = torch.Size([len(x), *(extents[axis] for axis in settings.layout)])
-        out = self._pool.tensor(shape, settings.dtype if settings.dtype in kernel.DTYPES else torch.float32, x.device)
+        out = self._empty(shape, settings.dtype if settings.dtype in kernel.DTYPES else torch.float32, x.device)
         kernel.run(source, rearranged(out, settings.layout, "FCHW"), choices, settings)
-        return out if out.dtype == settings.dtype else self._pool.tensor(shape, settings.dtype, x.device).copy_(out)
+        return out if out.dtype == settings.dtype else self._empty(shape, settings.dtype, x.device).copy_(out)
+
+
+@functools.cache
+def _kernel_module(name: str) -> ModuleType:
+    with tasks.compiling():
+        return importlib.import_module(name, __package__)
 
 
 def _suits_a_kernel(x: torch.Tensor, choices: Choices, settings: Settings) -> bool:

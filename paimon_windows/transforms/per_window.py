@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import ArgumentError
+from .in_workers import InWorkers
 from .joining import Unjoinable, join, length_of, require_one_form
 from .randomness import borrowed_globals, drawing_from, parse_view, window_keys
 
@@ -26,6 +27,8 @@ class PerWindow:
     def __init__(self, function: Callable[[Any], Any], view: int | None = None):
         if not callable(function) or isinstance(function, type):
             raise ArgumentError(f"PerWindow takes a callable, such as v2.RandomRotation(10), not {function!r}.")
+        if isinstance(function, InWorkers):
+            raise ArgumentError("InWorkers must be outermost. Write InWorkers(PerWindow(function)).")
         self.function = function
         self.view = parse_view(view)
 

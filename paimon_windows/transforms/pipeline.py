@@ -1,21 +1,26 @@
-"""Runs the stages of a dataset, or of each member of a mixture, on a batch: first what may run ahead, then the rest.
+"""Runs the stages of a dataset, or of each member of a mixture, on a batch. They fall into three phases.
 
-Only built-in stages run ahead of the trainer. A user's callable may read trained weights or the global generators,
-so it runs on the trainer's thread and stream when its batch is asked for, and so does all that may depend on it.
+`InWorkers` steps come first, on the host. Built-in stages then run ahead of the trainer, on the device. A user's other
+callables may read trained weights or the global generators, so they run on the trainer's thread and stream when their
+batch is asked for, and so does all that may depend on them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+import enum
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..device.buffers import BufferPool
-from ..device.copies import Batch, signed, upload
+from .. import tasks
+from ..device.buffers import Allocator, BufferPool, empty_tensor, results_in
+from ..device.copies import Batch, map_nested_tensors, map_tensors, signed, upload
 from ..errors import ArgumentError
+from ..plan.spec import DATASET_INDEX
 from .joining import Unjoinable, form_of, join, length_of, require_one_form
 from .randomness import Draws, fresh_keys
 from .stages import Randomness, Stage
@@ -23,85 +28,37 @@ from .stages import Randomness, Stage
 _SPARE_RESULTS = 4
 
 
-@dataclass(frozen=True)
-class _Part:
-    """Some columns of some windows, and the stages that they have yet to go through."""
-
-    batch: Batch
-    stages: Sequence[Stage]
-    randomness: Randomness
-
-    def run_ahead(self, device: torch.device) -> _Part:
-        batch = self.batch
-        late: list[Stage] = []
-        for stage in self.stages:
-            if stage.is_built_in and all(other.column not in (None, stage.column) for other in late):
-                batch = stage.run(batch, self.randomness, device)
-            else:
-                late.append(stage)
-        return _Part(batch, late, self.randomness)
-
-    def finish(self, device: torch.device) -> Batch:
-        batch = self.batch
-        for stage in self.stages:
-            batch = stage.run(batch, self.randomness, device)
-        return batch
+class Phase(enum.IntEnum):
+    IN_WORKERS = 0
+    AHEAD = 1
+    LATE = 2
 
 
 @dataclass(frozen=True)
 class Pending:
-    """A batch after the stages that run ahead. A mixture's members may each have a part of some of its columns."""
+    """A batch on its way through the stages, as plain data.
 
-    whole: _Part
-    members: Sequence[_Part]
-    slots: Sequence[np.ndarray]  # of each member's windows in the batch
-    device: torch.device
-    pool: BufferPool
-    unlike: Collection[str]
-    check: Callable[[Batch], None]  # of what the members give together
+    Where a mixture's members treat columns differently, those are taken out of `whole` and into `parts`, by member.
+    """
 
-    def tensors(self) -> Iterator[torch.Tensor]:
-        for part in (self.whole, *self.members):
-            yield from (value for value in part.batch.values() if isinstance(value, torch.Tensor))
+    whole: Batch
+    randomness: Randomness
+    owners: np.ndarray | None  # the member of each window, until the batch is whole again
+    parts: Mapping[int, Batch] = field(default_factory=dict)
+    next_phase: int = 0
+    is_nested: bool = False  # whether a user's step may have put tensors inside other values
 
-    def finish(self) -> Batch:
-        batch = self.whole.finish(self.device)
-        return batch | self.joined() if self.members else batch
+    def map_tensors(self, function: Callable[[torch.Tensor], Any]) -> Pending:
+        mapped = partial(map_nested_tensors if self.is_nested else map_tensors, function)
+        return replace(self, whole=mapped(self.whole), parts={n: mapped(part) for n, part in self.parts.items()})
 
-    def joined(self) -> Batch:
-        parts = [member.finish(self.device) for member in self.members]
-        # A mask goes with its column, where a transform has renamed or dropped that.
-        parts = [{n: v for n, v in part.items() if not self._is_orphan(n, part)} for part in parts]
-        batch = {}
-        for name in dict.fromkeys(name for part in parts for name in part):
-            try:
-                if not all(name in part for part in parts):
-                    raise Unjoinable("it for some windows only")
-                batch[name] = join([part[name] for part in parts], self._interleaved)
-            except Unjoinable as forms:
-                raise ArgumentError(
-                    f"The members' transforms of column {name!r} give {forms}, which make no batch. "
-                    "Give every member a transform with the same output."
-                ) from None
-        self.check(batch)
-        return batch
 
-    def _is_orphan(self, name: str, part: Batch) -> bool:
-        return name in self.unlike and name.endswith("_is_pad") and name.removesuffix("_is_pad") not in part
-
-    def _interleaved(self, parts: Sequence[Any]) -> Any:
-        """The members' values of one column, each in its windows' slots."""
-        if any(length_of(part) != len(slots) for part, slots in zip(parts, self.slots, strict=True)):
-            raise Unjoinable(f"a {type(parts[0]).__name__} without an entry for each window")
-        first, places = parts[0], np.concatenate(self.slots)
-        if not isinstance(first, torch.Tensor):
-            values = [value for part in parts for value in part]
-            return [values[at] for at in np.argsort(places)]
-        require_one_form(parts, 1)
-        out = self.pool.tensor((len(places), *first.shape[1:]), first.dtype, first.device)
-        for part, slots in zip(parts, self.slots, strict=True):
-            signed(out).index_copy_(0, upload(slots, out.device), signed(part))
-        return out
+def _by_phase(stages: Sequence[Stage]) -> list[list[Stage]]:
+    phases: list[list[Stage]] = [[] for _ in Phase]
+    for stage in stages:
+        is_free = stage.is_built_in and all(other.column not in (None, stage.column) for other in phases[Phase.LATE])
+        phases[Phase.IN_WORKERS if stage.is_in_workers else Phase.AHEAD if is_free else Phase.LATE].append(stage)
+    return phases
 
 
 class Pipeline:
@@ -111,8 +68,8 @@ class Pipeline:
     """
 
     def __init__(self, members: Sequence[Sequence[Stage]], unlike: Collection[str] = ()):
-        def chain(stages: Sequence[Stage], column: str | None = None) -> list[tuple[str | None, int]]:
-            return [(stage.column, id(stage.function)) for stage in stages if column in (None, stage.column)]
+        def chain(stages: Sequence[Stage], column: str | None = None) -> list[tuple[str | None, int, bool]]:
+            return [(s.column, id(s.function), s.is_in_workers) for s in stages if column in (None, s.column)]
 
         columns = dict.fromkeys(stage.column for stages in members for stage in stages)
         scopes = [None] if None in columns else columns
@@ -121,16 +78,98 @@ class Pipeline:
         self._divided = [None] if unlike else self._divided
         self._unlike = unlike
         self._forms: dict[str, str] | None = None
-        self._shared = [stage for stage in members[0] if not self.divides(stage.column)]
-        self._own = [[stage for stage in stages if self.divides(stage.column)] for stages in members]
+        self._has_stages = any(members)
+        self._shared = _by_phase([stage for stage in members[0] if not self.divides(stage.column)])
+        self._own = [_by_phase([stage for stage in stages if self.divides(stage.column)]) for stages in members]
         self._pool = BufferPool(torch.device("cpu"), _SPARE_RESULTS)
 
     def divides(self, column: str | None) -> bool:
         return None in self._divided or column in self._divided
 
+    def start(self, batch: Batch, draws: Draws | None) -> Pending:
+        if draws is not None:
+            randomness = Randomness(draws.keys() if self._has_stages else draws.windows, draws.rank)
+        else:
+            randomness = Randomness(fresh_keys(max(map(_windows_in, batch.values()), default=0)), None)
+        return Pending(batch, randomness, batch[DATASET_INDEX].cpu().numpy().copy() if self._divided else None)
+
+    def advance(self, pending: Pending, last: Phase, device: torch.device, room: Allocator | None = None) -> Pending:
+        """Runs what is left of the phases up to `last`. The batch is on `device`. Built-in stages write to `room`."""
+        for phase in range(pending.next_phase, last + 1):
+            with tasks.timing("device"), results_in(room if phase == Phase.AHEAD else None):
+                pending = self._run(pending, phase, device)
+        return pending
+
+    def finish(self, pending: Pending, device: torch.device) -> Batch:
+        if self._has_stages or self._divided:
+            pending = self.advance(pending, Phase.LATE, device)
+        if self._unlike:
+            self._require_same_forms(pending.whole)
+        return pending.whole
+
+    def _run(self, pending: Pending, phase: int, device: torch.device) -> Pending:
+        whole, parts, owners, randomness = pending.whole, dict(pending.parts), pending.owners, pending.randomness
+        in_workers = phase == Phase.IN_WORKERS and any(each[phase] for each in (self._shared, *self._own))
+        # To divide a batch on the host would copy it, so that waits for the device unless a step needs it before.
+        if owners is not None and not parts and (phase != Phase.IN_WORKERS or any(own[phase] for own in self._own)):
+            whole, parts = self._divide(whole, owners)
+        for member in parts:
+            own = replace(randomness, keys=randomness.keys[owners == member])
+            for stage in self._own[member][phase]:
+                parts[member] = stage.run(parts[member], own, device)
+        for stage in self._shared[phase]:
+            whole = stage.run(whole, randomness, device)
+        if parts and phase != Phase.IN_WORKERS and not any(any(self._own[n][phase + 1 :]) for n in parts):
+            assert owners is not None
+            whole, parts, owners = whole | self._joined(parts, owners), {}, None
+        return Pending(whole, randomness, owners, parts, phase + 1, pending.is_nested or in_workers)
+
+    def _divide(self, batch: Batch, owners: np.ndarray) -> tuple[Batch, dict[int, Batch]]:
+        parts = {}
+        for member in np.unique(owners).tolist():
+            stages, own = [stage for phase in self._own[member] for stage in phase], np.flatnonzero(owners == member)
+            part = {n: _take(v, own, stages) for n, v in batch.items() if isinstance(n, str) and self.divides(n)}
+            parts[member] = part | {n[1]: v for n, v in batch.items() if isinstance(n, tuple) and n[0] == member}
+        # A divided column keeps its place in the batch, unless a callable might drop it.
+        return {} if None in self._divided else {n: None if self.divides(n) else v for n, v in batch.items()}, parts
+
+    def _joined(self, by_member: Mapping[int, Batch], owners: np.ndarray) -> Batch:
+        interleaved = partial(self._interleaved, [np.flatnonzero(owners == member) for member in by_member])
+        # A mask goes with its column, where a transform has renamed or dropped that.
+        parts = [{n: v for n, v in part.items() if not self._is_orphan(n, part)} for part in by_member.values()]
+        batch = {}
+        for name in dict.fromkeys(name for part in parts for name in part):
+            try:
+                if not all(name in part for part in parts):
+                    raise Unjoinable("it for some windows only")
+                batch[name] = join([part[name] for part in parts], interleaved)
+            except Unjoinable as forms:
+                raise ArgumentError(
+                    f"The members' transforms of column {name!r} give {forms}, which make no batch. "
+                    "Give every member a transform with the same output."
+                ) from None
+        return batch
+
+    def _is_orphan(self, name: str, part: Batch) -> bool:
+        return name in self._unlike and name.endswith("_is_pad") and name.removesuffix("_is_pad") not in part
+
+    def _interleaved(self, slots: Sequence[np.ndarray], parts: Sequence[Any]) -> Any:
+        """The members' values of one column, each in its windows' slots."""
+        if any(length_of(part) != len(own) for part, own in zip(parts, slots, strict=True)):
+            raise Unjoinable(f"a {type(parts[0]).__name__} without an entry for each window")
+        first, places = parts[0], np.concatenate(slots)
+        if not isinstance(first, torch.Tensor):
+            values = [value for part in parts for value in part]
+            return [values[at] for at in np.argsort(places)]
+        require_one_form(parts, 1)
+        out = empty_tensor(self._pool, (len(places), *first.shape[1:]), first.dtype, first.device)
+        for part, own in zip(parts, slots, strict=True):
+            signed(out).index_copy_(0, upload(own, out.device), signed(part))
+        return out
+
     def _require_same_forms(self, batch: Batch) -> None:
         """Unlike members may each be alone in a batch, and then only other batches show that they still differ."""
-        forms = {name: form_of(values) for name, values in batch.items()} if self._unlike else {}
+        forms = {name: form_of(values) for name, values in batch.items()}
         self._forms = first = forms if self._forms is None else self._forms
         for name in first | forms:
             if first.get(name) != forms.get(name):
@@ -138,29 +177,6 @@ class Pipeline:
                     f"The members' transforms of column {name!r} give {first.get(name, 'nothing')} in one batch and "
                     f"{forms.get(name, 'nothing')} in another. Give every member a transform with the same output."
                 )
-
-    def run_ahead(self, batch: Batch, owners: Any, draws: Draws | None, device: torch.device) -> Pending:
-        """`batch` is on `device`. `owners` is a mixture's `dataset_index`, from before the copy to there."""
-        if draws is not None:
-            randomness = Randomness(draws.keys() if self._shared or self._divided else draws.windows, draws.rank)
-        else:
-            randomness = Randomness(fresh_keys(max(map(_windows_in, batch.values()), default=0)), None)
-        members, slots = [], []
-        if self._divided:
-            owners = owners.cpu().numpy()
-            for member in np.unique(owners).tolist():
-                stages, own = self._own[member], np.flatnonzero(owners == member)
-                part = {n: _take(v, own, stages) for n, v in batch.items() if isinstance(n, str) and self.divides(n)}
-                part |= {n[1]: values for n, values in batch.items() if isinstance(n, tuple) and n[0] == member}
-                members.append(_Part(part, stages, replace(randomness, keys=randomness.keys[own])).run_ahead(device))
-                slots.append(own)
-            # A divided column keeps its place in the batch, unless a callable might drop it.
-            batch = {} if None in self._divided else {n: None if self.divides(n) else v for n, v in batch.items()}
-        whole = _Part(batch, self._shared, randomness).run_ahead(device)
-        pending = Pending(whole, members, slots, device, self._pool, self._unlike, self._require_same_forms)
-        if not members or any(member.stages for member in members):
-            return pending
-        return replace(pending, whole=replace(whole, batch=whole.batch | pending.joined()), members=())
 
 
 def _windows_in(values: Any) -> int:

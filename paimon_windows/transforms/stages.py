@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import arguments
+from .. import arguments, tasks
 from ..device.copies import Batch
 from ..errors import ArgumentError
 from ..plan.hashing import derive, hashes
 from .image import ImageTransform
+from .in_workers import InWorkers
 from .randomness import borrowed_globals, drawing_from
 from .standardize import Standardize
 
@@ -38,6 +39,7 @@ class Stage:
     column: str | None
     function: Function
     repeat: int
+    is_in_workers: bool = False
 
     @property
     def is_built_in(self) -> bool:
@@ -51,6 +53,8 @@ class Stage:
     def run(self, batch: Batch, randomness: Randomness, device: torch.device) -> Batch:
         keys, column = randomness.keys, self.column
         with drawing_from(keys), ExitStack() as borrowed:
+            if not self.is_built_in:
+                borrowed.enter_context(tasks.timing("steps"))
             if not self.is_built_in and randomness.rank is not None:
                 windows = int(np.bitwise_xor.reduce(hashes(keys, np.arange(len(keys)))))
                 name = zlib.crc32((column or "").encode()) + (self.repeat << 32)
@@ -74,16 +78,24 @@ class Stage:
             raise ArgumentError(f"The transform of column {column!r}: {error}") from error
 
 
+class TrainersStep:
+    """Stands in a worker process for a step that never runs there."""
+
+    def __call__(self, batch: Any) -> Any:
+        raise AssertionError("This step belongs to the trainer's process.")
+
+
 def parse_stages(transform: Any, columns: Collection[str]) -> tuple[Stage, ...]:
     stages: list[Stage] = []
     for entry in transform if isinstance(transform, list | tuple) else [transform]:
+        comes_first = all(stage.is_in_workers for stage in stages)
         if isinstance(entry, Mapping):
             # A callable may add columns, so the names after one are checked on the batch itself.
             if all(stage.column is not None for stage in stages):
                 arguments.per_column("transform", entry, columns)
             functions: list[tuple[str | None, Any]] = list(entry.items())
-        elif isinstance(entry, ImageTransform | Standardize):
-            raise ArgumentError(f"transform must be a dict that names the column to give to {type(entry).__name__}.")
+        elif isinstance(bare := _bare(entry), ImageTransform | Standardize):
+            raise ArgumentError(f"transform must be a dict that names the column to give to {type(bare).__name__}.")
         else:
             functions = [] if entry is None else [(None, entry)]
         for column, function in functions:
@@ -93,5 +105,14 @@ def parse_stages(transform: Any, columns: Collection[str]) -> tuple[Stage, ...]:
                     if column is None
                     else f'transform["{column}"] must be a callable, such as ImageTransform(), not {function!r}.'
                 )
-            stages.append(Stage(column, function, sum(stage.column == column for stage in stages)))
+            if (is_in_workers := isinstance(function, InWorkers)) and not comes_first:
+                raise ArgumentError(
+                    f"{function!r} follows a step that does not run in the workers. Put the InWorkers steps first in "
+                    "the list of transform=, or wrap the earlier steps too."
+                )
+            stages.append(Stage(column, _bare(function), sum(each.column == column for each in stages), is_in_workers))
     return tuple(stages)
+
+
+def _bare(function: Any) -> Any:
+    return function.function if isinstance(function, InWorkers) else function

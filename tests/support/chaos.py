@@ -9,6 +9,7 @@ import random
 import signal
 import sys
 import tempfile
+import time
 import warnings
 from itertools import count
 from pathlib import Path
@@ -28,9 +29,10 @@ CONTEXT.set_forkserver_preload(["tests.support.chaos", "pypaimon.read.table_read
 
 
 def make_loader(path, cache, **arguments):
-    augment = {"state": pw.PerWindow(lambda state: state + random.random())}
+    shake = pw.PerWindow(lambda values: values + random.random())
+    augment = {"state": shake, "reward": pw.InWorkers(shake)}
     dataset = pw.WindowDataset(path, frame_offsets={"image": [-1, 0]}, boundary="pad", transform=augment, cache=cache)
-    return pw.WindowLoader(dataset, global_batch_size=6, shuffle=True, **arguments)
+    return pw.WindowLoader(dataset, global_batch_size=6, shuffle="stratified", **arguments)
 
 
 def steps_of(loader):
@@ -42,7 +44,6 @@ def steps_of(loader):
 
 def rank_main(connection, path, cache, state, arguments):
     warnings.filterwarnings("ignore", "The cache at")
-    multiprocessing.set_start_method("fork", force=True)
     loader = make_loader(path, cache, **arguments)
     loader.load_state_dict(json.loads(state))
     try:
@@ -53,10 +54,20 @@ def rank_main(connection, path, cache, state, arguments):
         connection.send(None)
 
 
+def require_no_workers_of(trainers):
+    """Their command lines name their trainer. Once they are gone, so is their memory, which has no name."""
+    marks, deadline = [f'{{"trainer": {pid},' for pid in trainers], time.monotonic() + HANG_SECONDS
+    while any(
+        mark in " ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]) for mark in marks
+    ):
+        assert time.monotonic() < deadline, "a worker has outlived its trainer"
+        time.sleep(0.02)
+
+
 def play_round(rng, table, cache, state, expected, done):
     """Runs a job from `state` until something of it is killed. Returns the last checkpoint, and its step."""
     world, ranks = rng.choice([1, 2, 3]), []
-    workers = {"num_workers": rng.choice([1, 2]), "worker_type": rng.choice(["thread", "process"])}
+    workers = {"num_workers": rng.choice([1, 2]), "worker_type": rng.choice(["thread", "process", "process"])}
     for rank in range(world):
         ours, theirs = CONTEXT.Pipe()
         arguments = theirs, table.path, cache, state, {"rank": rank, "world_size": world, **workers}
@@ -71,7 +82,9 @@ def play_round(rng, table, cache, state, expected, done):
             if step >= doomed_step:
                 ranks[0][1].poll(rng.random() / 20)  # a moment in the middle of a step
                 victim = psutil.Process(rng.choice(ranks)[0].pid)
-                for process in rng.sample(victim.children() or [victim], 1) if rng.random() < 0.7 else [victim]:
+                for process in (
+                    rng.sample(victim.children(recursive=True) or [victim], 1) if rng.random() < 0.7 else [victim]
+                ):
                     process.kill()
             results = []
             for _, connection in ranks:
@@ -90,6 +103,7 @@ def play_round(rng, table, cache, state, expected, done):
         for process, _ in ranks:
             process.kill()
             process.join()
+    require_no_workers_of([process.pid for process, _ in ranks])
     assert {process.exitcode for process, _ in ranks} <= {0, -signal.SIGKILL}
     return state, done
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import math
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +14,7 @@ import tifffile
 from PIL import Image
 
 from ... import tasks
+from ...cache import machine
 from ..fields import NUMBERS, describe, field_of, to_arrow
 from .files import require_h5py
 
@@ -61,7 +61,7 @@ class Content:
         if self.kind == "encoded":
             return pa.array([_unpadded(each) for each in values], pa.large_binary())
         pictures = np.moveaxis(values, 1, -1) if self.has_channels_first else values.reshape(-1, *self.shape)
-        images = tasks.each(_encode, list(pictures), os.cpu_count() or 1, "Encoding", 0, timed=False)
+        images = tasks.each(_encode, list(pictures), machine.cores(), "Encoding", 0, timed=False)
         return pa.array(images, pa.large_binary())
 
 

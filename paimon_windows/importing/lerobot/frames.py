@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
@@ -11,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ... import arguments, tasks
+from ...cache import machine
 from ...errors import DataError, PaimonWindowsError, PaimonWindowsWarning
 from ...table.staging import Clip
 from ..recording import CHUNK_BYTES, EPISODE, FRAME, Chunk
@@ -62,7 +62,7 @@ class FrameReader:
         names = dict.fromkeys(span.file for span in episode.videos.values())
         self._surveys = {name: found for name, found in self._surveys.items() if name in names}
         if new := [name for name in names if name not in self._surveys]:
-            surveys = tasks.each(surveyed, new, os.cpu_count() or 1, "Reading videos", 0, timed=False)
+            surveys = tasks.each(surveyed, new, machine.cores(), "Reading videos", 0, timed=False)
             self._surveys.update(zip(new, surveys, strict=True))
 
     def _runs(self, episodes: Sequence[Episode]) -> Iterator[tuple[int, pa.RecordBatch]]:

@@ -1,0 +1,37 @@
+"""Workers that are threads of the trainer's process. They last for one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ... import tasks
+from ...dataset.reader import Reader
+from ...device.buffers import BufferPool
+from ...transforms.pipeline import Pending
+from .work import BatchMaker, Work
+
+BATCHES_AHEAD = 2  # for each worker
+
+
+class ThreadWorkers:
+    """They end with `crew`. With a `count` of 0, the caller's thread makes each batch as it submits it."""
+
+    def __init__(self, crew: tasks.Crew, count: int, maker: BatchMaker, pool: BufferPool):
+        self.batches_ahead = BATCHES_AHEAD * count
+        self.background_tally = tasks.Tally()
+        self._crew = crew
+        self._maker = maker
+        self._pool = pool
+        self._run = crew.team("worker", count) if count else tasks.Job.run
+
+    def submit(self, work: Work) -> tasks.Job[Pending]:
+        job = tasks.Job(partial(self._maker.make, work, self._pool), tasks.Task(self._crew.task, tasks.Tally()))
+        self._run(job)
+        return job
+
+    def in_background(self, call: Callable[[Reader], Any]) -> tasks.Job[Any]:
+        task = tasks.Task(self._crew.task, self.background_tally)
+        task.is_quiet = True
+        return self._crew.start("upkeep", tasks.Job(partial(call, self._maker.reader), task))

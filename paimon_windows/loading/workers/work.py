@@ -1,0 +1,81 @@
+"""What a worker does with a step, whether it is a thread or a process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import torch
+
+from ... import tasks
+from ...dataset.reader import Reader, Step
+from ...device.buffers import Allocator
+from ...plan.schedule import Turn
+from ...plan.spec import FILLER
+from ...transforms.pipeline import Pending, Phase
+from ...transforms.randomness import Draws
+
+T = TypeVar("T", covariant=True)
+CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Work:
+    """One batch to make, as plain data."""
+
+    step: Step
+    draws: Draws
+    has_filler: bool
+
+    def gives_same_batch(self, other: Work) -> bool:
+        own, theirs = ((each.draws.epoch_key, each.draws.rank, each.has_filler) for each in (self, other))
+        return own == theirs and np.array_equal(self.step.windows, other.step.windows)
+
+
+class BatchMaker:
+    """Reads a step, and takes it through the transforms up to `last_phase`, or through none."""
+
+    def __init__(self, reader: Reader, last_phase: Phase | None):
+        self.reader = reader
+        self._pipeline = reader.pipeline()
+        self._last_phase = last_phase
+
+    def make(self, work: Work, frames_in: Allocator, results_in: Allocator | None = None) -> Pending:
+        with tasks.timing("gather"):
+            batch = self.reader.read(work.step, frames_in)
+            batch[FILLER] = torch.from_numpy(Turn(work.step.windows, work.has_filler).fillers)
+            pending = self._pipeline.start(batch, work.draws)
+        if self._last_phase is None:
+            return pending
+        return self._pipeline.advance(pending, self._last_phase, CPU, results_in)
+
+
+class Promise(Protocol[T]):
+    """Work that was given to the workers."""
+
+    @property
+    def is_done(self) -> bool: ...
+
+    @property
+    def tally(self) -> tasks.Tally:
+        """What the work has counted. It is complete after `result`."""
+
+    def result(self) -> T:
+        """Waits for it, and raises what it raised. Call it once."""
+
+
+class Workers(Protocol):
+    @property
+    def batches_ahead(self) -> int:
+        """How many steps they should be given beyond the one that is due."""
+
+    @property
+    def background_tally(self) -> tasks.Tally:
+        """What was counted by work that belongs to no batch."""
+
+    def submit(self, work: Work) -> Promise[Pending]: ...
+
+    def in_background(self, call: Callable[[Reader], Any]) -> Promise[Any]:
+        """Runs `call` beside the batches, in a thread of its own."""
