@@ -198,9 +198,7 @@ def test_batches_for_cuda_lie_in_pinned_memory_which_is_unpinned_in_the_end(runt
 
 def test_threads_read_for_cuda_into_pinned_buffers(runtime, monkeypatch):
     asked, empty = [], torch.empty
-    monkeypatch.setattr(
-        torch, "empty", lambda *shape, pin_memory, **more: asked.append(pin_memory) or empty(*shape, **more)
-    )
+    monkeypatch.setattr(torch, "empty", lambda size, dtype, pin_memory: asked.append(pin_memory) or empty(size))
     BufferPool(torch.device("cuda", 0), 4).allocate((2**20,), np.dtype(np.uint8))
     assert asked == [True]
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 import platformdirs
+import torch
 
 from . import accuracy, importing, options, scale, tables, training, transforms
 from .measuring import isolated, summary
@@ -18,12 +19,14 @@ from .s3 import seaweedfs
 from .sides import TITLES
 from .stores import write_stores
 from .throughput import compare
+from .train import comparing as train
 from .video import comparing as video
+from .video.shapes import CODECS
 from .workloads import WORKLOADS
 
 _SELF_CONTAINED = {"options": options, "accuracy": accuracy, "import": importing}  # each has run() and render()
 _RUNNERS = {"training": training, "scale": scale, **_SELF_CONTAINED}
-PARTS = (*video.PARTS, "local", "transforms", *_RUNNERS, "s3")
+PARTS = ("train", *video.PARTS, "local", "transforms", *_RUNNERS, "s3")
 
 
 @click.command()
@@ -40,8 +43,26 @@ PARTS = (*video.PARTS, "local", "transforms", *_RUNNERS, "s3")
     show_default=True,
     help="For the data, about 40 GB, and the results. Videos that are in its videos/ are not downloaded.",
 )
+@click.option("--device", type=click.Choice(["cuda", "cpu"]), help="For train.  [default: cuda, if there is a GPU]")
+@click.option("--codec", "codecs", multiple=True, type=click.Choice(list(CODECS)), help="For train: only this one.")
+@click.option("--topic", "topics", multiple=True, type=click.Choice(train.TOPICS), help="For train: only this one.")
+@click.option(
+    "--share",
+    type=click.FloatRange(0.02, 10),
+    help="For train: the size of the table and the cache, where 1 is 76 and 25 GB.  [default: 1 on cuda, 0.2 on cpu]",
+)
+@click.option("--seconds", type=click.FloatRange(0), default=4, show_default=True, help="For train: of a timing.")
 def main(
-    parts: tuple[str, ...], workloads: tuple[str, ...], sides: tuple[str, ...], rounds: int, directory: Path
+    parts: tuple[str, ...],
+    workloads: tuple[str, ...],
+    sides: tuple[str, ...],
+    rounds: int,
+    directory: Path,
+    device: str | None,
+    codecs: tuple[str, ...],
+    topics: tuple[str, ...],
+    share: float | None,
+    seconds: float,
 ) -> None:
     """Measure paimon_windows and its peers. Without PARTS, all of them run, which takes over an hour."""
     parts = parts or PARTS
@@ -50,6 +71,7 @@ def main(
             "The S3 parts need SeaweedFS's `weed` on the PATH. Install it, or name the other parts."
         )
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=str(directory / "hf"))
     directory.mkdir(parents=True, exist_ok=True)
     results: dict[str, Any] = {}
 
@@ -57,7 +79,12 @@ def main(
         (directory / "results.json").write_text(json.dumps(results, indent=1))
 
     for part in parts:
-        if part in video.PARTS:
+        if part == "train":
+            device = device or ("cuda" if torch.cuda.device_count() else "cpu")
+            share = share or (1 if device == "cuda" else 0.2)
+            chosen = train.Options(device, codecs or list(CODECS), topics or train.TOPICS, share, seconds)
+            results[part] = train.run(directory, chosen)
+        elif part in video.PARTS:
             results[part] = video.run(part, directory, rounds)
         elif part == "transforms":
             tasks = transforms.CROP, transforms.AUGMENT
@@ -77,7 +104,8 @@ def main(
                     results.setdefault(part, {})[name] = compare(WORKLOADS[name], folder, s3, rounds, sides)
                     save()
         save()
-    texts = [text for part in video.PARTS if part in results for text in video.render(part, results[part])]
+    texts = list(train.render(results["train"])) if "train" in results else []
+    texts += [text for part in video.PARTS if part in results for text in video.render(part, results[part])]
     texts += [module.render(results[part]) for part, module in _SELF_CONTAINED.items() if part in results]
     click.echo("\n\n".join([*texts, tables.render(results)]))
 

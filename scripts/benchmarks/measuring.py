@@ -23,6 +23,8 @@ _CONTEXT.set_forkserver_preload(
         "av",
         "benchmarks.video.sides",
         "pypaimon.multimodal.lerobot.dataset",
+        "benchmarks.train.runs",
+        "lerobot.datasets.lerobot_dataset",  # one that is not installed is passed over
     ]
 )
 

@@ -1,6 +1,6 @@
 """Kills ranks and workers at random while commits land, and holds what the job has consumed against an unbroken run.
 
-python -m tests.support.chaos ROUNDS [SEED]
+python -m tests.support.chaos ROUNDS [SEED [WORKER_TYPE]]
 """
 
 import json
@@ -57,17 +57,18 @@ def rank_main(connection, path, cache, state, arguments):
 def require_no_workers_of(trainers):
     """Their command lines name their trainer. Once they are gone, so is their memory, which has no name."""
     marks, deadline = [f'{{"trainer": {pid},' for pid in trainers], time.monotonic() + HANG_SECONDS
-    while any(
-        mark in " ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]) for mark in marks
-    ):
+    while True:
+        commands = str([each.info["cmdline"] for each in psutil.process_iter(["cmdline"])])
+        if not any(mark in commands for mark in marks):
+            return
         assert time.monotonic() < deadline, "a worker has outlived its trainer"
         time.sleep(0.02)
 
 
-def play_round(rng, table, cache, state, expected, done):
+def play_round(rng, table, cache, state, expected, done, kinds):
     """Runs a job from `state` until something of it is killed. Returns the last checkpoint, and its step."""
-    world, ranks = rng.choice([1, 2, 3]), []
-    workers = {"num_workers": rng.choice([1, 2]), "worker_type": rng.choice(["thread", "process", "process"])}
+    world, ranks = rng.choice([1, 1, 1, 2, 3]), []
+    workers = {"num_workers": rng.choice([1, 2]), "worker_type": rng.choice(kinds)}
     for rank in range(world):
         ours, theirs = CONTEXT.Pipe()
         arguments = theirs, table.path, cache, state, {"rank": rank, "world_size": world, **workers}
@@ -82,10 +83,7 @@ def play_round(rng, table, cache, state, expected, done):
             if step >= doomed_step:
                 ranks[0][1].poll(rng.random() / 20)  # a moment in the middle of a step
                 victim = psutil.Process(rng.choice(ranks)[0].pid)
-                for process in (
-                    rng.sample(victim.children(recursive=True) or [victim], 1) if rng.random() < 0.7 else [victim]
-                ):
-                    process.kill()
+                rng.choice((rng.random() < 0.7 and victim.children(recursive=True)) or [victim]).kill()
             results = []
             for _, connection in ranks:
                 assert connection.poll(HANG_SECONDS), "a rank hangs"
@@ -108,7 +106,7 @@ def play_round(rng, table, cache, state, expected, done):
     return state, done
 
 
-def play(folder, rounds, seed):
+def play(folder, rounds, seed=0, kinds=("thread", "process")):
     """Returns the steps that the job has made."""
     rng, table = random.Random(seed), Table(folder, blob=True).write(frames([6] * 14), files=5)
     unbroken = make_loader(pw.Source(table.path, snapshot_id=1), pw.Cache(max_bytes=0), num_workers=0)
@@ -121,11 +119,11 @@ def play(folder, rounds, seed):
 
     for _ in range(rounds):
         cache = pw.Cache(Path(folder, "cache"), rng.choice([100_000, 200_000, 10**8]))
-        state, done = play_round(rng, table, cache, state, expected, done)
+        state, done = play_round(rng, table, cache, state, expected, done, kinds)
     return done
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        numbers = [*map(int, sys.argv[1:]), 0]
-        print(f"{play(scratch, *numbers[:2])} steps, all as in an unbroken run")
+        arguments = [*map(int, sys.argv[1:3]), *([sys.argv[3:]] if sys.argv[3:] else [])]
+        print(f"{play(scratch, *arguments)} steps, all as in an unbroken run")

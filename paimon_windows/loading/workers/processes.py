@@ -46,7 +46,7 @@ _AHEAD_BYTES = 2 << 30  # beyond which workers get no more than BATCHES_AHEAD ea
 SPARE_SLOTS = 16  # for batches that the trainer holds. Further ones are copied out of their slots.
 _START_SECONDS, _STOP_SECONDS = 300.0, 1.0  # imports from a network file system can take minutes
 _PROGRAM = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); "
+    "import gc, json, sys; gc.disable(); sys.path[:] = json.loads(sys.argv.pop()); "
     "from paimon_windows.loading.workers.supervisor import main; main()"
 )
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}

@@ -62,6 +62,7 @@ def main() -> None:
         os._exit(0)
     server.serve(*NUMBER.unpack(request))
     gc.freeze()  # or each worker's collector would copy the pages of all objects
+    gc.enable()  # which was off, to import sooner
     _watch([_fork(server) for _ in range(launch.workers)], arena, launch.trainer)
 
 

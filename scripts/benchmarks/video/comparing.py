@@ -17,33 +17,37 @@ import numpy as np
 from ..measuring import isolated, summary
 from ..s3 import S3, delayed, seaweedfs
 from ..tables import median_text, spread_text, table_text
-from . import data, lerobot_side, sides
+from . import data, sides
 from .shapes import CAMERAS, CODECS, EPISODES, LENGTH, SIZE
-from .sides import PEERS, TITLES, Case
+from .sides import PEERS, TITLES, Case, installed
 
-PARTS = ("video", "video-cpu", "video-large", "video-s3")
+PARTS = ("video", "video-cpu", "video-s3")
 SECONDS = 2.0
 WALL_EPISODES = 8
 S3_DELAY_SECONDS = 0.03
-LARGE_COPIES, LARGE_LENGTH, LARGE_SHARE = 6, 30, 1 / 3
 _RAW_BYTES = 3 * math.prod(SIZE) * EPISODES * LENGTH  # of one camera's file
 
 
+def check_pixels(folder: Path, peers: Sequence[str]) -> None:
+    """Libraries round differently, but another frame of moving footage differs by more."""
+    index, camera, case = 3 * LENGTH + 47, CAMERAS[1], Case("seeking", folder, 2, 0, WALL_EPISODES)
+    ours, neighbour = (np.array(isolated(sides.glimpse, case, at, camera)) for at in (index, index + 1))
+    for side in peers:
+        pixels = isolated(sides.glimpse, replace(case, side=side), index, camera)
+        if np.abs(ours - pixels).mean() >= min(2, np.abs(neighbour - pixels).mean()):
+            raise click.ClickException(f"{side} gives other frames of {folder.name} than paimon_windows does.")
+
+
 class Bench:
-    def __init__(self, root: Path, rounds: int, lerobot: Callable[..., Any]):
+    def __init__(self, root: Path, rounds: int):
         self._rounds = rounds
-        self._lerobot = lerobot
         self._caches = root / "caches"
-        self._folders = {codec: isolated(data.write_lerobot, codec, root) for codec in CODECS}
-        for folder in self._folders.values():
-            lerobot("import_table", str(folder))
+        self._folders = {codec: isolated(data.write_table, codec, root) for codec in CODECS}
 
     def _measure(self, case: Case, seconds: float = SECONDS) -> dict[str, float]:
-        if case.side == "lerobot":
-            return dict(self._lerobot("measure", str(case.folder), case.frames, case.episodes, case.workers, seconds))
         if case.side == "first" or (case.s3 and case.side == "seeking"):
             shutil.rmtree(case.cache, ignore_errors=True)
-        elif case.side == "packed" and not case.cache.exists():
+        elif case.side in ("later", "packed") and not case.cache.exists():
             isolated(sides.measure, replace(case, workers=2), None)
         os.sync()  # so that no side pays for another's writes
         return isolated(sides.measure, case, None if case.side == "first" else seconds)
@@ -65,25 +69,14 @@ class Bench:
                 figures["ratio"] = figures["rate"] / run["torchcodec"]["rate"]
         return {case.side: summary([run[case.side] for run in runs]) | {"workers": case.workers} for case in cases}
 
-    def _check_pixels(self, folder: Path) -> None:
-        """Libraries round differently, but another frame of moving footage differs by more."""
-        index, camera, case = 3 * LENGTH + 47, CAMERAS[1], Case("seeking", folder, 2, 0, WALL_EPISODES)
-        ours, neighbour = (np.array(isolated(sides.glimpse, case, at, camera)) for at in (index, index + 1))
-        seen = {
-            side: isolated(sides.glimpse, replace(case, side=side), index, camera)
-            for side in ("torchcodec", "pypaimon")
-        }
-        seen["lerobot"] = self._lerobot("glimpse", str(folder), 2, WALL_EPISODES, index, camera)
-        for side, pixels in seen.items():
-            if np.abs(ours - pixels).mean() >= min(2, np.abs(neighbour - pixels).mean()):
-                raise click.ClickException(f"{side} gives other frames of {folder.name} than paimon_windows does.")
-
     def wall(self, s3: S3 | None) -> dict[str, Any]:
-        names = ["first", "seeking", "torchcodec", "pypaimon"] if s3 else ["first", "later", "seeking", *PEERS]
+        names = (
+            ["first", "seeking", "torchcodec", "pypaimon"] if s3 else ["first", "later", "seeking", *installed(PEERS)]
+        )
         results, workers = {}, {}
         for codec, folder in self._folders.items():
             if not s3:
-                self._check_pixels(folder)
+                check_pixels(folder, installed(PEERS))
             for side in set(names) - set(workers):  # a short trial finds each one's best number
                 like = "seeking" if side not in PEERS else side
                 trials = [Case(like, folder, 2, count, WALL_EPISODES, s3=s3) for count in ((4, 8) if s3 else (2, 4))]
@@ -110,21 +103,10 @@ class Bench:
             results[f"{codec} 2"] = self._compare([*ours, case], self._rounds)
         return results
 
-    def large(self) -> dict[str, Any]:
-        """One round, since an epoch takes minutes."""
-        results, room = {}, int(LARGE_SHARE * LARGE_COPIES * len(CAMERAS) * _RAW_BYTES)
-        for codec, folder in self._folders.items():
-            isolated(data.write_large_table, folder, LARGE_COPIES, LARGE_LENGTH)
-            cases = [Case("first", folder, 2, 2, None, max_bytes=room), Case("torchcodec", folder, 2, 2)]
-            results[f"{codec} 2"] = self._compare(cases, 1)
-        return results
-
 
 def run(part: str, root: Path, rounds: int) -> dict[str, Any]:
-    with lerobot_side.serving(root / "lerobot-environment") as lerobot:
-        bench = Bench(root, rounds, lerobot)
-        ways = (lambda: bench.wall(None), bench.cpu, bench.large, bench.over_s3)
-        return ways[PARTS.index(part)]()
+    bench = Bench(root, rounds)
+    return (lambda: bench.wall(None), bench.cpu, bench.over_s3)[PARTS.index(part)]()
 
 
 def render(part: str, results: dict[str, Any]) -> Iterator[str]:

@@ -1,10 +1,12 @@
-"""The video benchmark's data: a LeRobot folder for each codec, and the Paimon tables that are made from it."""
+"""The video benchmark's data: a LeRobot folder for each codec, and the Paimon table that is made from it."""
 
 from __future__ import annotations
 
 import io
 import json
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 
@@ -14,10 +16,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from ..footage import VIDEOS, fetch_debian, read_video
-from .shapes import CAMERAS, CODECS, EPISODES, FPS, HEIGHT, LENGTH, WIDTH
+import paimon_windows as pw
 
-_JOINTS = 14
+from ..footage import VIDEOS, fetch_debian, read_video
+from .shapes import CAMERAS, CODECS, EPISODES, FPS, HEIGHT, JOINTS, LENGTH, WIDTH
+
 _CLIPS = 8
 
 
@@ -49,19 +52,20 @@ def _join(clips: list[bytes], path: Path) -> None:
                         joined.mux(packet)
 
 
-def _write_metadata(folder: Path, codec: str) -> None:
-    rows, episodes = np.arange(EPISODES * LENGTH), np.arange(EPISODES)
-    walks = np.random.default_rng(0).normal(size=(2, len(rows), _JOINTS)).cumsum(axis=1).astype(np.float32)
+def _write_metadata(folder: Path, codec: str, files: int) -> None:
+    rows, episodes = np.arange(files * EPISODES * LENGTH), np.arange(files * EPISODES)
+    walks = np.random.default_rng(0).normal(size=(2, len(rows), JOINTS)).cumsum(axis=1).astype(np.float32)
     vectors = dict(zip(("observation.state", "action"), map(list, walks), strict=True))
     scalars = {"timestamp": (rows % LENGTH / FPS).astype(np.float32), "frame_index": rows % LENGTH}
     scalars |= {"episode_index": rows // LENGTH, "index": rows, "task_index": 0 * rows}
-    about = {"episode_index": episodes, "tasks": [["watch"]] * EPISODES, "length": [LENGTH] * EPISODES}
+    about = {"episode_index": episodes, "tasks": [["watch"]] * len(episodes), "length": [LENGTH] * len(episodes)}
     about |= {"dataset_from_index": episodes * LENGTH, "dataset_to_index": (episodes + 1) * LENGTH}
     for place in ("data", "meta/episodes", *(f"videos/{camera}" for camera in CAMERAS)):
         about |= {f"{place}/chunk_index": 0 * episodes, f"{place}/file_index": 0 * episodes}
     for camera in CAMERAS:
-        about[f"videos/{camera}/from_timestamp"] = episodes * LENGTH / FPS
-        about[f"videos/{camera}/to_timestamp"] = (episodes + 1) * LENGTH / FPS
+        about[f"videos/{camera}/from_timestamp"] = episodes % EPISODES * LENGTH / FPS
+        about[f"videos/{camera}/to_timestamp"] = (episodes % EPISODES + 1) * LENGTH / FPS
+        about[f"videos/{camera}/file_index"] = episodes // EPISODES
     for place, columns in (("data", vectors | scalars), ("meta/episodes", about)):
         (folder / place / "chunk-000").mkdir(parents=True)
         pq.write_table(pa.table(columns), folder / place / "chunk-000/file-000.parquet")
@@ -77,45 +81,47 @@ def _write_metadata(folder: Path, codec: str) -> None:
     }
     video = {"dtype": "video", "shape": [HEIGHT, WIDTH, 3], "names": ["height", "width", "channels"], "info": picture}
     features = dict.fromkeys(CAMERAS, video)
-    features |= {name: {"dtype": "float32", "shape": [_JOINTS], "names": None} for name in vectors}
+    features |= {name: {"dtype": "float32", "shape": [JOINTS], "names": None} for name in vectors}
     features |= {name: {"dtype": values.dtype.name, "shape": [1], "names": None} for name, values in scalars.items()}
     info = {"codebase_version": "v3.0", "robot_type": None, "fps": FPS, "features": features, "chunks_size": 1000}
-    info |= {"total_episodes": EPISODES, "total_frames": len(rows), "total_tasks": 1}
-    info |= {"splits": {"train": f"0:{EPISODES}"}, "data_files_size_in_mb": 100, "video_files_size_in_mb": 500}
+    info |= {"total_episodes": len(episodes), "total_frames": len(rows), "total_tasks": 1}
+    info |= {"splits": {"train": f"0:{len(episodes)}"}, "data_files_size_in_mb": 100, "video_files_size_in_mb": 500}
     info["data_path"] = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     info["video_path"] = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
     (folder / "meta/info.json").write_text(json.dumps(info))
 
 
-def write_lerobot(codec: str, root: Path) -> Path:
-    """The folder for a codec. Its `lerobot/` holds the dataset, in which eight distinct episodes take turns."""
-    folder = root / codec
-    if not (folder / "lerobot/meta/info.json").exists():
-        shutil.rmtree(folder, ignore_errors=True)
+def _clips(codec: str, root: Path) -> list[bytes]:
+    paths = [root / "clips" / f"{codec}-{number}.mp4" for number in range(_CLIPS)]
+    if not all(path.exists() for path in paths):
         fetch_debian("opencv-doc", VIDEOS, root / "videos")
         videos = [list(read_video(root / "videos" / name)) for name in VIDEOS]
-        clips = [_clip(videos[number % len(videos)], number, codec) for number in range(_CLIPS)]
+        paths[0].parent.mkdir(exist_ok=True)
+        with ThreadPoolExecutor(min(_CLIPS, os.cpu_count() or 1)) as pool:
+            clips = pool.map(lambda number: _clip(videos[number % len(videos)], number, codec), range(_CLIPS))
+            for path, clip in zip(paths, clips, strict=True):
+                path.write_bytes(clip)
+    return [path.read_bytes() for path in paths]
+
+
+def write_lerobot(codec: str, root: Path, files: int = 1) -> Path:
+    """A folder whose `lerobot/` holds a dataset with so many files a camera. Eight distinct episodes take turns."""
+    folder = root / f"{codec}-{files}"
+    if not (folder / "lerobot/meta/info.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        clips = _clips(codec, root)
         for first, camera in enumerate(CAMERAS):
             path = folder / "lerobot/videos" / camera / "chunk-000/file-000.mp4"
             _join([clips[(first + episode) % _CLIPS] for episode in range(EPISODES)], path)
-        _write_metadata(folder / "lerobot", codec)
+            for number in range(1, files):
+                os.link(path, path.with_name(f"file-{number:03d}.mp4"))
+        _write_metadata(folder / "lerobot", codec, files)
     return folder
 
 
-def write_large_table(folder: Path, copies: int, length: int) -> None:
-    """`bench.large`: the videos of `bench.video` several times over, in files of their own, and in shorter episodes."""
-    from pypaimon.table.file_store_table import FileStoreTable
-
-    from paimon_windows.table.writing import append
-
-    if (folder / "bench.db/large/snapshot").exists():
-        return
-    table = FileStoreTable.from_path(str(folder / "bench.db/video")).copy({"blob-as-descriptor": "true"})
-    builder = table.new_read_builder().with_projection(["index", "observation.state", "action", *CAMERAS])
-    rows = builder.new_read().to_arrow(builder.new_scan().plan().splits()).sort_by("index")
-    numbers = np.arange(copies * len(rows)).reshape(copies, -1)
-    parts = [
-        rows.append_column("episode_index", pa.array(n // length)).append_column("frame_index", pa.array(n % length))
-        for n in numbers
-    ]
-    append(folder, "bench.large", parts, {"video-frame-field": ",".join(CAMERAS)})
+def write_table(codec: str, root: Path, files: int = 1) -> Path:
+    """The same folder, with that dataset as the table `bench.video` too."""
+    folder = write_lerobot(codec, root, files)
+    if not (folder / "bench.db/video/snapshot").exists():
+        pw.import_lerobot(folder / "lerobot", folder / "bench.db/video")
+    return folder

@@ -2,10 +2,10 @@
 
 CAMERAS = ("observation.images.top", "observation.images.left", "observation.images.right")
 HEIGHT, WIDTH, FPS = 480, 640, 30
-EPISODES, LENGTH = 40, 300
+EPISODES, LENGTH = 40, 300  # of one file
 SIZE = (224, 224)
 BATCH = 16
-ACTIONS = 16
+ACTIONS, JOINTS = 16, 14
 # A title, an encoder and its options. The first is LeRobot's default.
 CODECS = {
     "av1": ("AV1, groups of 2", "libsvtav1", {"g": "2", "crf": "30", "preset": "12"}),

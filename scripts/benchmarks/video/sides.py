@@ -1,9 +1,11 @@
-"""The sides of the video benchmark that run in this environment: ours, torchcodec and pypaimon's LeRobot reader."""
+"""The sides of the video benchmark: ours, torchcodec, LeRobot's loader and pypaimon's LeRobot reader."""
 
 from __future__ import annotations
 
+import importlib.util
 import io
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,20 +37,33 @@ TITLES = {
 PEERS = ("torchcodec", "lerobot", "pypaimon")
 
 
+def installed(sides: Iterable[str]) -> list[str]:
+    """LeRobot needs Python 3.12, and is left out where it is missing."""
+    return [side for side in sides if side != "lerobot" or importlib.util.find_spec("lerobot")]
+
+
 @dataclass(frozen=True)
 class Case:
     side: str
     folder: Path
     frames: int
-    workers: int
-    episodes: int | None = EPISODES  # the first so many; None takes the large table
+    workers: int | None
+    episodes: int = EPISODES  # the first so many
     cameras: tuple[str, ...] = CAMERAS
     s3: S3 | None = None
     max_bytes: int | None = None
+    batch: int = BATCH
+    device: str = "cpu"
+    worker_type: str = "auto"
 
     @property
     def cache(self) -> Path:
-        return self.folder.parent / "caches" / {"later": "first"}.get(self.side, self.side)
+        return self.folder.parent / "caches" / self.side
+
+    def files(self) -> list[Path]:
+        """What it reads from a local disk."""
+        place = "lerobot" if self.side in ("torchcodec", "lerobot") else "bench.db/video"
+        return [path for root in (self.folder / place, self.cache) for path in root.rglob("*") if path.is_file()]
 
     @property
     def catalog(self) -> dict[str, str]:
@@ -56,35 +71,44 @@ class Case:
             return {"warehouse": str(self.folder)}
         return {"warehouse": self.s3.uri(self.folder), **self.s3.paimon_options}
 
-    def dataset(self) -> Any:
+    def dataset(self, transform: Any = None) -> Any:
         if self.side == "torchcodec":
             return _Torchcodec(self)
         windows = delta_timestamps(self.frames, self.cameras)
+        options = {"delta_timestamps": windows, "image_transforms": v2.Resize(SIZE), "return_uint8": True}
+        if self.side == "lerobot":
+            from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+            return LeRobotDataset("bench/video", self.folder / "lerobot", list(range(self.episodes)), **options)
         if self.side == "pypaimon":
             from pypaimon import multimodal
             from pypaimon.multimodal.lerobot import PaimonLeRobotDataset
 
             table = multimodal.connect(database="bench", options=self.catalog).get_table("video")
-            options = {"delta_timestamps": windows, "image_transforms": v2.Resize(SIZE), "return_uint8": True}
-            return PaimonLeRobotDataset(table, episodes=list(range(self.episodes or EPISODES)), **options)
-        name, episodes = ("bench.video", range(self.episodes)) if self.episodes else ("bench.large", None)
+            return PaimonLeRobotDataset(table, episodes=list(range(self.episodes)), **options)
         image = pw.EncodedImage(size=SIZE, quality=95 if self.side == "packed" else None)
         return pw.WindowDataset(
-            pw.Source(name, catalog=self.catalog, episodes=episodes),
+            pw.Source("bench.video", catalog=self.catalog, episodes=range(self.episodes)),
             columns=[*windows, "observation.state"],
             delta_timestamps=windows,
             fps=FPS,
             boundary="pad",
             decode=dict.fromkeys(self.cameras, image),
             cache=pw.Cache(self.cache, self.max_bytes, False if self.side == "seeking" else "auto"),
+            transform=transform,
         )
 
-    def loader(self) -> Any:
+    def loader(self, transform: Any = None) -> Any:
+        """Only ours applies the transform."""
         if self.side not in PEERS:
-            return pw.WindowLoader(self.dataset(), BATCH, shuffle=True, num_workers=self.workers)
+            workers: dict[str, Any] = {"num_workers": self.workers, "worker_type": self.worker_type}
+            return pw.WindowLoader(
+                self.dataset(transform), self.batch, shuffle="stratified", device=self.device, **workers
+            )
         # A forked worker would share its parent's connections to S3.
-        start = {"multiprocessing_context": "forkserver" if self.s3 else "fork"} if self.workers else {}
-        options: dict[str, Any] = {"batch_size": BATCH, "shuffle": True, "num_workers": self.workers, **start}
+        start = {"multiprocessing_context": "forkserver" if self.s3 else "fork", "persistent_workers": True}
+        options: dict[str, Any] = {"batch_size": self.batch, "shuffle": True, "num_workers": self.workers}
+        options |= (start if self.workers else {}) | ({"pin_memory": True} if self.device == "cuda" else {})
         return (
             self.dataset().to_dataloader(**options)
             if self.side == "pypaimon"
@@ -99,27 +123,28 @@ class _Torchcodec(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
         self._case = case
         numbers = pq.read_table(case.folder / "lerobot/data/chunk-000/file-000.parquet")
         self._state, self._action = (torch.tensor(numbers[n].to_pylist()) for n in ("observation.state", "action"))
-        self._decoders: dict[str, VideoDecoder] = {}
+        self._decoders: dict[tuple[str, int], VideoDecoder] = {}
 
     def __len__(self) -> int:
-        return (self._case.episodes or EPISODES) * LENGTH
+        return self._case.episodes * LENGTH
 
-    def _decoder(self, camera: str) -> VideoDecoder:
-        if camera not in self._decoders:
-            case, name = self._case, f"lerobot/videos/{camera}/chunk-000/file-000.mp4"
+    def _decoder(self, camera: str, file: int) -> VideoDecoder:
+        if (camera, file) not in self._decoders:
+            case, name = self._case, f"lerobot/videos/{camera}/chunk-000/file-{file:03d}.mp4"
             source: Any = case.folder / name
             if case.s3:
                 source = io.BufferedReader(case.s3.files.open_input_file(f"bench/{case.folder.name}/{name}"), 256 << 10)
-            self._decoders[camera] = VideoDecoder(source, seek_mode="approximate", num_ffmpeg_threads=1)
-        return self._decoders[camera]
+            self._decoders[camera, file] = VideoDecoder(source, seek_mode="approximate", num_ffmpeg_threads=1)
+        return self._decoders[camera, file]
 
     def __getitem__(self, row: int) -> dict[str, torch.Tensor]:
         first = row - row % LENGTH
         actions = torch.arange(row, row + ACTIONS).clamp(max=first + LENGTH - 1)
         sample = {"observation.state": self._state[row], "action": self._action[actions]}
         wanted = torch.arange(row + 1 - self._case.frames, row + 1).clamp(min=first)
+        file, start = divmod(int(wanted[0]), EPISODES * LENGTH)
         for camera in self._case.cameras:
-            frames = self._decoder(camera).get_frames_in_range(int(wanted[0]), row + 1).data
+            frames = self._decoder(camera, file).get_frames_in_range(start, start + row + 1 - int(wanted[0])).data
             frames = torch.nn.functional.interpolate(frames, SIZE, mode="bilinear", antialias=True)
             sample[camera] = frames if len(frames) == len(wanted) else frames[wanted - wanted[0]]
         return sample
@@ -132,6 +157,5 @@ def glimpse(case: Case, index: int, camera: str) -> list[Any]:
 def measure(case: Case, seconds: float | None) -> dict[str, float]:
     if not case.workers:
         torch.set_num_threads(1)
-    place = "lerobot" if case.side == "torchcodec" else "bench.db/video" if case.episodes else "bench.db/large"
-    page_in(path for root in (case.folder / place, case.cache) for path in root.rglob("*") if path.is_file())
-    return timed(case.loader, case.workers, seconds)
+    page_in(case.files())
+    return timed(case.loader, case.workers or 0, seconds)

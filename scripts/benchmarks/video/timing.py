@@ -1,4 +1,4 @@
-"""Times a loader. It also runs in LeRobot's environment, which has neither this library nor its dependencies."""
+"""Times a loader."""
 
 from __future__ import annotations
 
