@@ -181,9 +181,10 @@ def test_batches_for_cuda_lie_in_pinned_memory_which_is_unpinned_in_the_end(runt
     workers, reader = ProcessWorkers(1, 2, torch.device("cuda", 0), []), in_memory(AUGMENT)._reader
     try:
         workers.serve(reader)
+        workers.is_ready(waits=True)
         for first in range(6):
             windows = np.arange(first, first + 2)
-            batch = workers.submit(Work(Step(windows), Draws(0, windows, 0), False)).result().whole
+            batch = workers.submit(Work(Step(windows, upcoming=windows), Draws(0, windows, 0), False)).result().whole
             assert torch.equal(batch["x"], reader.read(Step(windows))["x"])
             for tensor in batch.values():
                 ends = tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes

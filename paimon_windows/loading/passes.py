@@ -28,6 +28,8 @@ from .workers.processes import ProcessWorkers, Ticket
 from .workers.threads import ThreadWorkers
 from .workers.work import CPU, BatchMaker, Promise, Work, Workers
 
+_INTERIM_THREADS = 4
+
 
 @dataclass
 class Setup:
@@ -72,7 +74,7 @@ class Pass:
         self._processes: ProcessWorkers | None = None
         self._workers: Workers | None = None
         self._pending: deque[Promise[Pending]] = deque()
-        self._next_epoch = self._works_of(following)
+        self._next_epoch = self._first_works_of(following)
         self._given = self._taken = 0
         self._staged = staged_ahead(self._path, self._take, len(schedule))
 
@@ -122,7 +124,12 @@ class Pass:
         return staged
 
     def _take_from_workers(self) -> Staged:
-        workers = self._workers = self._workers or self._begin()
+        if self._workers is None:
+            self._begin()
+        if self._uses_processes and self._processes is None:
+            self._move_to_processes()
+        workers = self._workers
+        assert workers is not None
         self._give_out(workers)
         pending, promise = self._pending[0].result(), self._pending.popleft()
         staged = self._path.stage(
@@ -132,10 +139,16 @@ class Pass:
         self._upkeep.after(self._taken, promise.tally)
         self._taken += 1
         self._setup.totals.add(promise.tally)
-        self._setup.totals.add_transfers(workers.background_tally)
+        self._count_transfers()
         return staged
 
-    def _begin(self) -> Workers:
+    def _count_transfers(self) -> None:
+        """Those of work that belongs to no batch."""
+        self._setup.totals.add_transfers(self._crew.task.tally)
+        if self._processes is not None:
+            self._setup.totals.add_transfers(self._processes.background_tally)
+
+    def _begin(self) -> None:
         setup, reader, most_ahead = self._setup, self._reader, self._setup.most_ahead(self._reader, self._schedule)
         if setup.processes is not None and not (setup.processes.is_usable and setup.processes.device == self._device):
             setup.end_processes()
@@ -154,30 +167,39 @@ class Pass:
             job.run()
         with tasks.timing("start"):
             self._upkeep = job.result()
-        setup.totals.add_transfers(self._crew.task.tally)
-        workers = self._adopt_processes() if self._uses_processes else self._start_threads()
-        if setup.staffing.fetches_ahead:
-            self._upkeep.use(workers, max(setup.staffing.count, 1))
-        return workers
+        if self._uses_processes:
+            assert setup.processes is not None
+            setup.processes.serve(reader)
+        else:
+            self._use(self._threads(setup.staffing.count))
 
-    def _start_threads(self) -> Workers:
+    def _use(self, workers: Workers) -> None:
+        self._workers = workers
+        if self._setup.staffing.fetches_ahead:
+            self._upkeep.use(workers, max(self._setup.staffing.count, 1))
+
+    def _threads(self, count: int) -> Workers:
         # The user's steps borrow the process's random state, so only the trainer's thread may run them.
         transforms = self._device.type == "cpu" and not self._reader.has_workers_steps
         maker = BatchMaker(self._reader, Phase.AHEAD if transforms else None)
-        return ThreadWorkers(self._crew, self._setup.staffing.count, maker, self._setup.pool)
+        return ThreadWorkers(self._crew, count, maker, self._setup.pool)
 
-    def _adopt_processes(self) -> Workers:
-        """With the steps that they have read ahead, as far as those are this pass's."""
-        processes = self._processes = self._setup.processes
+    def _move_to_processes(self) -> None:
+        """Once they are ready, with the steps that they have read ahead. Under "auto", threads read until then."""
+        processes, staffing = self._setup.processes, self._setup.staffing
         assert processes is not None
-        processes.serve(self._reader)
-        for work in self._works_of(lambda: self._schedule):
-            if not processes.read_ahead or not processes.read_ahead[0].is_for(work):
+        if not processes.is_ready(waits=staffing.worker_type == "process" or self._reader.has_workers_steps):
+            if self._workers is None:
+                self._use(self._threads(min(staffing.count, _INTERIM_THREADS)))
+            return
+        while self._given < len(self._schedule) and processes.read_ahead:
+            if not processes.read_ahead[0].is_for(self._work(self._schedule, self._given)):
                 break
             self._pending.append(processes.read_ahead.popleft())
             self._given += 1
         processes.drop_read_ahead()
-        return processes
+        self._processes = processes
+        self._use(processes)
 
     def _work(self, schedule: Schedule, number: int) -> Work:
         turn, key = schedule[number], epoch_key(self._seed, schedule.start.epoch)
@@ -185,8 +207,8 @@ class Pass:
         step = Step(turn.windows, self._upkeep.policies, schedule.upcoming(number), is_urgent)
         return Work(step, Draws(key, turn.windows, schedule.share.rank), turn.has_filler)
 
-    def _works_of(self, make_schedule: Callable[[], Schedule]) -> Iterator[Work]:
-        schedule = make_schedule()
+    def _first_works_of(self, following: Callable[[], Schedule]) -> Iterator[Work]:
+        schedule = following()
         yield from (self._work(schedule, number) for number in range(len(schedule)))
 
     def _give_out(self, workers: Workers) -> None:
@@ -205,7 +227,6 @@ class Pass:
             for ticket in pending:
                 if isinstance(ticket, Ticket):
                     ticket.cancel()
-            if self._workers is not None:
-                self._setup.totals.add_transfers(self._workers.background_tally)
+            self._count_transfers()
             self._pending.clear()
             self._staged, self._next_epoch, self._workers, self._processes = iter(()), iter(()), None, None

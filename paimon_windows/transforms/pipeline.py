@@ -95,14 +95,13 @@ class Pipeline:
 
     def advance(self, pending: Pending, last: Phase, device: torch.device, room: Allocator | None = None) -> Pending:
         """Runs what is left of the phases up to `last`. The batch is on `device`. Built-in stages write to `room`."""
-        for phase in range(pending.next_phase, last + 1):
+        for phase in range(pending.next_phase, last + 1) if self._has_stages or self._divided else ():
             with tasks.timing("device"), results_in(room if phase == Phase.AHEAD else None):
                 pending = self._run(pending, phase, device)
         return pending
 
     def finish(self, pending: Pending, device: torch.device) -> Batch:
-        if self._has_stages or self._divided:
-            pending = self.advance(pending, Phase.LATE, device)
+        pending = self.advance(pending, Phase.LATE, device)
         if self._unlike:
             self._require_same_forms(pending.whole)
         return pending.whole

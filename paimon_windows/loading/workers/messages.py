@@ -48,18 +48,14 @@ def write(slot: Slot, value: Any, least_in_place: int = SMALL_BYTES) -> None:
         return False
 
     _Pickler(body := io.BytesIO(), 5, is_pickled).dump(value)
-    _put(slot, places, body.getvalue())
+    write_plain(slot, (places, body.getvalue()))
 
 
 def write_plain(slot: Slot, value: Any) -> None:
     """Quicker, for a small value with no tensor or function of the user's."""
-    _put(slot, [], pickle.dumps(value, 5))
-
-
-def _put(slot: Slot, places: list[tuple[int, int]], body: bytes) -> None:
-    envelope = pickle.dumps((places, body))
-    start, room = slot.take(len(envelope))
-    room.data[:] = envelope
+    data = pickle.dumps(value, 5)
+    start, room = slot.take(len(data))
+    room.data[:] = data
     slot.row[Field.MESSAGE_START], slot.row[Field.MESSAGE_STOP] = start, slot.used
 
 
@@ -67,8 +63,13 @@ def size_of(slot: Slot) -> int:
     return int(slot.row[Field.MESSAGE_STOP])
 
 
+def read_plain(slot: Slot) -> Any:
+    stop = size_of(slot)
+    return pickle.loads(slot.memory(stop).data[slot.row[Field.MESSAGE_START] : stop])
+
+
 def read(slot: Slot, memory: np.ndarray, copies: bool = False) -> Any:
     """The slot's message, from its `memory`. Unless it `copies`, the large arrays refer to that."""
-    places, body = pickle.loads(memory[slot.row[Field.MESSAGE_START] : size_of(slot)].data)
+    places, body = pickle.loads(memory.data[slot.row[Field.MESSAGE_START] : size_of(slot)])
     buffers = [memory[start:stop].copy() if copies else memory[start:stop] for start, stop in places]
     return pickle.loads(body, buffers=buffers)

@@ -95,11 +95,11 @@ class _Held:
 
 
 class ProcessWorkers:
-    """They start to import at once. `serve` must be called before anything is submitted."""
+    """They start to import at once. Then call `serve` and `is_ready`."""
 
     def __init__(self, count: int, most_ahead: int, device: torch.device, modules: list[str]):
         self.device = device
-        self.background_tally = tasks.Tally()
+        self.background_tally = tasks.Tally()  # of the work that belongs to no batch
         self.read_ahead: deque[Ticket] = deque()  # for the next pass
         self._count = count
         self._most_ahead = most_ahead
@@ -111,6 +111,7 @@ class ProcessWorkers:
         self._under_way: dict[int, Ticket] = {}
         self._lent: set[int] = set()
         self._largest_batch = 1
+        self._first_request: Ticket | None = None
         self._is_ready = self._is_closed = False
         self._warned: set[str] = set()
         try:
@@ -161,10 +162,18 @@ class ProcessWorkers:
                 f"The dataset or its transform cannot be sent to a worker process ({type(error).__name__}: {error})."
             ) from error
         self._reader, self._context = reader, ((slot.number, next(self._context_numbers)), held)
+        self._first_request = self._first_request or self._submit()
+
+    def is_ready(self, waits: bool) -> bool:
+        """Whether they have started and loaded the dataset, which takes seconds. Submit nothing before."""
+        assert self._first_request is not None
         if not self._is_ready:
-            with tasks.timing("start"):
-                self._submit().result()
-            self._is_ready = True
+            self.collect()
+            if waits or self._first_request.is_done:
+                with tasks.timing("start"):
+                    self._first_request.result()
+                self._is_ready = True
+        return self._is_ready
 
     def submit(self, work: Work) -> Ticket:
         return self._submit(work=work)
@@ -299,6 +308,7 @@ class ProcessWorkers:
             self._process.wait(_STOP_SECONDS)
         for held in (self.read_ahead, self._under_way, self._free):
             held.clear()
+        self._first_request = None
 
 
 def _give_back(slot: Slot, lent: set[int], free: list[Slot]) -> None:

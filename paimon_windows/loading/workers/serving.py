@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import torch
@@ -40,8 +40,7 @@ class Context:
     default_dtype: torch.dtype
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """For a batch, or for a call in the background. With neither, it only loads the context."""
 
     context: tuple[int, int]  # the slot that holds it, and a number that no other context has had
@@ -101,7 +100,7 @@ class Server(logging.Handler):
         if slot.row[Field.IS_CANCELLED]:
             self._hand_back(slot)
             return
-        request: Request = messages.read(slot, slot.memory(messages.size_of(slot)))
+        request: Request = messages.read_plain(slot)
         slot.clear()
         task = self._running[number] = tasks.Task(self._crew.task if self._crew else None, tasks.Tally())
         task.is_quiet = request.work is None or not request.work.step.is_urgent

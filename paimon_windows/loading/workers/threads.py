@@ -20,7 +20,6 @@ class ThreadWorkers:
 
     def __init__(self, crew: tasks.Crew, count: int, maker: BatchMaker, pool: BufferPool):
         self.batches_ahead = BATCHES_AHEAD * count
-        self.background_tally = tasks.Tally()
         self._crew = crew
         self._maker = maker
         self._pool = pool
@@ -32,6 +31,6 @@ class ThreadWorkers:
         return job
 
     def in_background(self, call: Callable[[Reader], Any]) -> tasks.Job[Any]:
-        task = tasks.Task(self._crew.task, self.background_tally)
+        task = tasks.Task(self._crew.task)
         task.is_quiet = True
         return self._crew.start("upkeep", tasks.Job(partial(call, self._maker.reader), task))

@@ -29,9 +29,21 @@ class Work:
     draws: Draws
     has_filler: bool
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As plain values, which the trainer's process pickles several times as fast."""
+        step, draws = self.step, self.draws
+        assert step.upcoming is not None
+        numbers = draws.epoch_key, draws.rank, self.has_filler, step.is_urgent
+        return _work, (step.windows.tobytes(), step.upcoming.tobytes(), step.policies, *numbers)
+
     def gives_same_batch(self, other: Work) -> bool:
         own, theirs = ((each.draws.epoch_key, each.draws.rank, each.has_filler) for each in (self, other))
         return own == theirs and np.array_equal(self.step.windows, other.step.windows)
+
+
+def _work(windows: bytes, upcoming: bytes, policies: Any, key: int, rank: int, has_filler: bool, is_urgent: bool) -> Work:
+    step = Step(np.frombuffer(windows, np.int64), policies, np.frombuffer(upcoming, np.int64), is_urgent)
+    return Work(step, Draws(key, step.windows, rank), has_filler)
 
 
 class BatchMaker:
@@ -70,10 +82,6 @@ class Workers(Protocol):
     @property
     def batches_ahead(self) -> int:
         """How many steps they should be given beyond the one that is due."""
-
-    @property
-    def background_tally(self) -> tasks.Tally:
-        """What was counted by work that belongs to no batch."""
 
     def submit(self, work: Work) -> Promise[Pending]: ...
 
