@@ -42,7 +42,7 @@ def test_the_cuda_kernel_matches_in_the_interpreter():
         execution.KERNELS["cpu"] = execution.KERNELS["cuda"]
         for seed in range(60):
             assert_kernel_matches(seed)
-        cuda_kernel.TILE = 2  # a frame of more tiles than the kernel adds up at once
+        cuda_kernel.BLEND_TILE = 1, 2, 1  # a frame of more tiles than the kernel adds up at once
         x, options = torch.arange(270).byte().view(1, 1, 1, 15, 18), {"jitter": (0, (0.5, 0.5), 0, 0)}
         torch.testing.assert_close(by_kernel(x, options), by_torch(x, options))
     """
@@ -55,7 +55,7 @@ def test_the_cuda_kernel_compiles(tmp_path, architecture):
     """Through Triton's own launch path, which makes constants of some arguments, up to the launch itself."""
     importable("triton")
     program = """
-        import sys, torch, triton
+        import re, sys, torch, triton
         from types import SimpleNamespace
         from triton.backends.compiler import GPUTarget
         from paimon_windows.transforms import cuda_kernel, execution
@@ -65,17 +65,24 @@ def test_the_cuda_kernel_compiles(tmp_path, architecture):
         triton.runtime.driver.set_active(
             SimpleNamespace(get_current_device=int, get_current_stream=int, get_current_target=lambda: target)
         )
-        execution.KERNELS["cpu"], launch, built = execution.KERNELS["cuda"], cuda_kernel.kernel.run, []
-        cuda_kernel.kernel.run = lambda *given, **named: built.append(launch(*given, **named | {"warmup": True}))
+        execution.KERNELS["cpu"], built = execution.KERNELS["cuda"], []
+        for kernel in (cuda_kernel.look_up, cuda_kernel.blend):
+            kernel.run = lambda *given, run=kernel.run, **named: built.append(run(*given, **named | {"warmup": True}))
         frames = torch.zeros(2, 2, 32, 32, 3, dtype=torch.uint8).movedim(-1, 2)
         for dtype in DTYPES:
             by_kernel(frames, {"crop": (16, 16), "dtype": dtype})
             by_kernel(frames, {"size": (16, 16), "jitter": (0.1,) * 4, "dtype": dtype})
         by_kernel(frames[:, :1, :1].contiguous(), {"size": (1, 1), "jitter": (0.1,) * 4})
         by_kernel(torch.zeros(1, 1, 4, 9, 9, dtype=torch.uint8), {"size": (5, 5), "interpolation": "nearest"})
+        by_kernel(frames, {"size": (24, 24), "jitter": (0.1,) * 4})
+        by_kernel(frames, {"size": (48, 48), "layout": "FHWC"})
+        by_kernel(frames, {"size": (24, 24), "jitter": (0.1,) * 4, "interpolation": "nearest"})
+        by_kernel(frames, {"jitter": (0.1,) * 4})
+        # The kernel reads bytes as the smallest floats, which an instruction that flushes to zero would lose.
+        assert not any(re.search(r"(mul|fma|add)[.a-z]*ftz", each.asm["ptx"]) for each in built)
         print(sum(bool(each.asm["cubin"]) and f".target sm_{sys.argv[1]}" in each.asm["ptx"] for each in built))
     """
-    assert finish(code(program, architecture, env={"TRITON_CACHE_DIR": str(tmp_path)})) == "12\n"
+    assert finish(code(program, architecture, env={"TRITON_CACHE_DIR": str(tmp_path)})) == "19\n"
 
 
 def test_a_loader_takes_the_kernel_off_the_trainers_thread(robot, monkeypatch):

@@ -266,7 +266,7 @@ def test_a_step_that_stays_with_the_trainer_is_not_sent():
 )
 def test_what_auto_takes(robot, monkeypatch, cores, arguments, options, workers):
     monkeypatch.setattr(choice, "rank_cores", lambda world_size: cores)
-    monkeypatch.setattr(choice, "_LEAST_FRAMES", 50)
+    monkeypatch.setattr(choice, "_LEAST_WORK", 16 * 50)
     monkeypatch.setattr(choice, "_WORKER_BYTES", 1)
     assert pw.WindowLoader(pw.WindowDataset(robot.path, **arguments), 4, **options).report().workers == workers
 

@@ -21,7 +21,6 @@ from ..store.blocks import BlockStore
 from ..store.descriptors import Descriptors, Video
 from ..store.frames import Address
 from ..store.reading import Footprint, Reading
-from ..table.snapshot import MAX_THREADS
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn
 from .video_reader import VideoReader
@@ -111,14 +110,14 @@ class VideoColumn(PixelColumn):
     def _decode(self, places: dict[int, int], out: np.ndarray, reading: Reading) -> Faults:
         groups, faults = self._groups(self._pointers(sorted(places), reading), reading.policy)
         pixel_count = sum(len(each.index.frames_of(each.number)) * each.index.facts["pixels"] for each in groups)
-        if not (reading.is_urgent and pixel_count > _URGENT_PIXELS):
+        if not (is_rushed := reading.is_urgent and pixel_count > _URGENT_PIXELS):
             self._widen(groups, reading)
         decode = partial(self._decode_group, places, out, reading)
         spans = (self._videos.span(each.video, each.index, each.number) for each in groups)
-        if self._store.snapshot.is_local or self._videos.files.has(spans, reading.policy):
+        if not is_rushed and (self._store.snapshot.is_local or self._videos.files.has(spans, reading.policy)):
             results = list(map(decode, self._free_first(groups)))
-        else:  # so that the requests wait side by side
-            results = tasks.each(decode, groups, MAX_THREADS, "Fetching", 0)
+        else:  # so that the requests wait side by side, and a first batch has several cores
+            results = tasks.each(decode, groups, tasks.crew.MAX_HELPERS, "Fetching", 0, timed=not is_rushed)
         return faults | {row: fault for result in results for row, fault in result.items()}
 
     def _widen(self, groups: list[_Group], reading: Reading) -> None:

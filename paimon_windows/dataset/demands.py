@@ -47,7 +47,7 @@ class Needs:
 
     @property
     def is_short(self) -> bool:
-        return 0 < self.budget < self.open
+        return 0 < self.budget < USABLE * self.open  # the figure varies a little from epoch to epoch
 
 
 @dataclass(frozen=True)

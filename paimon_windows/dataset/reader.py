@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import arguments
+from .. import arguments, tasks
 from ..cache.policy import Fate, Policy
 from ..columns.base import to_numpy
 from ..decode.options import EncodedImage
@@ -27,7 +27,7 @@ from ..plan.orders import OrderKind
 from ..plan.spec import DATASET_INDEX
 from ..plan.windows import UpcomingWindows
 from ..store.reading import Reading
-from ..table.snapshot import Split
+from ..table.snapshot import MAX_THREADS, Split
 from ..transforms.pipeline import Pipeline
 from ..transforms.stages import Stage, TrainersStep
 from .agreement import unlike_names
@@ -194,8 +194,8 @@ class Reader:
 
     def probe(self) -> None:
         """Finds the shape and dtype of every column, so that no worker has to."""
-        for member in self.members:
-            member.forms()
+        forms = [column.form for member in self.members for column in member.columns.values()]
+        tasks.each(lambda form: form(), forms, MAX_THREADS, "Opening", 0, timed=False)
 
     @cached_property
     def _unscheduled(self) -> Sequence[Policy]:

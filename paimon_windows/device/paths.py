@@ -112,10 +112,10 @@ def device_path(device: torch.device) -> DevicePath:
 
 
 def staged_ahead(path: DevicePath, stage_next: Callable[[], Staged], count: int) -> Iterator[Staged]:
-    """`count` batches, staging `path.lookahead` ahead. An error waits for the batches before it."""
+    """`count` batches, staging `path.lookahead` ahead from the second on. An error waits for the batches before it."""
     staged: deque[Staged | Exception] = deque()
     for step in range(count):
-        while len(staged) < min(1 + path.lookahead, count - step) and not (
+        while len(staged) < min(1 + path.lookahead * (step > 0), count - step) and not (
             staged and isinstance(staged[-1], Exception)
         ):
             try:

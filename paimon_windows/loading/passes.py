@@ -212,7 +212,8 @@ class Pass:
         yield from (self._work(schedule, number) for number in range(len(schedule)))
 
     def _give_out(self, workers: Workers) -> None:
-        wanted = self._taken + workers.batches_ahead + 1
+        # A loader's very first step is read alone, so that later ones do not take the cores and connections from it.
+        wanted = self._taken + 1 + (workers.batches_ahead if self._taken or self._setup.totals.has_batches else 0)
         while self._given < min(wanted, len(self._schedule)):
             self._pending.append(workers.submit(self._work(self._schedule, self._given)))
             self._given += 1

@@ -108,6 +108,10 @@ class Totals:
         self._sums: dict[str, float] = defaultdict(float)
         self._in_trainer: dict[str, float] = defaultdict(float)
 
+    @property
+    def has_batches(self) -> bool:
+        return bool(self._sums["batches"])
+
     def add(self, tally: Tally) -> None:
         for name, amount in tally.counts:
             self._sums[name] += amount

@@ -1,7 +1,8 @@
-"""An `ImageTransform` of uint8 frames as a Triton kernel. Each program makes one tile of one frame of the result.
+"""An `ImageTransform` of uint8 frames as Triton kernels. Each program makes one tile of one frame of the result.
 
-Contrast needs a frame's mean before any of its pixels. So jitter takes two launches: the first only adds up the grey
-of each tile. No atomic operation is used, which keeps the results the same from run to run.
+Where no pixels are blended, a result depends on one byte, and `look_up` takes it from a table. `blend` does the rest,
+a row at a time. Contrast needs a frame's mean before any of its pixels, so jitter takes two launches: the first only
+adds up the grey of each tile. No atomic operation is used, which keeps the results the same from run to run.
 
 Triton reads annotations as part of a kernel's signature, and so its functions have none but `tl.constexpr`.
 """
@@ -10,54 +11,89 @@ Triton reads annotations as part of a kernel's signature, and so its functions h
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+from typing import Any
+
 import numpy as np
 import torch
 import triton
 import triton.language as tl
 
+from .. import tasks
 from ..device.copies import upload
 from .choices import Choices
 from .settings import GREY, Settings
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-TILE = 1024
+# The rows, the most columns and the warps of a tile.
+LOOK_UP_TILE, BLEND_TILE = (4, 256, 2), (16, 256, 4)
 _RED, _GREEN, _BLUE = map(tl.constexpr, GREY)
+_NEAR_SCALE = 1.5  # up to which a pixel is a blend of three by three
+# A byte read as the bits of a float32 is its value times 2**-149, which saves the card's slow conversion. Two weights
+# with these factors bring it back.
+_ACROSS, _DOWN = tl.constexpr(2.0**100), tl.constexpr(2.0**49)
+_launched: set[Any] = set()
 
 
 @triton.jit
-def _pixel(source, step, inside, CHANNELS: tl.constexpr):
-    """Four channels as float32. Those that the frame lacks repeat its last, which the compiler loads once."""
-    a = tl.load(source, inside, 0).to(tl.float32)
-    b = tl.load(source + step, inside, 0).to(tl.float32) if CHANNELS > 1 else a
-    c = tl.load(source + 2 * step, inside, 0).to(tl.float32) if CHANNELS > 2 else b
-    d = tl.load(source + 3 * step, inside, 0).to(tl.float32) if CHANNELS > 3 else c
+def _tiny(source):
+    return tl.load(source).to(tl.uint32).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def _pixel(source, step, weight, CHANNELS: tl.constexpr):
+    """Four channels times `weight` and 2**-149. Those that the frame lacks repeat its last."""
+    a = weight * _tiny(source)
+    b = weight * _tiny(source + step) if CHANNELS > 1 else a
+    c = weight * _tiny(source + 2 * step) if CHANNELS > 2 else b
+    d = weight * _tiny(source + 3 * step) if CHANNELS > 3 else c
     return a, b, c, d
 
 
 @triton.jit
+def _weight(place, centre, slope):
+    return tl.maximum(1 - tl.abs(place + 0.5 - centre) * slope, 0.0)
+
+
+@triton.jit
+def _three_taps(centre, support, slope, length, factor):
+    """The first of three pixels that all lie in the box, and their weights, which add up to `factor`."""
+    first = tl.minimum(tl.maximum((centre - support + 0.5).to(tl.int32), 0), length - 3)
+    place = first.to(tl.float32)
+    u, v, w = _weight(place, centre, slope), _weight(place + 1, centre, slope), _weight(place + 2, centre, slope)
+    share = factor / (u + v + w)
+    return first, u * share, v * share, w * share
+
+
+@triton.jit
+def _three_across(source, step_c, step_x, u, v, w, CHANNELS: tl.constexpr):
+    a, b, c, d = _pixel(source, step_c, u, CHANNELS)
+    e, f, g, h = _pixel(source + step_x, step_c, v, CHANNELS)
+    i, j, k, m = _pixel(source + 2 * step_x, step_c, w, CHANNELS)
+    return a + e + i, b + f + j, c + g + k, d + h + m
+
+
+@triton.jit
 def _bilinear(
-    source, step_c, step_y, step_x, centre_y, centre_x, scale_y, scale_x, height, width, inside, CHANNELS: tl.constexpr
+    source, step_c, step_y, step_x, centre_y, centre_x, support_y, support_x, height, width, CHANNELS: tl.constexpr
 ):
-    """A triangle filter around each centre, as wide as the scale if that is over 1, and cut off at the box."""
-    support_y, support_x = tl.maximum(scale_y, 1.0), tl.maximum(scale_x, 1.0)
-    first_y = tl.maximum((centre_y - support_y + 0.5).to(tl.int32), 0)
+    """A triangle filter of any width around each centre, cut off at the box."""
+    y = tl.maximum((centre_y - support_y + 0.5).to(tl.int32), 0)
     first_x = tl.maximum((centre_x - support_x + 0.5).to(tl.int32), 0)
     slope_y, slope_x = 1 / support_y, 1 / support_x
     total = tl.zeros_like(centre_x)
     a, b, c, d = total, total, total, total
-    down = 0
-    while down < 2 * support_y:
-        y = first_y + down
-        weight_y = tl.where(y < height, tl.maximum(1 - tl.abs(y + 0.5 - centre_y) * slope_y, 0.0), 0.0)
+    while y < tl.minimum(centre_y + support_y - 0.5, height):
+        weight_y = _ACROSS * _weight(y, centre_y, slope_y)
         across = 0
         while across < 2 * support_x:
             x = first_x + across
-            weight = weight_y * tl.where(x < width, tl.maximum(1 - tl.abs(x + 0.5 - centre_x) * slope_x, 0.0), 0.0)
-            p, q, r, s = _pixel(source + (y * step_y + x * step_x), step_c, inside & (weight > 0), CHANNELS)
-            a, b, c, d, total = a + weight * p, b + weight * q, c + weight * r, d + weight * s, total + weight
+            weight = tl.where(x < width, weight_y * _weight(x, centre_x, slope_x), 0.0)
+            p, q, r, s = _pixel(source + (y * step_y + tl.minimum(x, width - 1) * step_x), step_c, weight, CHANNELS)
+            a, b, c, d, total = a + p, b + q, c + r, d + s, total + weight * (1 / _ACROSS)
             across += 1
-        down += 1
-    share = 1 / tl.maximum(total, 1e-20)
+        y += 1
+    share = _DOWN / total
     return a * share, b * share, c * share, d * share
 
 
@@ -75,8 +111,7 @@ def _blended(a, b, c, factor, other):
 @triton.jit
 def _turned(high, spread, sixths, centre):
     """One channel of a hue, which has its `high` value within a sixth of a turn from its `centre`."""
-    distance = tl.abs(sixths - centre)
-    return high - spread * _clamped(tl.minimum(distance, tl.abs(6 - distance)) - 1)
+    return high - spread * _clamped(2 - tl.abs(tl.abs(tl.abs(sixths - centre) - 6) - 3))
 
 
 @triton.jit
@@ -85,96 +120,193 @@ def _recoloured(red, green, blue, saturation, hue):
     high = tl.maximum(tl.maximum(red, green), blue)
     spread = high - tl.minimum(tl.minimum(red, green), blue)
     sixths = tl.where(green == high, 2 * spread + blue - red, 4 * spread + red - green)
-    sixths = tl.where(red == high, green - blue, sixths) / tl.maximum(spread, 1e-20) + 6 * hue
+    sixths = tl.where(red == high, green - blue, sixths) / (spread + 1e-20) + 6 * hue
     return _turned(high, spread, sixths, 0.0), _turned(high, spread, sixths, 2.0), _turned(high, spread, sixths, 4.0)
 
 
 @triton.jit
-def _store(out, value, units, inside):
-    """With rounded divisions in torchvision's order, so that the results are the CPU's to the bit."""
-    value = tl.div_rn(tl.div_rn(value, tl.load(units)) - tl.load(units + 1), tl.load(units + 2))
-    tl.store(out, value.to(out.dtype.element_ty), inside)
+def _tile(
+    source, out, table, frames, height, width, step_b, step_f, step_y, out_b, out_f,
+    STEP_X: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """This program's box, its frame of the result, its line of the table, its first row and its columns.
+
+    The last are given as they are written, and as they are read: flipped, and kept inside so that no load needs a mask.
+    """
+    strips = (width + COLUMNS - 1) // COLUMNS
+    tiles = (height + ROWS - 1) // ROWS * strips
+    image, tile = tl.program_id(0) // tiles, tl.program_id(0) % tiles
+    window, frame = (image // frames).to(tl.int64), (image % frames).to(tl.int64)
+    line = table + 9 * window
+    source += window * step_b + frame * step_f
+    source += tl.load(line).to(tl.int64) * step_y + tl.load(line + 1).to(tl.int64) * STEP_X
+    x = tile % strips * COLUMNS + tl.arange(0, COLUMNS)
+    column = tl.where(tl.load(line + 4) > 0, tl.maximum(width - 1 - x, 0), tl.minimum(x, width - 1))
+    return source, out + window * out_b + frame * out_f, line, tile // strips * ROWS, x, column
 
 
 @triton.jit
-def kernel(
-    source, out, units, table, greys, frames, height, width,
-    step_b, step_f, step_c, step_y, step_x, out_b, out_f, out_c, out_x,
-    CHANNELS: tl.constexpr, RESIZE: tl.constexpr, JITTER: tl.constexpr, TILE: tl.constexpr,
+def _scale(box, size):
+    return tl.div_rn(box, 0 * box + size)
+
+
+@triton.jit
+def _nearest(place, box, size):
+    return tl.minimum((place + 0.5) * _scale(box, size), box - 1).to(tl.int32)
+
+
+@triton.jit
+def _store(places, step, a, b, c, d, inside, CHANNELS: tl.constexpr):
+    tl.store(places, a.to(places.dtype.element_ty), inside)
+    if CHANNELS > 1:
+        tl.store(places + step, b.to(places.dtype.element_ty), inside)
+    if CHANNELS > 2:
+        tl.store(places + 2 * step, c.to(places.dtype.element_ty), inside)
+    if CHANNELS > 3:
+        tl.store(places + 3 * step, d.to(places.dtype.element_ty), inside)
+
+
+@triton.jit
+def _looked_up(results, pixels, step, CHANNEL: tl.constexpr, CHANNELS: tl.constexpr):
+    """A channel that the frame lacks is never stored, so the compiler leaves its loads out."""
+    return tl.load(results + 256 * (CHANNEL % CHANNELS) + tl.load(pixels + CHANNEL % CHANNELS * step).to(tl.int32))
+
+
+@triton.jit
+def look_up(
+    source, out, results, table, frames, height, width, step_b, step_f, step_c, step_y, out_b, out_f, out_c,
+    STEP_X: tl.constexpr, OUT_X: tl.constexpr, CHANNELS: tl.constexpr, RESIZE: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    """`RESIZE` is "", "nearest" or "bilinear". `JITTER` is "", "measure" or "apply".
+    """`results` has 256 for each channel. `RESIZE` is "" or "nearest".
 
-    `units` has the maximum, mean and deviation of each channel. `table` has nine numbers for each window: the top,
-    left, height and width of its box, its flip, and its four colour factors.
+    `table` has nine numbers for each window: the top, left, height and width of its box, its flip, and its four colour
+    factors. The rows of `out` follow each other, so `OUT_X` leads through all pixels of a plane.
     """
-    tiles = (height * width + TILE - 1) // TILE
-    image, tile = tl.program_id(0) // tiles, tl.program_id(0) % tiles
-    window, frame = (image // frames).to(tl.int64), (image % frames).to(tl.int64)
-    places = tile * TILE + tl.arange(0, TILE)
-    inside, y, x = places < height * width, places // width, places % width
-    row = table + 9 * window
-    source += (
-        window * step_b + frame * step_f + tl.load(row).to(tl.int64) * step_y + tl.load(row + 1).to(tl.int64) * step_x
+    source, out, line, top, x, column = _tile(
+        source, out, table, frames, height, width, step_b, step_f, step_y, out_b, out_f, STEP_X, ROWS, COLUMNS
     )
-    column = tl.where(tl.load(row + 4) > 0, width - 1 - x, x)
+    if RESIZE == "nearest":
+        column = _nearest(column, tl.load(line + 3), width)
+    for down in tl.static_range(ROWS):
+        y = tl.minimum(top + down, height - 1)
+        pixels = source + ((y if RESIZE == "" else _nearest(y, tl.load(line + 2), height)) * step_y + column * STEP_X)
+        places = out + (y * width + x) * OUT_X
+        a = _looked_up(results, pixels, step_c, 0, CHANNELS)
+        b = _looked_up(results, pixels, step_c, 1, CHANNELS)
+        c = _looked_up(results, pixels, step_c, 2, CHANNELS)
+        d = _looked_up(results, pixels, step_c, 3, CHANNELS)
+        _store(places, out_c, a, b, c, d, x < width, CHANNELS)
 
-    if RESIZE == "":
-        a, b, c, d = _pixel(source + (y * step_y + column * step_x), step_c, inside, CHANNELS)
-    else:
-        box_y, box_x = tl.load(row + 2), tl.load(row + 3)
-        scale_y, scale_x = tl.div_rn(box_y, 0 * box_y + height), tl.div_rn(box_x, 0 * box_x + width)
-        centre_y, centre_x = (y + 0.5) * scale_y, (column + 0.5) * scale_x
-        if RESIZE == "nearest":
-            near_y, near_x = tl.minimum(centre_y, box_y - 1).to(tl.int32), tl.minimum(centre_x, box_x - 1).to(tl.int32)
-            a, b, c, d = _pixel(source + (near_y * step_y + near_x * step_x), step_c, inside, CHANNELS)
-        else:
+
+@triton.jit
+def blend(
+    source, out, units, table, frames, height, width, step_b, step_f, step_c, step_y, out_b, out_f, out_c, greys,
+    STEP_X: tl.constexpr, OUT_X: tl.constexpr, CHANNELS: tl.constexpr, RESIZE: tl.constexpr, JITTER: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+):  # fmt: skip
+    """`units` has four factors and four terms, which normalise the channels. `JITTER` is "", "measure" or "apply".
+
+    `RESIZE` may also be "bilinear", or "near" for the same with three by three pixels. That keeps three rows which are
+    blended across, and so reads each row of the box once.
+    """
+    source, out, line, top, x, column = _tile(
+        source, out, table, frames, height, width, step_b, step_f, step_y, out_b, out_f, STEP_X, ROWS, COLUMNS
+    )
+    box_y, box_x = tl.load(line + 2), tl.load(line + 3)
+    scale_y, scale_x = _scale(box_y, height), _scale(box_x, width)
+    support_y, support_x, centre_x = tl.maximum(scale_y, 1.0), tl.maximum(scale_x, 1.0), (column + 0.5) * scale_x
+    slope_y, rows, columns = 1 / support_y, box_y.to(tl.int32), box_x.to(tl.int32)
+    brightness, contrast = tl.load(line + 5) / 255, tl.load(line + 6)
+    saturation, hue = tl.load(line + 7), tl.load(line + 8)
+    times_a, times_b, times_c, times_d = tl.load(units), tl.load(units + 1), tl.load(units + 2), tl.load(units + 3)
+    plus_a, plus_b, plus_c, plus_d = tl.load(units + 4), tl.load(units + 5), tl.load(units + 6), tl.load(units + 7)
+
+    if RESIZE == "nearest":
+        column = _nearest(column, box_x, width)
+    if RESIZE == "near":
+        column, u, v, w = _three_taps(centre_x, support_x, 1 / support_x, columns, _ACROSS)
+        held, _, _, _ = _three_taps((top + 0.5) * scale_y, support_y, slope_y, rows, _DOWN)
+        pixels = source + (held * step_y + column * STEP_X)
+        a1, b1, c1, d1 = _three_across(pixels, step_c, STEP_X, u, v, w, CHANNELS)
+        a2, b2, c2, d2 = _three_across(pixels + step_y, step_c, STEP_X, u, v, w, CHANNELS)
+        a0, b0, c0, d0, held = a1, b1, c1, d1, held - 1  # `held` is the first of the three rows
+    if JITTER == "apply":
+        tiles = (height + ROWS - 1) // ROWS * ((width + COLUMNS - 1) // COLUMNS)
+        sums, done = tl.zeros([32], tl.float32), 0
+        while done < tiles:
+            numbers = done + tl.arange(0, 32)
+            sums += tl.load(greys + tl.program_id(0) // tiles * tiles + numbers, numbers < tiles, 0.0)
+            done += 32
+        mean_grey = tl.sum(sums, 0) / (height * width)
+
+    grey, inside, y = tl.zeros_like(centre_x), x < width, top
+    while y < tl.minimum(top + ROWS, height):
+        centre_y = (y + 0.5) * scale_y
+        if RESIZE == "near":
+            first, p, q, r = _three_taps(centre_y, support_y, slope_y, rows, _DOWN)
+            while held < first:
+                a0, b0, c0, d0, a1, b1, c1, d1, held = a1, b1, c1, d1, a2, b2, c2, d2, held + 1
+                a2, b2, c2, d2 = _three_across(
+                    source + ((held + 2) * step_y + column * STEP_X), step_c, STEP_X, u, v, w, CHANNELS
+                )
+            a, b = p * a0 + q * a1 + r * a2, p * b0 + q * b1 + r * b2
+            c, d = p * c0 + q * c1 + r * c2, p * d0 + q * d1 + r * d2
+        elif RESIZE == "bilinear":
             a, b, c, d = _bilinear(
-                source, step_c, step_y, step_x, centre_y, centre_x, scale_y, scale_x, box_y, box_x, inside, CHANNELS
+                source, step_c, step_y, STEP_X, centre_y, centre_x, support_y, support_x, rows, columns, CHANNELS
             )
+        else:
+            row = y if RESIZE == "" else _nearest(y, box_y, height)
+            a, b, c, d = _pixel(source + (row * step_y + column * STEP_X), step_c, _ACROSS, CHANNELS)
+            a, b, c, d = a * _DOWN, b * _DOWN, c * _DOWN, d * _DOWN
 
-    if JITTER != "":
-        a, b, c = _blended(a, b, c, tl.load(row + 5) / 255, 0.0)
+        if JITTER != "":
+            a, b, c = _clamped(a * brightness), _clamped(b * brightness), _clamped(c * brightness)
+        if JITTER == "measure":
+            grey += a if CHANNELS == 1 else _RED * a + _GREEN * b + _BLUE * c
+        else:
+            if JITTER == "apply":
+                a, b, c = _blended(a, b, c, contrast, mean_grey)
+                if CHANNELS == 3:
+                    a, b, c = _recoloured(a, b, c, saturation, hue)
+            a, b, c, d = a * times_a + plus_a, b * times_b + plus_b, c * times_c + plus_c, d * times_d + plus_d
+            _store(out + (y * width + x) * OUT_X, out_c, a, b, c, d, inside, CHANNELS)
+        y += 1
     if JITTER == "measure":
-        grey = a if CHANNELS == 1 else _RED * a + _GREEN * b + _BLUE * c
         tl.store(greys + tl.program_id(0), tl.sum(tl.where(inside, grey, 0.0), 0))
-    else:
-        if JITTER == "apply":
-            sums, done = tl.zeros([128], tl.float32), 0
-            while done < tiles:
-                numbers = done + tl.arange(0, 128)
-                sums += tl.load(greys + image * tiles + numbers, numbers < tiles, 0.0)
-                done += 128
-            a, b, c = _blended(a, b, c, tl.load(row + 6), tl.sum(sums, 0) / (height * width))
-            if CHANNELS == 3:
-                a, b, c = _recoloured(a, b, c, tl.load(row + 7), tl.load(row + 8))
-            a, b, c = 255 * a, 255 * b, 255 * c
-        out += window * out_b + frame * out_f + places * out_x
-        _store(out, a, units, inside)
-        if CHANNELS > 1:
-            _store(out + out_c, b, units + 3, inside)
-        if CHANNELS > 2:
-            _store(out + 2 * out_c, c, units + 6, inside)
-        if CHANNELS > 3:
-            _store(out + 3 * out_c, d, units + 9, inside)
 
 
 def run(x: torch.Tensor, out: torch.Tensor, choices: Choices, settings: Settings) -> None:
     """From uint8 into any floating-point dtype, both viewed as `(B, F, C, H, W)`, on the current stream."""
     windows, frames, channels, height, width = out.shape
-    colours = np.zeros((windows, 4)) if choices.colours is None else choices.colours
-    units, table = settings.units(channels).T.ravel(), np.column_stack([choices.boxes(), choices.flips, colours])
-    numbers = upload(np.concatenate([units, table.ravel()], dtype=np.float32), x.device)
-    programs = windows * frames * triton.cdiv(height * width, TILE)
-    greys = torch.empty(programs, dtype=torch.float32, device=x.device)
-    resize = "" if settings.size is None else "nearest" if settings.is_nearest else "bilinear"
-    # The rows of `out` follow each other, so one step leads through all pixels of a plane.
-    out_steps = *out.stride()[:3], out.stride(4 if width > 1 else 3)
-    with torch.cuda.device_of(x):
-        for jitter in [""] if choices.colours is None else ["measure", "apply"]:
-            kernel[(programs,)](
-                *(x, out, numbers, numbers[len(units) :], greys, frames, height, width, *x.stride(), *out_steps),
-                CHANNELS=channels,
-                RESIZE=resize,
-                JITTER=jitter,
-                TILE=TILE,
-            )
+    boxes, has_jitter = choices.boxes(), choices.colours is not None
+    is_near = boxes[:, 2:].min() >= 3 and (boxes[:, 2:] <= _NEAR_SCALE * np.array([height, width])).all()
+    resize = "" if settings.size is None else "nearest" if settings.is_nearest else "near" if is_near else "bilinear"
+    blends = has_jitter or resize in ("near", "bilinear")
+    most, mean, std = settings.units(channels)[:, :, None]
+    if blends:
+        units = np.zeros((2, 4, 1))
+        units[:, :channels] = (255 if has_jitter else 1) / (most * std), -mean / std
+    else:  # torchvision's operations in torchvision's order, so that the results are the CPU's to the bit
+        units = (np.arange(256, dtype=np.float32) / most - mean) / std
+    table = np.column_stack(
+        [boxes, choices.flips, np.zeros((windows, 4)) if choices.colours is None else choices.colours]
+    )
+    numbers = upload(np.concatenate([units.ravel(), table.ravel()], dtype=np.float32), x.device)
+
+    rows, most_columns, warps = BLEND_TILE if blends else LOOK_UP_TILE
+    columns = min(most_columns, max(32, triton.next_power_of_2(width)))
+    programs = windows * frames * triton.cdiv(height, rows) * triton.cdiv(width, columns)
+    given = x, out, numbers, numbers[units.size :], frames, height, width, *x.stride()[:4], *out.stride()[:3]
+    constants = {"STEP_X": x.stride(4), "OUT_X": out.stride(4 if width > 1 else 3), "CHANNELS": channels}
+    constants |= {"ROWS": rows, "COLUMNS": columns, "num_warps": max(1, warps * columns // most_columns)}
+    kind = (x.device, out.dtype, resize, has_jitter, *constants.values())
+    with torch.cuda.device_of(x), nullcontext() if kind in _launched else tasks.compiling():
+        if not blends:
+            look_up[(programs,)](*given, RESIZE=resize, **constants)
+        else:
+            greys = torch.empty(programs, dtype=torch.float32, device=x.device)
+            for jitter in ("measure", "apply") if has_jitter else ("",):
+                blend[(programs,)](*given, greys, RESIZE=resize, JITTER=jitter, **constants)
+    _launched.add(kind)

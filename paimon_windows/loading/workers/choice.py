@@ -16,9 +16,9 @@ from .threads import BATCHES_AHEAD
 
 MAX_WORKERS = 256
 _WORKER_BYTES = 300 * 10**6
-# With fewer cores the interpreter's lock holds threads back little, and with fewer frames an epoch is over before
-# processes have started.
-_LEAST_CORES, _LEAST_FRAMES = 3, 2000
+# The images of a rank's epoch, times the cores, from which processes gain more than their start costs. The more cores
+# there are, the more the interpreter's lock holds threads back.
+_LEAST_WORK = 80_000
 # A few small batches can take far longer than the others, as they open new pieces. More of them ahead hide that.
 _MOST_BATCHES_AHEAD, _WINDOWS_AHEAD = 4, 4096
 
@@ -47,8 +47,8 @@ class Staffing:
     def takes_processes(self, reader: Reader, world_size: int) -> bool:
         if not self.count or self.worker_type != "auto":
             return bool(self.count) and self.worker_type == "process"
-        is_busy = min(self.count, self.cores) >= _LEAST_CORES and reader.stored_images >= _LEAST_FRAMES * world_size
-        return is_busy or reader.has_workers_steps
+        cores = min(self.count, self.cores)
+        return (cores > 1 and cores * reader.stored_images >= _LEAST_WORK * world_size) or reader.has_workers_steps
 
     def most_ahead(self, uses_processes: bool, global_batch_size: int) -> int:
         """The steps that may be under way beyond the one that is due."""

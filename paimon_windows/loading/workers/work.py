@@ -41,7 +41,9 @@ class Work:
         return own == theirs and np.array_equal(self.step.windows, other.step.windows)
 
 
-def _work(windows: bytes, upcoming: bytes, policies: Any, key: int, rank: int, has_filler: bool, is_urgent: bool) -> Work:
+def _work(
+    windows: bytes, upcoming: bytes, policies: Any, key: int, rank: int, has_filler: bool, is_urgent: bool
+) -> Work:
     step = Step(np.frombuffer(windows, np.int64), policies, np.frombuffer(upcoming, np.int64), is_urgent)
     return Work(step, Draws(key, step.windows, rank), has_filler)
 
