@@ -79,7 +79,8 @@ class Snapshot:
     the `index_offset` and `index_length` of the stored keyframe index.
     """
 
-    def __init__(self, location: Location, snapshot: Any, schema_id: int):
+    def __init__(self, location: Location, snapshot: Any, schema_id: int, opened: Any = None):
+        """`opened` is the table, if it has just been opened."""
         from pypaimon.schema.data_types import is_blob_file_type, is_blob_type
 
         self.location = location
@@ -90,7 +91,7 @@ class Snapshot:
         self._planned: list[str] = []
         self.restrictions: list[Any] | None = None
 
-        table = self._table
+        table = self._session.get(partial(self._connect, opened)).table
         self.path = str(table.table_path)
         self.is_local = local_path(self.path) is not None
         # Reads of local files keep the processor busy, and remote ones mostly wait.
@@ -107,8 +108,8 @@ class Snapshot:
         options = {key: value for key, value in table.table_schema.options.items() if key.startswith(_ROW_OPTIONS)}
         self.schema_key = digest(self.path, [[f.id, f.name, str(f.type)] for f in table.fields], options)
 
-    def _connect(self) -> _Session:
-        table = self.location.open()
+    def _connect(self, opened: Any = None) -> _Session:
+        table = opened or self.location.open()
         bind = partial(internals.at_snapshot, table, self._snapshot, self.version.schema_id)
         return _Session(self.location.attempt("read the schema", bind))
 

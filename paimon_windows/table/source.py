@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import arguments
 from ..errors import ArgumentError
+from ..tasks import PerProcess
 from . import internals, versions
 from .joins import Join
 from .location import locate, plain_name
@@ -71,6 +72,9 @@ class Source:
 
     def _choose(self, snapshot_id: Any = None, tag: Any = None, table: Any = None) -> None:
         opened = self.location.open()
+        # For the first `open`, which then saves six requests. A catalog is asked anew, as its rules may have changed.
+        self._unused: PerProcess[list[Any]] = PerProcess()
+        self._unused.get(list).extend([] if self.location.in_catalog else [opened])
 
         def find() -> tuple[Any, bool]:
             if snapshot_id is not None:
@@ -130,7 +134,8 @@ class Source:
         """The chosen snapshot, under the first of its schemas that has all of `columns`."""
         tried = []
         for schema_id in dict.fromkeys(self._schema_ids):
-            tried.append(Snapshot(self.location, self._snapshot, schema_id))
+            unused = self._unused.get(list)
+            tried.append(Snapshot(self.location, self._snapshot, schema_id, unused.pop() if unused else None))
             if all(name in tried[-1].column_names for name in columns):
                 return tried[-1]
         return tried[0]
