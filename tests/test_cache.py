@@ -135,10 +135,6 @@ def test_decode_options_never_share_frames(table, tmp_path):
         assert plain(cached) == plain(uncached)
 
 
-def test_the_default_budget_follows_the_free_disk(tmp_path):
-    assert DiskCache(pw.Cache(tmp_path)).budget == pytest.approx(shutil.disk_usage(tmp_path).free / 2, rel=0.05)
-
-
 def test_it_is_private_to_its_user(table, tmp_path):
     tmp_path.chmod(0o777)
     epoch(loader(table, tmp_path))

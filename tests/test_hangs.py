@@ -128,7 +128,7 @@ def test_an_iterator_may_be_collected_in_one_of_its_own_threads(monkeypatch):
     is_dropped, collected, read = threading.Event(), threading.Event(), pw.dataset.reader.Reader.read
 
     def collecting(reader, step, pool):
-        if step.windows[0] == 4 and is_dropped.wait():
+        if step.windows[0] == 8 and is_dropped.wait():
             gc.collect()
             collected.set()
         return read(reader, step, pool)
@@ -139,6 +139,7 @@ def test_an_iterator_may_be_collected_in_one_of_its_own_threads(monkeypatch):
     try:
         cycle = [iter(pw.WindowLoader(dataset, 4, num_workers=2))]
         cycle.append(cycle)
+        next(cycle[0])
         next(cycle[0])
         del cycle
         is_dropped.set()

@@ -217,11 +217,11 @@ def test_a_remote_table_larger_than_the_cache_is_fetched_once_and_then_in_part(s
 
 def test_the_report_and_the_plan_say_what_the_open_episodes_need(images, tmp_path):
     arguments = ["plan", str(images), "--offsets", "x=0..3", "--boundary", "pad", "--batch-size", "16"]
-    arguments += ["--cache-dir", tmp_path, "--max-bytes", "2MB"]
+    arguments += ["--cache-dir", tmp_path, "--max-bytes", "2MB", "--workers", "2"]
     needed = json.loads(CliRunner().invoke(main, [*arguments, "--json"]).stdout)["cache_open_bytes"]
     assert "Raise max_bytes to" in CliRunner().invoke(main, arguments).stdout
     share = needed / (EPISODES * 10 * FRAME_BYTES)
-    loader = pw.WindowLoader(dataset(images, tmp_path, share), 16, shuffle="stratified")
+    loader = pw.WindowLoader(dataset(images, tmp_path, share), 16, shuffle="stratified", num_workers=2)
     assert OPEN * 10 * FRAME_BYTES < needed == loader.report().cache_open_bytes < 2.5 * OPEN * 10 * FRAME_BYTES
     assert decodes(loader)[0] < 1.2
 

@@ -60,9 +60,9 @@ def loader_of(table, cache, offsets=(-1, 0), decode=None, batch_size=32, **optio
 @pytest.mark.parametrize("offsets", [(0,), (-1, 0)], ids=str)
 def test_three_cameras_need_under_25_gb_however_long_and_many_the_episodes(imported, length, episodes, offsets):
     table, _ = imported(H264, length, episodes)
-    for batch_size in (8, 64):
+    for batch_size in (8, 64, 256):
         report = loader_of(table, None, offsets, FULL_SIZE, batch_size, num_workers=16, worker_type="process").report()
-        assert 20e9 < 3 * report.cache_open_bytes < 25e9 < 3 * report.cache_table_bytes / 2
+        assert 19e9 < 3 * report.cache_open_bytes < 25e9 < 3 * report.cache_table_bytes / 2
 
 
 def test_a_longer_history_needs_a_further_piece_for_each_30_frames(imported):

@@ -1,4 +1,4 @@
-"""The `WindowDataset(...)` call that `inspect` ends with."""
+"""The calls that `inspect` ends with."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from ..importing.recording import ACTIONS
 from ..table.joins import Join
 from ..table.source import Source
 from .target import Keys, Target
+
+LOADER_LINE = "loader = pw.WindowLoader(dataset, batch_size=32, shuffle='stratified')"
 
 
 def suggested_call(target: Target, member: TableMember, has_gaps: bool) -> str:

@@ -13,6 +13,7 @@ import click
 
 from ..importing.functions import import_hdf5, import_lerobot, import_videos
 from ..importing.result import Imported
+from .call import LOADER_LINE
 from .options import json_option, location_options
 
 _append = click.option("--append", is_flag=True, help="Add to an existing table of the same schema and fps.")
@@ -96,4 +97,4 @@ def _run(
     episodes = f"episodes {first:,} to {last:,}" if last > first else f"episode {first:,}"
     rate = f" at {result.fps:g} fps" if result.fps else ""
     click.echo(f"Imported {result.frames:,} frames{rate} into {result.table}, as {episodes}.")
-    click.echo(f"\nimport paimon_windows as pw\n\ndataset = {result.call}")
+    click.echo(f"\nimport paimon_windows as pw\n\ndataset = {result.call}\n{LOADER_LINE}")

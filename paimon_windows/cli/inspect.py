@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from ..loading.report import size_text
+from .call import LOADER_LINE
 from .options import json_option, table_options, table_text
 from .survey import survey
 from .target import Target
@@ -82,4 +83,4 @@ def _sections(found: dict[str, Any]) -> Iterator[str]:
         if found["unchecked_columns"]:
             yield _list("Not checked, as nothing in them decodes (see --raw and --columns)", found["unchecked_columns"])
     imports = "import paimon_windows as pw" + ("\nimport torch" if "dtype=torch." in found["call"] else "")
-    yield f"{imports}\n\ndataset = {found['call']}"
+    yield f"{imports}\n\ndataset = {found['call']}\n{LOADER_LINE}"

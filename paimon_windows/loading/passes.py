@@ -124,6 +124,7 @@ class Pass:
         return staged
 
     def _take_from_workers(self) -> Staged:
+        tasks.check()
         if self._workers is None:
             self._begin()
         if self._uses_processes and self._processes is None:

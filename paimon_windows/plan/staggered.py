@@ -27,7 +27,7 @@ from .hashing import hashes, permute, uniform
 from .order import Grid, Pieces, lane_edges
 from .stratified import StratifiedOrder
 
-OPEN_PIECES = 1440  # over all lanes, unless there are more lanes than that
+OPEN_PIECES = 1280  # over all lanes, unless there are more lanes than that
 _LONGEST_PIECE = 2 * PIECE_FRAMES  # which only weights and padding can exceed
 _WINDOWS_AT_ONCE = 2**23  # that are cut into pieces, which bounds the memory
 _PIECES, _PHASES, _ROUNDS, _WINDOWS, _TIMES, _CUTS = range(6)

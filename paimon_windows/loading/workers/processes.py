@@ -37,7 +37,7 @@ from ...errors import StorageError, UnusableWorkers, WorkerError
 from ...tasks import crew
 from . import messages
 from .arena import Arena, Field, Slot
-from .serving import NUMBER, Context, Reply, Request
+from .serving import NUMBER, STOP, Context, Reply, Request
 from .supervisor import Launch
 from .threads import BATCHES_AHEAD
 from .work import Work
@@ -122,7 +122,8 @@ class ProcessWorkers:
     def _start(self, slots: int, modules: list[str]) -> None:
         arena = self._arena = Arena.create(slots)
         self._free = [Slot(arena, number) for number in reversed(range(slots))]  # the last one used is taken first
-        requests, self._requests = map(OpenFile, os.pipe())
+        requests, self._to_workers = map(OpenFile, os.pipe())
+        orders, self._to_supervisor = map(OpenFile, os.pipe())
         self._replies, replies = map(OpenFile, os.pipe())
         self._poll = select.poll()
         self._poll.register(self._replies.descriptor, select.POLLIN)
@@ -131,8 +132,7 @@ class ProcessWorkers:
         paths = [each for each in sys.path if isinstance(each, str)]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _PROGRAM, json.dumps(asdict(launch)), json.dumps(paths)],
-            stdin=subprocess.PIPE,
-            bufsize=0,
+            stdin=orders.descriptor,
             env=os.environ | _ENVIRONMENT,
             pass_fds=theirs,
             process_group=0,  # so that Ctrl-C reaches only the trainer, and one signal ends them all
@@ -195,7 +195,7 @@ class ProcessWorkers:
         ticket = self._under_way[slot.number] = Ticket(self, slot, request, self._context[1])
         try:
             messages.write_plain(slot, request)
-            os.write(self._requests.descriptor, NUMBER.pack(slot.number))
+            os.write((self._to_workers if work else self._to_supervisor).descriptor, NUMBER.pack(slot.number))
         except BrokenPipeError:
             raise self._death() from None
         except OSError as error:
@@ -217,7 +217,7 @@ class ProcessWorkers:
         if not self._poll.poll(1000 * seconds):
             return False
         numbers = os.read(self._replies.descriptor, 1 << 16)
-        if not numbers:
+        if not numbers or self._is_closed:
             raise self._death()
         for (number,) in NUMBER.iter_unpack(numbers):
             ticket = self._under_way.pop(number)
@@ -298,9 +298,8 @@ class ProcessWorkers:
         if not self.is_usable:
             return
         self._is_closed = True
-        assert self._process.stdin is not None
-        with suppress(OSError, subprocess.TimeoutExpired), self._process.stdin as lifeline:
-            lifeline.write(b"\n")  # closing is not enough, if a fork of the trainer has it open too
+        with suppress(OSError, subprocess.TimeoutExpired):
+            os.write(self._to_supervisor.descriptor, STOP)
             self._process.wait(_STOP_SECONDS if self._is_ready else 0)
         with suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL)

@@ -29,6 +29,7 @@ from .arena import Arena, Field, Slot
 from .work import CPU, BatchMaker, Work
 
 NUMBER = struct.Struct("<H")  # of a slot. A pipe moves so few bytes whole, so all workers can share one.
+STOP = b"\xff\xff"
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,14 @@ class Reply:
 class Server(logging.Handler):
     """It also collects this process's warnings and logs, for the trainer's filters and handlers to deal with."""
 
-    def __init__(self, arena: Arena, requests: int, replies: int):
+    def __init__(self, arena: Arena, replies: int):
         super().__init__()
         self._arena = arena
         self._slots = [Slot(arena, number) for number in range(len(arena.board))]
-        self._requests = requests
         self._replies = replies
         self._loaded: tuple[int, int] | None = None
         self._running: dict[int, tasks.Task] = {}
-        self._crew: tasks.Crew | None = None
+        self._crew = tasks.Crew()
         self._private_pool = BufferPool(CPU, 2)
         self._warnings: list[tuple[type[Warning], str]] = []
         self._logs: list[tuple[int, str]] = []
@@ -79,21 +79,26 @@ class Server(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         self._logs.append((record.levelno, record.getMessage()))
 
-    def serve_forever(self, supervisor: int) -> None:
+    def serve_forever(self, requests: int, supervisor: int) -> None:
+        """The life of a worker, which has just been forked."""
+
+        def watch() -> None:
+            while os.getppid() == supervisor:
+                time.sleep(POLL_SECONDS)
+                self.keep_board()
+            os._exit(0)
+
         self._crew = tasks.Crew()
-        self._crew.start("watch", tasks.Job(partial(self._watch, supervisor), tasks.Task()))
-        while request := os.read(self._requests, NUMBER.size):
+        self._crew.start("watch", tasks.Job(watch, tasks.Task()))
+        while request := os.read(requests, NUMBER.size):
             self.serve(*NUMBER.unpack(request))
 
-    def _watch(self, supervisor: int) -> None:
+    def keep_board(self) -> None:
         """Carries signs of life to the board, and cancellations from it."""
-        while os.getppid() == supervisor:
-            time.sleep(POLL_SECONDS)
-            for number, task in self._running.copy().items():
-                task.beats += task.is_compiling
-                self._arena.board[number, Field.BEATS] = task.beats
-                task.is_stopped = bool(self._arena.board[number, Field.IS_CANCELLED])
-        os._exit(0)
+        for number, task in self._running.copy().items():
+            task.beats += task.is_compiling
+            self._arena.board[number, Field.BEATS] = task.beats
+            task.is_stopped = bool(self._arena.board[number, Field.IS_CANCELLED])
 
     def serve(self, number: int) -> None:
         slot = self._slots[number]
@@ -102,7 +107,7 @@ class Server(logging.Handler):
             return
         request: Request = messages.read_plain(slot)
         slot.clear()
-        task = self._running[number] = tasks.Task(self._crew.task if self._crew else None, tasks.Tally())
+        task = self._running[number] = tasks.Task(self._crew.task, tasks.Tally())
         task.is_quiet = request.work is None or not request.work.step.is_urgent
         try:
             self._load(request.context)
@@ -112,7 +117,6 @@ class Server(logging.Handler):
         if request.work is not None:
             self._answer(slot, task, partial(self._make, request.work, slot))
         elif request.call is not None:
-            assert self._crew is not None
             answer = partial(self._answer, slot, task, partial(request.call, self._maker.reader))
             self._crew.start("upkeep", tasks.Job(answer, tasks.Task()))
         else:

@@ -1,7 +1,8 @@
 """The program that a loader starts: a fresh interpreter, which imports what the workers need and then forks them.
 
 So the workers share those imports, and inherit nothing from the trainer: no script to run again, no CUDA context,
-connection or lock, and no garbage to finalise. It ends them all once one has died, or the trainer has.
+connection or lock, and no garbage to finalise. It ends them all once one has died, or the trainer has. Meanwhile it
+serves the requests on its standard input, which are the cache's upkeep, so that those never queue behind batches.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ import torch
 from ...cache.allowances import OpenFile
 from ...tasks.crew import POLL_SECONDS
 from .arena import Arena, Field
-from .serving import NUMBER, Server
+from .serving import NUMBER, STOP, Server
 
 _NICENESS = 5  # so that the trainer gets a core whenever it wants one
 
@@ -54,47 +55,47 @@ def main() -> None:
     for name in launch.modules:
         importlib.import_module(name)
     arena = Arena(OpenFile(launch.arena), launch.slots)
-    server = Server(arena, launch.requests, launch.replies)
-    # The first request comes alone, and loads the dataset, which the workers then share too.
-    while not select.select([launch.requests], [], [], POLL_SECONDS)[0]:
-        _leave_without(launch.trainer)
-    if not (request := os.read(launch.requests, NUMBER.size)):
-        os._exit(0)
-    server.serve(*NUMBER.unpack(request))
-    gc.freeze()  # or each worker's collector would copy the pages of all objects
-    gc.enable()  # which was off, to import sooner
-    _watch([_fork(server) for _ in range(launch.workers)], arena, launch.trainer)
-
-
-def _leave_without(trainer: int) -> None:
-    if os.getppid() != trainer:
-        os._exit(0)
-
-
-def _fork(server: Server) -> int:
-    supervisor = os.getpid()
-    if pid := os.fork():
-        return pid
-    try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.nice(_NICENESS)
-        server.serve_forever(supervisor)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(1)
-
-
-def _watch(workers: list[int], arena: Arena, trainer: int) -> None:
-    """The trainer says that it is done by a byte on the standard input, or by closing that."""
-    while os.getppid() == trainer and not select.select([0], [], [], POLL_SECONDS)[0]:
-        pid, status = os.waitpid(-1, os.WNOHANG)
-        if pid in workers:
-            arena.board[0, Field.EXIT_CODE] = os.waitstatus_to_exitcode(status)
-            workers.remove(pid)
+    server = Server(arena, launch.replies)
+    workers: list[int] = []
+    while os.getppid() == launch.trainer:
+        if select.select([0], [], [], POLL_SECONDS)[0]:
+            request = os.read(0, NUMBER.size)
+            if request in (b"", STOP):
+                break
+            server.serve(*NUMBER.unpack(request))
+            if not workers:  # the first request has loaded the dataset, which the workers then share too
+                gc.freeze()  # or each worker's collector would copy the pages of all objects
+                gc.enable()  # which was off, to import sooner
+                workers = [_fork(server, launch.requests) for _ in range(launch.workers)]
+        server.keep_board()
+        if ended := _ended(workers):
+            workers.remove(ended[0])
+            arena.board[0, Field.EXIT_CODE] = ended[1]
             break
     for pid in workers:
         os.kill(pid, signal.SIGKILL)
     for pid in workers:
         os.waitpid(pid, 0)
     os.killpg(0, signal.SIGKILL)  # itself, and whatever a user's step has started
+
+
+def _fork(server: Server, requests: int) -> int:
+    supervisor = os.getpid()
+    if pid := os.fork():
+        return pid
+    try:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.nice(_NICENESS)
+        server.serve_forever(requests, supervisor)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _ended(workers: list[int]) -> tuple[int, int] | None:
+    """A worker that has ended, and its exit code."""
+    for pid in workers:
+        if (found := os.waitpid(pid, os.WNOHANG))[0]:
+            return pid, os.waitstatus_to_exitcode(found[1])
+    return None
