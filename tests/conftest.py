@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,12 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_itemcollected(item):
+    """Worker processes take seconds to start, so the case of a test that has them in its parameters is slow."""
+    if hasattr(item, "callspec") and re.search(r"'process(es)?'", str(item.callspec.params)):
+        item.add_marker("slow")
 
 
 @pytest.fixture(scope="session", autouse=True)

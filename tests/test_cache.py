@@ -181,6 +181,7 @@ def test_processes_evict_each_others_blocks_safely_and_within_the_budget(table, 
     assert [finish(process).split()[0] for process in processes] == [digest(expected)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("call", "count"), [("replace", 7), ("pwrite", 40)])
 def test_a_process_killed_mid_write_leaves_nothing_wrong_or_locked(table, expected, tmp_path, call, count):
     setup = f"""
@@ -321,6 +322,7 @@ def test_a_folder_that_cannot_be_made(table, expected, tmp_path):
         assert epoch(loader(table, tmp_path / "file" / "cache")) == expected
 
 
+@pytest.mark.slow
 def test_a_suspended_holder_of_locks_costs_one_wait_in_all(table, expected, tmp_path, monkeypatch):
     program = """
         import contextlib, os, signal, sys
@@ -400,6 +402,7 @@ def test_a_file_that_cannot_be_deleted_does_not_stop_eviction(tmp_path, monkeypa
     assert os.path.exists(disk.path(".nfs0001"))
 
 
+@pytest.mark.slow
 def test_a_mixtures_members_share_one_allowance_of_files_and_of_memory(tmp_path):
     table = Table(tmp_path, blob=True).write(frames([3] * 24), files=24)
     inline = column_table(tmp_path / "inline", [bytes([n]) * 100_000 for n in range(100)])

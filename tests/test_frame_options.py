@@ -42,6 +42,7 @@ def test_resizing_is_within_two_levels_of_pillows(source, size, channels):
     assert np.abs(got.astype(int) - np.stack(planes, 2)).max() <= 2
 
 
+@pytest.mark.slow
 def test_resizing_starts_no_thread_of_torchs():
     program = """
         import os, numpy as np, torch

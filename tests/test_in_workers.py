@@ -39,6 +39,7 @@ def datasets(path, wrap):
     return {"columns": columns, "whole": whole, "alike": pw.Mixture(alike), "unlike": pw.Mixture([*alike, other])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["columns", "whole", "alike", "unlike"])
 def test_it_draws_what_the_bare_function_would(robot, name):
     bare, wrapped = (datasets(robot.path, wrap)[name] for wrap in (lambda function: function, pw.InWorkers))
@@ -95,6 +96,7 @@ def test_every_kind_of_tensor_comes_through():
         torch.testing.assert_close(got, expected, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_its_error_keeps_its_type_and_says_where_it_came_from(robot):
     dataset = pw.WindowDataset(robot.path, transform={"task": pw.InWorkers(lambda texts: {}[texts[0][0]])})
     with pytest.raises(KeyError, match="task 0 v0") as caught:

@@ -142,6 +142,7 @@ def test_a_triton_that_does_not_work_costs_a_warning_and_no_batch():
     assert run.call_count == 1
 
 
+@pytest.mark.slow
 def test_importing_loads_no_compiler():
     program = "import sys, paimon_windows as pw; pw.ImageTransform(); print({'numba', 'triton'} & set(sys.modules))"
     assert finish(code(program)) == "set()\n"

@@ -216,6 +216,7 @@ def test_ctrl_c_ends_everything(robot, worker_type):
     assert finish(process) == "1 []\n"
 
 
+@pytest.mark.slow
 def test_a_dead_worker_is_an_error_and_the_position_stays(dataset):
     make = lambda: pw.WindowLoader(dataset, 1, shuffle=True, num_workers=2, worker_type="process")  # noqa: E731
     loader, seen, before = make(), [], set(psutil.Process().children())
@@ -247,6 +248,7 @@ def test_global_random_state_is_left_alone(robot, workers):
     assert states() == before
 
 
+@pytest.mark.slow
 def test_start_method_and_thread_settings_are_left_alone(robot):
     program = """
         import multiprocessing, os, sys

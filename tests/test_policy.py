@@ -197,6 +197,7 @@ def test_another_jobs_entries_make_room(images, videos, tmp_path, age):
     assert decodes(pw.WindowLoader(dataset(images, tmp_path, 1.3, frames=1), 64, shuffle=True), 2) == [1, 0]
 
 
+@pytest.mark.slow
 @short_of_room
 def test_a_remote_table_larger_than_the_cache_is_fetched_once_and_then_in_part(s3, tmp_path, monkeypatch):
     monkeypatch.setattr(order, "OPEN_EPISODES", 8)

@@ -53,6 +53,7 @@ def keys_of(ranks):
 
 
 @pytest.mark.xdist_group("agreement")
+@pytest.mark.slow
 class TestAgreement:
     @pytest.mark.parametrize("title", ["built early", "commit between opens"])
     def test_all_ranks_share_the_first_snapshot(self, cases, title):

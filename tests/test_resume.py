@@ -43,6 +43,7 @@ def test_a_resume_from_every_step_of_two_epochs(dataset, shuffle, drop_last, ran
     )
 
 
+@pytest.mark.slow
 def test_a_resume_on_other_workers_and_another_cache(robot, dataset):
     other = pw.WindowDataset(robot.path, **WINDOWS, transform=AUGMENT, cache=pw.Cache(max_bytes=0))
     assert_resumes(

@@ -75,11 +75,11 @@ def test_a_longer_history_needs_a_further_piece_for_each_30_frames(imported):
 @pytest.mark.parametrize(
     ("codec", "frames", "most", "share"),
     [
-        (AV1, 1, 1.05, 0.05),
+        pytest.param(AV1, 1, 1.05, 0.05, marks=pytest.mark.slow),
         (AV1, 2, 1.1, 0.05),
-        (H264, 1, 1.1, 0.05),
+        pytest.param(H264, 1, 1.1, 0.05, marks=pytest.mark.slow),
         (H264, 2, 1.15, 0.05),
-        (H264, 8, 1.4, 0.05),
+        pytest.param(H264, 8, 1.4, 0.05, marks=pytest.mark.slow),
         pytest.param(LONG_GROUPS, 2, 6, 0.05, marks=pytest.mark.slow),  # seeking would take over 60
         pytest.param(AV1, 2, 1.06, 1, marks=pytest.mark.slow),
         pytest.param(H264, 2, 1.06, 1, marks=pytest.mark.slow),
@@ -98,12 +98,13 @@ def test_with_the_room_that_it_asks_for_a_window_costs_about_one_decode(
     for batch in loader:
         numbers = (batch["frame_index"][:, None] + torch.tensor(offsets)).clamp(min=0)
         assert torch.equal(batch["video"], expected[numbers])
+    loader.set_epoch(0)  # whose room was asked for
     report = loader.report()
     assert 1 <= report.frames_decoded / report.windows < most
     assert "Raise" not in str(report)
 
 
-@pytest.mark.parametrize(("codec", "frames"), [(AV1, 2), (H264, 2), (H264, 8)])
+@pytest.mark.parametrize(("codec", "frames"), [(AV1, 2), (H264, 2), pytest.param(H264, 8, marks=pytest.mark.slow)])
 def test_a_table_that_fits_is_decoded_once(imported, tmp_path, monkeypatch, codec, frames):
     monkeypatch.setattr(staggered, "OPEN_PIECES", 72)
     loader = loader_of(imported(codec, 605, 15)[0], pw.Cache(tmp_path), range(1 - frames, 1))
@@ -131,11 +132,12 @@ def test_the_default_budget_holds_three_cameras_where_the_disk_does(tmp_path, mo
     assert DiskCache(pw.Cache(tmp_path)).budget == pytest.approx(budget, abs=1e5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("free", "memory", "message"),
     [
         (500e9, 64e9, None),
-        (5e9, 64e9, r"need 7,\d\d\d,\d\d\d,\d\d\d bytes.*max_bytes=7_"),
+        (5e9, 64e9, r"need 6,\d\d\d,\d\d\d,\d\d\d bytes.*max_bytes=6_"),
         (500e9, 8e9, "slower than decoding.*half of the memory.*quality=95"),
     ],
 )

@@ -32,6 +32,7 @@ def order_of(shuffle, pieces, grid, key):
     return StratifiedOrder(pieces, grid, key, in_parts=shuffle == "in quarters")
 
 
+@pytest.mark.slow
 @given(EPISODES, WORLDS, st.integers(1, 5), st.integers(0, 2), st.sampled_from(["uniform", "whole", "in quarters"]))
 def test_any_world_size_gives_the_same_global_batches_and_every_window_once(episodes, world, per_rank, extra, kind):
     batch = world * per_rank + extra

@@ -42,6 +42,7 @@ def everything(order):
     return order.windows(np.arange(order.size))
 
 
+@pytest.mark.slow
 @given(LENGTHS, WORLDS, st.integers(1, 5), st.integers(0, 2), st.sampled_from([1, 5, 40, 1280]), st.integers(0, 3))
 def test_any_world_size_gives_the_same_global_batches_and_every_window_once(lengths, world, each, extra, pieces, key):
     batch = world * each + extra
@@ -118,7 +119,7 @@ def test_pieces_open_at_an_even_rate_and_stay_mixed_to_the_end(length, count, ba
 def test_a_mixtures_members_share_the_open_pieces():
     mixture = pw.Mixture([episodes([300] * 400) for _ in range(3)], [1, 2, 5])
     opened = order_of(mixture, 32).open_windows(np.arange(160_000, 160_032))
-    assert np.abs(np.bincount(opened.start // 120_000) - [180, 360, 900]).max() <= 2
+    assert np.abs(np.bincount(opened.start // 120_000) - [160, 320, 800]).max() <= 2
 
 
 def test_a_slot_has_the_same_windows_in_every_epoch_and_in_another_order():

@@ -158,6 +158,7 @@ def test_every_window_has_the_rows_that_were_written(tmp_path, kind):
     assert_reads(pw.Source(table.path, where="frame_index >= 2"), kept, **WINDOWS)
 
 
+@pytest.mark.slow
 def test_a_forked_worker_merges_after_its_parent_has(tmp_path):
     table = primary_key(tmp_path)
     table.paimon.new_read_builder().new_read().to_arrow(table.paimon.new_read_builder().new_scan().plan().splits())

@@ -73,6 +73,7 @@ def test_a_pin_is_the_only_write_and_holds_its_snapshot(table):
     assert table.paimon.tag_manager().get("run-42").id == 1
 
 
+@pytest.mark.slow
 def test_processes_that_race_for_a_pin_get_one_snapshot(table):
     program = """
         import os, sys, multiprocessing

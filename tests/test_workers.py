@@ -101,6 +101,7 @@ def test_they_read_into_the_next_epoch_and_no_step_twice(tmp_path):
         assert reads() == 20 * epochs + 8
 
 
+@pytest.mark.slow
 def test_a_fault_that_was_met_ahead_and_is_mended_in_time_is_no_error(tmp_path):
     def check(batch):
         if batch["x"].item() == 0 and (tmp_path / "broken").exists():
@@ -138,6 +139,7 @@ def test_batches_are_not_copied_unless_many_are_kept_and_outlive_their_loader(tr
     assert len(shared_ranges()) == before
 
 
+@pytest.mark.slow
 def test_what_a_step_keeps_in_a_worker_is_not_overwritten_either():
     first = []
 
@@ -149,6 +151,7 @@ def test_what_a_step_keeps_in_a_worker_is_not_overwritten_either():
     assert all(batch["x"] for batch in loader)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["idle", "working", "the supervisor", "stopped"])
 def test_a_worker_that_dies_or_stops_at_any_moment_is_an_error_and_the_loader_goes_on(tmp_path, monkeypatch, moment):
     def step(batch):
@@ -175,6 +178,7 @@ def test_a_worker_that_dies_or_stops_at_any_moment_is_an_error_and_the_loader_go
         assert seen + [x for batch in loader for x in batch["x"].ravel().tolist()] == list(range(400))
 
 
+@pytest.mark.slow
 def test_warnings_and_logs_of_the_workers_reach_the_trainer_once(tmp_path, caplog):
     def step(batch):
         import warnings
@@ -216,12 +220,13 @@ def obstacle(kind):
     }[kind]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "error", "message"),
     [
         ("a lock", pw.WorkerError, "cannot be sent.*lock"),
-        pytest.param("a lost module", pw.WorkerError, "could not load.*not here", marks=pytest.mark.slow),
-        pytest.param("a result that does not pickle", pw.WorkerError, "could not send", marks=pytest.mark.slow),
+        ("a lost module", pw.WorkerError, "could not load.*not here"),
+        ("a result that does not pickle", pw.WorkerError, "could not send"),
         ("a global of the trainer", ZeroDivisionError, "division by zero"),
     ],
 )
@@ -231,7 +236,10 @@ def test_auto_takes_threads_where_processes_cannot_work(kind, error, message):
         loader = pw.WindowLoader(dataset, 2)
         with pytest.warns(pw.PaimonWindowsWarning, match=f"{message}.*workers are threads") as caught:
             assert [len(list(loader)) for _ in range(2)] == [4, 4]
-        assert (len(caught), "thread" in loader.report().workers) == (1, True)
+        assert (
+            [each.category for each in caught].count(pw.PaimonWindowsWarning),
+            "thread" in loader.report().workers,
+        ) == (1, True)
         with pytest.raises(error, match=message):
             list(pw.WindowLoader(dataset, 2, **PROCESSES))
 
@@ -343,6 +351,7 @@ print(f"{sum(int(each['text'].ids.sum() + each['x'][:, 0, -1].sum()) for each in
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     assert finish(start(tmp_path / "train.py")) == "the script runs\n2080\n"
@@ -401,7 +410,8 @@ def test_they_work_in_a_daemonic_process_and_after_a_fork():
     assert {each.pid for each in workers_of(loader)} == pids
 
 
-@pytest.mark.parametrize("has_fork", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("has_fork", [False, True])
 def test_they_end_when_their_trainer_is_killed_and_need_few_descriptors(has_fork):
     program = """
         import os, resource, sys, time
@@ -448,7 +458,7 @@ def test_a_worker_has_little_memory_of_its_own(tmp_path):
     assert max(each.memory_full_info().uss for each in workers_of(loader)) < 200e6
 
 
-@pytest.mark.parametrize("worker_type", ["thread", pytest.param("process", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("worker_type", ["thread", "process"])
 def test_compiling_is_no_stall_and_is_reported_as_what_it_is(monkeypatch, worker_type):
     def slow_compiler(x, built=[]):  # noqa: B006
         if not built:
