@@ -2,7 +2,7 @@
 
 from .cache.settings import Cache
 from .dataset.mixture import Mixture
-from .dataset.statistics import Statistics
+from .statistics.of_frames import Statistics
 from .dataset.window_dataset import WindowDataset
 from .decode.options import EncodedImage, RawArray
 from .errors import (

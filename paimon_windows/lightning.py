@@ -10,7 +10,7 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from .errors import ArgumentError, PaimonWindowsWarning
-from .loading.fit_progress import FitProgress
+from .trainers.fit_progress import FitProgress
 from .loading.loader import WindowLoader
 from .plan.schedule import Position
 

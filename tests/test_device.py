@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import paimon_windows as pw
-from paimon_windows.dataset.reader import Step
+from paimon_windows.reading.reader import Step
 from paimon_windows.device import paths
 from paimon_windows.device.buffers import BufferPool, pin_in_place
 from paimon_windows.device.paths import CudaPath, DevicePath, Staged, staged_ahead

@@ -15,7 +15,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import paimon_windows as pw
-from paimon_windows.dataset.reader import Reader
+from paimon_windows.reading.reader import Reader
 
 from .support.programs import code, finish
 from .support.reference import key, plain, samples_of, windows

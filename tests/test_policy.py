@@ -19,7 +19,7 @@ from paimon_windows.cache.policy import USABLE, Demand, Tier, divide
 from paimon_windows.cli.main import main
 from paimon_windows.plan import order, staggered
 from paimon_windows.store import pages
-from paimon_windows.table.writing import append
+from paimon_windows.writing.plain import append
 
 from .support.tables import encode, noise
 from .support.videos import encode_video
@@ -36,7 +36,7 @@ short_of_room = pytest.mark.filterwarnings("ignore:The cache at")
 def fewer_open_episodes(monkeypatch):
     monkeypatch.setattr(order, "OPEN_EPISODES", OPEN)
     monkeypatch.setattr(staggered, "OPEN_PIECES", OPEN)
-    monkeypatch.setattr(pw.loading.upkeep, "_LEAST_WINDOWS", 64)
+    monkeypatch.setattr(pw.loading.cache_manager, "_LEAST_WINDOWS", 64)
 
 
 def write(folder, kind, length, episodes=EPISODES):

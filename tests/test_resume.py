@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import paimon_windows as pw
-from paimon_windows.dataset.reader import Reader
+from paimon_windows.reading.reader import Reader
 from paimon_windows.loading.checkpoint import STATE_VERSION
 from paimon_windows.plan.orders import ORDERS
 

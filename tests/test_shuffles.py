@@ -19,7 +19,7 @@ from paimon_windows.plan.orders import SHUFFLES, UniformOrder
 from paimon_windows.plan.schedule import Position, Schedule, Share
 from paimon_windows.plan.stratified import StratifiedOrder
 from paimon_windows.store import pages
-from paimon_windows.table.writing import append
+from paimon_windows.writing.plain import append
 
 from .support.reference import samples_of
 from .support.tables import Table, frames, noise

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import paimon_windows as pw
-from paimon_windows.dataset import statistics
+from paimon_windows.statistics import of_frames as statistics
 
 from .support.reference import pillow, windows
 from .support.tables import Table, column_table, encode, frames, noise

@@ -23,7 +23,7 @@ from paimon_windows import tasks
 from paimon_windows.cache import machine
 from paimon_windows.loading.node import rank_cores
 from paimon_windows.loading.workers import choice, processes
-from paimon_windows.tasks import crew
+from paimon_windows.tasks import threads as crew
 
 from .support.programs import code, finish, start, torchrun
 from .support.reference import plain, samples_of

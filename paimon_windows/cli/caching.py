@@ -15,9 +15,9 @@ from ..cache import machine
 from ..cache.disk import DiskCache
 from ..cache.settings import Cache
 from ..columns.pixels import PixelColumn
-from ..dataset.demands import Demands
+from ..cache.demands import Demands
 from ..loading.report import size_text
-from ..store.reading import Reading
+from ..store.hints import Reading
 from .options import cache_options, json_option, table_options, table_text
 from .target import Target, readable
 

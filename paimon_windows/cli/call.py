@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any
 
-from ..dataset.table_member import TableMember
+from ..reading.table_member import TableMember
 from ..decode.options import EncodedImage, RawArray
 from ..importing.recording import ACTIONS
 from ..table.joins import Join

@@ -9,9 +9,9 @@ import numpy as np
 
 from .. import tasks
 from ..columns.base import Column
-from ..dataset.table_member import TableMember
+from ..reading.table_member import TableMember
 from ..errors import DataError
-from ..store.reading import Reading
+from ..store.hints import Reading
 
 _PARTS = 32  # of a chunk that fails, so that bad images are decoded twice, and a null among numbers is soon found
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import tasks
 from ..cache import machine
 from ..columns.pixels import PixelColumn
-from ..dataset.table_member import TableMember
+from ..reading.table_member import TableMember
 from ..decode.options import BadValue, EncodedImage
 from .target import Target
 

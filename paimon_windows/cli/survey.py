@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset.table_member import TableMember
+from ..reading.table_member import TableMember
 from ..decode.options import EncodedImage
 from ..errors import DataError
 from ..loading.report import size_text

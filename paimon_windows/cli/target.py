@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from .. import arguments
 from ..cache.settings import Cache
-from ..dataset.table_member import TableMember
-from ..dataset.tables import Tables
+from ..reading.table_member import TableMember
+from ..selection.tables import Tables
 from ..dataset.window_dataset import WindowDataset
 from ..errors import ArgumentError, DataError, TableError
 from ..importing.recording import BOOKKEEPING

@@ -15,7 +15,7 @@ import torch
 from ..cache.policy import Policy
 from ..errors import ArgumentError, DataError
 from ..plan.frames import FrameIndex, Ranges
-from ..store.reading import Footprint, Reading
+from ..store.hints import Footprint, Reading
 
 
 class Form(NamedTuple):

@@ -11,7 +11,7 @@ from ..decode.options import BadValue, EncodedImage
 from ..store.blocks import BlockStore
 from ..store.frames import Address
 from ..store.inline import Payloads
-from ..store.reading import Footprint, Reading
+from ..store.hints import Footprint, Reading
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn
 

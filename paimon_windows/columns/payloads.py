@@ -11,7 +11,7 @@ from ..cache.policy import Policy
 from ..decode.options import BadValue, RawArray, torch_dtype
 from ..decode.raw import copy_raw
 from ..store.inline import Payloads
-from ..store.reading import Footprint, Reading
+from ..store.hints import Footprint, Reading
 from .base import Column, ColumnInfo, Form, Values, spread, wanted_rows
 
 

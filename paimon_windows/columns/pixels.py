@@ -24,7 +24,7 @@ from ..errors import ArgumentError, DataError
 from ..plan.frames import PIECE_FRAMES, Ranges, containing
 from ..store.blocks import BlockStore
 from ..store.frames import Address, FrameStore
-from ..store.reading import Footprint, Reading
+from ..store.hints import Footprint, Reading
 from .base import Column, ColumnInfo, Form, Values
 
 logger = logging.getLogger("paimon_windows")

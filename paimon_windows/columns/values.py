@@ -12,7 +12,7 @@ from ..decode import numbers
 from ..decode.options import torch_dtype
 from ..store.block import as_index
 from ..store.blocks import BlockStore
-from ..store.reading import Footprint, Reading
+from ..store.hints import Footprint, Reading
 from ..store.resident import Resident
 from .base import Column, ColumnInfo, Form, Values, spread, wanted_rows
 

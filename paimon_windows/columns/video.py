@@ -20,7 +20,7 @@ from ..plan.frames import Ranges, containing
 from ..store.blocks import BlockStore
 from ..store.descriptors import Descriptors, Video
 from ..store.frames import Address
-from ..store.reading import Footprint, Reading
+from ..store.hints import Footprint, Reading
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn
 from .video_reader import VideoReader

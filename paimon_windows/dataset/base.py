@@ -13,12 +13,12 @@ import torch
 from ..device.copies import Batch, parse_device, with_index
 from ..errors import ArgumentError, WindowIndexError
 from ..transforms.pipeline import Phase
-from .collating import samples_of, windows_first
-from .derived import derived_statistics
-from .reader import Reader, Step
-from .sampled import are_sampled, draws_of, indices_in_fetch, mark_sampled
-from .statistics import Statistics, statistics_of
-from .tables import Versions
+from ..trainers.samples import samples_of, windows_first
+from ..statistics.of_windows import derived_statistics
+from ..reading.reader import Reader, Step
+from ..trainers.sampled import are_sampled, draws_of, indices_in_fetch, mark_sampled
+from ..statistics.of_frames import Statistics, statistics_of
+from ..selection.tables import Versions
 
 D = TypeVar("D", bound="BaseDataset")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from .. import arguments
 from ..errors import ArgumentError
 from .base import BaseDataset
-from .reader import Mixing, Reader
+from ..reading.reader import Mixing, Reader
 from .window_dataset import WindowDataset
 
 

@@ -17,13 +17,13 @@ from ..table.lerobot import checked_fps
 from ..table.source import Source, filter_text
 from ..transforms.stages import Transform, parse_stages
 from .base import BaseDataset
-from .definition import Definition, Holdout
-from .epochs import parse_weights
-from .member import Member
-from .memory_member import Data, MemoryMember, as_columns
-from .reader import Reader
-from .table_member import table_member
-from .tables import Tables
+from ..selection.dataset_arguments import Definition, Holdout
+from ..selection.epochs import parse_weights
+from ..reading.member import Member
+from ..reading.memory_member import Data, MemoryMember, as_columns
+from ..reading.reader import Reader
+from ..reading.table_member import table_member
+from ..selection.tables import Tables
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import TableError
-from ..table.destination import Destination
-from ..table.open_table import OpenTable
-from ..table.staging import Staging
+from ..writing.destination import Destination
+from ..writing.open_table import OpenTable
+from ..writing.staging import Staging
 from .recording import Recording
 
 KINDS = ("info", "tasks", "subtasks", "episodes", "stats")  # in the order of their commits

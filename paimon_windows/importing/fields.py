@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from .. import arguments
 from ..errors import TableError
-from ..table.open_table import OpenTable
+from ..writing.open_table import OpenTable
 from .recording import Recording
 
 CAMERAS = ("image", "video")

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import arguments
 from ..errors import ArgumentError
-from ..table.destination import Destination
+from ..writing.destination import Destination
 from .importer import run
 from .result import Imported
 

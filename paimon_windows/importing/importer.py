@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from .. import tasks
 from ..errors import PaimonWindowsError, PaimonWindowsWarning, TableError
-from ..table.destination import Destination
-from ..table.open_table import OpenTable
-from ..table.staging import Staging
+from ..writing.destination import Destination
+from ..writing.open_table import OpenTable
+from ..writing.staging import Staging
 from . import companions
 from .fields import require_same_columns
 from .parts import Part

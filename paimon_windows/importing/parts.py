@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..table.staging import Clip
+from ..writing.staging import Clip
 
 # Numbers and text, which stay in memory until their part ends; and images and videos, which do not.
 HELD_BYTES, MOST_HELD_BYTES = 8 << 20, 128 << 20

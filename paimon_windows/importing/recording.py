@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from ..table.open_table import OpenTable
-from ..table.staging import Clip
+from ..writing.open_table import OpenTable
+from ..writing.staging import Clip
 
 EPISODE, FRAME = "episode_index", "frame_index"
 ACTIONS = ("action", "actions")  # as LeRobot and ALOHA, and as robomimic name them

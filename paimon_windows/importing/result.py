@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..table.location import Location
-from ..table.open_table import OpenTable
+from ..writing.open_table import OpenTable
 from .recording import ACTIONS, BOOKKEEPING, EPISODE, FRAME
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset.reader import Reader
+from ..reading.reader import Reader
 from ..plan.schedule import Schedule
 
 # An epoch of up to so many windows is gone through. Of a longer one, that is the size of the sample, if one is needed.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from ..dataset.tables import Versions
+from ..selection.tables import Versions
 from ..digests import digest
 from ..errors import CheckpointMismatch
 from ..plan.order import Grid

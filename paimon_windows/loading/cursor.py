@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import arguments
 from ..dataset.base import BaseDataset
-from ..dataset.reader import Reader
+from ..reading.reader import Reader
 from ..errors import (
     ArgumentError,
     CheckpointMismatch,
@@ -19,7 +19,7 @@ from ..errors import (
 from ..plan.order import Grid, epoch_key
 from ..plan.orders import ORDERS, SHUFFLES, newest_order
 from ..plan.schedule import Locality, Position, Schedule, Share
-from . import trainers
+from ..trainers import checks as trainers
 from .checkpoint import REMEDY, State
 from .identity import Identity, differences, labelled, normalised
 from .ranks import Ranks, agree, refreshed

@@ -13,18 +13,18 @@ import torch
 
 from .. import tasks
 from ..dataset.base import BaseDataset
-from ..dataset.demands import Needs
+from ..cache.demands import Needs
 from ..device.buffers import BufferPool
 from ..device.copies import Batch, parse_device
 from ..plan.schedule import Position
-from . import trainers
+from ..trainers import checks as trainers
 from .assignments import Assignment, assignments
 from .cursor import Cursor
 from .node import ranks_on_node
 from .passes import Pass, Setup
 from .ranks import Ranks
 from .report import Report, Totals, with_order_advice
-from .upkeep import opening_of
+from .cache_manager import opening_of
 from .workers.choice import Staffing
 from .workers.threads import BATCHES_AHEAD
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .. import tasks
-from ..dataset.reader import Reader, Step
+from ..reading.reader import Reader, Step
 from ..device.buffers import BufferPool
 from ..device.copies import Batch, with_index
 from ..device.paths import Staged, device_path, staged_ahead
@@ -22,7 +22,7 @@ from ..plan.schedule import Schedule
 from ..transforms.pipeline import Pending, Phase
 from ..transforms.randomness import Draws
 from .report import Totals
-from .upkeep import Upkeep
+from .cache_manager import Upkeep
 from .workers.choice import Staffing, modules_to_share
 from .workers.processes import ProcessWorkers, Ticket
 from .workers.threads import ThreadWorkers

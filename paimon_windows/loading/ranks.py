@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 
 from .. import arguments
-from ..dataset.reader import Reader
-from ..dataset.tables import Versions, oldest
+from ..reading.reader import Reader
+from ..selection.tables import Versions, oldest
 from ..errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning, RankMismatch
 from .identity import differences
 

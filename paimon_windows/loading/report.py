@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from tqdm import tqdm
 
-from ..dataset.demands import Needs
+from ..cache.demands import Needs
 from ..tasks import Tally
 from .workers.choice import Staffing
 

@@ -10,12 +10,12 @@ import torch
 
 from .. import arguments
 from ..dataset.base import BaseDataset
-from ..dataset.sampled import Origin, RecentSteps, SampledIndex
+from ..trainers.sampled import Origin, RecentSteps, SampledIndex
 from ..errors import ArgumentError, PaimonWindowsWarning
 from ..plan.order import epoch_key
 from ..plan.schedule import Position, Schedule
 from ..transforms.randomness import Draws
-from . import trainers
+from ..trainers import checks as trainers
 from .cursor import Cursor
 from .ranks import Ranks
 

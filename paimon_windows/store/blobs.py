@@ -15,7 +15,7 @@ from .descriptors import DESCRIPTOR_BYTES, Descriptors
 from .inline import Payload, Payloads
 from .local import LocalFiles
 from .pages import Pages
-from .reading import Footprint, Reading
+from .hints import Footprint, Reading
 from .records import Records
 from .resident import Resident
 

@@ -22,7 +22,7 @@ from ..table.snapshot import Snapshot
 from .block import Block, MappedBlocks
 from .filling import Choice, ColumnFill, block_name, read_bounds
 from .indexing import IndexedSplit, KeyCheck, require_same_rows
-from .reading import Footprint, Reading
+from .hints import Footprint, Reading
 
 T = TypeVar("T")
 Part = tuple[Block, list[int]]  # a block, and places in its array

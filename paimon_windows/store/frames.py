@@ -15,7 +15,7 @@ from ..cache.slots import SlotFiles, Slots, slot_bytes
 from ..plan.frames import PIECE_FRAMES, Ranges, bounds_of, containing
 from ..plan.stretches import Stretches
 from .blocks import BlockStore
-from .reading import Footprint
+from .hints import Footprint
 
 STRETCH_BYTES = 32 << 20  # A stretch is the frames of a piece or, if they take more than this, an equal part of them.
 # To decode so many frames of another piece for each window that needs them costs little, and saves a stretch of room.

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ..cache.policy import Policy, Tier
 from .block import Block
 from .blocks import BlockStore
-from .reading import Footprint, Reading
+from .hints import Footprint, Reading
 
 Payload = bytes | memoryview | None
 

@@ -19,7 +19,7 @@ from .block import Block, write_block
 from .blocks import BlockStore
 from .descriptors import Descriptors
 from .inline import Payload, payloads_in
-from .reading import Footprint
+from .hints import Footprint
 from .records import Records
 
 # A page is as many neighbouring rows as make up about this many bytes, and no more than so many rows.

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..plan.frames import bounds_of, containing
 from .blocks import BlockStore
-from .reading import Reading
+from .hints import Reading
 
 RESIDENT_BYTES = 64 << 20
 _SHEET_BITS, _LEAST_SHEETS = 8, 1024  # with fewer, as for wide rows, they would not hold the open episodes

@@ -14,7 +14,7 @@ from ..table.location import local_path
 from .blocks import BlockStore
 from .descriptors import VIDEO_DESCRIPTOR_BYTES, Video
 from .local import LocalFiles
-from .reading import Footprint
+from .hints import Footprint
 
 PAGE_BYTES = 256 << 10
 _REQUEST_PAGES = 16

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import arguments
 from ..errors import ArgumentError, PaimonWindowsWarning, TableError
-from .destination import identifier_of, parts_of
+from ..writing.destination import identifier_of, parts_of
 from .joins import Join
 from .snapshot import Snapshot
 from .source import Source

@@ -5,7 +5,7 @@ handed anything: `check` ends it once it is stopped, `count` and `timing` add to
 borrow threads from its crew. Outside any task, they make a crew that ends with the call.
 """
 
-from .crew import Crew, Job, each, guarded
+from .threads import Crew, Job, each, guarded
 from .forks import PerProcess, no_fork
 from .locks import file_lock
 from .progress import progress

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ... import arguments
 from ...decode.numbers import number_dtype, to_numbers
 from ...errors import ArgumentError, DataError
-from ...table.write_internals import holds_descriptor
+from ...writing.internals import holds_descriptor
 from ..fields import CAMERAS, NUMBERS, describe, field_of, to_arrow
 from ..recording import EPISODE, FRAME
 from .folder import INFO, Folder

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ... import arguments, tasks
 from ...cache import machine
 from ...errors import DataError, PaimonWindowsError, PaimonWindowsWarning
-from ...table.staging import Clip
+from ...writing.staging import Clip
 from ..recording import CHUNK_BYTES, EPISODE, FRAME, Chunk
 from ..video.survey import Survey, survey
 from .episodes import Episode

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from ...table.open_table import OpenTable
+from ...writing.open_table import OpenTable
 from .folder import Folder
 
 _TEXT = "__index_level_0__"  # what pandas calls an index without a name

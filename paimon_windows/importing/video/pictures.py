@@ -13,7 +13,7 @@ import numpy as np
 
 from ...decode.video import Unproved, VideoFile
 from ...decode.video.mp4 import Track
-from .bits import BitReader, h264_order_fields, hevc_order_bits, parameter_sets
+from ...decode.video.bits import BitReader, h264_order_fields, hevc_order_bits, parameter_sets
 
 _HEAD_BYTES = 16  # of a unit, with its length
 _MOST_UNITS = 256  # in one packet

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...errors import DataError, PaimonWindowsWarning
-from ...table.staging import Clip
+from ...writing.staging import Clip
 from ..fields import field_of
 from ..paths import find_files
 from ..recording import EPISODE, FRAME, Before, Chunk, Episodes, Recording

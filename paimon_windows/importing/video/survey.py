@@ -16,7 +16,7 @@ from ...decode.options import BadValue
 from ...decode.video import Unproved, checksums, mp4
 from ...decode.video.containers import Container
 from ...errors import DataError
-from ...table.write_internals import VideoSource, keyframe_index
+from ...writing.internals import VideoSource, keyframe_index
 from .pictures import require_a_frame_for_each_packet
 
 

@@ -9,7 +9,7 @@ import torch
 
 from ... import arguments
 from ...cache import machine
-from ...dataset.reader import Reader
+from ...reading.reader import Reader
 from ...transforms.image import ImageTransform
 from ..node import rank_cores, ranks_on_node
 from .threads import BATCHES_AHEAD

@@ -31,10 +31,10 @@ import torch
 
 from ... import tasks
 from ...cache.allowances import OpenFile
-from ...dataset.reader import Reader
+from ...reading.reader import Reader
 from ...device.buffers import pin_in_place
 from ...errors import StorageError, UnusableWorkers, WorkerError
-from ...tasks import crew
+from ...tasks import threads as crew
 from . import messages
 from .arena import Arena, Field, Slot
 from .serving import NUMBER, STOP, Context, Reply, Request

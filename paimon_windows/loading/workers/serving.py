@@ -19,10 +19,10 @@ import cloudpickle
 import torch
 
 from ... import tasks
-from ...dataset.reader import Reader
+from ...reading.reader import Reader
 from ...device.buffers import SMALL_BYTES, BufferPool
 from ...errors import UnusableWorkers
-from ...tasks.crew import POLL_SECONDS
+from ...tasks.threads import POLL_SECONDS
 from ...transforms.pipeline import Phase
 from . import messages
 from .arena import Arena, Field, Slot

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 import torch
 
 from ...cache.allowances import OpenFile
-from ...tasks.crew import POLL_SECONDS
+from ...tasks.threads import POLL_SECONDS
 from .arena import Arena, Field
 from .serving import NUMBER, STOP, Server
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ... import tasks
-from ...dataset.reader import Reader
+from ...reading.reader import Reader
 from ...device.buffers import BufferPool
 from ...transforms.pipeline import Pending
 from .work import BatchMaker, Work

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ... import tasks
-from ...dataset.reader import Reader, Step
+from ...reading.reader import Reader, Step
 from ...device.buffers import Allocator
 from ...plan.schedule import Turn
 from ...plan.spec import FILLER

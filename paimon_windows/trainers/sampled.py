@@ -21,9 +21,9 @@ from ..errors import PaimonWindowsWarning
 from ..plan.spec import FILLER
 from ..transforms.randomness import Draws
 from .callers import call_of
-from .collating import Sample
-from .reader import Reader
-from .tables import Versions
+from .samples import Sample
+from ..reading.reader import Reader
+from ..selection.tables import Versions
 
 _STEPS_AHEAD = 1024  # more than any DataLoader reads ahead
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 from .. import tasks
 from ..errors import StorageError
 from .open_table import OpenTable
-from .snapshot import MAX_THREADS
-from .write_internals import VideoSource, VideoWriter, commit_after, index_counter, new_writer
+from ..table.snapshot import MAX_THREADS
+from .internals import VideoSource, VideoWriter, commit_after, index_counter, new_writer
 
 _BATCH_BYTES = 4 << 20
 _COPY_BYTES = 512 << 20

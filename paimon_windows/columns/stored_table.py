@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..cache.disk import DiskCache
-from ..columns.base import Column, ColumnInfo
-from ..columns.kinds import Decode, table_column
+from .base import Column, ColumnInfo
+from .kinds import Decode, table_column
 from ..plan.frames import FrameIndex
 from ..store.blocks import BlockStore
 from ..store.indexing import IndexedSplit

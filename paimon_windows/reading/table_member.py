@@ -22,15 +22,15 @@ from ..store.descriptors import DESCRIPTOR_BYTES
 from ..store.indexing import Indexer
 from ..table import filters
 from ..table.snapshot import Split
-from .definition import Definition
-from .epochs import EpochRules
-from .joins import Joins
+from ..selection.dataset_arguments import Definition
+from ..selection.epochs import EpochRules
+from ..joins.joins import Joins
 from .member import FilledMember, Member
-from .scanning import Scanner
-from .selection import check_key_types, own_part, select_frames
-from .stored_table import StoredTable
-from .tables import Tables, Versions, selection_identity
-from .timelines import clock_of
+from ..selection.scanning import Scanner
+from ..selection.frames import check_key_types, own_part, select_frames
+from ..columns.stored_table import StoredTable
+from ..selection.tables import Tables, Versions, selection_identity
+from ..selection.timelines import clock_of
 
 
 def table_member(tables: Tables, definition: Definition, allows_empty: bool) -> Member:

@@ -19,9 +19,9 @@ from ..digests import digest
 from ..errors import ArgumentError
 from ..plan.hashing import derive, hashes, permute
 from ..plan.window_arguments import column_list
-from ..store.reading import Reading
-from .member import FilledMember
-from .reader import Reader
+from ..store.hints import Reading
+from ..reading.member import FilledMember
+from ..reading.reader import Reader
 
 # Quantiles come from a uniform sample of at most so many values a component, and so many in all.
 SAMPLE_SIZE = 2**18

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from .. import tasks
 from ..errors import ArgumentError, PaimonWindowsError, StorageError, TableError
-from .location import Location, locate
+from ..table.location import Location, locate
 from .open_table import OpenTable
 
 _TIMEOUT = 120.0

@@ -23,12 +23,12 @@ from ..store.outlines import BAD_TIMES, Spans, TimeRuns
 from ..table import filters
 from ..table.joins import Join
 from ..table.snapshot import Snapshot
-from .keys import KeyNumbers, spell_key
-from .scanning import Scanned
-from .selection import narrowed
-from .stored_table import StoredTable
-from .tables import selection_identity
-from .timelines import clock_of, timeline_of
+from ..selection.keys import KeyNumbers, spell_key
+from ..selection.scanning import Scanned
+from ..selection.frames import narrowed
+from ..columns.stored_table import StoredTable
+from ..selection.tables import selection_identity
+from ..selection.timelines import clock_of, timeline_of
 
 
 class _JoinedFrames(FrameIndex):

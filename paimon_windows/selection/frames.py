@@ -16,7 +16,7 @@ from ..plan.times import Clock
 from ..plan.window_arguments import TIME_HINT
 from ..store.outlines import FrameRuns, TimeRuns
 from ..table.filters import Filter
-from .definition import Holdout
+from .dataset_arguments import Holdout
 from .scanning import Rows, Scanner
 from .timelines import timeline_of
 

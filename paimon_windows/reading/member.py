@@ -22,12 +22,12 @@ from ..plan.orders import Population
 from ..plan.picks import Picks
 from ..plan.spec import FIRST, LAST, WindowSpec, mask_name
 from ..plan.windows import WindowIndex
-from ..store.reading import Reading
+from ..store.hints import Reading
 from ..table.snapshot import Split
 from ..tasks import PerProcess
-from .definition import Definition
-from .epochs import EpochRules
-from .tables import Tables, Versions
+from ..selection.dataset_arguments import Definition
+from ..selection.epochs import EpochRules
+from ..selection.tables import Tables, Versions
 
 
 class Member(ABC):

@@ -9,7 +9,7 @@ import warnings
 
 import torch
 
-from ..dataset.callers import call_of, caller
+from .callers import call_of, caller
 from ..errors import ArgumentError, PaimonWindowsWarning
 
 _USE_THE_CALLBACK = "Add paimon_windows.lightning.LoaderCheckpoint(loader) to the Trainer's callbacks"

@@ -26,14 +26,14 @@ from ..plan.order import Grid, Order
 from ..plan.orders import OrderKind
 from ..plan.spec import DATASET_INDEX
 from ..plan.windows import UpcomingWindows
-from ..store.reading import Reading
+from ..store.hints import Reading
 from ..table.snapshot import MAX_THREADS, Split
 from ..transforms.pipeline import Pipeline
 from ..transforms.stages import Stage, TrainersStep
-from .agreement import unlike_names
-from .demands import Demands
+from .mixing import unlike_names
+from ..cache.demands import Demands
 from .member import Member
-from .tables import Tables, Versions
+from ..selection.tables import Tables, Versions
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from ..plan.picks import PerEpisode, Picks, Weighted
 from ..plan.spec import WindowSpec
 from ..plan.windows import WindowIndex
 from ..table import filters
-from .definition import Definition
+from .dataset_arguments import Definition
 from .scanning import Scanner
-from .selection import require_episodes
+from .frames import require_episodes
 
 
 def parse_weights(weights: Any) -> dict[int | str, float] | str | None:

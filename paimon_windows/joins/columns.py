@@ -15,8 +15,8 @@ from ..plan.frames import Ranges, containing
 from ..plan.links import Link, StreamLink
 from ..plan.windows import Upcoming
 from ..store.blocks import BlockStore
-from ..store.reading import Footprint, Reading
-from .base import Column, ColumnInfo, Form, Values, overwrite
+from ..store.hints import Footprint, Reading
+from ..columns.base import Column, ColumnInfo, Form, Values, overwrite
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ..cache import machine
-from ..cache.disk import DiskCache
-from ..cache.ledger import Ledger
-from ..cache.policy import USABLE, Demand, Policy, Tier, divide
+from . import machine
+from .disk import DiskCache
+from .ledger import Ledger
+from .policy import USABLE, Demand, Policy, Tier, divide
 from ..columns.pixels import PixelColumn
 from ..errors import DataError
 from ..plan.frames import Ranges
-from ..store.reading import Footprint
+from ..store.hints import Footprint
 from ..tasks import PerProcess
-from .member import FilledMember
+from ..reading.member import FilledMember
 
 _SPARSE_READS = 0.1
 _CLOCK_SLACK = 0.02  # seconds by which a file's time may lag the clock

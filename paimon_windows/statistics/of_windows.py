@@ -16,9 +16,9 @@ from .. import arguments, tasks
 from ..errors import ArgumentError, DataError
 from ..plan.hashing import derive
 from ..plan.spec import DATASET_INDEX, FILLER, mask_name
-from ..store.reading import Reading
-from .reader import Reader
-from .statistics import Statistics, Summary, extended, sample_size
+from ..store.hints import Reading
+from ..reading.reader import Reader
+from .of_frames import Statistics, Summary, extended, sample_size
 
 # Batches start small, and grow until what is read or derived takes about this much memory.
 _FIRST_WINDOWS, _MOST_WINDOWS, _BATCH_BYTES = 8, 2**14, 32 << 20

@@ -12,7 +12,7 @@ from ..device.copies import Batch
 from ..plan.spec import DATASET_INDEX
 from ..transforms.pipeline import Pipeline
 from ..transforms.randomness import Draws
-from .reader import Reader
+from ..reading.reader import Reader
 
 
 class Sample(dict[str, Any]):

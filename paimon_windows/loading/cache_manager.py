@@ -13,8 +13,8 @@ import numpy as np
 
 from .. import tasks
 from ..cache.policy import Policy, Tier
-from ..dataset.demands import Opening
-from ..dataset.reader import Reader
+from ..cache.demands import Opening
+from ..reading.reader import Reader
 from ..plan.frames import Ranges
 from ..plan.schedule import Schedule
 from .node import ranks_on_node

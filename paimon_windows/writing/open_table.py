@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from ..errors import TableError
-from .snapshot import Snapshot
+from ..table.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from .destination import Destination

@@ -10,17 +10,17 @@ import numpy as np
 
 from ..cache.disk import DiskCache
 from ..columns.base import Column, ColumnInfo
-from ..columns.joined import LookupColumn, StreamColumn, Timing
+from .columns import LookupColumn, StreamColumn, Timing
 from ..columns.kinds import Decode
 from ..plan.frames import FrameIndex
 from ..plan.links import Link, StreamLink
 from ..plan.spec import WindowSpec
 from ..plan.times import Clock
-from .joined_tables import Lookup, LookupValues, Stream
-from .keys import spell_key
-from .scanning import Scanner
-from .stored_table import StoredTable
-from .tables import Tables
+from .indexed import Lookup, LookupValues, Stream
+from ..selection.keys import spell_key
+from ..selection.scanning import Scanner
+from ..columns.stored_table import StoredTable
+from ..selection.tables import Tables
 
 
 class Joins:

@@ -18,14 +18,14 @@ from ..digests import digest
 from ..errors import ArgumentError, DataError
 from ..store.inline import Payload, Payloads
 from ..store.outlines import Outline
-from ..store.reading import Reading
-from .definition import Definition
-from .epochs import EpochRules
+from ..store.hints import Reading
+from ..selection.dataset_arguments import Definition
+from ..selection.epochs import EpochRules
 from .member import FilledMember
-from .scanning import Scanner
-from .selection import check_key_types, select_frames
-from .tables import Versions
-from .timelines import clock_of
+from ..selection.scanning import Scanner
+from ..selection.frames import check_key_types, select_frames
+from ..selection.tables import Versions
+from ..selection.timelines import clock_of
 
 Data = dict[str, torch.Tensor | list[Any]]
 

@@ -1,0 +1,1 @@
+"""Lookups and streams: other tables, whose columns a dataset reads as its own."""

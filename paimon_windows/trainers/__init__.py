@@ -1,0 +1,1 @@
+"""All that knows of a stock `DataLoader`, Lightning or Accelerate."""

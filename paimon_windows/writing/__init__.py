@@ -1,0 +1,1 @@
+"""All that writes to a table. Reading never comes here."""
