@@ -35,7 +35,7 @@ def finite(name: str, value: Any) -> float:
     return float(number)
 
 
-def integers(name: str, values: Any, minimum: int) -> tuple[int, ...]:
+def integers(name: str, values: Any, minimum: int | None) -> tuple[int, ...]:
     """A shape or size, as a tuple."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise ArgumentError(f"{name} must be a sequence of integers, not {values!r}.")

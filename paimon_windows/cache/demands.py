@@ -1,34 +1,53 @@
-"""What the members of a reader would like to have in the cache, measured for the policy to decide on."""
+"""From what the columns would like to have in the cache to a plan for it, and to the room that it needs."""
 
 from __future__ import annotations
 
 import math
 import statistics
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 
-import numpy as np
-
+from ..plan.frames import Ranges
+from ..tasks import PerProcess
 from . import machine
 from .disk import DiskCache
 from .ledger import Ledger
+from .plan import CachePlan
 from .policy import USABLE, Demand, Policy, Tier, divide
-from ..columns.pixels import PixelColumn
-from ..errors import DataError
-from ..plan.frames import Ranges
-from ..store.hints import Footprint
-from ..tasks import PerProcess
-from ..reading.member import FilledMember
 
-_SPARSE_READS = 0.1
 _CLOCK_SLACK = 0.02  # seconds by which a file's time may lag the clock
 
 
 @dataclass(frozen=True)
-class Opening:
+class Footprint:
+    """One owner's entries. `measure` gives about the bytes of disk that they take for some frames."""
+
+    owner: str
+    tier: Tier
+    measure: Callable[[Ranges], float]
+    is_whole_splits: bool = False
+    # Of decoded frames: the further decodes that one costs without the cache, and the bytes that a core gives a second.
+    seek_cost: int = 0
+    decode_speed: Callable[[], float] | None = None
+
+
+@dataclass(frozen=True)
+class CacheRequest:
+    """A footprint as one member of a reader uses it. `measure` gives its bytes for some of the member's windows."""
+
+    member: int
+    disk: DiskCache
+    footprint: Footprint
+    total: float
+    measure: Callable[[Ranges], float]
+    reads: float  # how often an epoch would fetch or decode a value without the cache
+    is_forced: bool  # by Cache(decoded=True)
+
+
+@dataclass(frozen=True)
+class OpenWindows:
     """What one rank has open in an epoch: for each member, its open windows at several moments."""
 
     windows: Sequence[Sequence[Ranges]]
@@ -50,163 +69,117 @@ class Needs:
         return 0 < self.budget < USABLE * self.open  # the figure varies a little from epoch to epoch
 
 
-@dataclass(frozen=True)
-class _Wish:
-    member: int
-    column: str
-    footprint: Footprint
-    total: float
-
-
 class Demands:
-    """Members that share a cache directory share one decision."""
+    """The requests that share a cache directory share one decision. Each process collects them when it needs them."""
 
-    def __init__(self, members: Sequence[FilledMember]):
-        self._members = members
-        self._wishes: PerProcess[dict[Path, list[_Wish]]] = PerProcess()
+    def __init__(self, collect: Callable[[], list[CacheRequest]]):
+        self._collect = collect
+        self._requests: PerProcess[list[CacheRequest]] = PerProcess()
 
-    def _by_cache(self) -> dict[Path, list[_Wish]]:
-        return self._wishes.get(self._collect)
-
-    def _collect(self) -> dict[Path, list[_Wish]]:
-        wishes: dict[Path, list[_Wish]] = {}
-        for number, member in enumerate(self._members):
-            everything = Ranges(np.array([0]), np.array([len(member.frames)]))
-            for name, column in member.columns.items() if member.disk and member.disk.budget else ():
-                with suppress(DataError):  # which is for a read of that column to raise
-                    for footprint in column.footprints():
-                        wish = _Wish(number, name, footprint, footprint.measure(everything))
-                        wishes.setdefault(self._disk(wish).root, []).append(wish)
-        return {root: self._without_overlap(each) for root, each in wishes.items()}
-
-    def _without_overlap(self, wishes: list[_Wish]) -> list[_Wish]:
-        """Members that read one table share its entries, and so together need no more than all of its splits do."""
-        by_owner: dict[str, list[_Wish]] = {}
-        for wish in wishes:
-            by_owner.setdefault(wish.footprint.owner, []).append(wish)
-        result = []
-        for sharing in by_owner.values():
-            members = [self._members[wish.member] for wish in sharing]
-            rows = sum({key: count for member in members for key, count in member.split_rows().items()}.values())
-            counted = sum(
-                member.frames.split_bounds[-1] if wish.footprint.is_whole_splits else len(member.frames)
-                for wish, member in zip(sharing, members, strict=True)
-            )
-            result += [replace(wish, total=wish.total * min(1, rows / counted)) for wish in sharing]
-        return result
-
-    def _disk(self, wish: _Wish) -> DiskCache:
-        disk = self._members[wish.member].disk
-        assert disk is not None
-        return disk
-
-    def _room(self, wishes: list[_Wish]) -> int:
-        return min(disk.room() for disk in {self._disk(wish).budget: self._disk(wish) for wish in wishes}.values())
+    def _by_directory(self) -> list[list[CacheRequest]]:
+        found: dict[str, list[CacheRequest]] = {}
+        for request in self._requests.get(self._collect):
+            found.setdefault(request.disk.directory, []).append(request)
+        return list(found.values())
 
     def is_disk_short(self) -> bool:
         """Whether a disk has less room than its cache's budget."""
-        disks = (self._disk(wishes[0]) for wishes in self._by_cache().values())
+        disks = (requests[0].disk for requests in self._by_directory())
         return any(disk.room() < disk.budget - Ledger.own_bytes for disk in disks)
 
     def room(self) -> int:
-        return sum(map(self._room, self._by_cache().values()))
+        return sum(map(_room, self._by_directory()))
 
     def _memory(self) -> float:
         """What each cache may keep in the page cache."""
-        return machine.memory_bytes() / 2 / len(self._by_cache())
+        return machine.memory_bytes() / 2 / len(self._by_directory())
 
-    def fits(self, tiers: Sequence[Tier] = tuple(Tier)) -> bool:
-        """Whether those tiers are sure to be kept whole, whatever the order."""
+    def fits(self, with_frames: bool = True) -> bool:
+        """Whether all is sure to be kept whole, whatever the order."""
         return all(
-            sum(wish.total for wish in wishes if wish.footprint.tier in tiers) <= self._room(wishes)
-            and (Tier.FRAMES not in tiers or _frame_bytes(wishes) <= self._memory())
-            for wishes in self._by_cache().values()
+            sum(each.total for each in requests if with_frames or not _is_frames(each)) <= _room(requests)
+            and (not with_frames or _frame_bytes(requests) <= self._memory())
+            for requests in self._by_directory()
         )
 
-    def policies(
-        self, opening: Opening | None, loader_start: float | None = None, in_pieces: bool = False
-    ) -> list[Policy]:
-        """One for each member. Without an `opening`, nothing is known of the order."""
-        now, by_cache = time.time(), {}
-        for root, wishes in self._by_cache().items():
-            memory = self._memory()
-            demands = [self._demand(wish, opening) for wish in wishes]
-            if _frame_bytes(wishes) > memory:
-                demands = [
-                    replace(d, stays_in_memory=self._outruns_disk(w)) for d, w in zip(demands, wishes, strict=True)
-                ]
-            shares = divide(self._room(wishes), memory, demands)
-            by_cache[root] = Policy(shares, (loader_start or now) - _CLOCK_SLACK, now, in_pieces)
-            for wish, demand in zip(wishes, demands, strict=True):
-                if opening and shares[demand.owner].open < 1 and self._is_missed(wish, demand):
-                    self._warn_of_room(wish, _open_bytes(demands), self._room(wishes), demand.stays_in_memory)
-        return [by_cache.get(member.disk.root, Policy()) if member.disk else Policy() for member in self._members]
+    @cached_property
+    def unscheduled(self) -> CachePlan:
+        """The plan for reads outside any loader, when nothing is known of the order."""
+        return self.plan(None)
 
-    def _warn_of_room(self, wish: _Wish, needed: int, room: int, stays_in_memory: bool) -> None:
-        smaller = "shrink the frames with EncodedImage(size=..., quality=95)"
-        if stays_in_memory and room >= needed:
-            self._disk(wish).warn(
-                f"is on a disk that is slower than decoding, and the open frames need {needed:,} bytes, which is over "
-                "half of the memory",
-                f"Name a faster disk in Cache(directory=...), or {smaller}.",
-            )
-        else:
-            self._disk(wish).warn(
-                f"is too small: the open frames need {needed:,} bytes, and it has room for {room:,}",
-                f"Pass Cache(directory=..., max_bytes={needed:_}) with a disk that has so much free, or {smaller}.",
-            )
+    def plan(self, opened: OpenWindows | None, loader_start: float | None = None, in_pieces: bool = False) -> CachePlan:
+        now, policies = time.time(), {}
+        for requests in self._by_directory():
+            memory, room = self._memory(), _room(requests)
+            demands = [_demand(request, opened) for request in requests]
+            if _frame_bytes(requests) > memory:
+                demands = [replace(d, stays_in_memory=_outruns_disk(r)) for d, r in zip(demands, requests, strict=True)]
+            shares = divide(room, memory, demands)
+            policies[requests[0].disk.directory] = Policy(shares, (loader_start or now) - _CLOCK_SLACK, now, in_pieces)
+            for request, demand in zip(requests, demands, strict=True):
+                if opened and shares[demand.owner].open < 1 and demand.reads > 1 and _is_missed(request):
+                    _warn_of_room(request.disk, _open_bytes(demands), room, demand.stays_in_memory)
+        return CachePlan(policies)
 
-    def needs(self, opening: Opening) -> Needs:
+    def needs(self, opened: OpenWindows) -> Needs:
         """Over all cache directories."""
-        caches = self._by_cache().values()
-        demands = [self._demand(wish, opening) for wishes in caches for wish in wishes]
+        caches = self._by_directory()
+        demands = [_demand(request, opened) for requests in caches for request in requests]
         table = math.ceil(sum(each.total for each in demands)) + len(caches) * Ledger.own_bytes
-        return Needs(
-            sum(min(self._disk(wish).budget for wish in wishes) for wishes in caches),
-            min(table, _open_bytes(demands)),
-            table,
-        )
+        budget = sum(min(each.disk.budget for each in requests) for requests in caches)
+        return Needs(budget, min(table, _open_bytes(demands)), table)
 
-    def _demand(self, wish: _Wish, opening: Opening | None) -> Demand:
-        member, footprint, total = self._members[wish.member], wish.footprint, wish.total
-        if opening is None:
-            # To read a split again for a few rows would cost far too much, so blocks are always written.
-            return Demand(footprint.owner, footprint.tier, total, 0, total, 100 if footprint.is_whole_splits else 1)
-        frames = [member.windows.frame_ranges(windows, wish.column) for windows in opening.windows[wish.member]]
-        if opening.own_windows is None:
-            total *= opening.node_share
-        else:
-            own = member.windows.frame_ranges(opening.own_windows, wish.column)
-            total = min(total, opening.node_ranks * footprint.measure(own))
-        sizes = [min(total, opening.node_ranks * footprint.measure(each)) for each in frames]
-        demand = Demand(footprint.owner, footprint.tier, total, statistics.median(sizes), max(sizes))
-        column = member.columns[wish.column].stored
-        if footprint.tier is Tier.FRAMES and isinstance(column, PixelColumn):
-            reads = member.reads_per_frame(wish.column)
-            # Where few frames are picked, seeking for those costs less than decoding whole groups.
-            is_sparse = member.picks is not None and reads < _SPARSE_READS
-            return replace(demand, reads=max(reads, 1) + (0 if is_sparse else column.seek_cost))
-        return demand
 
-    def _is_missed(self, wish: _Wish, demand: Demand) -> bool:
-        """Whether to warn if the open part does not fit. Under "auto", images are simply decoded again."""
-        member = self._members[wish.member]
-        is_video = member.is_video(wish.column)
-        is_wanted = demand.tier is not Tier.FRAMES or is_video or member.definition.cache.decoded is True
-        return is_wanted and demand.reads > 1
+def _demand(request: CacheRequest, opened: OpenWindows | None) -> Demand:
+    footprint, total = request.footprint, request.total
+    if opened is None:
+        # To read a split again for a few rows would cost far too much, so blocks are always written.
+        return Demand(footprint.owner, footprint.tier, total, 0, total, 100 if footprint.is_whole_splits else 1)
+    if opened.own_windows is None:
+        total *= opened.node_share
+    else:
+        total = min(total, opened.node_ranks * request.measure(opened.own_windows))
+    sizes = [min(total, opened.node_ranks * request.measure(each)) for each in opened.windows[request.member]]
+    return Demand(footprint.owner, footprint.tier, total, statistics.median(sizes), max(sizes), request.reads)
 
-    def _outruns_disk(self, wish: _Wish) -> bool:
-        """Whether this machine decodes a column's frames faster than the cache's disk would deliver them."""
-        member, column = self._members[wish.member], self._members[wish.member].columns[wish.column].stored
-        if wish.footprint.tier is not Tier.FRAMES or member.definition.cache.decoded is True:
-            return False
-        assert isinstance(column, PixelColumn)
-        return column.decode_seconds / machine.cores() < column.frame_bytes / self._disk(wish).bytes_per_second()
+
+def _room(requests: list[CacheRequest]) -> int:
+    return min(disk.room() for disk in {each.disk.budget: each.disk for each in requests}.values())
+
+
+def _is_frames(request: CacheRequest) -> bool:
+    return request.footprint.tier is Tier.FRAMES
+
+
+def _frame_bytes(requests: list[CacheRequest]) -> float:
+    return sum(each.total for each in filter(_is_frames, requests))
 
 
 def _open_bytes(demands: list[Demand]) -> int:
     return int(sum(each.peak_open for each in demands if each.reads > 1) / USABLE) + Ledger.own_bytes
 
 
-def _frame_bytes(wishes: list[_Wish]) -> float:
-    return sum(wish.total for wish in wishes if wish.footprint.tier is Tier.FRAMES)
+def _is_missed(request: CacheRequest) -> bool:
+    """Whether to warn if the open part does not fit. Under "auto", images are simply decoded again."""
+    return not _is_frames(request) or request.footprint.seek_cost > 0 or request.is_forced
+
+
+def _outruns_disk(request: CacheRequest) -> bool:
+    """Whether this machine decodes the frames faster than the cache's disk would deliver them."""
+    speed = request.footprint.decode_speed
+    return speed is not None and not request.is_forced and speed() * machine.cores() > request.disk.bytes_per_second()
+
+
+def _warn_of_room(disk: DiskCache, needed: int, room: int, stays_in_memory: bool) -> None:
+    smaller = "shrink the frames with EncodedImage(size=..., quality=95)"
+    if stays_in_memory and room >= needed:
+        disk.warn(
+            f"is on a disk that is slower than decoding, and the open frames need {needed:,} bytes, which is over "
+            "half of the memory",
+            f"Name a faster disk in Cache(directory=...), or {smaller}.",
+        )
+    else:
+        disk.warn(
+            f"is too small: the open frames need {needed:,} bytes, and it has room for {room:,}",
+            f"Pass Cache(directory=..., max_bytes={needed:_}) with a disk that has so much free, or {smaller}.",
+        )

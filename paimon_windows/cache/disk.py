@@ -27,6 +27,7 @@ from ..errors import PaimonWindowsWarning
 from . import machine
 from .allowances import OpenFile
 from .ledger import Ledger
+from .plan import policy_of
 from .policy import Fate, Policy, entry_name
 from .settings import Cache
 
@@ -60,6 +61,7 @@ class DiskCache:
         base = Path(os.path.abspath(directory))
         shared = machine.shared_file_system(base)
         self.root = base / "-".join(["paimon-windows", str(os.getuid()), *([socket.gethostname()] if shared else [])])
+        self.directory = str(self.root)
         self._entries = f"{self.root}/v{FORMAT_VERSION}"
         self._ledger = Ledger(self.root, f"v{FORMAT_VERSION}")
         self._verified: set[tuple[str, int, int]] = set()
@@ -116,8 +118,27 @@ class DiskCache:
             )
             self.warn(f"cannot be written ({error})")
 
-    def admits(self, name: str, policy: Policy) -> bool:
+    @property
+    def policy(self) -> Policy:
+        return policy_of(self.directory)
+
+    @property
+    def pass_start(self) -> float:
+        """When the loader's pass that is being served began."""
+        return self.policy.pass_start
+
+    @property
+    def opens_pieces(self) -> bool:
+        """Whether only short pieces of episodes are open, so that the frames beside one are not."""
+        return self.policy.in_pieces
+
+    def keeps(self, name: str) -> bool:
+        """Whether that entry is meant to stay for later epochs."""
+        return self.policy.fate(name) is Fate.KEPT
+
+    def admits(self, name: str) -> bool:
         """Whether to prepare that entry at all. After a failed write, such as to a full disk, none is for a moment."""
+        policy = self.policy
         is_resting = policy.pass_start < self._failed <= time.time() < self._failed + self._rest
         return self.budget > 0 and policy.fate(name) is not Fate.SKIPPED and not is_resting
 
@@ -138,25 +159,25 @@ class DiskCache:
     def is_locked(self, name: str) -> bool:
         return os.path.exists(f"{self.root}/locks/{name}")
 
-    def size_of(self, name: str, policy: Policy) -> int | None:
+    def size_of(self, name: str) -> int | None:
         """The size of an entry's file, if it is there. That counts as a use."""
         try:
             status, now = os.stat(self.path(name)), time.time()
         except OSError:
             return None
-        if status.st_mtime < max(now - TOUCH_SECONDS, policy.pass_start):
+        if status.st_mtime < max(now - TOUCH_SECONDS, self.pass_start):
             with suppress(OSError):
                 os.utime(self.path(name), (now, now))
         return status.st_size
 
-    def has(self, name: str, policy: Policy) -> bool:
-        return self.budget > 0 and self.size_of(name, policy) is not None
+    def has(self, name: str) -> bool:
+        return self.budget > 0 and self.size_of(name) is not None
 
-    def is_whole(self, name: str, size: int, policy: Policy) -> bool:
+    def is_whole(self, name: str, size: int) -> bool:
         """Whether what `get` gave is still there at its full size. Reading a truncated map kills the process."""
-        return self.size_of(name, policy) == size + _CHECKSUM_BYTES
+        return self.size_of(name) == size + _CHECKSUM_BYTES
 
-    def get(self, name: str, policy: Policy) -> pa.Buffer | None:
+    def get(self, name: str) -> pa.Buffer | None:
         """An entry as a memory map. Each process checks its checksum once."""
         if not self.budget:
             return None
@@ -168,7 +189,7 @@ class DiskCache:
                     self.remove([name])
                     return None
                 self._trust(identity)
-                return file.read_buffer(size) if self.is_whole(name, size, policy) else None
+                return file.read_buffer(size) if self.is_whole(name, size) else None
         except OSError:
             return None
 
@@ -177,20 +198,20 @@ class DiskCache:
             self._verified = set()
         self._verified.add(identity)
 
-    def read(self, name: str, policy: Policy) -> memoryview | None:
+    def read(self, name: str) -> memoryview | None:
         """An entry as a copy, which is checked every time."""
         with suppress(OSError):
-            if self.has(name, policy):
+            if self.has(name):
                 data = memoryview(Path(self.path(name)).read_bytes())
                 if xxhash.xxh3_128_digest(data[:-_CHECKSUM_BYTES]) == data[-_CHECKSUM_BYTES:]:
                     return data[:-_CHECKSUM_BYTES]
                 self.remove([name])
         return None
 
-    def put(self, name: str, data: Any, policy: Policy) -> bool:
+    def put(self, name: str, data: Any) -> bool:
         """Writes an entry from a buffer, and says whether it could."""
         draft, size = f"draft-{uuid.uuid4().hex}", memoryview(data).nbytes + _CHECKSUM_BYTES
-        file = self._reserve(draft, size, name, policy)
+        file = self._reserve(draft, size, name)
         if file is None:
             return False
         try:
@@ -203,20 +224,20 @@ class DiskCache:
             self.note_failure(error)
             return False
         self._trust((name, os.fstat(file.descriptor).st_ino, size))
-        self.size_of(name, policy)
+        self.size_of(name)
         return True
 
-    def create(self, name: str, size: int, policy: Policy) -> OpenFile | None:
+    def create(self, name: str, size: int) -> OpenFile | None:
         """Opens an entry that is filled bit by bit. If it is missing or smaller, it is made anew, of `size` zeros."""
-        return self._reserve(name, size, name, policy)
+        return self._reserve(name, size, name)
 
-    def _reserve(self, file_name: str, size: int, name: str, policy: Policy) -> OpenFile | None:
-        path = self.path(file_name)
-        if not self.admits(name, policy) or self._ledger.has_just_refused(size, self.budget, policy.may_evict(name)):
+    def _reserve(self, file_name: str, size: int, name: str) -> OpenFile | None:
+        path, policy = self.path(file_name), self.policy
+        if not self.admits(name) or self._ledger.has_just_refused(size, self.budget, policy.may_evict(name)):
             return None
         with self.lock("ledger"):
             try:
-                if (self.size_of(file_name, policy) or 0) >= size:
+                if (self.size_of(file_name) or 0) >= size:
                     return OpenFile(os.open(path, os.O_RDWR))
                 self._ledger.remove(path)
                 if not self._ledger.charge(size, self.budget, policy, policy.may_evict(name)):
@@ -241,13 +262,13 @@ class DiskCache:
         """The disk's speed. It is measured once and kept as an entry, so that all ranks go by one figure."""
         name = entry_name("index", "disk", "speed")
         with self.lock(name):
-            if (known := self.read(name, Policy())) is not None:
+            if (known := self.read(name)) is not None:
                 return float(bytes(known))
             try:
                 speed = tasks.guarded(lambda: machine.disk_bytes_per_second(self.root), _PROBE_SECONDS, "")
             except OSError:
                 return 1.0
-            self.put(name, str(speed).encode(), Policy())
+            self.put(name, str(speed).encode())
             return speed
 
     def contents(self) -> dict[str, int]:

@@ -88,7 +88,7 @@ class Policy:
     shares: Mapping[str, Shares] = field(default_factory=dict)
     loader_start: float = 0
     pass_start: float = 0
-    in_pieces: bool = False  # whether only short pieces of episodes are open, so that the frames beside one are not
+    in_pieces: bool = False
 
     def fate(self, name: str) -> Fate:
         kind, owner, key = name.split("-", 2)
@@ -96,9 +96,6 @@ class Policy:
             return Fate.SKIPPED if kind == "frames" else Fate.KEPT
         ticket, shares = int(key[:6], 16) / 16**6, self.shares[owner]
         return Fate.KEPT if ticket < shares.kept else Fate.PASSING if ticket < shares.open else Fate.SKIPPED
-
-    def keeps_all(self, owner: str) -> bool:
-        return owner in self.shares and self.shares[owner].kept >= 1
 
     def may_evict(self, name: str) -> Standing:
         """The highest standing that has to make room for that entry. Frames never displace their own kind."""

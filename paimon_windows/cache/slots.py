@@ -16,7 +16,8 @@ import xxhash
 
 from .allowances import FILES, Holder, OpenFile
 from .disk import TOUCH_SECONDS, DiskCache
-from .policy import Policy
+from .plan import note_passing
+from .policy import Fate
 
 _SEAL = struct.Struct("<QQ")
 # Frames of varying size get slots with this much to spare, since those of one stretch are much alike.
@@ -47,10 +48,10 @@ class Slots:
         status = os.fstat(self._file.descriptor)
         return status.st_nlink > 0 and status.st_size == self.size
 
-    def note_use(self, policy: Policy) -> None:
+    def note_use(self, pass_start: float) -> None:
         """Eviction goes by the file's time."""
         self.checked = now = time.time()
-        if self._used < max(now - _USE_SECONDS, policy.pass_start):
+        if self._used < max(now - _USE_SECONDS, pass_start):
             self._used = now
             with suppress(OSError):
                 os.utime(self._file.descriptor, (now, now))
@@ -102,9 +103,11 @@ class SlotFiles:
         self._disk = disk
         self._open: Holder[str, Slots] = Holder(FILES)
 
-    def find(self, name: str, count: int, policy: Policy) -> Slots | None:
+    def find(self, name: str, count: int) -> Slots | None:
         """In a large table this opens a file for most windows, so it makes as few system calls as it can."""
-        slots = self._open.get(name)
+        slots, policy = self._open.get(name), self._disk.policy
+        if policy.fate(name) is Fate.PASSING:
+            note_passing(name)
         if slots is not None and slots.checked >= max(time.time() - TOUCH_SECONDS, policy.pass_start):
             return slots
         if slots is None or not slots.is_whole():
@@ -114,7 +117,7 @@ class SlotFiles:
                 self._open.forget(name)
                 return None
             self._open.keep(name, slots)
-        slots.note_use(policy)
+        slots.note_use(policy.pass_start)
         return slots
 
     def forget_if_gone(self, name: str) -> bool:
@@ -122,23 +125,25 @@ class SlotFiles:
         slots = self._open.get(name)
         return slots is not None and not slots.is_whole() and self._open.forget(name) is not None
 
-    def for_writing(self, name: str, count: int, frame_bytes: int, is_fixed: bool, policy: Policy) -> Slots | None:
+    def for_writing(self, name: str, count: int, frame_bytes: int, is_fixed: bool) -> Slots | None:
         """The entry, with room for such a frame in each slot. None if the policy or the disk will not have it."""
-        if not self._disk.admits(name, policy):
+        if not self._disk.admits(name):
             return None
+        if not self._disk.keeps(name):
+            note_passing(name)
         self.forget_if_gone(name)
         old, size = self._open.get(name), count * slot_bytes(frame_bytes, is_fixed)
         if old is not None and (old.size == size if is_fixed else old.room >= frame_bytes):
             return old
         moved = {} if old is None or is_fixed else {slot: old.read(slot) for slot in range(count)}
-        file = self._disk.create(name, size, policy)
+        file = self._disk.create(name, size)
         if file is None:
             return None
         slots = self._open.keep(name, Slots(file, name, count))
         if is_fixed and slots.size != size:  # grown by damage
             self._disk.remove([name])
             return None
-        slots.note_use(policy)
+        slots.note_use(self._disk.pass_start)
         for slot, frame in moved.items():
             if frame is not None:
                 self.write(slots, slot, frame)

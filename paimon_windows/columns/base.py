@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ import torch
 from ..cache.policy import Policy
 from ..errors import ArgumentError, DataError
 from ..plan.frames import FrameIndex, Ranges
-from ..store.hints import Footprint, Reading
+from ..cache.demands import Footprint
+from ..store.hints import Reading
 
 
 class Form(NamedTuple):
@@ -29,10 +31,21 @@ class Form(NamedTuple):
 
 
 class Values(NamedTuple):
-    """An array with a leading axis for the rows, or a list; and the rows that were masked as corrupt."""
+    """What a column gives for some rows."""
 
-    data: Any
-    masked: np.ndarray | None = None
+    data: Any  # an array with a leading axis for the rows, or a list
+    masked: np.ndarray | None = None  # the rows that count as padding, as they are corrupt or unmatched
+    extras: Mapping[str, np.ndarray] = MappingProxyType({})  # a number for each row, for each of `Column.extras`
+
+    def overwrite(self, slots: np.ndarray, value: Any) -> None:
+        """Sets the marked slots to that value, and their extras to zero."""
+        if isinstance(self.data, list):
+            for slot in np.flatnonzero(slots):
+                self.data[slot] = copy.deepcopy(value)
+        else:
+            self.data[slots] = value
+        for extra in self.extras.values():
+            extra[slots] = 0
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,10 @@ class ColumnInfo:
     forms: dict[str, Form]
     overlap: int = 0  # how many frames a piece of the stratified order reads from the start of another piece
 
+    def without_form(self) -> ColumnInfo:
+        """For a column that another is made from, and whose frames therefore differ from the dataset's."""
+        return replace(self, forms={})
+
     def error(self, row: Any, problem: object) -> DataError:
         return self.frames.row_error(self.name, int(row), str(problem))
 
@@ -54,8 +71,13 @@ class ColumnInfo:
 
 
 class Column(ABC):
+    """A new kind needs `read`, and `_find_form` if it gives tensors."""
+
     is_tensor = True
+    is_image = False  # whether a frame is `(C, H, W)`
+    is_slow = False  # whether it decodes each value on its own, which is worth worker processes
     masks_faults = False  # whether a bad value counts as padding
+    extras: tuple[str, ...] = ()  # its further outputs, which a batch has as `<column>_<extra>`
 
     def __init__(self, info: ColumnInfo):
         self.info = info
@@ -86,7 +108,15 @@ class Column(ABC):
     def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
         """The values of `rows`, in new memory. Slots marked in `skip` may hold anything, and raise nothing."""
 
-    def prefetch(self, rows: np.ndarray, policy: Policy) -> None:  # noqa: B027
+    def decoding(self) -> list[Any] | None:
+        """As JSON data, all that decides the values besides what is stored. With None, no result may be cached."""
+        return []
+
+    def observations(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        """What statistics pool of those values, along a first axis, and the slot that each one comes from."""
+        return values.data, np.arange(len(values.data))
+
+    def prefetch(self, rows: np.ndarray) -> None:  # noqa: B027
         """Fetches what these rows need beyond their splits' blocks."""
 
     def footprints(self) -> list[Footprint]:
@@ -115,18 +145,26 @@ class Column(ABC):
         )
 
 
+class DerivedColumn(Column):
+    """A column whose values are made from those of another, which does the fetching and the caching."""
+
+    def __init__(self, info: ColumnInfo, inner: Column):
+        super().__init__(info)
+        self._inner = inner
+
+    def prefetch(self, rows: np.ndarray) -> None:
+        self._inner.prefetch(rows)
+
+    def footprints(self) -> list[Footprint]:
+        return self._inner.footprints()
+
+    def frame_entries(self, frames: Ranges) -> set[str]:
+        return self._inner.frame_entries(frames)
+
+
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """NumPy has no bfloat16, so that travels as its bits."""
     return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
-
-
-def overwrite(data: Any, slots: np.ndarray, value: Any) -> None:
-    """Sets the marked slots of an array or a list."""
-    if isinstance(data, list):
-        for slot in np.flatnonzero(slots):
-            data[slot] = copy.deepcopy(value)
-    else:
-        data[slots] = value
 
 
 def wanted_rows(rows: np.ndarray, skip: np.ndarray | None) -> list[int]:

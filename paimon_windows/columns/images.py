@@ -6,59 +6,63 @@ import numpy as np
 
 from .. import tasks
 from ..cache.policy import Fate, Policy
+from ..decode.depth import DepthScale
 from ..decode.images import ImageDecoder, decode_image
-from ..decode.options import BadValue, EncodedImage
+from ..decode.options import BadValue, ImageOptions
 from ..store.blocks import BlockStore
 from ..store.frames import Address
-from ..store.inline import Payloads
-from ..store.hints import Footprint, Reading
+from ..store.inline import Payload, Payloads
+from ..cache.demands import Footprint
+from ..store.hints import Reading
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn
 
 
 class ImageColumn(PixelColumn):
-    def __init__(self, info: ColumnInfo, options: EncodedImage, cache_in: BlockStore | None, payloads: Payloads):
-        super().__init__(info, options, cache_in)
+    def __init__(self, info: ColumnInfo, options: ImageOptions, depth: DepthScale | None, cache_in: BlockStore | None, payloads: Payloads):
+        super().__init__(info, options, depth, cache_in)
         self._payloads = payloads
         self._decoder = ImageDecoder(options)
 
-    def prefetch(self, rows: np.ndarray, policy: Policy) -> None:
-        self._payloads.prefetch(rows, policy)
+    def prefetch(self, rows: np.ndarray) -> None:
+        self._payloads.prefetch(rows)
 
     def footprints(self) -> list[Footprint]:
         return [*self._payloads.footprints(), *super().footprints()]
 
     def _one(self, row: int) -> np.ndarray:
-        return decode_image(self._payloads.read([row], Reading())[0], self._options)
+        return self._decoded(self._payloads.read([row], Reading())[0])
 
-    def _worth_caching(self, rows: list[int], policy: Policy) -> dict[int, Address]:
+    def _decoded(self, payload: Payload) -> np.ndarray:
+        frame = decode_image(payload, self._options)
+        return self._depth(frame) if self._depth else frame
+
+    def _worth_caching(self, rows: list[int]) -> dict[int, Address]:
         addresses = {} if self._cache is None else self._cache.addresses(rows)
-        if not addresses or not self.info.overlap:
+        if self._cache is None or not addresses or not self.info.overlap:
             return addresses
-        start, stop = self._open_frames(rows, policy)
+        start, stop = self._open_frames(rows)
         return {
             row: address
             for (row, address), is_open in zip(addresses.items(), (stop > start).tolist(), strict=True)
-            if is_open or policy.fate(address.name) is Fate.KEPT
+            if is_open or self._cache.is_kept(address)
         }
 
     def _decode(self, places: dict[int, int], out: np.ndarray, reading: Reading) -> Faults:
         rows, faults = sorted(places), {}
         payloads = self._payloads.read(rows, reading)
-        addresses = self._worth_caching(rows, reading.policy)
+        addresses = self._worth_caching(rows)
         with tasks.timing("decode"):
             for row, payload in zip(rows, payloads, strict=True):
                 tasks.check()
                 frame = out[places[row]]
                 try:
-                    if self._options.quality:
-                        self._deliver(decode_image(payload, self._options), frame, addresses.get(row), reading.policy)
+                    if self._options.quality or self._depth:
+                        self._deliver(self._decoded(payload), frame, addresses.get(row))
                     else:
                         self._decoder.decode(payload, frame)
-                        if (
-                            self._cache is not None and row in addresses
-                        ):  # at once, while the frame is in the processor's cache
-                            self._cache.write(addresses[row], frame.reshape(-1).view(np.uint8).data, reading.policy)
+                        if self._cache is not None and row in addresses:  # while the processor's cache has it
+                            self._cache.write(addresses[row], frame.reshape(-1).view(np.uint8).data)
                 except BadValue as fault:
                     faults[row] = fault
         tasks.count("frames_decoded", len(rows))

@@ -18,13 +18,15 @@ import numpy as np
 from .. import tasks
 from ..cache.policy import Fate, Policy
 from ..decode import pixels
+from ..decode.depth import DepthScale
 from ..decode.images import CODEC_VERSIONS, decode_image
-from ..decode.options import MODE_CHANNELS, BadValue, Corrupt, EncodedImage, Unreadable, numpy_dtype, torch_dtype
+from ..decode.options import MODE_CHANNELS, BadValue, Corrupt, ImageOptions, Unreadable, numpy_dtype, torch_dtype
 from ..errors import ArgumentError, DataError
 from ..plan.frames import PIECE_FRAMES, Ranges, containing
 from ..store.blocks import BlockStore
 from ..store.frames import Address, FrameStore
-from ..store.hints import Footprint, Reading
+from ..cache.demands import Footprint
+from ..store.hints import Reading
 from .base import Column, ColumnInfo, Form, Values
 
 logger = logging.getLogger("paimon_windows")
@@ -43,12 +45,14 @@ class PixelColumn(Column):
     With `cache_in`, decoded frames are cached beside that store's blocks.
     """
 
+    is_image = is_slow = True
     # How many decodes a frame costs, beyond its own, when it is read without the cache.
     seek_cost = 0
 
-    def __init__(self, info: ColumnInfo, options: EncodedImage, cache_in: BlockStore | None):
+    def __init__(self, info: ColumnInfo, options: ImageOptions, depth: DepthScale | None, cache_in: BlockStore | None):
         super().__init__(info)
         self._options = options
+        self._depth = depth
         self._cache_in = cache_in
         self.masks_faults = options.on_corrupt == "mask"
 
@@ -60,8 +64,8 @@ class PixelColumn(Column):
     def _decode(self, places: dict[int, int], out: np.ndarray, reading: Reading) -> Faults:
         """Decodes each row to its place in `out`, and into the cache. Returns what is wrong with those that fail."""
 
-    def _versions(self) -> list[str]:
-        return CODEC_VERSIONS
+    def decoding(self) -> list[Any]:
+        return [repr(replace(self._options, on_corrupt="error")), repr(self._depth), *CODEC_VERSIONS]
 
     def _find_form(self) -> Form:
         options, first_fault = self._options, None
@@ -111,20 +115,20 @@ class PixelColumn(Column):
         if self._cache_in is None:
             return None
         shape, dtype = self._frame
-        decoding = shape, dtype.str, repr(replace(self._options, on_corrupt="error")), self._versions()
+        decoding = shape, dtype.str, self.decoding()
         info = self.info
         return FrameStore(self._cache_in, info.stored, decoding, self._raw_bytes, not self._is_packed, info.overlap)
 
     def footprints(self) -> list[Footprint]:
         with suppress(DataError):  # which is for a read of this column to raise, and not for one of another
             if self._cache is not None:
-                return [self._cache.footprint(self.frame_bytes)]
+                return [self._cache.footprint(self.frame_bytes, self.seek_cost, lambda: self._decode_speed)]
         return []
 
     def frame_entries(self, frames: Ranges) -> set[str]:
         return set() if self._cache is None else self._cache.names(frames)
 
-    def _open_frames(self, rows: list[int], policy: Policy) -> Ranges:
+    def _open_frames(self, rows: list[int]) -> Ranges:
         """Around each of those rows, which a batch lacks, the frames that other windows are about to read.
 
         That is its sequence, or its piece. But a batch that lacks only the first few frames of a piece has windows of
@@ -135,7 +139,7 @@ class PixelColumn(Column):
         frames = index.frames_at(np.array(rows))
         sequence = containing(index.sequence_bounds, frames)
         first, stop = index.sequence_bounds[sequence], index.sequence_bounds[sequence + 1]
-        if not policy.in_pieces:
+        if not self._cache.opens_pieces:
             return Ranges(first, stop)
         places = index.places_in_pieces(frames)
         start = frames - places
@@ -143,21 +147,22 @@ class PixelColumn(Column):
         length = np.where(is_open, PIECE_FRAMES, self.info.overlap - self._cache.uncached_overlap)
         return Ranges(np.maximum(start, first), np.minimum(start + length, stop))
 
-    def cacheable(self, rows: np.ndarray, policy: Policy) -> np.ndarray:
-        """Those of the rows whose frames the policy keeps."""
-        addresses = {} if self._cache is None else self._cache.addresses(rows.tolist())
-        return np.array([row for row, address in addresses.items() if policy.fate(address.name) is Fate.KEPT], np.int64)
+    def cacheable(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows whose frames the cache keeps."""
+        if (cache := self._cache) is None:
+            return rows[:0]
+        return np.array([row for row, at in cache.addresses(rows.tolist()).items() if cache.is_kept(at)], np.int64)
 
     @cached_property
-    def decode_seconds(self) -> float:
-        """The processor time of one frame without the cache."""
+    def _decode_speed(self) -> float:
+        """The bytes of cache that a second of one core stands in for."""
         seconds = []
         for row in self.info.frames.rows(np.minimum(_TIMED_FRAMES, len(self.info.frames) - 1)).tolist():
             start = time.thread_time()
             with suppress(BadValue):
                 self._one(row)
             seconds.append(time.thread_time() - start)
-        return statistics.median(seconds)
+        return self.frame_bytes / max(statistics.median(seconds), 1e-9)
 
     def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
         shape, dtype = self._frame
@@ -182,14 +187,14 @@ class PixelColumn(Column):
         with tasks.timing("copy"):
             if self._is_packed:
                 missing = dict(places)
-                for row, data in self._cache.read_packed(places, reading.policy):
+                for row, data in self._cache.read_packed(places):
                     pixels.from_jpeg(data, out.shape[3], out[missing.pop(row)])
             else:
-                missing = self._cache.read(places, as_bytes(out), reading.policy)
+                missing = self._cache.read(places, as_bytes(out))
         tasks.count("frame_hits", len(places) - len(missing))
         return missing
 
-    def _deliver(self, frame: np.ndarray, out: np.ndarray | None, address: Address | None, policy: Policy) -> None:
+    def _deliver(self, frame: np.ndarray, out: np.ndarray | None, address: Address | None) -> None:
         """Passes a decoded frame through `quality`, to its slot of the batch and to the cache, if it has either."""
         (shape, dtype), quality = self._frame, self._options.quality
         pixels.require_fit(frame, shape, dtype)
@@ -205,7 +210,7 @@ class PixelColumn(Column):
                 else np.ascontiguousarray(frame, dtype).reshape(-1).view(np.uint8).data
             )
             with tasks.timing("copy"):
-                self._cache.write(address, data, policy)
+                self._cache.write(address, data)
 
     def _mask(self, row: int, fault: BadValue) -> None:
         if not isinstance(fault, Corrupt) or (isinstance(fault, Unreadable) and self._options.on_corrupt != "mask"):
@@ -221,7 +226,7 @@ class PixelColumn(Column):
             return super().pad_value(value)
         frame = np.empty(*self._frame)
         try:
-            self._deliver(decode_image(bytes(value), self._options), frame, None, Policy())
+            self._deliver(decode_image(bytes(value), self._options), frame, None)
         except BadValue as fault:
             raise ArgumentError(f'pad_values["{self.info.name}"] is no frame of the column: {fault}') from None
         return frame.transpose(2, 0, 1)

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 
 from ..cache.disk import DiskCache
 from .base import Column, ColumnInfo
-from .kinds import Decode, table_column
+from ..decode import numbers
+from ..decode.options import ImageOptions
+from ..store.blobs import BlobPayloads
+from ..store.inline import InlinePayloads
+from ..table.metadata import Metadata
+from .decoders import Decode, StoredColumn, open_column
+from .values import BytesColumn, NumberColumn, ObjectColumn
+from .video import VideoColumn
 from ..plan.frames import FrameIndex
 from ..store.blocks import BlockStore
 from ..store.indexing import IndexedSplit
@@ -18,6 +25,7 @@ class StoredTable:
     def __init__(
         self,
         snapshot: Snapshot,
+        metadata: Metadata,
         splits: Sequence[IndexedSplit],
         frames: FrameIndex,
         keys: list[str],
@@ -25,6 +33,7 @@ class StoredTable:
         disk: DiskCache,
     ):
         self.splits = splits
+        self._metadata = metadata
         self.frames = frames
         self._arguments = snapshot, splits, frames, keys, list(dict.fromkeys(columns)), disk
         self._store: PerProcess[BlockStore] = PerProcess()
@@ -34,7 +43,18 @@ class StoredTable:
         return self._store.get(lambda: BlockStore(*self._arguments))
 
     def column(self, info: ColumnInfo, options: Decode | None = None, caches_frames: bool = False) -> Column:
-        return table_column(info, self.store, options, caches_frames)
+        """`options` is its value in `decode=`, which a binary column must have."""
+        store, name, inner = self.store, info.stored, info.without_form()
+        kind, payloads = store.snapshot.arrow_type(name), None
+        if options is None:
+            return (ObjectColumn if numbers.number_dtype(kind) is None else NumberColumn)(info, store)
+        values: Column = ObjectColumn(inner, store)
+        if name in store.snapshot.videos:
+            values = VideoColumn(inner, ImageOptions(), None, store if caches_frames else None, store)
+        elif numbers.is_binary(kind):
+            payloads = (BlobPayloads if name in store.snapshot.blobs else InlinePayloads)(store, name)
+            values = BytesColumn(inner, payloads)
+        return open_column(options, StoredColumn(info, values, payloads, store, self._metadata, caches_frames))
 
     def content(self) -> list[object]:
         """What tells these rows from all others, for `digest`."""

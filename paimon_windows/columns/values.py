@@ -1,4 +1,4 @@
-"""Columns whose values lie in the table as they are: numbers, lists of numbers, and text."""
+"""Columns whose values lie in the table as they are: numbers, lists of numbers, text and bytes."""
 
 from __future__ import annotations
 
@@ -6,17 +6,20 @@ import math
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ..cache.policy import Tier
 from ..decode import numbers
 from ..decode.options import torch_dtype
-from ..store.block import as_index
+from ..store.block import Block, as_index
+from ..store.inline import Payloads
 from ..store.blocks import BlockStore
-from ..store.hints import Footprint, Reading
+from ..cache.demands import Footprint
+from ..store.hints import Reading
 from ..store.resident import Resident
 from .base import Column, ColumnInfo, Form, Values, spread, wanted_rows
 
-_OBJECT_BYTES = 32  # a guess at the size of a text
+_TEXT_BYTES = 32  # a guess
 
 
 class NumberColumn(Column):
@@ -54,26 +57,33 @@ class NumberColumn(Column):
         values, bad = self._resident.take(rows, self._gather, reading)
         if bad is not None and (bad := bad if skip is None else bad & ~skip).any():
             row = int(rows[bad.argmax()])
-            raise self.info.error(row, numbers.fault_of(self._value(row, reading)[0].as_py(), shape))
+            raise self.info.error(row, self._fault_of(self._value(row, reading)[0].as_py()))
         return Values(values)
+
+    def _from_block(self, block: Block, places: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The frames at those places, and which of them are bad, if any may be."""
+        values, bad = block.view(numbers.to_numbers, self.form().shape)
+        return values[places], None if bad is None else bad[places]
+
+    def _fault_of(self, value: Any) -> str:
+        return numbers.fault_of(value, self.form().shape)
 
     def _cached_range(self, start: int, stop: int, reading: Reading) -> np.ndarray | None:
         pieces = []
-        for block, places in self._store.cached_range(self.info.stored, start, stop, reading.policy):
-            values, bad = block.view(numbers.to_numbers, self.form().shape)
-            if bad is not None and bad[places].any():
+        for block, places in self._store.cached_range(self.info.stored, start, stop):
+            values, bad = self._from_block(block, places)
+            if bad is not None and bad.any():
                 return None
-            pieces.append(values[places])
+            pieces.append(values)
         return np.concatenate(pieces) if pieces else None
 
     def _gather(self, rows: list[int], reading: Reading) -> tuple[np.ndarray, np.ndarray]:
         shape = self.form().shape
         values, bad, at = np.empty((len(rows), *shape), self._dtype), np.zeros(len(rows), bool), 0
         for block, places in self._store.parts(self.info.stored, rows, reading):
-            block_values, block_bad = block.view(numbers.to_numbers, shape)
-            values[at : at + len(places)] = block_values[as_index(places)]
+            values[at : at + len(places)], block_bad = self._from_block(block, as_index(places))
             if block_bad is not None:
-                bad[at : at + len(places)] = block_bad[as_index(places)]
+                bad[at : at + len(places)] = block_bad
             at += len(places)
         return values, bad
 
@@ -88,7 +98,8 @@ class ObjectColumn(Column):
         self._store = store
 
     def footprints(self) -> list[Footprint]:
-        return [self._store.footprint(self.info.stored, Tier.SMALL, _OBJECT_BYTES)]
+        is_nested = pa.types.is_nested(self._store.snapshot.arrow_type(self.info.stored))
+        return [self._store.footprint(self.info.stored, Tier.SMALL, None if is_nested else _TEXT_BYTES)]
 
     def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
         distinct = wanted_rows(rows, None)
@@ -99,3 +110,27 @@ class ObjectColumn(Column):
         ]
         # Converted for each slot, so that no two samples share a list or dict.
         return Values([numbers.to_object(array[place]) for array, place in spread(values, distinct, rows)])
+
+
+class BytesColumn(Column):
+    """The bytes of a binary column. Unless it `copies`, they are views that must not be kept."""
+
+    is_tensor = False
+
+    def __init__(self, info: ColumnInfo, payloads: Payloads, copies: bool = True):
+        super().__init__(info)
+        self._payloads = payloads
+        self._copies = copies
+
+    def prefetch(self, rows: np.ndarray) -> None:
+        self._payloads.prefetch(rows)
+
+    def footprints(self) -> list[Footprint]:
+        return self._payloads.footprints()
+
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
+        distinct = wanted_rows(rows, skip)
+        values = self._payloads.read(distinct, reading)
+        if self._copies:
+            values = [None if payload is None else bytes(payload) for payload in values]
+        return Values(spread(values, distinct, rows))

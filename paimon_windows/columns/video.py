@@ -6,21 +6,23 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .. import tasks
 from ..cache.policy import Fate, Policy
 from ..decode import pixels
-from ..decode.images import CODEC_VERSIONS
-from ..decode.options import BadValue, EncodedImage
+from ..decode.depth import DepthScale
+from ..decode.options import BadValue, ImageOptions
 from ..decode.video import VideoIndex, require_av
 from ..digests import digest
 from ..plan.frames import Ranges, containing
 from ..store.blocks import BlockStore
 from ..store.descriptors import Descriptors, Video
 from ..store.frames import Address
-from ..store.hints import Footprint, Reading
+from ..cache.demands import Footprint
+from ..store.hints import Reading
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn
 from .video_reader import VideoReader
@@ -54,26 +56,26 @@ class VideoColumn(PixelColumn):
 
     seek_cost = 2
 
-    def __init__(self, info: ColumnInfo, options: EncodedImage, cache_in: BlockStore | None, store: BlockStore):
-        super().__init__(info, options, cache_in)
+    def __init__(self, info: ColumnInfo, options: ImageOptions, depth: DepthScale | None, cache_in: BlockStore | None, store: BlockStore):
+        super().__init__(info, options, depth, cache_in)
         self._store = store
         self._videos = VideoReader(store, info.stored)
 
-    def _versions(self) -> list[str]:
-        return [*CODEC_VERSIONS, require_av().__version__]
+    def decoding(self) -> list[Any]:
+        return [*super().decoding(), require_av().__version__]
 
     def footprints(self) -> list[Footprint]:
         return [*self._videos.files.footprints(), *super().footprints()]
 
-    def prefetch(self, rows: np.ndarray, policy: Policy) -> None:
+    def prefetch(self, rows: np.ndarray) -> None:
         distinct, firsts = np.unique(rows, return_index=True)
         if self._store.snapshot.is_local:
-            parts = self._store.cached_parts(self.info.stored, distinct.tolist(), policy)
-            self._videos.indexes({v for block, places in parts for v in block.view(Descriptors).videos(places)}, policy)
+            parts = self._store.cached_parts(self.info.stored, distinct.tolist())
+            self._videos.indexes({v for block, places in parts for v in block.view(Descriptors).videos(places)})
             return
-        pointers = self._pointers(distinct.tolist(), Reading(policy))
-        groups, _ = self._groups({row: pointers[row] for row in rows[np.sort(firsts)].tolist()}, policy)
-        self._videos.files.prefetch([self._videos.span(each.video, each.index, each.number) for each in groups], policy)
+        pointers = self._pointers(distinct.tolist(), Reading())
+        groups, _ = self._groups({row: pointers[row] for row in rows[np.sort(firsts)].tolist()})
+        self._videos.files.prefetch([self._videos.span(each.video, each.index, each.number) for each in groups])
 
     def _pointers(self, rows: list[int], reading: Reading) -> dict[int, tuple[Video, int]]:
         """Each row's video, and the number of its frame in that."""
@@ -81,8 +83,8 @@ class VideoColumn(PixelColumn):
         pointers = (each for block, places in parts for each in block.view(Descriptors).pointers(places))
         return dict(zip(rows, pointers, strict=True))
 
-    def _groups(self, pointers: dict[int, tuple[Video, int]], policy: Policy) -> tuple[list[_Group], Faults]:
-        indexes, faults = self._videos.indexes(dict.fromkeys(video for video, _ in pointers.values()), policy), {}
+    def _groups(self, pointers: dict[int, tuple[Video, int]]) -> tuple[list[_Group], Faults]:
+        indexes, faults = self._videos.indexes(dict.fromkeys(video for video, _ in pointers.values())), {}
         groups: dict[tuple[Video, int], _Group] = {}
         for row, (video, frame) in pointers.items():
             index = indexes[video]
@@ -96,25 +98,26 @@ class VideoColumn(PixelColumn):
         return list(groups.values()), faults
 
     def _shaped(self, frame: np.ndarray, index: VideoIndex) -> np.ndarray:
+        frame = self._depth(frame) if self._depth else frame
         return pixels.shaped(frame, self._options, index.facts["orientation"] if self._options.rotate else 1)
 
     def _one(self, row: int) -> np.ndarray:
-        groups, faults = self._groups(self._pointers([row], Reading()), Policy())
+        groups, faults = self._groups(self._pointers([row], Reading()))
         for group in groups:
-            ((_, frame),) = self._videos.frames(group.video, group.index, [group.frames[row]], Policy())
+            ((_, frame),) = self._videos.frames(group.video, group.index, [group.frames[row]])
             if not isinstance(frame, BadValue):
                 return self._shaped(frame, group.index)
             faults[row] = frame
         raise faults[row]
 
     def _decode(self, places: dict[int, int], out: np.ndarray, reading: Reading) -> Faults:
-        groups, faults = self._groups(self._pointers(sorted(places), reading), reading.policy)
+        groups, faults = self._groups(self._pointers(sorted(places), reading))
         pixel_count = sum(len(each.index.frames_of(each.number)) * each.index.facts["pixels"] for each in groups)
         if not (is_rushed := reading.is_urgent and pixel_count > _URGENT_PIXELS):
             self._widen(groups, reading)
         decode = partial(self._decode_group, places, out, reading)
         spans = (self._videos.span(each.video, each.index, each.number) for each in groups)
-        if not is_rushed and (self._store.snapshot.is_local or self._videos.files.has(spans, reading.policy)):
+        if not is_rushed and (self._store.snapshot.is_local or self._videos.files.has(spans)):
             results = list(map(decode, self._free_first(groups)))
         else:  # so that the requests wait side by side, and a first batch has several cores
             results = tasks.each(decode, groups, tasks.crew.MAX_HELPERS, "Fetching", 0, timed=not is_rushed)
@@ -122,17 +125,17 @@ class VideoColumn(PixelColumn):
 
     def _widen(self, groups: list[_Group], reading: Reading) -> None:
         """Adds to each group its other rows that are worth caching, and the addresses of all that are."""
-        cache, frames, policy = self._cache, self.info.frames, reading.policy
+        cache, frames = self._cache, self.info.frames
         if cache is None or not groups:
             return
         wanted = [row for group in groups for row in group.frames]
-        around, addresses = self._open_frames(wanted, policy), cache.addresses(wanted)
+        around, addresses = self._open_frames(wanted), cache.addresses(wanted)
         is_open = dict(zip(wanted, (around.stop > around.start).tolist(), strict=True))
         open_frames = around.take(around.stop > around.start).merged()
 
         def is_taken(row: int) -> bool:
-            is_worth_it = is_open[row] or policy.fate(addresses[row].name) is Fate.KEPT
-            return is_worth_it and cache.takes(addresses[row], self.frame_bytes, policy)
+            is_worth_it = is_open[row] or cache.is_kept(addresses[row])
+            return is_worth_it and cache.takes(addresses[row], self.frame_bytes)
 
         if not (groups := [group for group in groups if any(map(is_taken, group.frames))]):
             return
@@ -152,7 +155,7 @@ class VideoColumn(PixelColumn):
             group.addresses = {row: addresses[row] for row in group.frames if is_open[row]}
         for row, number, due in zip(*(each[is_at_hand].tolist() for each in (near_rows, owner, is_due)), strict=True):
             # Other frames may open much later, and then only a kept one would still be there.
-            is_worth_it, group = due or policy.fate(addresses[row].name) is Fate.KEPT, groups[number]
+            is_worth_it, group = due or cache.is_kept(addresses[row]), groups[number]
             if is_worth_it and pointers[row][0] == group.video and pointers[row][1] in extents[number]:
                 group.frames[row], group.addresses[row] = pointers[row][1], addresses[row]
 
@@ -175,14 +178,14 @@ class VideoColumn(PixelColumn):
             rows_of: dict[int, list[int]] = {}
             for row, number in group.frames.items():
                 rows_of.setdefault(number, []).append(row)
-            for number, frame in self._videos.frames(group.video, group.index, sorted(rows_of), reading.policy):
+            for number, frame in self._videos.frames(group.video, group.index, sorted(rows_of)):
                 try:
                     if isinstance(frame, BadValue):
                         raise frame
                     frame = self._shaped(frame, group.index)
                     for row in rows_of[number]:
                         target = out[wanted[row]] if row in wanted else None
-                        self._deliver(frame, target, group.addresses.get(row), reading.policy)
+                        self._deliver(frame, target, group.addresses.get(row))
                 except BadValue as fault:
                     faults |= {row: fault for row in rows_of[number] if row in wanted}
         return faults

@@ -33,61 +33,61 @@ class VideoReader:
         self._miscounted: set[Video] = set()
         self._idle: Holder[tuple[Any, int], Any] = Holder(DECODERS)
 
-    def indexes(self, videos: Iterable[Video], policy: Policy) -> dict[Video, VideoIndex | BadValue]:
+    def indexes(self, videos: Iterable[Video]) -> dict[Video, VideoIndex | BadValue]:
         """Each one's index, or what is wrong with it."""
-        found = {video: self._known(video, policy) for video in videos}
+        found = {video: self._known(video) for video in videos}
         if missing := [video for video, index in found.items() if index is None]:
-            built = tasks.each(lambda video: self._build(video, policy), missing, self._threads, "Indexing videos", 0)
+            built = tasks.each(lambda video: self._build(video), missing, self._threads, "Indexing videos", 0)
             found.update(zip(missing, built, strict=True))
         return {video: index for video, index in found.items() if index is not None}
 
     def _name(self, video: Video) -> str:
         return entry_name("index", "video", digest(video, require_av().__version__))
 
-    def _known(self, video: Video, policy: Policy) -> VideoIndex | BadValue | None:
+    def _known(self, video: Video) -> VideoIndex | BadValue | None:
         if not video.uri:
             return Corrupt("the value is null")
         index = self._indexes.get(video)
-        return index if index is not None else self._from_disk(video, policy)
+        return index if index is not None else self._from_disk(video)
 
-    def _from_disk(self, video: Video, policy: Policy) -> VideoIndex | None:
-        if (data := self._disk.read(self._name(video), policy)) is None:
+    def _from_disk(self, video: Video) -> VideoIndex | None:
+        if (data := self._disk.read(self._name(video))) is None:
             return None
         index = VideoIndex.from_bytes(data)
         self._indexes.keep(video, index, index.nbytes)
         return index
 
-    def _build(self, video: Video, policy: Policy) -> VideoIndex | BadValue:
+    def _build(self, video: Video) -> VideoIndex | BadValue:
         with self._disk.lock(self._name(video)):
-            if (known := self._known(video, policy)) is not None:  # another worker or rank was quicker
+            if (known := self._known(video)) is not None:  # another worker or rank was quicker
                 return known
-            file = VideoFile(self.files, video, policy)
+            file = VideoFile(self.files, video)
             try:
                 with _uncounted(), suppress(Unproved):
                     keyframes = stored_keyframes(self.files.stored_index(video))
-                    return self._keep(video, packets.build(file, keyframes), policy)
+                    return self._keep(video, packets.build(file, keyframes))
                 with _uncounted():
-                    return self._keep(video, checksums.build(file), policy)
+                    return self._keep(video, checksums.build(file))
             except BadValue as fault:
                 return self._indexes.keep(video, fault.with_traceback(None), 4096)
 
-    def _keep(self, video: Video, index: VideoIndex, policy: Policy) -> VideoIndex:
+    def _keep(self, video: Video, index: VideoIndex) -> VideoIndex:
         if not index.facts.get("is_damaged"):  # which would outlast the file's repair
-            self._disk.put(self._name(video), index.to_bytes(), policy)
+            self._disk.put(self._name(video), index.to_bytes())
         self._indexes.keep(video, index, index.nbytes)
         return index
 
-    def _rebuild(self, video: Video, index: VideoIndex, policy: Policy) -> VideoIndex:
+    def _rebuild(self, video: Video, index: VideoIndex) -> VideoIndex:
         """An index by checksums, for a video whose packets have failed. Both must count the same frames."""
         with self._disk.lock(self._name(video)):
-            known = self._known(video, policy)
+            known = self._known(video)
             if isinstance(known, VideoIndex) and not _is_of_packets(known):
                 return known
             if video not in self._miscounted:
                 with _uncounted():
-                    rebuilt = checksums.build(VideoFile(self.files, video, policy))
+                    rebuilt = checksums.build(VideoFile(self.files, video))
                 if len(rebuilt) == len(index):
-                    return self._keep(video, rebuilt, policy)
+                    return self._keep(video, rebuilt)
                 self._miscounted.add(video)
         raise Corrupt("the video is damaged in the group of pictures that holds this frame")
 
@@ -99,22 +99,22 @@ class VideoReader:
         return video, int(frames.start * share), min(video.length, int(frames.stop * share) + 1)
 
     def frames(
-        self, video: Video, index: VideoIndex, wanted: list[int], policy: Policy
+        self, video: Video, index: VideoIndex, wanted: list[int]
     ) -> Iterator[tuple[int, np.ndarray | BadValue]]:
         """Each of the `wanted` frames, which are sorted, as `(H, W, C)`; or what is wrong with it."""
         pending = dict.fromkeys(wanted)
         try:
             try:
-                for number, frame in self._decode(video, index, wanted, policy):
+                for number, frame in self._decode(video, index, wanted):
                     del pending[number]
                     yield number, frame
             except Unproved:
-                yield from self.frames(video, self._rebuild(video, index, policy), list(pending), policy)
+                yield from self.frames(video, self._rebuild(video, index), list(pending))
         except BadValue as fault:
             yield from dict.fromkeys(pending, fault).items()
 
-    def _decode(self, video: Video, index: VideoIndex, wanted: list[int], policy: Policy) -> Iterator[tuple[int, Any]]:
-        file = VideoFile(self.files, video, policy)
+    def _decode(self, video: Video, index: VideoIndex, wanted: list[int]) -> Iterator[tuple[int, Any]]:
+        file = VideoFile(self.files, video)
         groups: dict[int, list[int]] = {}
         for number in wanted:
             groups.setdefault(index.group_of(number), []).append(number)

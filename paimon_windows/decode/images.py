@@ -17,7 +17,7 @@ from PIL import Image
 from . import pixels
 from .headers import Header, jpeg_header, png_header
 from .jpeg_loss import whole_jpeg
-from .options import BadValue, Corrupt, EncodedImage, Unreadable
+from .options import BadValue, Corrupt, ImageOptions, Unreadable
 
 # Cached frames are kept apart by these, so that an upgrade gives the same pixels with and without the cache.
 CODEC_VERSIONS = [module.__version__ for module in (imagecodecs, PIL, simplejpeg, tifffile, torch)]
@@ -37,7 +37,7 @@ class _Decoded(NamedTuple):
     extent: tuple[float, float] | None = None  # of a JPEG that was scaled while decoding
 
 
-def decode_image(data: Data | None, options: EncodedImage, out: np.ndarray | None = None) -> np.ndarray:
+def decode_image(data: Data | None, options: ImageOptions, out: np.ndarray | None = None) -> np.ndarray:
     """The frame, upright and with the options applied. Where it can, the codec writes straight into `out`."""
     if not data:
         raise Corrupt("the value is null" if data is None else "the value is empty")
@@ -73,7 +73,7 @@ def decode_image(data: Data | None, options: EncodedImage, out: np.ndarray | Non
 class ImageDecoder:
     """Decodes the frames of one column into their slots, which all have one shape and dtype."""
 
-    def __init__(self, options: EncodedImage):
+    def __init__(self, options: ImageOptions):
         self._options = options
         # A camera gives every JPEG the same header. Comparing with the latest is far quicker than parsing.
         self._known: tuple[bytes, str] | None = None
@@ -95,7 +95,7 @@ class ImageDecoder:
         self._misses += frame is out
 
 
-def _is_final(header: Header, options: EncodedImage, out: np.ndarray | None) -> bool:
+def _is_final(header: Header, options: ImageOptions, out: np.ndarray | None) -> bool:
     """Whether the decoded image is exactly what belongs in `out`."""
     return (
         out is not None
@@ -105,7 +105,7 @@ def _is_final(header: Header, options: EncodedImage, out: np.ndarray | None) -> 
     )
 
 
-def _jpeg(data: Data, options: EncodedImage, out: np.ndarray | None) -> _Decoded:
+def _jpeg(data: Data, options: ImageOptions, out: np.ndarray | None) -> _Decoded:
     header = jpeg_header(data)
     pixels.check_pixels(header.height, header.width)
     if header.bits != 8:
@@ -130,7 +130,7 @@ def _jpeg(data: Data, options: EncodedImage, out: np.ndarray | None) -> _Decoded
     return _with_pillow(data, options, ("JPEG",))
 
 
-def _scaled_jpeg(data: Data, header: Header, colours: str, options: EncodedImage, strict: bool = True) -> _Decoded:
+def _scaled_jpeg(data: Data, header: Header, colours: str, options: ImageOptions, strict: bool = True) -> _Decoded:
     """Decodes at a half, a quarter or an eighth if that still leaves the wanted size, and may blend pixels."""
     size = pixels.scaled_size(header[:2], options, header.orientation) if options.interpolation == "bilinear" else ()
     fitting = [n for n in (8, 4, 2) if size and header.height >= n * size[0] and header.width >= n * size[1]]
@@ -144,7 +144,7 @@ def _scaled_jpeg(data: Data, header: Header, colours: str, options: EncodedImage
     return _Decoded(frame, header.orientation, (height, width) if is_as_asked else None)
 
 
-def _png(data: Data, options: EncodedImage, out: np.ndarray | None) -> _Decoded:
+def _png(data: Data, options: ImageOptions, out: np.ndarray | None) -> _Decoded:
     header = png_header(data)
     if header.frames > 1:
         raise BadValue(_SEVERAL.format("animated PNG"))
@@ -159,7 +159,7 @@ def _png(data: Data, options: EncodedImage, out: np.ndarray | None) -> _Decoded:
     return _Decoded(frame.reshape(header.height, header.width, -1)[..., : header.channels], header.orientation)
 
 
-def _tiff(data: Data, options: EncodedImage) -> _Decoded:
+def _tiff(data: Data, options: ImageOptions) -> _Decoded:
     with tifffile.TiffFile(io.BytesIO(data)) as file:
         page = file.pages.first
         pixels.check_pixels(page.imagelength, page.imagewidth, page.samplesperpixel * page.imagedepth)
@@ -184,7 +184,7 @@ def _tiff(data: Data, options: EncodedImage) -> _Decoded:
         return _Decoded(frame, int(page.tags.valueof("Orientation", 1)))
 
 
-def _with_pillow(data: Data, options: EncodedImage, formats: tuple[str, ...]) -> _Decoded:
+def _with_pillow(data: Data, options: ImageOptions, formats: tuple[str, ...]) -> _Decoded:
     with Image.open(io.BytesIO(data), formats=formats) as image:
         pixels.check_pixels(image.height, image.width)
         if image.format in ("GIF", "WEBP") and getattr(image, "is_animated", False):

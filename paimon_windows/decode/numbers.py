@@ -17,6 +17,10 @@ def _is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
+def is_binary(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
 def number_dtype(kind: pa.DataType) -> np.dtype | None:
     """The dtype that a column of this type has as a tensor, or None if it comes as a list."""
     while _is_list(kind):
@@ -77,7 +81,7 @@ def fault_of(value: Any, shape: tuple[int, ...]) -> str:
         if other := [len(item) for item in level if size is not None and len(item) != size]:
             return (
                 f"the list is ragged: it has {other[0]} entries along axis {depth}, but the column's first frame has "
-                f"the shape {shape}. Store lists of one length, or leave the row out with where=."
+                f"the shape {shape}. Read it with Ragged(length) in decode=, or leave the row out with where=."
             )
         level = [inner for item in level for inner in item] if size is not None else level
     what = "the value is null" if value is None else "the list holds a null"

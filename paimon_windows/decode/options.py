@@ -1,7 +1,8 @@
-"""How to read a binary column: the values of `decode=`."""
+"""What all codecs share: the options of an image, the faults of a value, and dtypes."""
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,30 +34,19 @@ class Unreadable(Corrupt):
     """The frame itself may be whole, so the message has a remedy of its own, and does not suggest masking."""
 
 
+@functools.cache
 def numpy_dtype(dtype: torch.dtype) -> np.dtype:
     return torch.empty(0, dtype=dtype).numpy().dtype
 
 
+@functools.cache
 def torch_dtype(dtype: np.dtype) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
 @dataclass(frozen=True)
-class EncodedImage:
-    """An image or video column, decoded to `(F, C, H, W)`. It is the default for binary columns.
-
-    Args:
-        mode: `"L"`, `"LA"`, `"RGB"` or `"RGBA"` converts every frame to those channels.
-        size: `(H, W)` resizes every frame.
-        dtype: The column's torch dtype. By default, that of its first frame. Shallower frames keep their values.
-        on_corrupt: `"mask"` gives zeros for a frame that cannot be decoded, sets `<column>_is_pad` and logs the row.
-        fit: How `size` treats another aspect ratio: `"stretch"`, `"cover"` to scale and cut the centre, or `"pad"` to
-            scale and centre on zeros.
-        interpolation: `"bilinear"`, which is antialiased, or `"nearest"`, which keeps depth values and labels whole.
-        quality: Passes each 8-bit frame through JPEG of that quality, after `size`, so that the cache can keep it in
-            about a tenth of the room. It is lossy. The pixels are the same whether or not they came from the cache.
-        rotate: Whether to apply a video's rotation metadata.
-    """
+class ImageOptions:
+    """The arguments of an `EncodedImage` that codecs need."""
 
     mode: str | None = None
     size: Sequence[int] | None = None
@@ -87,32 +77,3 @@ class EncodedImage:
             object.__setattr__(self, "size", size)
 
 
-@dataclass(frozen=True)
-class RawArray:
-    """A column whose bytes are an array of `shape` in C order, read to `(F, *shape)`.
-
-    `dtype` is a NumPy spelling, so `">u2"` is big-endian. Tensors come in the machine's byte order.
-    """
-
-    shape: Sequence[int]
-    dtype: Any = "uint8"
-
-    def __post_init__(self) -> None:
-        shape = [self.shape] if isinstance(self.shape, int) else self.shape
-        object.__setattr__(self, "shape", arguments.integers("shape", shape, 1))
-        try:
-            dtype = numpy_dtype(self.dtype) if isinstance(self.dtype, torch.dtype) else np.dtype(self.dtype)
-            torch_dtype(dtype.newbyteorder("="))
-        except TypeError:
-            raise ArgumentError(
-                f'dtype must be a NumPy number type that torch has, such as "uint8" or ">u2", not {self.dtype!r}.'
-            ) from None
-        object.__setattr__(self, "dtype", dtype)
-        if self.nbytes >= 2**31:
-            raise ArgumentError(
-                f"A RawArray must be under 2 GiB, and {self.shape} of {dtype} is {self.nbytes:,} bytes."
-            )
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * int(self.dtype.itemsize)

@@ -9,7 +9,7 @@ import simplejpeg
 import torch
 from PIL import Image
 
-from .options import MAX_PIXELS, MODE_CHANNELS, BadValue, EncodedImage, Unreadable, torch_dtype
+from .options import MAX_PIXELS, MODE_CHANNELS, BadValue, ImageOptions, Unreadable, torch_dtype
 
 Extent = tuple[float, float]  # the height and width that a picture takes up, if it ends within the last pixel
 
@@ -53,7 +53,7 @@ def convert(frame: np.ndarray, mode: str | None) -> np.ndarray:
     return np.concatenate([colour, frame[..., -1:] if channels in (2, 4) else opaque], axis=2)
 
 
-def shaped(frame: np.ndarray, options: EncodedImage, orientation: int, extent: Extent | None = None) -> np.ndarray:
+def shaped(frame: np.ndarray, options: ImageOptions, orientation: int, extent: Extent | None = None) -> np.ndarray:
     """A frame in the mode and size of `options`, and upright."""
     frame = convert(frame, options.mode)
     if options.size is None:
@@ -71,7 +71,7 @@ def shaped(frame: np.ndarray, options: EncodedImage, orientation: int, extent: E
     return padded
 
 
-def scaled_size(extent: Sequence[float], options: EncodedImage, orientation: int) -> tuple[int, ...]:
+def scaled_size(extent: Sequence[float], options: ImageOptions, orientation: int) -> tuple[int, ...]:
     """What a stored picture of that height and width is resized to, before it is turned, and cut or padded."""
     size = tuple(options.size or ())[:: -1 if orientation > 4 else 1]
     if options.fit == "stretch" or not size:

@@ -56,14 +56,14 @@ def create(frames: Destination, kind: str, schema: pa.Schema) -> OpenTable:
     options = {"bucket": "-1"}
     if pandas := (schema.metadata or {}).get(b"pandas"):
         options["pypaimon.lerobot.pandas-metadata"] = pandas.decode()
-    return place_of(frames, kind).create(schema, options)
+    return OpenTable.create(place_of(frames, kind), schema, options)
 
 
 def find(frames: OpenTable, kind: str) -> OpenTable:
     """A copy of a table still names the companions of the original, and must not write to those."""
     place, named = place_of(frames.destination, kind), frames.options[_option(kind)]
     is_own = named == place.identifier if place.location.in_catalog else named.rstrip("`").endswith(place.name)
-    if not is_own or (found := place.find()) is None:
+    if not is_own or (found := OpenTable.find(place)) is None:
         raise TableError(
             f"{frames.destination} keeps its {kind} in the table {named}, which is not at {place}. It was renamed, or "
             "copied without its companions. Put them back under their first names, or import into a new table."

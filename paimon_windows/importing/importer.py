@@ -35,7 +35,7 @@ _OPTIONS = {
 
 
 def run(recording: Recording, destination: Destination, append: bool) -> Imported:
-    table = destination.find()
+    table = OpenTable.find(destination)
     if table is not None and table.snapshot is None and table.comment == _COMMENT:
         _remove(table)
         table = None
@@ -56,7 +56,8 @@ def run(recording: Recording, destination: Destination, append: bool) -> Importe
                 f"deleted, delete it too, with the others that begin with {destination.name}__. Or name a new table."
             )
     videos = {"video-frame-field": ",".join(recording.videos)} if recording.videos else {}
-    table = destination.create(recording.schema, _OPTIONS | videos | companions.naming(destination, schemas), _COMMENT)
+    options = _OPTIONS | videos | companions.naming(destination, schemas)
+    table = OpenTable.create(destination, recording.schema, options, _COMMENT)
     try:
         return _write(recording, table, {kind: companions.create(destination, kind, schemas[kind]) for kind in schemas})
     except BaseException:

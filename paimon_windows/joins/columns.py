@@ -15,8 +15,9 @@ from ..plan.frames import Ranges, containing
 from ..plan.links import Link, StreamLink
 from ..plan.windows import Upcoming
 from ..store.blocks import BlockStore
-from ..store.hints import Footprint, Reading
-from ..columns.base import Column, ColumnInfo, Form, Values, overwrite
+from ..cache.demands import Footprint
+from ..store.hints import Reading
+from ..columns.base import Column, ColumnInfo, Form, Values
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,18 @@ class JoinedColumn(Column):
         self._stored = stored
         self._link = link
         self._store = store
+        self.is_tensor, self.is_image, self.is_slow = stored.is_tensor, stored.is_image, stored.is_slow
+        self.extras = stored.extras
 
     @property
     def stored(self) -> Column:
         return self._stored
+
+    def decoding(self) -> list[Any] | None:
+        return self._stored.decoding()
+
+    def observations(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        return self._stored.observations(values)
 
     def _find_form(self) -> Form:
         if not len(self._link.joined) and self._stored.is_tensor:
@@ -61,10 +70,10 @@ class JoinedColumn(Column):
     def frame_entries(self, frames: Ranges) -> set[str]:
         return self._stored.frame_entries(self._link.frames_for(frames)) if len(self._link.joined) else set()
 
-    def prefetch(self, rows: np.ndarray, policy: Policy) -> None:
+    def prefetch(self, rows: np.ndarray) -> None:
         if len(rows := self._link.rows_for(rows)):
-            self._store.prefetch(np.unique(containing(self._link.joined.split_bounds, rows)).tolist(), policy)
-            self._stored.prefetch(rows, policy)
+            self._store.prefetch(np.unique(containing(self._link.joined.split_bounds, rows)).tolist())
+            self._stored.prefetch(rows)
 
     def pad_value(self, value: Any) -> Any:
         self.form()
@@ -72,7 +81,7 @@ class JoinedColumn(Column):
 
     def _over_there(self, reading: Reading) -> Reading:
         upcoming = reading.upcoming and _UpcomingThrough(reading.upcoming, self.info.stored, self._link)
-        return Reading(reading.policy, reading.pool, upcoming, reading.is_urgent)
+        return Reading(reading.pool, upcoming, reading.is_urgent)
 
     def _read_some(self, rows: np.ndarray, missing: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
         """Slots that are `missing` have no row, and get None or zeros."""
@@ -83,7 +92,7 @@ class JoinedColumn(Column):
         values = self._stored.read(
             np.where(missing, at_hand, rows), missing if skip is None else missing | skip, reading
         )
-        overwrite(values.data, missing, None if is_list else 0)
+        values.overwrite(missing, None if is_list else 0)
         return values
 
 
@@ -108,8 +117,8 @@ class LookupColumn(JoinedColumn):
                 f"with {self._key_of(int(containing(self._link.bounds, row)))}. Add that row, or leave such frames "
                 f'out with where="{self.info.stored} IS NOT NULL".',
             )
-        data, masked = self._read_some(targets, targets < 0, skip, reading)
-        return Values(data, (nulls if masked is None else nulls | masked) if self._stored.masks_faults else masked)
+        values = self._read_some(targets, targets < 0, skip, reading)
+        return _also_masked(values, nulls) if self._stored.masks_faults else values
 
 
 @dataclass(frozen=True)
@@ -140,9 +149,9 @@ class StreamColumn(JoinedColumn):
 
     def _find_form(self) -> Form:
         form = super()._find_form()
-        if self._link.matcher.match == "linear" and not (form.dtype and form.dtype.is_floating_point):
+        if self._link.matcher.match == "linear" and (self.extras or not (form.dtype and form.dtype.is_floating_point)):
             raise ArgumentError(
-                f'match="linear" is for floating point, and column {self.info.name!r} of '
+                f'match="linear" is for floating point of one shape, and column {self.info.name!r} of '
                 f'{self._store.snapshot.location} is {form}. Read it through a second Join with match="previous" or '
                 '"nearest", and name the others in this one\'s columns=.'
             )
@@ -161,8 +170,7 @@ class StreamColumn(JoinedColumn):
         keys = link.targets_of(rows)
         missing = keys < 0
         if missing.all():
-            data, _ = self._read_some(keys, missing, None, there)
-            return self._padded(data, missing, None)
+            return self._padded(self._read_some(keys, missing, None, there), missing)
         seconds = self._seconds[None].repeat(len(rows) // len(self._seconds), axis=0).ravel()
         anchor_times = timing.anchor_times.read(rows, None, reading).data
         if is_partial := missing.any():  # those slots follow another, whose rows are read anyway
@@ -176,19 +184,25 @@ class StreamColumn(JoinedColumn):
         frames, is_pad, blend = link.matcher.matches(keys, anchor_times, seconds, times_of)
         is_pad |= missing
         skip = is_pad if self._pad else missing
-        data, masked = self._stored.read(link.joined.rows(frames), skip, there)
+        values = self._stored.read(link.joined.rows(frames), skip, there)
         if blend is not None:
-            later, later_masked = self._stored.read(link.joined.rows(frames + (blend > 0)), skip, there)
-            _blend(data, later, blend)
-            masked = later_masked if masked is None else masked if later_masked is None else masked | later_masked
+            later = self._stored.read(link.joined.rows(frames + (blend > 0)), skip, there)
+            _blend(values.data, later.data, blend)
+            values = _also_masked(values, later.masked)
         if is_partial:
-            overwrite(data, missing, None if isinstance(data, list) else 0)
-        return self._padded(data, is_pad, masked)
+            values.overwrite(missing, None if isinstance(values.data, list) else 0)
+        return self._padded(values, is_pad)
 
-    def _padded(self, data: Any, is_pad: np.ndarray, masked: np.ndarray | None) -> Values:
+    def _padded(self, values: Values, is_pad: np.ndarray) -> Values:
         if self._pad:
-            overwrite(data, is_pad, self._pad_frame)
-        return Values(data, is_pad if masked is None else is_pad | masked)
+            values.overwrite(is_pad, self._pad_frame)
+        return _also_masked(values, is_pad)
+
+
+def _also_masked(values: Values, slots: np.ndarray | None) -> Values:
+    if slots is None:
+        return values
+    return values._replace(masked=slots if values.masked is None else slots | values.masked)
 
 
 def _blend(earlier: np.ndarray, later: np.ndarray, shares: np.ndarray) -> None:

@@ -22,6 +22,7 @@ from ..store.indexing import Indexer
 from ..store.outlines import BAD_TIMES, Spans, TimeRuns
 from ..table import filters
 from ..table.joins import Join
+from ..table.metadata import Metadata
 from ..table.snapshot import Snapshot
 from ..selection.keys import KeyNumbers, spell_key
 from ..selection.scanning import Scanned
@@ -66,7 +67,8 @@ class JoinedTable:
     def _stored(self, runs: Runs, keys: Sequence[pa.Array]) -> StoredTable:
         frames = _JoinedFrames(runs, self._indexer.bounds, self.join, keys, str(self._snapshot.location))
         columns = [*self._read, *filter(None, [self.join.time_key])]
-        return StoredTable(self._snapshot, self._indexer.indexed, frames, self._checked, columns, self._disk)
+        metadata = Metadata(self.join.source, self._snapshot)
+        return StoredTable(self._snapshot, metadata, self._indexer.indexed, frames, self._checked, columns, self._disk)
 
     def identity(self) -> dict[str, Any]:
         join = self.join

@@ -11,7 +11,7 @@ import numpy as np
 from ..cache.disk import DiskCache
 from ..columns.base import Column, ColumnInfo
 from .columns import LookupColumn, StreamColumn, Timing
-from ..columns.kinds import Decode
+from ..columns.decoders import Decode
 from ..plan.frames import FrameIndex
 from ..plan.links import Link, StreamLink
 from ..plan.spec import WindowSpec

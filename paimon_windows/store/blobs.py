@@ -15,7 +15,8 @@ from .descriptors import DESCRIPTOR_BYTES, Descriptors
 from .inline import Payload, Payloads
 from .local import LocalFiles
 from .pages import Pages
-from .hints import Footprint, Reading
+from ..cache.demands import Footprint
+from .hints import Reading
 from .records import Records
 from .resident import Resident
 
@@ -57,7 +58,7 @@ class BlobPayloads(Payloads):
                 payloads.append(self._read_local(path or "", *blobs.range(place)[1:]))
         tasks.count("bytes_read", sum(len(payload) for payload in payloads if payload))
         if remote:
-            for slot, payload in self._pages.read(remote, reading.policy).items():
+            for slot, payload in self._pages.read(remote).items():
                 payloads[slot] = payload
         return payloads
 
@@ -88,6 +89,6 @@ class BlobPayloads(Payloads):
             self._files.forget(path)  # so that a restored file is opened afresh
             raise
 
-    def prefetch(self, rows: np.ndarray, policy: Policy) -> None:
+    def prefetch(self, rows: np.ndarray) -> None:
         if self._may_be_remote:
-            self._pages.prefetch(rows, policy)
+            self._pages.prefetch(rows)

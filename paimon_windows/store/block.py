@@ -49,15 +49,15 @@ def as_index(places: list[int]) -> slice | np.ndarray:
     return slice(places[0], places[-1] + 1) if places[-1] - places[0] == len(places) - 1 else np.array(places)
 
 
-def write_table(disk: DiskCache, name: str, table: pa.Table, policy: Policy) -> bool:
+def write_table(disk: DiskCache, name: str, table: pa.Table) -> bool:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    return disk.put(name, sink.getvalue(), policy)
+    return disk.put(name, sink.getvalue())
 
 
-def write_block(disk: DiskCache, name: str, array: pa.Array, policy: Policy) -> bool:
-    return write_table(disk, name, pa.table({"values": array}), policy)
+def write_block(disk: DiskCache, name: str, array: pa.Array) -> bool:
+    return write_table(disk, name, pa.table({"values": array}))
 
 
 def read_table(data: pa.Buffer) -> pa.Table:
@@ -72,16 +72,16 @@ class MappedBlocks:
         self._open: Holder[str, tuple[Block, int]] = Holder(MAPS)
         self._since = time.monotonic()
 
-    def get(self, name: str, start: int, policy: Policy) -> Block | None:
+    def get(self, name: str, start: int) -> Block | None:
         """The block of that name, if the cache has it whole."""
         if time.monotonic() - self._since > _MAP_SECONDS:
             self._since = time.monotonic()
             for each in list(self._open.values):
                 self._open.forget(each)
         known = self._open.get(name)
-        if known is None or not self._disk.is_whole(name, known[1], policy):
+        if known is None or not self._disk.is_whole(name, known[1]):
             self._open.forget(name)
-            data = self._disk.get(name, policy)
+            data = self._disk.get(name)
             if data is None:
                 return None
             known = self._open.keep(name, (Block(read_table(data).column(0).chunk(0), start), data.size))

@@ -22,7 +22,8 @@ from ..table.snapshot import Snapshot
 from .block import Block, MappedBlocks
 from .filling import Choice, ColumnFill, block_name, read_bounds
 from .indexing import IndexedSplit, KeyCheck, require_same_rows
-from .hints import Footprint, Reading
+from ..cache.demands import Footprint
+from .hints import Reading
 
 T = TypeVar("T")
 Part = tuple[Block, list[int]]  # a block, and places in its array
@@ -59,7 +60,12 @@ class BlockStore:
         """The name under which the policy knows some entries of this table."""
         return digest(self.snapshot.schema_key, *parts)[:12]
 
-    def footprint(self, column: str, tier: Tier, row_bytes: float) -> Footprint:
+    def footprint(self, column: str, tier: Tier, row_bytes: float | None = None) -> Footprint:
+        """Without `row_bytes`, it goes by a sample."""
+        if row_bytes is None:
+            values = self.sample(column).array
+            row_bytes = values.nbytes / len(values)
+
         def measure(frames: Ranges) -> float:
             bounds = self.frames.split_bounds
             splits = np.unique(self.frames.row_ranges(frames).cut(bounds)[0])
@@ -82,7 +88,7 @@ class BlockStore:
     def parts(self, column: str, rows: list[int], reading: Reading) -> list[Part]:
         """The blocks that hold `rows`, which are sorted and distinct. Taken together, the places follow `rows`."""
         groups = self.by_split(rows)
-        found = {split: self._at_hand(column, split, wanted, reading.policy) for split, wanted in groups.items()}
+        found = {split: self._at_hand(column, split, wanted) for split, wanted in groups.items()}
         missing = [split for split, parts in found.items() if parts is None]
         tasks.count("block_hits", len(found) - len(missing))
         if missing:
@@ -90,16 +96,16 @@ class BlockStore:
             found.update(zip(missing, loaded, strict=True))
         return [part for parts in found.values() for part in parts or ()]
 
-    def cached_parts(self, column: str, rows: list[int], policy: Policy) -> list[Part]:
+    def cached_parts(self, column: str, rows: list[int]) -> list[Part]:
         """Those of the parts that the cache has."""
         groups = self.by_split(rows).items()
-        return [part for split, wanted in groups for part in self._cached(column, split, wanted, policy) or ()]
+        return [part for split, wanted in groups for part in self._cached(column, split, wanted) or ()]
 
-    def cached_range(self, column: str, start: int, stop: int, policy: Policy) -> list[tuple[Block, slice]]:
+    def cached_range(self, column: str, start: int, stop: int) -> list[tuple[Block, slice]]:
         """The blocks with those rows of one split, and their places. It is empty unless the cache has them all."""
         split, found = bisect_right(self.split_bounds, start) - 1, []
         while start < stop:
-            if not (parts := self._cached(column, split, [start], policy)):
+            if not (parts := self._cached(column, split, [start])):
                 return []
             ((block, (place,)),) = parts
             count = min(stop - start, len(block.array) - place)
@@ -113,49 +119,49 @@ class BlockStore:
         ((block, _),) = self.parts(column, self.frames.rows(np.arange(1)).tolist(), Reading())
         return block
 
-    def prefetch(self, splits: Iterable[int], policy: Policy) -> None:
+    def prefetch(self, splits: Iterable[int]) -> None:
         """Brings those splits into the cache, as far as the policy wants them there."""
-        if missing := [split for split in splits if self._lacking(split, policy)]:
-            self._each(partial(self._prefetch, policy), missing)
+        if missing := [split for split in splits if self._lacking(split)]:
+            self._each(self._prefetch, missing)
 
     def _each(self, work: Callable[[int], T], splits: list[int]) -> list[T]:
         rows = sum(self.splits[split].rows for split in splits)
         return tasks.each(work, splits, self.snapshot.useful_threads, "Fetching", rows)
 
-    def _find_bounds(self, column: str, split: int, policy: Policy) -> list[int] | None:
+    def _find_bounds(self, column: str, split: int) -> list[int] | None:
         """As the cache has them now. Another worker or rank may have cut the column differently."""
-        bounds = read_bounds(self.disk, self._key(column, split), self.splits[split].rows, policy)
+        bounds = read_bounds(self.disk, self._key(column, split), self.splits[split].rows)
         if bounds is not None:
             self._bounds[column, split] = bounds
         return bounds
 
-    def _admits(self, column: str, split: int, policy: Policy) -> bool:
-        return self.disk.admits(block_name(self._key(column, split), 0, 0), policy)
+    def _admits(self, column: str, split: int) -> bool:
+        return self.disk.admits(block_name(self._key(column, split), 0, 0))
 
-    def _lacking(self, split: int, policy: Policy) -> list[str]:
+    def _lacking(self, split: int) -> list[str]:
         """The columns that belong in the cache, and are not there in full."""
 
         def is_there(column: str) -> bool:
-            bounds, key = self._find_bounds(column, split, policy), self._key(column, split)
+            bounds, key = self._find_bounds(column, split), self._key(column, split)
             if bounds is None or len(bounds) == 2:
                 return bounds is not None
-            return all(self.disk.has(block_name(key, *ends), policy) for ends in pairwise(bounds))
+            return all(self.disk.has(block_name(key, *ends)) for ends in pairwise(bounds))
 
-        return [column for column in self._owners if self._admits(column, split, policy) and not is_there(column)]
+        return [column for column in self._owners if self._admits(column, split) and not is_there(column)]
 
-    def _at_hand(self, column: str, split: int, rows: list[int], policy: Policy) -> list[Part] | None:
-        parts = self._cached(column, split, rows, policy)
+    def _at_hand(self, column: str, split: int, rows: list[int]) -> list[Part] | None:
+        parts = self._cached(column, split, rows)
         if parts is None and (held := self._held.get((column, split))) is not None:
             block, pass_start = held
-            if pass_start != policy.pass_start and self._admits(column, split, policy):
+            if pass_start != self.disk.pass_start and self._admits(column, split):
                 return None  # each pass gives the cache another chance
             assert block.rows is not None
             if rows[-1] <= block.rows[-1] and block.rows[places := block.places(rows)].tolist() == rows:
                 return [(block, places)]
         return parts
 
-    def _cached(self, column: str, split: int, rows: list[int], policy: Policy) -> list[Part] | None:
-        bounds = self._bounds.get((column, split)) or self._find_bounds(column, split, policy)
+    def _cached(self, column: str, split: int, rows: list[int]) -> list[Part] | None:
+        bounds = self._bounds.get((column, split)) or self._find_bounds(column, split)
         if bounds is None:
             return None
         key, first = self._key(column, split), self.split_bounds[split]
@@ -164,39 +170,38 @@ class BlockStore:
             number = bisect_right(bounds, rows[at] - first)
             start, stop = bounds[number - 1 : number + 1]
             end = bisect_left(rows, first + stop, at)
-            block = self.mapped.get(block_name(key, start, stop), first + start, policy)
+            block = self.mapped.get(block_name(key, start, stop), first + start)
             if block is None:
                 return None
             parts.append((block, block.places(rows[at:end])))
             at = end
         return parts
 
-    def _prefetch(self, policy: Policy, split: int) -> None:
+    def _prefetch(self, split: int) -> None:
         with self.disk.lock(self.splits[split].split.key):
-            if lacking := self._lacking(split, policy):
-                self._read(split, dict.fromkeys(lacking, _no_rows), policy)
+            if lacking := self._lacking(split):
+                self._read(split, dict.fromkeys(lacking, _no_rows))
 
     def _load(self, column: str, split: int, rows: list[int], reading: Reading) -> list[Part]:
-        policy = reading.policy
         with self.disk.lock(self.splits[split].split.key):
-            self._find_bounds(column, split, policy)
-            if parts := self._at_hand(column, split, rows, policy):
+            self._find_bounds(column, split)
+            if parts := self._at_hand(column, split, rows):
                 return parts
-            is_admitted, is_lost = self._admits(column, split, policy), (column, split) in self._bounds
-            if is_admitted and is_lost and policy.fate(block_name(self._key(column, split), 0, 0)) is Fate.KEPT:
+            is_admitted, is_lost = self._admits(column, split), (column, split) in self._bounds
+            if is_admitted and is_lost and self.disk.keeps(block_name(self._key(column, split), 0, 0)):
                 self.disk.warn("lost data that had to be read again, so it is too small, damaged or was cleared")
             holds = is_lost or not is_admitted
-            wanted: dict[str, Choice] = dict.fromkeys(self._lacking(split, policy), _no_rows)
+            wanted: dict[str, Choice] = dict.fromkeys(self._lacking(split), _no_rows)
             wanted[column] = partial(self._rows_to_hold, column, split, rows, reading if holds else None)
-            kept = self._read(split, wanted, policy)[column]
+            kept = self._read(split, wanted)[column]
             if holds:
-                self._held.keep((column, split), (kept, policy.pass_start), kept.array.nbytes + 8 * len(kept.array))
-            return self._cached(column, split, rows, policy) or [(kept, kept.places(rows))]
+                self._held.keep((column, split), (kept, self.disk.pass_start), kept.array.nbytes + 8 * len(kept.array))
+            return self._cached(column, split, rows) or [(kept, kept.places(rows))]
 
-    def _read(self, split: int, wanted: Mapping[str, Choice], policy: Policy) -> dict[str, Block]:
+    def _read(self, split: int, wanted: Mapping[str, Choice]) -> dict[str, Block]:
         """Streams those columns of a split into the cache, and returns the chosen rows of each."""
         indexed, check = self.splits[split], KeyCheck(self._keys)
-        fills = {name: ColumnFill(self.disk, self._key(name, split), policy, rows) for name, rows in wanted.items()}
+        fills = {name: ColumnFill(self.disk, self._key(name, split), rows) for name, rows in wanted.items()}
         row_bytes = 2 * indexed.split.bytes // indexed.split.stored_rows + 64
         columns = list(dict.fromkeys([*self._keys, *fills]))
         with (

@@ -22,21 +22,20 @@ def block_name(key: str, start: int, stop: int) -> str:
     return f"block-{key}-{start}-{stop}"
 
 
-def read_bounds(disk: DiskCache, key: str, rows: int, policy: Policy) -> list[int] | None:
+def read_bounds(disk: DiskCache, key: str, rows: int) -> list[int] | None:
     """Where a column's blocks start, and where the last one stops.
 
     That list, or a column's only block, is written last and after the keys were checked, so it vouches for the column.
     """
-    if disk.has(block_name(key, 0, rows), policy):
+    if disk.has(block_name(key, 0, rows)):
         return [0, rows]
-    data = disk.read(f"bounds-{key}", policy)
+    data = disk.read(f"bounds-{key}")
     return None if data is None else json.loads(bytes(data))
 
 
 class ColumnFill:
-    def __init__(self, disk: DiskCache, key: str, policy: Policy, choose: Choice):
+    def __init__(self, disk: DiskCache, key: str, choose: Choice):
         self._disk = disk
-        self._policy = policy
         self._key = key
         self._choose = choose
         self._block_bytes = min(BLOCK_BYTES, max(disk.budget // 8, 1 << 16))
@@ -46,7 +45,7 @@ class ColumnFill:
         self._rows = 0
         self._wanted = np.arange(0)
         self._kept: list[pa.Array] = []
-        self._is_stored = disk.admits(block_name(key, 0, 0), policy)
+        self._is_stored = disk.admits(block_name(key, 0, 0))
 
     def add(self, array: pa.Array) -> None:
         size = array.nbytes
@@ -71,13 +70,13 @@ class ColumnFill:
         if self._pending and self._is_stored:
             array = pa.concat_arrays(self._pending) if len(self._pending) > 1 else self._pending[0]
             self._bounds.append(self._bounds[-1] + len(array))
-            self._is_stored = write_block(self._disk, block_name(self._key, *self._bounds[-2:]), array, self._policy)
+            self._is_stored = write_block(self._disk, block_name(self._key, *self._bounds[-2:]), array)
         self._pending, self._pending_bytes = [], 0
 
     def finish(self, first_row: int) -> tuple[list[int], Block | None]:
         """Publishes the column. Returns its bounds, and the wanted rows, numbered from `first_row`."""
         self._flush()
         if self._is_stored and len(self._bounds) > 2:
-            self._is_stored = self._disk.put(f"bounds-{self._key}", json.dumps(self._bounds).encode(), self._policy)
+            self._is_stored = self._disk.put(f"bounds-{self._key}", json.dumps(self._bounds).encode())
         kept = Block(pa.concat_arrays(self._kept), rows=self._wanted + first_row) if self._kept else None
         return self._bounds if self._is_stored else [0, self._rows], kept

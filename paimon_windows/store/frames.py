@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..cache.slots import SlotFiles, Slots, slot_bytes
 from ..plan.frames import PIECE_FRAMES, Ranges, bounds_of, containing
 from ..plan.stretches import Stretches
 from .blocks import BlockStore
-from .hints import Footprint
+from ..cache.demands import Footprint
 
 STRETCH_BYTES = 32 << 20  # A stretch is the frames of a piece or, if they take more than this, an equal part of them.
 # To decode so many frames of another piece for each window that needs them costs little, and saves a stretch of room.
@@ -45,13 +45,13 @@ class FrameStore:
         self._known: dict[int, tuple[str, int]] = {}
         self._files = SlotFiles(blocks.disk)
 
-    def footprint(self, frame_bytes: int) -> Footprint:
+    def footprint(self, frame_bytes: int, seek_cost: int, decode_speed: Callable[[], float]) -> Footprint:
         def measure(frames: Ranges) -> float:
             counts = self._stretches.count_by_length(self._stretches.touched(self._without_overlap(frames)))
             sizes = [disk_bytes(length * slot_bytes(frame_bytes, self._is_fixed)) for length in range(len(counts))]
             return float(np.dot(np.array(sizes, float), counts))
 
-        return Footprint(self._owner, Tier.FRAMES, measure)
+        return Footprint(self._owner, Tier.FRAMES, measure, seek_cost=seek_cost, decode_speed=decode_speed)
 
     def _without_overlap(self, frames: Ranges) -> Ranges:
         """Less the few frames by which a range reaches into another piece, which are decoded and not cached."""
@@ -90,7 +90,7 @@ class FrameStore:
         stretches = self._stretches.touched(self._without_overlap(frames)).members()
         return {name for name, _ in self._entries(stretches.tolist()).values()}
 
-    def read(self, places: dict[int, int], frames: np.ndarray, policy: Policy) -> dict[int, int]:
+    def read(self, places: dict[int, int], frames: np.ndarray) -> dict[int, int]:
         """Copies each row's raw frame to its place in `frames`, `(n, bytes)` uint8. Returns the rows it lacks."""
         size, memory, most = frames.shape[1], frames.reshape(-1).data, _SPAN_BYTES // frames.shape[1]
         missing: dict[int, int] = {}
@@ -99,10 +99,10 @@ class FrameStore:
         spans: list[tuple[Slots, int, int, list[int]]] = []
         for row, (name, count, slot) in self.addresses(places).items():
             if name not in entries:
-                entries[name] = self._find(name, count, policy)
+                entries[name] = self._files.find(name, count)
             slots, place = entries[name], places[row]
             if slots is not None and not slots.has(slot) and self._files.forget_if_gone(name):
-                slots = entries[name] = self._find(name, count, policy)
+                slots = entries[name] = self._files.find(name, count)
             if slots is None or slots.room != size or not slots.has(slot):
                 missing[row] = place
             elif spans and (last := spans[-1])[0] is slots and slot - last[1] == place - last[2] == len(last[3]) < most:
@@ -117,34 +117,32 @@ class FrameStore:
                     missing[row] = place + at
         return missing
 
-    def read_packed(self, rows: Iterable[int], policy: Policy) -> Iterator[tuple[int, memoryview]]:
+    def read_packed(self, rows: Iterable[int]) -> Iterator[tuple[int, memoryview]]:
         """The rows that the cache has, each with its bytes."""
         for row, (name, count, slot) in self.addresses(rows).items():
             for _ in range(2):
-                slots = self._find(name, count, policy)
+                slots = self._files.find(name, count)
                 if slots is not None and (data := slots.read(slot)) is not None:
                     yield row, data
                     break
                 if not self._files.forget_if_gone(name):
                     break
 
-    def _find(self, name: str, count: int, policy: Policy) -> Slots | None:
-        self._mention(name, policy)
-        return self._files.find(name, count, policy)
+    @property
+    def opens_pieces(self) -> bool:
+        return self._blocks.disk.opens_pieces
 
-    def _mention(self, name: str, policy: Policy) -> None:
-        """So that the pass deletes the entry when it closes."""
-        if not policy.keeps_all(self._owner) and policy.fate(name) is Fate.PASSING:
-            tasks.mention(name)
+    def is_kept(self, address: Address) -> bool:
+        """Whether the frame is meant to stay for later epochs."""
+        return self._blocks.disk.keeps(address.name)
 
-    def takes(self, address: Address, frame_bytes: int, policy: Policy) -> bool:
+    def takes(self, address: Address, frame_bytes: int) -> bool:
         """Whether a frame of about that size can be written there."""
-        return self._for_writing(address, frame_bytes, policy) is not None
+        return self._for_writing(address, frame_bytes) is not None
 
-    def _for_writing(self, address: Address, frame_bytes: int, policy: Policy) -> Slots | None:
-        self._mention(address.name, policy)
-        return self._files.for_writing(address.name, address.slots, frame_bytes, self._is_fixed, policy)
+    def _for_writing(self, address: Address, frame_bytes: int) -> Slots | None:
+        return self._files.for_writing(address.name, address.slots, frame_bytes, self._is_fixed)
 
-    def write(self, address: Address, frame: memoryview | bytes, policy: Policy) -> None:
-        if (slots := self._for_writing(address, len(frame), policy)) is not None:
+    def write(self, address: Address, frame: memoryview | bytes) -> None:
+        if (slots := self._for_writing(address, len(frame))) is not None:
             self._files.write(slots, address.slot, frame)

@@ -113,7 +113,7 @@ class Indexer:
         if split.is_plain and not self._keys and outline == FrameRuns([], None):
             whole = pa.table({"group": [0], "frame": [0], "row": [0], "length": [split.stored_rows]})
             return IndexedSplit(split, [split.stored_rows]), whole[: min(split.stored_rows, 1)]
-        data = self._disk.read(self._entry(outline, split), Policy())
+        data = self._disk.read(self._entry(outline, split))
         if data is None:
             return None
         lines = read_table(pa.py_buffer(data))
@@ -131,7 +131,7 @@ class Indexer:
                     tasks.advance(len(batch))
             lines = pa.concat_tables(tables).combine_chunks() if tables else self._blank(outline)
             lines = lines.replace_schema_metadata({"check": json.dumps(check.state)})
-            write_table(self._disk, self._entry(outline, split), lines, Policy())
+            write_table(self._disk, self._entry(outline, split), lines)
             return IndexedSplit(split, check.state), lines
 
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 from ..cache.policy import Policy, Tier
 from .block import Block
 from .blocks import BlockStore
-from .hints import Footprint, Reading
+from ..cache.demands import Footprint
+from .hints import Reading
 
 Payload = bytes | memoryview | None
 
@@ -20,7 +21,7 @@ class Payloads(Protocol):
     def read(self, rows: list[int], reading: Reading) -> Sequence[Payload]:
         """The bytes of each row, or None for a null. `rows` are sorted and distinct."""
 
-    def prefetch(self, rows: np.ndarray, policy: Policy) -> None:
+    def prefetch(self, rows: np.ndarray) -> None:
         """Fetches what these rows need beyond their splits' blocks."""
         return None
 
@@ -45,8 +46,7 @@ class InlinePayloads(Payloads):
         self._column = column
 
     def footprints(self) -> list[Footprint]:
-        values = self._store.sample(self._column).array
-        return [self._store.footprint(self._column, Tier.BULK, values.nbytes / len(values))]
+        return [self._store.footprint(self._column, Tier.BULK)]
 
     def read(self, rows: list[int], reading: Reading) -> list[Payload]:
         return [payload for part in self._store.parts(self._column, rows, reading) for payload in payloads_in(*part)]

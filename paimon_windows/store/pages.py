@@ -19,7 +19,7 @@ from .block import Block, write_block
 from .blocks import BlockStore
 from .descriptors import Descriptors
 from .inline import Payload, payloads_in
-from .hints import Footprint
+from ..cache.demands import Footprint
 from .records import Records
 
 # A page is as many neighbouring rows as make up about this many bytes, and no more than so many rows.
@@ -84,40 +84,40 @@ class Pages:
         key = digest(self._store.splits[split].split.key, row - self._store.split_bounds[split], count)
         return entry_name("page", self._owner, key)
 
-    def read(self, remote: Sequence[tuple[Block, int, int]], policy: Policy) -> dict[int, Payload]:
+    def read(self, remote: Sequence[tuple[Block, int, int]]) -> dict[int, Payload]:
         """The bytes at each block and place of `remote`, under the slot that comes with them."""
         payloads: dict[int, Payload] = {}
         missing = []
         for page in self._pages(remote):
-            if (cached := self._cached(page, policy)) is None:
+            if (cached := self._cached(page)) is None:
                 missing.append(page)
             else:
                 tasks.count("block_hits")
                 payloads |= cached
         if missing:
             rows = sum(len(page.wanted) for page in missing)
-            for loaded in tasks.each(partial(self._load, policy), missing, MAX_THREADS, "Fetching", rows):
+            for loaded in tasks.each(self._load, missing, MAX_THREADS, "Fetching", rows):
                 payloads |= loaded
         return payloads
 
-    def _cached(self, page: _Page, policy: Policy) -> dict[int, Payload] | None:
-        block = self._store.mapped.get(page.name, 0, policy) if page.name else None
+    def _cached(self, page: _Page) -> dict[int, Payload] | None:
+        block = self._store.mapped.get(page.name, 0) if page.name else None
         if block is None:
             return None
         return dict(zip(page.wanted.values(), payloads_in(block, list(page.wanted)), strict=True))
 
-    def _admits(self, page: _Page, policy: Policy) -> bool:
-        return bool(page.name) and self._store.disk.admits(page.name, policy)
+    def _admits(self, page: _Page) -> bool:
+        return bool(page.name) and self._store.disk.admits(page.name)
 
-    def _load(self, policy: Policy, page: _Page) -> dict[int, Payload]:
+    def _load(self, page: _Page) -> dict[int, Payload]:
         tasks.advance(len(page.wanted))
-        if not self._admits(page, policy):
+        if not self._admits(page):
             return dict(zip(page.wanted.values(), self._fetch(page, list(page.wanted)), strict=True))
         with self._store.disk.lock(page.name):
-            if (cached := self._cached(page, policy)) is not None:
+            if (cached := self._cached(page)) is not None:
                 return cached
             values = self._fetch(page, range(page.stop - page.start))
-            write_block(self._store.disk, page.name, pa.array(values, pa.large_binary()), policy)
+            write_block(self._store.disk, page.name, pa.array(values, pa.large_binary()))
             return {slot: values[place] for place, slot in page.wanted.items()}
 
     def _fetch(self, page: _Page, places: Sequence[int]) -> list[Payload]:
@@ -127,19 +127,19 @@ class Pages:
         tasks.count("block_misses")
         return [next(fetched) if uri else None for uri, _, _ in ranges]
 
-    def prefetch(self, rows: np.ndarray, policy: Policy) -> None:
+    def prefetch(self, rows: np.ndarray) -> None:
         """Brings the pages of these rows into the cache, as far as the policy wants them there."""
         remote = []
-        for block, places in self._store.cached_parts(self._column, np.unique(rows).tolist(), policy):
+        for block, places in self._store.cached_parts(self._column, np.unique(rows).tolist()):
             blobs = block.view(Descriptors)
             if None in blobs.paths:
                 _, firsts = np.unique(containing(block.view(_page_bounds), places), return_index=True)
                 remote += [(block, places[at], 0) for at in firsts if blobs.paths[blobs.uri[places[at]]] is None]
 
         def fetch(page: _Page) -> None:
-            if self._admits(page, policy):
-                self._load(policy, page)
+            if self._admits(page):
+                self._load(page)
 
-        pages = [page for page in self._pages(remote) if not self._store.disk.has(page.name, policy)]
-        if pages := [page for page in pages if self._admits(page, policy)]:
+        pages = [page for page in self._pages(remote) if not self._store.disk.has(page.name)]
+        if pages := [page for page in pages if self._admits(page)]:
             tasks.each(fetch, pages, MAX_THREADS, "Fetching", len(pages))

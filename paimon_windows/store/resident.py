@@ -90,7 +90,7 @@ class Resident:
         if found is None or (found == _GOOD).all():
             return self._values.take(rows, axis=0), None
         splits = np.unique(containing(self._bounds, rows[found == _ABSENT])).tolist()
-        self._store.prefetch(splits, reading.policy)
+        self._store.prefetch(splits)
         for split in splits:
             start, stop = self._store.split_bounds[split : split + 2]
             if self._status[start] == _ABSENT or self._status[stop - 1] == _ABSENT:  # or another thread was quicker

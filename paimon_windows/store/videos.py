@@ -14,7 +14,7 @@ from ..table.location import local_path
 from .blocks import BlockStore
 from .descriptors import VIDEO_DESCRIPTOR_BYTES, Video
 from .local import LocalFiles
-from .hints import Footprint
+from ..cache.demands import Footprint
 
 PAGE_BYTES = 256 << 10
 _REQUEST_PAGES = 16
@@ -43,21 +43,21 @@ class VideoFiles:
         # Neighbouring pages share their ticket, so that they can be fetched in one request.
         return entry_name("page", self._owner, f"{digest(video, page // _REQUEST_PAGES)}-{page % _REQUEST_PAGES}")
 
-    def read(self, video: Video, start: int, stop: int, policy: Policy) -> bytes | memoryview:
+    def read(self, video: Video, start: int, stop: int) -> bytes | memoryview:
         """Those bytes of a video."""
         uri, offset, length = video[:3]
         if (stop := min(stop, length)) <= start:
             return b""
         if self._store.snapshot.is_local:
             return self.read_directly((uri, offset + start, stop - start))
-        pages = {page: self._cached(video, page, policy) for page in _pages(start, stop)}
+        pages = {page: self._cached(video, page) for page in _pages(start, stop)}
         if missing := [page for page, data in pages.items() if data is None]:
             with tasks.timing("fetch"):
-                if not all(self._store.disk.admits(self._name(video, page), policy) for page in missing):
+                if not all(self._store.disk.admits(self._name(video, page)) for page in missing):
                     tasks.count("block_misses")
                     return self.read_directly((uri, offset + start, stop - start))
                 for request in _requests(missing):
-                    pages |= self._fetch(video, request, policy)
+                    pages |= self._fetch(video, request)
         else:
             tasks.count("block_hits")
         parts = [
@@ -75,29 +75,29 @@ class VideoFiles:
     def stored_index(self, video: Video) -> bytes:
         return self.read_directly((video.uri, video.index_offset, video.index_length)) if video.index_length else b""
 
-    def has(self, spans: Iterable[tuple[Video, int, int]], policy: Policy) -> bool:
+    def has(self, spans: Iterable[tuple[Video, int, int]]) -> bool:
         """Whether the cache has all those bytes of remote videos."""
         names = (self._name(video, page) for video, start, stop in spans for page in _pages(start, stop))
-        return all(self._store.disk.has(name, policy) for name in names)
+        return all(self._store.disk.has(name) for name in names)
 
-    def _cached(self, video: Video, page: int, policy: Policy) -> memoryview | None:
-        return self._store.disk.read(self._name(video, page), policy)
+    def _cached(self, video: Video, page: int) -> memoryview | None:
+        return self._store.disk.read(self._name(video, page))
 
-    def _fetch(self, video: Video, pages: list[int], policy: Policy) -> dict[int, memoryview]:
+    def _fetch(self, video: Video, pages: list[int]) -> dict[int, memoryview]:
         (uri, offset, length), disk = video[:3], self._store.disk
         with disk.lock(digest(video, pages[0] // _REQUEST_PAGES)):
-            found = {page: data for page in pages if (data := self._cached(video, page, policy)) is not None}
+            found = {page: data for page in pages if (data := self._cached(video, page)) is not None}
             missing = [page for page in pages if page not in found]
             ranges = [
                 (uri, offset + page * PAGE_BYTES, min(PAGE_BYTES, length - page * PAGE_BYTES)) for page in missing
             ]
             for page, value in zip(missing, self._store.snapshot.read_ranges(ranges), strict=True):
-                disk.put(self._name(video, page), value, policy)
+                disk.put(self._name(video, page), value)
                 found[page] = memoryview(value)
             tasks.count("block_misses", bool(missing))
             return found
 
-    def prefetch(self, spans: Iterable[tuple[Video, int, int]], policy: Policy) -> None:
+    def prefetch(self, spans: Iterable[tuple[Video, int, int]]) -> None:
         """Brings those bytes of remote videos into the cache, as far as the policy wants them there."""
         disk = self._store.disk
         wanted: dict[Video, set[int]] = {}
@@ -106,8 +106,8 @@ class VideoFiles:
         requests = []
         for video, pages in wanted.items():
             names = {page: self._name(video, page) for page in sorted(pages)}
-            missing = [page for page, name in names.items() if disk.admits(name, policy) and not disk.has(name, policy)]
-            requests += [partial(self._fetch, video, request, policy) for request in _requests(missing)]
+            missing = [page for page, name in names.items() if disk.admits(name) and not disk.has(name)]
+            requests += [partial(self._fetch, video, request) for request in _requests(missing)]
         if requests:
             tasks.each(lambda fetch: bool(fetch()), requests, self._store.snapshot.useful_threads, "Fetching", 0)
 
@@ -124,19 +124,18 @@ def _requests(pages: list[int]) -> list[list[int]]:
 
 
 class VideoFile:
-    """One video, to be read under one policy."""
+    """One video."""
 
-    def __init__(self, files: VideoFiles, video: Video, policy: Policy):
+    def __init__(self, files: VideoFiles, video: Video):
         self.length = video.length
         self.is_remote = local_path(video.uri) is None
         self._files = files
         self._video = video
-        self._policy = policy
 
     def read(self, start: int, stop: int) -> bytes | memoryview:
-        return self._files.read(self._video, start, stop, self._policy)
+        return self._files.read(self._video, start, stop)
 
     def peek(self, start: int, stop: int) -> bytes | memoryview:
-        if self.is_remote and self._files.has([(self._video, start, stop)], self._policy):
+        if self.is_remote and self._files.has([(self._video, start, stop)]):
             return self.read(start, stop)
         return self._files.read_directly((self._video.uri, self._video.offset + start, stop - start))

@@ -1,1 +1,1 @@
-"""Opens Paimon tables, resolves versions and streams splits. Only this package imports pypaimon, and lazily."""
+"""Opens Paimon tables, resolves versions and streams splits. pypaimon is imported lazily."""

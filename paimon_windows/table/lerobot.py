@@ -1,4 +1,4 @@
-"""What the tables beside an imported LeRobot table say about it: the text of its tasks, and its fps."""
+"""Finds the companions of an imported table: the small tables beside it, which have its tasks and its info."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 
 from .. import arguments
 from ..errors import ArgumentError, PaimonWindowsWarning, TableError
-from ..writing.destination import identifier_of, parts_of
 from .joins import Join
+from .location import identifier_of, parts_of
 from .snapshot import Snapshot
 from .source import Source
 
@@ -71,41 +71,3 @@ def task_join(source: Source, snapshot: Snapshot) -> Join | None:
     join = Join(tasks, "task_index", columns=text)
     join.renamed = {text: TASK}
     return source.opened(join)
-
-
-def read_rows(source: Source, columns: list[str]) -> list[dict[str, Any]]:
-    """All of a small table."""
-    snapshot = source.open()
-    return [
-        row
-        for split in snapshot.plan(columns)
-        for batch in snapshot.read(split, columns, 256)
-        for row in batch.to_pylist()
-    ]
-
-
-def stored_fps(source: Source, snapshot: Snapshot) -> float | None:
-    """None if the table records none. A `TableError` if the table that would tell is missing."""
-    info = companion(source, snapshot, "info")
-    rows = [] if info is None else read_rows(info, ["key", "value"])
-    return next((json.loads(row["value"]) for row in reversed(rows) if row["key"] == "fps"), None)
-
-
-def checked_fps(given: Any, source: Source, snapshot: Snapshot) -> Any:
-    """The table's fps if it has one, which `given` must then equal, or else `given`."""
-    try:
-        stored = stored_fps(source, snapshot)
-    except TableError as error:
-        if given is not None:
-            warnings.warn(
-                f"fps={given!r} is not checked, as the fps of {source.location} lies in a table beside it that cannot "
-                f"be read. Copy that one too. {error}",
-                PaimonWindowsWarning,
-                stacklevel=2,
-            )
-        return given
-    if stored and given is not None and not math.isclose(arguments.finite("fps", given), stored, rel_tol=1e-4):
-        raise ArgumentError(
-            f"fps={given!r}, but {source.location} was recorded at {stored:g} frames a second. Leave fps out."
-        )
-    return stored if given is None else given

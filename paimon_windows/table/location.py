@@ -242,3 +242,13 @@ def _absolute(uri: str) -> str:
     """So that a later change of directory does not lose the table."""
     path = local_path(uri)
     return uri.rstrip("/") if path is None else os.path.abspath(os.path.expanduser(path))
+
+
+def parts_of(identifier: str) -> tuple[str, str] | None:
+    """The database and the table in a catalog's `"db.table"`. None if it is no such name."""
+    found = re.fullmatch(r"(?:`([^`/]+)`|([^`./]+))\.(?:`([^`$/]+)`|([^`$/]+))", identifier)
+    return (found[1] or found[2], found[3] or found[4]) if found else None
+
+
+def identifier_of(database: str, table: str) -> str:
+    return ".".join(f"`{part}`" if "." in part else part for part in (database, table))

@@ -9,7 +9,7 @@ from .threads import Crew, Job, each, guarded
 from .forks import PerProcess, no_fork
 from .locks import file_lock
 from .progress import progress
-from .task import Cancelled, Tally, Task, add, advance, check, compiling, count, current_task, mention, timing
+from .task import Cancelled, Tally, Task, add, advance, check, compiling, count, current_task, timing
 
 __all__ = [
     "Cancelled",
@@ -27,7 +27,6 @@ __all__ = [
     "each",
     "file_lock",
     "guarded",
-    "mention",
     "no_fork",
     "progress",
     "timing",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,14 +22,13 @@ class Tally:
     """Several threads append to it, which a list allows and a Counter does not."""
 
     counts: list[tuple[str, float]] = field(default_factory=list)
-    entries: list[str] = field(default_factory=list)  # of the cache, used here and to be deleted when they close
 
     def summed(self) -> Tally:
         """The same with each name once, which is quicker to send to another process."""
         sums: dict[str, float] = {}
         for name, amount in self.counts:
             sums[name] = sums.get(name, 0) + amount
-        return Tally(list(sums.items()), list(set(self.entries)))
+        return Tally(list(sums.items()))
 
 
 class Task:
@@ -66,6 +65,13 @@ class Task:
             _current.reset(token)
 
 
+def context_for_another_thread() -> Context:
+    """A copy of this one, in which timings count on their own."""
+    context = copy_context()
+    context.run(_timing.set, None)
+    return context
+
+
 def current_task() -> Task | None:
     return _current.get()
 
@@ -85,12 +91,6 @@ def add(tally: Tally) -> None:
     """Takes over what another process has counted."""
     if (task := _current.get()) is not None:
         task.tally.counts += tally.counts
-        task.tally.entries += tally.entries
-
-
-def mention(entry: str) -> None:
-    if (task := _current.get()) is not None:
-        task.tally.entries.append(entry)
 
 
 def advance(rows: int) -> None:

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 from ..errors import StorageError
 from . import stuck
 from .progress import progress
-from .task import Cancelled, Tally, Task, check, current_task, timing
+from .task import Cancelled, Tally, Task, check, context_for_another_thread, current_task, timing
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -34,6 +34,7 @@ class Job(Generic[T]):
         self.task = task
         self.is_done = False
         self._call: Callable[[], T] | None = call
+        self._context = context_for_another_thread()
         self._outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
     @property
@@ -41,6 +42,9 @@ class Job(Generic[T]):
         return self.task.tally
 
     def run(self) -> None:
+        self._context.run(self._run)
+
+    def _run(self) -> None:
         call, self._call = self._call, None
         assert call is not None
         try:

@@ -12,20 +12,9 @@ import pyarrow as pa
 
 from .. import tasks
 from ..errors import ArgumentError, PaimonWindowsError, StorageError, TableError
-from ..table.location import Location, locate
-from .open_table import OpenTable
+from ..table.location import Location, identifier_of, locate, parts_of
 
 _TIMEOUT = 120.0
-
-
-def parts_of(identifier: str) -> tuple[str, str] | None:
-    """The database and the table in a catalog's `"db.table"`. None if it is no such name."""
-    found = re.fullmatch(r"(?:`([^`/]+)`|([^`./]+))\.(?:`([^`$/]+)`|([^`$/]+))", identifier)
-    return (found[1] or found[2], found[3] or found[4]) if found else None
-
-
-def identifier_of(database: str, table: str) -> str:
-    return ".".join(f"`{part}`" if "." in part else part for part in (database, table))
 
 
 @dataclass(frozen=True)
@@ -93,11 +82,10 @@ class Destination:
 
         return FileIO.get(self.location.name, Options(dict(self.location.options)))
 
-    def find(self) -> OpenTable | None:
-        """The table as it is now, or None if one can be made here."""
+    def find(self) -> Any:
+        """pypaimon's table, or None if one can be made here."""
         with self.access("look for"):
-            table = self._in_catalog() if self.location.in_catalog else self._in_directory()
-            return None if table is None else OpenTable(self, table, table.snapshot_manager().get_latest_snapshot())
+            return self._in_catalog() if self.location.in_catalog else self._in_directory()
 
     def _in_catalog(self) -> Any:
         from pypaimon.catalog.catalog_exception import DatabaseNotExistException, TableNotExistException
@@ -125,7 +113,7 @@ class Destination:
             "directory, such as warehouse/robots.db/arm."
         )
 
-    def create(self, schema: pa.Schema, options: Mapping[str, str], comment: str | None = None) -> OpenTable:
+    def create(self, schema: pa.Schema, options: Mapping[str, str], comment: str | None) -> Any:
         """Makes the table, and its database or folders."""
         from pypaimon import Schema
         from pypaimon.schema.schema_manager import SchemaManager
@@ -138,7 +126,7 @@ class Destination:
                 catalog.create_table(self.identifier, described, False)
             else:
                 SchemaManager(self._files(), self.location.name).create_table(described)
-            return OpenTable(self, self._in_catalog() if self.location.in_catalog else self._in_directory(), None)
+        return self.find()
 
     def drop(self) -> None:
         """Deletes the table with all its files, if there is one."""

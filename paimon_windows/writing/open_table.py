@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from ..errors import TableError
 from ..table.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from .destination import Destination
+from .destination import Destination
 
 _ROW_BYTES = 4096  # a guess, which only sizes the batches
 
@@ -31,6 +29,19 @@ class OpenTable:
         self.videos = set(table.options.video_frame_fields())
         self.is_plain = not table.primary_keys and not table.partition_keys and table.options.bucket() == -1
 
+    @classmethod
+    def find(cls, destination: Destination) -> OpenTable | None:
+        """The table as it is now, or None if one can be made there."""
+        table = destination.find()
+        with destination.access("look for"):
+            return None if table is None else cls(destination, table, table.snapshot_manager().get_latest_snapshot())
+
+    @classmethod
+    def create(
+        cls, destination: Destination, schema: pa.Schema, options: Mapping[str, str], comment: str | None = None
+    ) -> OpenTable:
+        return cls(destination, destination.create(schema, options, comment), None)
+
     @property
     def properties(self) -> dict[str, str]:
         """What the writer of the snapshot noted on it."""
@@ -45,7 +56,7 @@ class OpenTable:
 
     def is_unchanged(self) -> bool:
         """Whether nobody has since committed to it, altered it, or made it anew."""
-        now = self.destination.find()
+        now = OpenTable.find(self.destination)
         return now is not None and now._version() == self._version()
 
     def next_committer(self) -> str | None:

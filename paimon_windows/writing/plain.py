@@ -1,4 +1,4 @@
-"""Writes new tables, for the demo and the scripts. Reading never comes here."""
+"""Appends Arrow tables with pypaimon's own writer, for the demo and the scripts."""
 
 from __future__ import annotations
 

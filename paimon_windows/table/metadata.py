@@ -1,0 +1,91 @@
+"""What an import has recorded beside a table: its fps, its tasks, and the names and scales of its columns."""
+
+from __future__ import annotations
+
+import json
+import math
+import warnings
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from .. import arguments
+from ..errors import ArgumentError, PaimonWindowsWarning, TableError
+from .lerobot import companion, task_join
+from .snapshot import Snapshot
+from .source import Source
+
+
+class Metadata:
+    """Each part is read when it is first asked for. All are empty for a table that was not imported."""
+
+    def __init__(self, source: Source, snapshot: Snapshot):
+        self._source = source
+        self._snapshot = snapshot
+
+    @cached_property
+    def _stored_info(self) -> dict[str, Any]:
+        table = companion(self._source, self._snapshot, "info")
+        return {} if table is None else {key: json.loads(value) for key, value in _rows(table, ["key", "value"])}
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        """As LeRobot's `meta/info.json`. It is empty if the table was copied without its companions."""
+        with suppress(TableError):
+            return self._stored_info
+        return {}
+
+    @property
+    def fps(self) -> float | None:
+        return self.info.get("fps")
+
+    def all_tasks(self) -> list[str]:
+        """By their numbers. A `TableError` if their table is missing."""
+        join = task_join(self._source, self._snapshot)
+        return [text for _, text in sorted(_rows(join.source, [*join.on, *join.renamed]))] if join else []
+
+    def feature(self, column: str) -> dict[str, Any]:
+        return dict(self.info.get("features", {}).get(column, {}))
+
+    def component_names(self, column: str) -> list[str]:
+        """Those of the numbers in a frame, such as an arm's joints, if each has one."""
+        feature = self.feature(column)
+        names = _flat(feature.get("names"))
+        return names if len(names) == math.prod(feature.get("shape", ())) else []
+
+    def checked_fps(self, given: Any) -> Any:
+        """The table's fps if it has one, which `given` must then equal, or else `given`."""
+        location = self._source.location
+        try:
+            stored = self._stored_info.get("fps")
+        except TableError as error:
+            if given is not None:
+                warnings.warn(
+                    f"fps={given!r} is not checked, as the fps of {location} lies in a table beside it that cannot "
+                    f"be read. Copy that one too. {error}",
+                    PaimonWindowsWarning,
+                    stacklevel=2,
+                )
+            return given
+        if stored and given is not None and not math.isclose(arguments.finite("fps", given), stored, rel_tol=1e-4):
+            raise ArgumentError(
+                f"fps={given!r}, but {location} was recorded at {stored:g} frames a second. Leave fps out."
+            )
+        return stored if given is None else given
+
+
+def _rows(source: Source, columns: list[str]) -> list[tuple[Any, ...]]:
+    """All of a small table."""
+    snapshot = source.open()
+    batches = (batch for split in snapshot.plan(columns) for batch in snapshot.read(split, columns, 256))
+    return [tuple(row.values()) for batch in batches for row in batch.to_pylist()]
+
+
+def _flat(names: Any) -> list[str]:
+    """LeRobot datasets spell them as a list, as `{"motors": a list}`, or as `{name: position}`."""
+    if isinstance(names, dict):
+        has_positions = all(isinstance(value, int) for value in names.values())
+        names = sorted(names, key=names.__getitem__) if has_positions else list(names.values())
+    if isinstance(names, list):
+        return [name for part in names for name in _flat(part)]
+    return [] if names is None else [str(names)]
