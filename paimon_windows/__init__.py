@@ -2,9 +2,10 @@
 
 from .cache.settings import Cache
 from .dataset.mixture import Mixture
-from .statistics.of_frames import Statistics
+from .statistics.summary import Statistics
 from .dataset.window_dataset import WindowDataset
-from .decode.options import EncodedImage, RawArray
+from .columns.encoded_image import EncodedImage
+from .columns.raw_array import RawArray
 from .errors import (
     ArgumentError,
     CheckpointMismatch,

@@ -16,7 +16,9 @@ from ..cache.disk import DiskCache
 from ..cache.settings import Cache
 from ..columns.pixels import PixelColumn
 from ..cache.demands import Demands
+from ..reading.cache_requests import cache_requests
 from ..loading.report import size_text
+from ..reading.table_member import TableMember
 from ..store.hints import Reading
 from .options import cache_options, json_option, table_options, table_text
 from .target import Target, readable
@@ -40,9 +42,9 @@ def _show(found: dict[str, Any], as_json: bool) -> None:
         click.echo(table_text([(kind, size_text(size)) for kind, size in sorted(found["contents"].items())]))
 
 
-def _decode(column: PixelColumn, reading: Reading, rows: np.ndarray) -> None:
-    if len(kept := column.cacheable(rows, reading.policy)):
-        column.read(kept, None, reading)
+def _decode(column: PixelColumn, rows: np.ndarray) -> None:
+    if len(kept := column.cacheable(rows)):
+        column.read(kept, None, Reading())
     tasks.advance(len(rows))
 
 
@@ -64,18 +66,22 @@ def warm(decoded: bool | None, as_json: bool, **options: Any) -> None:
             "Raise --max-bytes, or choose a --cache-dir on a larger disk."
         )
     member = readable(target)[0].member()
-    (policy,) = Demands([member]).policies(None)
-    member.fetch_splits(range(len(member.splits)), policy)
+    with Demands(partial(cache_requests, [member])).unscheduled.followed():
+        _fill(member)
+    _show(_describe(member.disk), as_json)
+
+
+def _fill(member: TableMember) -> None:
+    member.fetch_splits(range(len(member.splits)))
     for name, column in member.columns.items():
         with tasks.progress(f"Fetching {name}", len(member.frames), "frames") as bar:
             for chunk in member.frames.stored_rows(4096) if name in member.decoders or member.is_joined(name) else ():
-                column.prefetch(chunk, policy)
+                column.prefetch(chunk)
                 bar.update(len(chunk))
         if isinstance(stored := column.stored, PixelColumn):
             chunks = list(stored.info.frames.stored_rows(stored.chunk_rows()))
-            decode = partial(_decode, stored, Reading(policy))
+            decode = partial(_decode, stored)
             tasks.each(decode, chunks, machine.cores(), f"Decoding {name}", len(stored.info.frames))
-    _show(_describe(member.disk), as_json)
 
 
 @click.command()

@@ -6,7 +6,8 @@ from dataclasses import fields
 from typing import Any
 
 from ..reading.table_member import TableMember
-from ..decode.options import EncodedImage, RawArray
+from ..columns.encoded_image import EncodedImage
+from ..columns.raw_array import RawArray
 from ..importing.recording import ACTIONS
 from ..table.joins import Join
 from ..table.source import Source

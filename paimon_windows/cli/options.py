@@ -10,7 +10,9 @@ from typing import Any
 import click
 import torch
 
-from ..decode.options import MODE_CHANNELS, EncodedImage, RawArray
+from ..columns.encoded_image import EncodedImage
+from ..columns.raw_array import RawArray
+from ..decode.options import MODE_CHANNELS
 from ..errors import ArgumentError
 from ..plan.spec import ENDS
 from ..plan.times import UNITS

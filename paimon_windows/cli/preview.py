@@ -9,7 +9,7 @@ from typing import Any
 import click
 import numpy as np
 
-from ..decode.options import EncodedImage
+from ..columns.encoded_image import EncodedImage
 from ..plan.hashing import derive, permute
 from .options import table_options, window_arguments, window_options
 from .shapes import evened
@@ -34,7 +34,7 @@ def preview(output: Path, count: int, seed: int, **options: Any) -> None:
     target, problems = readable(Target.of(options, decoded=False).without_bookkeeping(options["offsets"]))
     member = target.member()
     target, uneven = evened(target, member)
-    for problem in (*target.metadata.problems, *problems.values(), *uneven.values()):
+    for problem in (*target.notes, *problems.values(), *uneven.values()):
         click.echo(f"Warning: {problem}", err=True)
     decoders = member.decoders | target.decode
     images = {

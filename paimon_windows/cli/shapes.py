@@ -11,7 +11,8 @@ from .. import tasks
 from ..cache import machine
 from ..columns.pixels import PixelColumn
 from ..reading.table_member import TableMember
-from ..decode.options import BadValue, EncodedImage
+from ..columns.encoded_image import EncodedImage
+from ..decode.options import BadValue
 from .target import Target
 
 _SAMPLED, _SHOWN = 64, 5
@@ -29,8 +30,9 @@ def evened(target: Target, member: TableMember, looks_at_all: bool = False) -> t
             continue
         shapes = _shapes(column, not member.spec.keys or member.is_joined(name), looks_at_all)
         sizes = [size for size, _ in Counter((height, width) for height, width, _ in shapes).most_common()]
-        if options.size is None and not options.rotate and not target.source.where:
-            sizes += [size for size in target.metadata.video_sizes(member.spec.original(name)) if size not in sizes]
+        if not (options.size or options.rotate or target.source.where) and member.spec.original(name) == "video":
+            imported = map(tuple, target.metadata.info.get("video_sizes", []))  # as `import videos` records them
+            sizes += [size for size in imported if size not in sizes]
         channels, found = sorted({count for _, _, count in shapes}), []
         if len(sizes) > 1:
             options = replace(options, size=sizes[0], fit="pad")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..reading.table_member import TableMember
-from ..decode.options import EncodedImage
+from ..columns.encoded_image import EncodedImage
 from ..errors import DataError
 from ..loading.report import size_text
 from ..plan.frames import containing
@@ -23,7 +23,7 @@ _LARGE_SPLIT_BYTES = 512 << 20
 
 
 def survey(target: Target, check: bool) -> dict[str, Any]:
-    notes = list(target.metadata.problems)
+    notes = list(target.notes)
     try:
         target, problems = readable(target)
     except DataError as error:
@@ -44,7 +44,7 @@ def survey(target: Target, check: bool) -> dict[str, Any]:
         "splits": len(member.splits),
         "bytes": sum(each.split.bytes + sum(each.split.side_bytes.values()) for each in member.splits),
         "fps": target.metadata.fps,
-        "tasks": target.metadata.tasks,
+        "tasks": target.tasks,
         "columns": [_column(target, member, name, (uneven | problems).get(name)) for name in names],
         **_episodes(member),
         "notes": notes,

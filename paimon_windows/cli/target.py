@@ -18,7 +18,7 @@ from ..errors import ArgumentError, DataError, TableError
 from ..importing.recording import BOOKKEEPING
 from ..table.lerobot import TASK
 from ..table.source import Source
-from .metadata import Metadata
+from ..table.metadata import Metadata
 
 _NONE = ("none", "None")
 
@@ -56,6 +56,8 @@ class Target:
     aliases: dict[str, str]
     decode: dict[str, Any]
     metadata: Metadata
+    tasks: list[str]
+    notes: list[str]
     unreadable: dict[str, str]  # the columns that were left out, with the cause
     bookkeeping: list[str]  # those that nobody asked for, and that a model does not learn from
 
@@ -68,7 +70,11 @@ class Target:
             **{name: options[name] for name in ("snapshot_id", "tag", "branch", "where", "join")},
         )
         tables = Tables.open(source, [], [])
-        keys, metadata = Keys.of(options, tables.own.column_names), Metadata.of(source, tables.own)
+        keys, metadata = Keys.of(options, tables.own.column_names), tables.metadata
+        try:
+            tasks, notes = metadata.all_tasks(), []
+        except TableError as error:
+            tasks, notes = [], [str(error)]
         columns, unreadable, bookkeeping = list(options["columns"] or ()), {}, []
         for name in () if columns else (*tables.own.column_names, *tables.joined):
             try:
@@ -78,10 +84,10 @@ class Target:
             else:
                 columns += [name] if name not in (keys.group_key, keys.order_key) else []
                 bookkeeping += [name] if name == keys.time_key or _is_bookkeeping(name, kind) else []
-        columns += [TASK] if metadata.tasks and not options["columns"] and TASK not in columns else []
+        columns += [TASK] if tasks and not options["columns"] and TASK not in columns else []
         columns += [name for name in options["alias"] if name not in columns]
         cache, decode = Cache(options["cache_dir"], options["max_bytes"], decoded), options["image"] | options["raw"]
-        return cls(source, cache, keys, columns, options["alias"], decode, metadata, unreadable, bookkeeping)
+        return cls(source, cache, keys, columns, options["alias"], decode, metadata, tasks, notes, unreadable, bookkeeping)
 
     def dataset(self, **windows: Any) -> WindowDataset:
         return WindowDataset(
@@ -113,9 +119,9 @@ class Target:
         return rest if rest.columns else self
 
     def component_names(self, column: str, shape: tuple[int, ...]) -> list[str]:
-        """The names of the numbers in a frame of that shape, such as an arm's joints, if each has one."""
+        """The names of the numbers in a frame of that shape, if each has one. They print safely."""
         names = self.metadata.component_names(self.aliases.get(column, column))
-        return names if len(names) == math.prod(shape) else []
+        return [name if name.isprintable() else repr(name) for name in names] if len(names) == math.prod(shape) else []
 
 
 def _is_bookkeeping(name: str, kind: pa.DataType) -> bool:

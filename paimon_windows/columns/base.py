@@ -112,6 +112,10 @@ class Column(ABC):
         """As JSON data, all that decides the values besides what is stored. With None, no result may be cached."""
         return []
 
+    def observed_form(self) -> Form:
+        """That of one of its `observations`."""
+        return self.form()
+
     def observations(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         """What statistics pool of those values, along a first axis, and the slot that each one comes from."""
         return values.data, np.arange(len(values.data))

@@ -10,14 +10,16 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from ..device.copies import Batch, parse_device, with_index
+from ..device.copies import BatchDict, parse_device, with_index
 from ..errors import ArgumentError, WindowIndexError
-from ..transforms.pipeline import Phase
-from ..trainers.samples import samples_of, windows_first
+from ..transforms.pipeline import Phase, Pipeline
+from ..trainers.samples import from_collated, samples_of
 from ..statistics.of_windows import derived_statistics
 from ..reading.reader import Reader, Step
-from ..trainers.sampled import are_sampled, draws_of, indices_in_fetch, mark_sampled
-from ..statistics.of_frames import Statistics, statistics_of
+from ..trainers.sampled import are_sampled, draws_of, mark_sampled, versions_under
+from ..trainers.omissions import Omissions, indices_in_fetch
+from ..statistics.of_frames import statistics_of
+from ..statistics.summary import Statistics
 from ..selection.tables import Versions
 
 D = TypeVar("D", bound="BaseDataset")
@@ -26,6 +28,7 @@ D = TypeVar("D", bound="BaseDataset")
 class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
     def _start(self, reader: Reader) -> None:
         self._reader = reader
+        self._omissions = Omissions(any(reader.stages))
         self._other_readers: dict[Versions, Reader] = {}
 
     def _with_reader(self: D, reader: Reader) -> D:
@@ -38,6 +41,8 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
         self._other_readers = {**dict(list(self._other_readers.items())[-1:]), reader.versions: reader}
 
     def _reader_at(self, versions: Versions) -> Reader:
+        if versions == self._reader.versions:
+            return self._reader
         if versions not in self._other_readers:
             self._remember(self._reader.at(versions))
         return self._other_readers[versions]
@@ -56,14 +61,19 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
         indices = list(indices)
         if not indices:
             return []
-        sampled = indices if are_sampled(indices) else indices_in_fetch(self._reader)
-        reader = self._reader_at(sampled[0].origin.versions) if sampled else self._reader
+        fetch = indices_in_fetch()
+        sampled = indices if are_sampled(indices) else fetch if are_sampled(fetch) else []
+        origin = sampled[0].origin if sampled else None
+        if fetch is not None:
+            self._omissions.note_fetch(fetch, origin, self._reader, len(indices))
+        reader = self._reader_at(versions_under(origin, self._reader)) if origin else self._reader
         reader.require_windows()
-        batch = reader.read(Step(np.array([_window(index, len(reader)) for index in indices])))
-        samples = samples_of(batch, reader)
+        windows = np.array([_window(index, len(reader)) for index in indices])
+        with reader.demands.unscheduled.followed():
+            samples = samples_of(reader.read(Step(windows)), len(windows), reader.unlike)
         return [mark_sampled(*pair) for pair in zip(samples, sampled, strict=True)] if sampled == indices else samples
 
-    def to_device(self, batch: Mapping[str, Any], device: torch.device | str | int | None) -> Batch:
+    def to_device(self, batch: Mapping[str, Any], device: torch.device | str | int | None) -> BatchDict:
         """Copies a batch from a stock `DataLoader` to the device, and transforms it there.
 
         If the batch came through a `WindowSampler`, random transforms draw as they do in a `WindowLoader`.
@@ -71,8 +81,9 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
         if not isinstance(batch, Mapping):
             raise ArgumentError(f"to_device takes a collated batch, which is a dict, not a {type(batch).__name__}.")
         target = with_index(parse_device(device))
-        pipeline = self._reader.pipeline()
-        pending = pipeline.start(windows_first(dict(batch), self._reader, pipeline), draws_of(batch, self._reader))
+        self._omissions.note_transform()
+        pipeline = Pipeline(self._reader.stages, self._reader.unlike)
+        pending = pipeline.start(*from_collated(batch, self._reader, pipeline), draws_of(batch, self._reader))
         pending = pipeline.advance(pending, Phase.IN_WORKERS, torch.device("cpu"))
         moved = pending.map_tensors(lambda tensor: tensor.to(target, non_blocking=target.type == "cuda"))
         return pipeline.finish(moved, target)

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from .. import arguments
 from ..errors import ArgumentError
 from .base import BaseDataset
-from ..reading.reader import Mixing, Reader
+from ..reading.reader import Reader
+from ..reading.mixing import Mixing
 from .window_dataset import WindowDataset
 
 
@@ -49,7 +50,8 @@ class Mixture(BaseDataset):
 
     @property
     def datasets(self) -> list[WindowDataset]:
-        return [each._with_reader(self._reader.alone(number)) for number, each in enumerate(self._prototypes)]
+        parts = zip(self._prototypes, self._reader.given, self._reader.stages, strict=True)
+        return [each._with_reader(Reader([member], [stages])) for each, member, stages in parts]
 
     def __repr__(self) -> str:
         return f"<Mixture of {self._reader.epoch_length:,} windows an epoch, from {self.datasets}>"

@@ -9,21 +9,15 @@ from typing import Any
 
 from .. import arguments
 from ..cache.settings import Cache
-from ..columns.kinds import Decode
+from ..columns.decoders import Decode
 from ..errors import ArgumentError, PaimonWindowsWarning
-from ..plan.mixing import MAX_EPOCH_LENGTH
-from ..plan.window_arguments import WindowArguments, column_list, offset_lists
-from ..table.lerobot import checked_fps
-from ..table.source import Source, filter_text
+from ..reading.member import Data, Member
+from ..reading.memory_member import as_columns
+from ..reading.opening import build_member, open_table_member, tasks_of
+from ..reading.reader import Reader
+from ..selection.dataset_arguments import DatasetArguments, Holdout
 from ..transforms.stages import Transform, parse_stages
 from .base import BaseDataset
-from ..selection.dataset_arguments import Definition, Holdout
-from ..selection.epochs import parse_weights
-from ..reading.member import Member
-from ..reading.memory_member import Data, MemoryMember, as_columns
-from ..reading.reader import Reader
-from ..reading.table_member import table_member
-from ..selection.tables import Tables
 
 
 @dataclass(frozen=True)
@@ -50,7 +44,8 @@ class WindowDataset(BaseDataset):
         boundary: For a window that reaches past its episode: `"drop"`, `"pad"` or `"error"`.
         pad_values: For each column, what to pad with. By default, the nearest frame.
         gaps: For missing frames: `"error"`, or `"split"` to treat each unbroken stretch as its own sequence.
-        decode: For each binary column, `EncodedImage(...)` (the default), `RawArray(...)` or `bytes`.
+        decode: For each binary column, `EncodedImage(...)` (the default), `RawArray(...)` or `bytes`. For a column
+            of any type, `Ragged(...)`, or a function from one stored value to an array.
         transform: Runs on whole batches, on the device: `{column: callable}`, a callable from a batch to a batch,
             or a list of those, which run in order.
         cache: Settings of the local cache.
@@ -92,43 +87,11 @@ class WindowDataset(BaseDataset):
         windows_per_episode: int | None = None,
         allow_empty: bool = False,
     ):
-        if isinstance(columns, Mapping):
-            raise ArgumentError(
-                "columns must be a list of names, not a mapping, whose values would mean nothing. "
-                "Give offsets in frame_offsets=, options in decode=, and new names in aliases=."
-            )
-        arguments.choice("allow_empty", allow_empty, (True, False))
-        if windows_per_episode is not None:
-            windows_per_episode = arguments.integer("windows_per_episode", windows_per_episode, 1, MAX_EPOCH_LENGTH)
-        if cache is not None and not isinstance(cache, Cache):
-            raise ArgumentError(f"cache must be a Cache(directory=..., max_bytes=...), not {cache!r}.")
-        windows = WindowArguments(
-            columns=column_list(columns),
-            frame_offsets=offset_lists("frame_offsets", frame_offsets),
-            delta_timestamps=offset_lists("delta_timestamps", delta_timestamps),
-            fps=fps,
-            group_key=group_key,
-            order_key=order_key,
-            stride=stride,
-            boundary=boundary,
-            pad_values=_copied(pad_values),
-            gaps=gaps,
-            aliases=_copied(aliases),
-            time_key=time_key,
-            time_unit=time_unit,
-            drop_n_first_frames=drop_n_first_frames,
-            drop_n_last_frames=drop_n_last_frames,
-        )
-        definition = Definition(
-            windows=windows,
-            decode=_copied(decode),
-            cache=cache or Cache(),
-            anchors=filter_text("anchors", anchors),
-            weights=parse_weights(weights),
-            windows_per_episode=windows_per_episode,
-            allow_empty=bool(allow_empty),
-        )
-        member = MemoryMember(source.data, definition) if isinstance(source, _InMemory) else _opened(source, definition)
+        given = DatasetArguments.of(locals())
+        if isinstance(source, _InMemory):
+            member = build_member(source.data, given, given.allow_empty)
+        else:
+            member = open_table_member(source, given)
         self._start(Reader([member], [parse_stages(transform, member.spec.columns)]))
         for caution in member.cautions():
             warnings.warn(caution, PaimonWindowsWarning, stacklevel=3 if isinstance(source, _InMemory) else 2)
@@ -167,6 +130,23 @@ class WindowDataset(BaseDataset):
         version = self._member.versions[0]
         return version.snapshot_id or None if version else None
 
+    @property
+    def fps(self) -> float | None:
+        """The frame rate that an import has recorded with the table."""
+        return self._member.tables.metadata.fps if self._member.tables else None
+
+    @property
+    def tasks(self) -> list[str]:
+        """The instructions of its frames, each once, in the order in which they first come."""
+        return tasks_of(self._member)
+
+    @property
+    def names(self) -> dict[str, list[str]]:
+        """For each column that has them, the names of its components, such as an arm's joints."""
+        tables, spec = self._member.tables, self._member.spec
+        names = {name: tables.component_names(spec.original(name)) for name in spec.columns} if tables else {}
+        return {column: each for column, each in names.items() if each}
+
     def with_transform(self, transform: Transform) -> WindowDataset:
         """The same windows with another transform, such as one made from `stats`."""
         return self._with_reader(Reader([self._member], [parse_stages(transform, self.columns)]))
@@ -182,9 +162,8 @@ class WindowDataset(BaseDataset):
 
         def side(is_validation: bool) -> WindowDataset:
             holdout = Holdout(float(fraction), arguments.integer("seed", seed), is_validation)
-            definition = replace(member.definition, holdouts=(*member.definition.holdouts, holdout))
-            rebuilt = member.rebuilt(definition, member.versions, definition.allow_empty)
-            return self._with_reader(Reader([rebuilt], self._reader.stages))
+            given = replace(member.arguments, holdouts=(*member.arguments.holdouts, holdout))
+            return self._with_reader(Reader([build_member(member.origin, given, given.allow_empty)], self._reader.stages))
 
         return side(False), side(True)
 
@@ -193,15 +172,3 @@ class WindowDataset(BaseDataset):
         origin = "memory" if tables is None else f"{tables.own.location} at snapshot {self.snapshot_id}"
         episodes = f" in {len(self.episodes):,} episodes" if self._member.spec.keys else ""
         return f"<WindowDataset of {len(self):,} windows{episodes}, columns {self.columns}, from {origin}>"
-
-
-def _copied(value: Any) -> Any:
-    return dict(value) if isinstance(value, Mapping) else value
-
-
-def _opened(table: Any, definition: Definition) -> Member:
-    source, windows = table if isinstance(table, Source) else Source(table), definition.windows
-    tables = Tables.open(source, windows.named, [source.where, definition.anchors])
-    if windows.delta_timestamps is not None:
-        definition = replace(definition, windows=replace(windows, fps=checked_fps(windows.fps, source, tables.own)))
-    return table_member(tables, definition, definition.allow_empty)

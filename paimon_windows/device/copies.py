@@ -13,7 +13,7 @@ import torch
 
 from ..errors import ArgumentError
 
-Batch = dict[str, Any]
+BatchDict = dict[str, Any]
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
@@ -35,7 +35,7 @@ def with_index(device: torch.device) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
 
 
-def map_tensors(function: Callable[[torch.Tensor], Any], batch: Batch) -> Batch:
+def map_tensors(function: Callable[[torch.Tensor], Any], batch: BatchDict) -> BatchDict:
     return {name: function(value) if isinstance(value, torch.Tensor) else value for name, value in batch.items()}
 
 

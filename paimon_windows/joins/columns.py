@@ -47,6 +47,10 @@ class JoinedColumn(Column):
     def decoding(self) -> list[Any] | None:
         return self._stored.decoding()
 
+    def observed_form(self) -> Form:
+        self.form()
+        return self._stored.observed_form()
+
     def observations(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         return self._stored.observations(values)
 

@@ -36,7 +36,7 @@ def assignments(reader: Reader, schedule: Schedule, workers: int) -> list[Assign
     plan = []
     for rank in range(schedule.share.world_size):
         for (number, split), windows in _counts(reader, schedule.of_rank(rank)).items():
-            stored, size = reader.describe(number, split)
+            stored, size = reader.members[number].describe(split)
             files, partition = (stored.files, dict(stored.partition)) if stored else ((), {})
             worker, dataset_index = split % max(workers, 1), reader.dataset_indexes[number]
             plan.append(Assignment(rank, worker, dataset_index, split, windows, files, size, partition))
@@ -47,7 +47,7 @@ def _counts(reader: Reader, schedule: Schedule) -> Counts:
     if reader.epoch_length <= COUNTED_WINDOWS:
         return _counted(reader, schedule.windows(0, len(schedule)))
     if (known := schedule.epoch_windows()) is not None:
-        counts = {(0, split): windows for split, windows in reader.split_counts(known[0]).items()}
+        counts = {(0, split): windows for split, windows in reader.members[0].windows.split_counts(known[0]).items()}
         for place, windows in _counted(reader, known[1]).items():
             counts[place] -= windows
     else:
@@ -59,7 +59,8 @@ def _counts(reader: Reader, schedule: Schedule) -> Counts:
 
 def _counted(reader: Reader, windows: np.ndarray) -> Counts:
     counts = {}
-    for number, homes, needed in reader.splits(windows):
+    for number, _, own in reader.divide(windows):
+        homes, needed = reader.members[number].windows.splits(own)
         anchored = np.bincount(homes, minlength=needed[-1] + 1)
         for split in (*homes[np.sort(np.unique(homes, return_index=True)[1])].tolist(), *needed.tolist()):
             counts[number, split] = int(anchored[split])
@@ -69,7 +70,8 @@ def _counted(reader: Reader, windows: np.ndarray) -> Counts:
 def _estimated(reader: Reader, schedule: Schedule) -> Counts:
     """From evenly spaced full steps, scaled to their true total."""
     total = schedule.full_steps * len(schedule.slots)
-    wanted = max(COUNTED_WINDOWS // schedule.share.world_size, _SAMPLED_PER_SPLIT * reader.split_count, 1)
+    splits = sum(len(member.frames.split_bounds) - 1 for member in reader.members)
+    wanted = max(COUNTED_WINDOWS // schedule.share.world_size, _SAMPLED_PER_SPLIT * splits, 1)
     counts = _counted(reader, schedule.windows(0, schedule.full_steps, max(1, total // wanted)))
     sums = np.cumsum([0, *counts.values()])
     return dict(zip(counts, np.diff(sums * total // max(sums[-1], 1)).tolist(), strict=True))

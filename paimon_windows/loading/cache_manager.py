@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from .. import tasks
-from ..cache.policy import Policy, Tier
-from ..cache.demands import Opening
+from ..cache.plan import CachePlan
+from ..cache.demands import OpenWindows
 from ..reading.reader import Reader
 from ..plan.frames import Ranges
 from ..plan.schedule import Schedule
@@ -21,7 +21,7 @@ from .node import ranks_on_node
 from .workers.work import Promise, Workers
 
 _SAMPLED_MOMENTS = 7
-_LOOK_SECONDS, _MORE_ROOM = 0.1, 1.25  # how often a short disk is looked at, and the gain that is worth a new policy
+_LOOK_SECONDS, _MORE_ROOM = 0.1, 1.25  # how often a short disk is looked at, and the gain that is worth a new plan
 # Where room is short, the upkeep comes round after so many windows, or that part of the open ones if that is more.
 _LEAST_WINDOWS, _OPEN_PARTS = 256, 32
 _FETCHING_THREADS = 4
@@ -34,18 +34,18 @@ def _pace(schedule: Schedule) -> int:
     return min(max(1, windows * schedule.share.world_size // schedule.share.global_batch_size), schedule.chunk_steps)
 
 
-def opening_of(reader: Reader, schedule: Schedule, steps_ahead: int) -> Opening:
+def opening_of(reader: Reader, schedule: Schedule, steps_ahead: int) -> OpenWindows:
     """What is open at a few moments of the schedule, with what waits to be deleted and what the workers read ahead."""
     world_size, is_steady = schedule.share.world_size, schedule.locality.is_steady
     reach, ranks = 2 * _pace(schedule) + steps_ahead, min(world_size, ranks_on_node(world_size))
     firsts = np.unique(np.linspace(0, max(0, len(schedule) - reach), _SAMPLED_MOMENTS).astype(int)).tolist()
-    moments = [reader.by_member(schedule.open_windows(first, first + reach)) for first in firsts]
+    moments = [_by_member(reader, schedule.open_windows(first, first + reach)) for first in firsts]
     own = schedule.epoch_windows() if is_steady and ranks < world_size else None
-    return Opening(list(zip(*moments, strict=True)), ranks, ranks / world_size if is_steady else 1, own and own[0])
+    return OpenWindows(list(zip(*moments, strict=True)), ranks, ranks / world_size if is_steady else 1, own and own[0])
 
 
 class Upkeep:
-    """Decides the pass's policies, and carries them out: beside the workers after `use`, or else in the caller.
+    """Decides the pass's plan for the cache, and carries it out: beside the workers after `use`, or else in the caller.
 
     It only saves time, so it reports no errors: the batch that needs the data meets them again.
     `open_entries` are the entries that are to be deleted when they close.
@@ -72,18 +72,18 @@ class Upkeep:
         demands, schedule = self._reader.demands, self._schedule
         fits = demands.fits()
         opening = None if fits else opening_of(self._reader, schedule, self._steps_ahead)
-        self.policies = demands.policies(opening, self._loader_start, schedule.locality.in_pieces)
+        self.plan = demands.plan(opening, self._loader_start, schedule.locality.in_pieces)
         self._close_every = 0 if fits else _pace(schedule)
-        has_room = fits or demands.fits([Tier.SMALL, Tier.BULK])
+        has_room = fits or demands.fits(with_frames=False)
         self._fetch_every = schedule.chunk_steps if has_room else self._close_every
         self._fetch_at = self._close_at = 0
         # A disk that is too full now may be cleared long before the pass ends.
         self._room = demands.room()
         self._look_at = time.monotonic() if not fits and demands.is_disk_short() else math.inf
 
-    def after(self, step: int, read: tasks.Tally) -> None:
+    def after(self, step: int, read: tasks.Tally, used_entries: Iterable[str]) -> None:
         """Call it once a step is read. Fetching starts only then, so that it does not slow the first batch."""
-        self._open_entries.update(read.entries)
+        self._open_entries.update(used_entries)
         if time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + _LOOK_SECONDS
             if self._reader.demands.room() > _MORE_ROOM * self._room:
@@ -95,7 +95,7 @@ class Upkeep:
         if self._workers and is_due and (self._fetching is None or self._fetching.is_done):
             self._fetch_at = step + self._fetch_every
             windows = self._schedule.windows(step + 1, step + 1 + 2 * self._fetch_every)
-            self._fetching = self._workers.in_background(partial(_fetch, windows, self._fetchers, self.policies))
+            self._fetching = self._workers.in_background(partial(_fetch, windows, self._fetchers, self.plan))
         if self._open_entries and self._close_every and step >= self._close_at:
             self._close_at = step + self._close_every
             self._close_entries(step + 1)
@@ -106,7 +106,7 @@ class Upkeep:
         self._being_closed = self._open_entries.copy()
         self._open_entries.clear()
         still_open = self._schedule.open_windows(first, first + 2 * self._close_every + self._steps_ahead)
-        close = partial(_close, self._being_closed, still_open, self.policies)
+        close = partial(_close, self._being_closed, still_open, self.plan)
         if self._workers:
             self._closing = self._workers.in_background(close)
         else:
@@ -118,15 +118,32 @@ class Upkeep:
         return [each for each in (self._fetching, self._closing) if each is not None]
 
 
-def _fetch(windows: np.ndarray, workers: int, policies: Sequence[Policy], reader: Reader) -> None:
+def _by_member(reader: Reader, windows: Ranges) -> list[Ranges]:
+    """Each member's part of those windows, in its own numbers."""
+    owners, (start, stop) = windows.cut(reader.bounds)
+    return [Ranges(start[owners == n] - first, stop[owners == n] - first) for n, first in enumerate(reader.bounds[:-1])]
+
+
+def _fetch(windows: np.ndarray, workers: int, plan: CachePlan, reader: Reader) -> None:
+    """Brings what `windows` need into the cache. The splits are dealt to a few threads."""
     parts = min(workers, _FETCHING_THREADS)
 
     def fetch_part(part: int) -> None:
         with suppress(Exception):
-            reader.prefetch(windows, part, parts, policies)
+            for number, _, own in reader.divide(windows):
+                _, splits = reader.members[number].windows.splits(own)
+                reader.members[number].prefetch(own, splits[splits % parts == part].tolist())
 
-    tasks.each(fetch_part, range(parts), parts, "Fetching", 0)
+    with plan.followed():
+        tasks.each(fetch_part, range(parts), parts, "Fetching", 0)
 
 
-def _close(names: set[str], still_open: Ranges, policies: Sequence[Policy], reader: Reader) -> set[str]:
-    return reader.close_entries(names, still_open, policies)
+def _close(names: set[str], still_open: Ranges, plan: CachePlan, reader: Reader) -> set[str]:
+    """Deletes those entries of decoded frames that no open window reads, and returns the others."""
+    names = {name for name in names if not plan.keeps(name)}
+    needed: set[str] = set()
+    for member, windows in zip(reader.members, _by_member(reader, still_open), strict=True):
+        needed |= member.frame_entries(windows)
+    for disk in {member.disk.directory: member.disk for member in reader.members if member.disk}.values():
+        disk.remove(names - needed)
+    return names & needed

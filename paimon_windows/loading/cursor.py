@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from .. import arguments
@@ -16,8 +18,9 @@ from ..errors import (
     PaimonWindowsWarning,
     TableError,
 )
-from ..plan.order import Grid, epoch_key
-from ..plan.orders import ORDERS, SHUFFLES, newest_order
+from ..plan.order import Grid, Order, epoch_key
+from ..plan.mixing import Ingredient, MixedOrder
+from ..plan.orders import ORDERS, SHUFFLES, OrderKind, newest_order
 from ..plan.schedule import Locality, Position, Schedule, Share
 from ..trainers import checks as trainers
 from .checkpoint import REMEDY, State
@@ -25,6 +28,17 @@ from .identity import Identity, differences, labelled, normalised
 from .ranks import Ranks, agree, refreshed
 
 MAX_BATCH_SIZE, MAX_GLOBAL_BATCH_SIZE = 2**24, 2**30
+
+
+def order_of(reader: Reader, kind: OrderKind, grid: Grid, key: int | None) -> Order:
+    if reader.mixing is None:
+        return kind.order(reader.members[0].population, len(reader), grid, key)
+    ingredients = []
+    for member, quota in zip(reader.members, reader.quotas, strict=True):
+        population = replace(member.population, share=quota / reader.epoch_length)
+        copies, order = member.picks.copies if member.picks else 1, partial(kind.order, population, len(reader))
+        ingredients.append(Ingredient(len(member), population.size, copies, order))
+    return MixedOrder(ingredients, reader.quotas, grid, key)
 
 
 class Cursor:
@@ -96,7 +110,13 @@ class Cursor:
             )
 
     def _identity(self, reader: Reader) -> Identity:
-        return dict(normalised({"shuffle": self.shuffle, "seed": self.seed, **reader.identity()}))
+        """All that a checkpoint must match, apart from the versions."""
+        quotas = dict(zip(reader.dataset_indexes, reader.quotas, strict=True))
+        identity = {
+            "members": [member.identity() for member in reader.given],
+            "quotas": [quotas.get(number, 0) for number in range(len(reader.given))] if reader.mixing else None,
+        }
+        return dict(normalised({"shuffle": self.shuffle, "seed": self.seed, **identity}))
 
     def synchronize(self) -> None:
         if self.ranks.has_peers:
@@ -126,7 +146,7 @@ class Cursor:
         self.synchronize()
         old, self.reader = self.reader, refreshed(self.ranks, self.reader)
         self._is_settled = True
-        return self.reader.content() != old.content()
+        return [each.content() for each in self.reader.given] != [each.content() for each in old.given]
 
     def schedule(self, start: Position, share: Share) -> Schedule:
         lanes = share.global_batch_size if self.shuffle else min(share.world_size, share.global_batch_size)
@@ -134,7 +154,7 @@ class Cursor:
         key = epoch_key(self.seed, start.epoch) if self.shuffle else None
         kind = ORDERS[self.order_version]
         locality = Locality(is_steady=self.shuffle in (False, "stratified"), in_pieces=kind.in_pieces)
-        return Schedule(self.reader.order(kind, grid, key), grid, start, share, locality)
+        return Schedule(order_of(self.reader, kind, grid, key), grid, start, share, locality)
 
     def begin(self) -> Schedule:
         """The steps of a new pass, once all ranks agree on it."""

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -15,7 +15,7 @@ from .. import tasks
 from ..dataset.base import BaseDataset
 from ..cache.demands import Needs
 from ..device.buffers import BufferPool
-from ..device.copies import Batch, parse_device
+from ..device.copies import BatchDict, parse_device
 from ..plan.schedule import Position
 from ..trainers import checks as trainers
 from .assignments import Assignment, assignments
@@ -100,13 +100,18 @@ class WindowLoader:
     @property
     def batch_sampler(self) -> None:
         """Lightning takes whatever has a `sampler` to have this too."""
-        trainers.refuse_skipping_a_loader()
+
+    if not TYPE_CHECKING:  # or every attribute would pass for one of its own
+
+        def __getattr__(self, name: str) -> Any:
+            trainers.refuse_rebuilding(name)
+            return object.__getattribute__(self, name)
 
     def __len__(self) -> int:
         """The steps of a whole epoch, equal on all ranks."""
         return self._cursor.steps
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[BatchDict]:
         """A whole epoch, or the rest of one after `load_state_dict`. Nothing happens before the first `next()`."""
         asked = time.perf_counter()
         self._end_pass()

@@ -14,19 +14,20 @@ import torch
 from .. import tasks
 from ..reading.reader import Reader, Step
 from ..device.buffers import BufferPool
-from ..device.copies import Batch, with_index
+from ..device.copies import BatchDict, with_index
 from ..device.paths import Staged, device_path, staged_ahead
 from ..errors import ArgumentError, PaimonWindowsWarning, StorageError, UnusableWorkers, WorkerError
 from ..plan.order import epoch_key
 from ..plan.schedule import Schedule
-from ..transforms.pipeline import Pending, Phase
+from ..table.snapshot import MAX_THREADS
+from ..transforms.pipeline import Phase, Pipeline
 from ..transforms.randomness import Draws
 from .report import Totals
 from .cache_manager import Upkeep
-from .workers.choice import Staffing, modules_to_share
+from .workers.choice import Staffing, has_workers_steps, modules_to_share
 from .workers.processes import ProcessWorkers, Ticket
 from .workers.threads import ThreadWorkers
-from .workers.work import CPU, BatchMaker, Promise, Work, Workers
+from .workers.work import CPU, BatchMaker, Made, Promise, Work, Workers
 
 _INTERIM_THREADS = 4
 
@@ -65,7 +66,8 @@ class Pass:
         self._schedule = schedule
         self._seed = seed
         self._setup = setup
-        self._pipeline = reader.pipeline()
+        self._pipeline = Pipeline(reader.stages, reader.unlike)
+        self._has_workers_steps = has_workers_steps(reader)
         self._device = setup.pool.device = with_index(setup.device)
         self._path = device_path(self._device)
         self._crew = tasks.Crew()
@@ -73,7 +75,7 @@ class Pass:
         self._uses_processes = setup.takes_processes(reader, schedule.share.world_size)
         self._processes: ProcessWorkers | None = None
         self._workers: Workers | None = None
-        self._pending: deque[Promise[Pending]] = deque()
+        self._pending: deque[Promise[Made]] = deque()
         self._next_epoch = self._first_works_of(following)
         self._given = self._taken = 0
         self._staged = staged_ahead(self._path, self._take, len(schedule))
@@ -82,7 +84,7 @@ class Pass:
     def is_closed(self) -> bool:
         return self._crew.task.is_stopped
 
-    def next_batch(self) -> Batch:
+    def next_batch(self) -> BatchDict:
         try:
             with self._own_task.entered():
                 self._crew.task.check()
@@ -132,12 +134,12 @@ class Pass:
         workers = self._workers
         assert workers is not None
         self._give_out(workers)
-        pending, promise = self._pending[0].result(), self._pending.popleft()
+        (pending, used_entries), promise = self._pending[0].result(), self._pending.popleft()
         staged = self._path.stage(
-            self._pipeline.advance(pending, Phase.IN_WORKERS, CPU) if self._reader.has_workers_steps else pending,
+            self._pipeline.advance(pending, Phase.IN_WORKERS, CPU) if self._has_workers_steps else pending,
             lambda moved: self._pipeline.advance(moved, Phase.AHEAD, self._device),
         )
-        self._upkeep.after(self._taken, promise.tally)
+        self._upkeep.after(self._taken, promise.tally, used_entries)
         self._taken += 1
         self._setup.totals.add(promise.tally)
         self._count_transfers()
@@ -158,7 +160,9 @@ class Pass:
             setup.processes = ProcessWorkers(setup.staffing.count, most_ahead, self._device, modules)
 
         def prepare() -> Upkeep:
-            reader.probe()
+            # Each column finds its shape and dtype now, so that no worker has to.
+            columns = [column for member in reader.members for column in member.columns.values()]
+            tasks.each(lambda column: column.form(), columns, MAX_THREADS, "Opening", 0, timed=False)
             return Upkeep(reader, self._schedule, setup.start, most_ahead, setup.open_entries)
 
         job = tasks.Job(prepare, tasks.Task(self._crew.task))
@@ -181,7 +185,7 @@ class Pass:
 
     def _threads(self, count: int) -> Workers:
         # The user's steps borrow the process's random state, so only the trainer's thread may run them.
-        transforms = self._device.type == "cpu" and not self._reader.has_workers_steps
+        transforms = self._device.type == "cpu" and not self._has_workers_steps
         maker = BatchMaker(self._reader, Phase.AHEAD if transforms else None)
         return ThreadWorkers(self._crew, count, maker, self._setup.pool)
 
@@ -189,7 +193,7 @@ class Pass:
         """Once they are ready, with the steps that they have read ahead. Under "auto", threads read until then."""
         processes, staffing = self._setup.processes, self._setup.staffing
         assert processes is not None
-        if not processes.is_ready(waits=staffing.worker_type == "process" or self._reader.has_workers_steps):
+        if not processes.is_ready(waits=staffing.worker_type == "process" or self._has_workers_steps):
             if self._workers is None:
                 self._use(self._threads(min(staffing.count, _INTERIM_THREADS)))
             return
@@ -205,8 +209,8 @@ class Pass:
     def _work(self, schedule: Schedule, number: int) -> Work:
         turn, key = schedule[number], epoch_key(self._seed, schedule.start.epoch)
         is_urgent = schedule is self._schedule and number == 0
-        step = Step(turn.windows, self._upkeep.policies, schedule.upcoming(number), is_urgent)
-        return Work(step, Draws(key, turn.windows, schedule.share.rank), turn.has_filler)
+        step = Step(turn.windows, schedule.upcoming(number), is_urgent)
+        return Work(step, self._upkeep.plan, Draws(key, turn.windows, schedule.share.rank), turn.has_filler)
 
     def _first_works_of(self, following: Callable[[], Schedule]) -> Iterator[Work]:
         schedule = following()

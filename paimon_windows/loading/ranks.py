@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,7 +12,9 @@ import torch.distributed as dist
 
 from .. import arguments
 from ..reading.reader import Reader
-from ..selection.tables import Versions, oldest
+from ..selection.tables import Versions
+from ..table.source import Source
+from ..table.versions import Version
 from ..errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning, RankMismatch
 from .identity import differences
 
@@ -87,17 +89,36 @@ class Ranks:
         return [result for result, _ in reports]
 
 
+def _oldest(versions: Sequence[Version | None]) -> Version | None:
+    return min(filter(None, versions), key=lambda each: (each.snapshot_id, each.schema_id), default=None)
+
+
+def _newest_versions(reader: Reader) -> Versions:
+    pairs = zip(reader.sources, reader.versions, strict=True)
+    return tuple(source.newest_version() if source and source.may_move else own for source, own in pairs)
+
+
+def _common_version(source: Source | None, own: Version | None, opened: Versions) -> Version | None:
+    """The version to go on with, when ranks have opened those: the pinned one, or else the oldest."""
+    if source is None or None in opened or not source.may_move:
+        return own
+    pinned = source.pinned_fingerprint()
+    return _oldest([each for each in opened if each and pinned in (None, each.fingerprint)]) or own
+
+
 def refreshed(ranks: Ranks, reader: Reader) -> Reader:
     """The reader on the newest versions that every rank has seen."""
-    proposed = ranks.together("find the newest snapshots", reader.newest_versions)
+    proposed = ranks.together("find the newest snapshots", lambda: _newest_versions(reader))
     if len(set(map(len, proposed))) > 1:
         raise RankMismatch("The ranks differ in the number of their tables. Give all ranks the same data.")
     moved = [reader]
 
     def move() -> None:
-        moved.append(reader.at(tuple(map(oldest, zip(*proposed, strict=True)))))
+        moved.append(reader.at(tuple(map(_oldest, zip(*proposed, strict=True)))))
         moved[-1].require_windows()
-        moved[-1].keep_versions()
+        for source, version in zip(reader.sources, moved[-1].versions, strict=True):
+            if source and version:
+                source.keep(version)
 
     ranks.together("read the newest snapshots", move)
     return moved[-1]
@@ -123,7 +144,7 @@ def agree(
     ):
         failure = None
         try:
-            reader = move(reader.common_versions(proposed))
+            reader = move(tuple(map(_common_version, reader.sources, reader.versions, zip(*proposed, strict=True))))
         except PaimonWindowsError as error:
             failure = str(error)
         reports = ranks.gather((reader.versions, describe(reader), failure))

@@ -10,7 +10,7 @@ import torch
 
 from .. import arguments
 from ..dataset.base import BaseDataset
-from ..trainers.sampled import Origin, RecentSteps, SampledIndex
+from ..trainers.sampled import Origin, RecentSteps, SampledIndex, tokens_of
 from ..errors import ArgumentError, PaimonWindowsWarning
 from ..plan.order import epoch_key
 from ..plan.schedule import Position, Schedule
@@ -44,7 +44,8 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
         self._cursor = Cursor(dataset, batch_size, global_batch_size, shuffle, seed, drop_last, ranks)
         self._dataset = dataset
         self._pass: Schedule | None = None
-        self._steps_given = 0  # in that pass
+        self._steps_given = 0  # in that pass, or in the last one
+        self._is_resumed = False
         self._recent: RecentSteps | None = None
         self._miscount: str | None = None
 
@@ -70,6 +71,7 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
         self._miscount = trainers.miscount_under_accelerate()
         cursor.mind_restarts(self._pass is not None and self._pass.start.epoch == self.epoch and self._steps_given > 1)
         schedule = self._pass = cursor.begin()
+        self._steps_given = 0
         cursor.move_to(schedule.start)
         return schedule
 
@@ -83,7 +85,7 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
             draws = Draws(key, step.windows, schedule.share.rank)
             recent.add(reader, draws)
             self._steps_given = number + 1
-            origin = Origin(reader.versions, opened.versions, draws, step.has_filler)
+            origin = Origin(tokens_of(opened), opened.versions, reader.versions, self._is_resumed, draws, step.has_filler)
             indices = [SampledIndex(window % count) for window in step.windows.tolist()]
             for slot, index in enumerate(indices):
                 index.origin, index.slot = origin, slot
@@ -124,11 +126,20 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
             )
         cursor = self._cursor
         schedule = cursor.schedule(cursor.start, cursor.share) if self._pass is None else self._pass
-        steps = arguments.integer("steps, the batches consumed in this pass,", steps, 0, len(schedule))
+        steps = arguments.integer(name := "steps, the batches consumed in this pass,", steps, 0)
+        if self._pass is None and self._steps_given:  # which refresh(), set_epoch() or a loaded state has ended
+            if steps not in (0, self._steps_given):
+                raise ArgumentError(
+                    f"steps is {steps:,}, but the sampler has moved since its last pass, and has given no batch from "
+                    f"its place in epoch {self.epoch}. Pass 0, and count anew in each pass."
+                )
+            steps = 0
+        arguments.integer(name, steps, 0, len(schedule) if self._pass is None else self._steps_given)
         return cursor.state_dict(schedule.position_after(steps))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass continue from `state`, on the snapshot that it was saved on."""
         self._cursor.load_state_dict(state)
+        self._is_resumed = True
         self._pass = None
         self._dataset._remember(self._cursor.reader)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,9 +14,11 @@ import torch
 from .. import arguments
 from ..cache.disk import DiskCache
 from ..cache.policy import Policy
-from ..columns.base import Column, ColumnInfo, Form, overwrite
-from ..columns.kinds import Decode
-from ..device.copies import Batch
+from ..columns.base import Column, ColumnInfo, Form
+from ..errors import ArgumentError
+from ..selection.scanning import Scanner
+from .batch import Batch, ColumnBatch, output_names
+from ..device.copies import BatchDict
 from ..digests import digest
 from ..plan.frames import PIECE_FRAMES, Ranges, containing
 from ..plan.orders import Population
@@ -25,41 +28,40 @@ from ..plan.windows import WindowIndex
 from ..store.hints import Reading
 from ..table.snapshot import Split
 from ..tasks import PerProcess
-from ..selection.dataset_arguments import Definition
+from ..selection.dataset_arguments import DatasetArguments
 from ..selection.epochs import EpochRules
 from ..selection.tables import Tables, Versions
 
 
-class Member(ABC):
-    """Immutable once built. It may have no windows yet, and then this is all there is to it."""
+Data = dict[str, torch.Tensor | list[Any]]  # the columns of `from_tensors`
 
-    tables: Tables | None = None
 
-    def __init__(self, definition: Definition, spec: WindowSpec):
-        self.definition = definition
+class Member:
+    """Immutable once built. If it has no windows yet, `cause` says why, and this is all there is to it."""
+
+    def __init__(self, origin: Tables | Data, given: DatasetArguments, spec: WindowSpec, cause: Exception | None = None):
+        self.origin = origin
+        self.tables = origin if isinstance(origin, Tables) else None
+        self.arguments = given
         self.spec = spec
+        self.token = uuid.uuid4().hex  # by which it is known in other processes
+        self._cause = cause
 
     def __len__(self) -> int:
         return 0
 
-    @abstractmethod
     def filled(self) -> FilledMember:
         """Itself if it has windows. Otherwise it raises the error that says why not."""
+        assert self._cause is not None
+        raise type(self._cause)(*self._cause.args)
 
     @property
     def versions(self) -> Versions:
         """Of its own table and the joined ones. Data in memory has the version None."""
         return (None,) if self.tables is None else self.tables.versions
 
-    def at(self, versions: Versions) -> Member:
-        return self if versions == self.versions else self.rebuilt(self.definition, versions, allows_empty=True)
-
-    @abstractmethod
-    def rebuilt(self, definition: Definition, versions: Versions, allows_empty: bool) -> Member:
-        """The same source under another definition, or at other versions."""
-
     def identity(self) -> dict[str, Any]:
-        holdouts = ", then ".join(map(str, self.definition.holdouts)) or None
+        holdouts = ", then ".join(map(str, self.arguments.holdouts)) or None
         return {**self.spec.identity(), "holdouts": holdouts, "windows": len(self)}
 
     def content(self) -> str:
@@ -71,26 +73,30 @@ class Member(ABC):
         return []
 
 
-class FilledMember(Member):
+class FilledMember(Member, ABC):
     disk: DiskCache | None = None
 
     def __init__(
         self,
-        definition: Definition,
-        spec: WindowSpec,
-        decoders: dict[str, Decode],
+        origin: Tables | Data,
+        given: DatasetArguments,
         rules: EpochRules,
+        scanner: Scanner,
         windows: WindowIndex,
         picks: Picks | None,
+        binary: Sequence[str],
     ):
-        super().__init__(definition, spec)
-        self.decoders = decoders
+        super().__init__(origin, given, spec := windows.spec)
+        self.decoders = given.decoders(spec.columns, binary)
         self.frames = windows.frames
         self.windows = windows
         self.picks = picks
+        self._binary = binary
         self._rules = rules
+        self._scanner = scanner
         self._forms: dict[str, Form] = {}
         self._columns: PerProcess[dict[str, Column]] = PerProcess()
+        self.outputs = _outputs(self.columns, spec.keys)
         self._pads = {name: self.columns[name].pad_value(value) for name, value in spec.pad_values.items()}
         self._offsets = {offsets: np.array(offsets) for offsets in spec.offsets.values()}
         for name in spec.seconds:
@@ -125,13 +131,13 @@ class FilledMember(Member):
         """What an order needs. It follows from the windows and the stored types, never from the decode options."""
         shares = any(
             self.is_video(name) or len(set(self.spec.offsets[name])) > 1 or self.is_joined(name)
-            for name in self.decoders
+            for name in self._binary
         )
         return Population(self.windows, self.picks, shares, self._lead)
 
     @property
     def _lead(self) -> int:
-        return self.spec.reach_of(self.decoders)[0]
+        return self.spec.reach_of(self._binary)[0]
 
     def _info(self, name: str) -> ColumnInfo:
         overlap = 0 if self.is_joined(name) else (self.spec.reach_of([name])[1] - self._lead) % PIECE_FRAMES
@@ -145,10 +151,10 @@ class FilledMember(Member):
         frames = len(set(self.spec.seconds.get(column, offsets)))
         return frames / self.spec.stride * self.population.size / len(self)
 
-    @property
-    def names(self) -> list[str]:
-        """The keys of a batch, in order."""
-        return [*self.spec.keys, *(name for column in self.spec.columns for name in (column, mask_name(column)))]
+    def distinct(self, column: str) -> list[Any]:
+        """The values that a stored column has in its frames, without nulls, in the order in which they first come."""
+        found = self._scanner.scan([column])
+        return list(found.values[column].take(self.frames.divided(found.bounds)[1]).drop_null().unique().to_pylist())
 
     def forms(self) -> dict[str, Form]:
         return {name: column.form() for name, column in self.columns.items()}
@@ -163,47 +169,48 @@ class FilledMember(Member):
         ]
 
     def read(self, windows: np.ndarray, reading: Reading, only: Collection[str] | None = None) -> Batch:
-        """The keys, and all columns or `only` those, each with its mask."""
+        """The keys, and all columns or `only` those."""
         spec, anchors = self.spec, self.windows.anchors(windows)
-        batch: Batch = {}
+        batch = Batch({}, {})
         for name, keys in zip(spec.keys, self.windows.keys(anchors), strict=False):
-            batch[name] = keys.tolist() if keys.dtype == object else torch.from_numpy(keys)
+            batch.keys[name] = keys.tolist() if keys.dtype == object else torch.from_numpy(keys)
         found: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
-        for name, column in self.columns.items():
-            if only is not None and name not in only:
-                continue
+        for name in spec.offsets if only is None else only:
             if (offsets := spec.offsets[name]) not in found:
                 found[offsets] = self.windows.rows(anchors, self._offsets[offsets])
-            rows, is_pad = found[offsets]
-            skip = is_pad.ravel() if name in self._pads and is_pad.any() else None
-            data, masked = column.read(rows.ravel(), skip, reading)
-            if skip is not None:
-                overwrite(data, skip, self._pads[name])
-            shape, width = (rows.shape[:1], 0) if name in spec.singles else (rows.shape, len(offsets))
-            if isinstance(data, list):
-                batch[name] = [data[start : start + width] for start in range(0, len(data), width)] if width else data
-            else:
-                tensor = torch.from_numpy(data.reshape(shape + data.shape[1:]))
-                batch[name] = tensor.view(torch.bfloat16) if column.form().dtype == torch.bfloat16 else tensor
-            mask = is_pad.copy() if masked is None else is_pad.ravel() | masked
-            batch[mask_name(name)] = torch.from_numpy(mask.reshape(shape))
+            batch.columns[name] = self._read_column(name, *found[offsets], reading)
         return batch
+
+    def _read_column(self, name: str, rows: np.ndarray, is_pad: np.ndarray, reading: Reading) -> ColumnBatch:
+        """`rows` and `is_pad` are `(windows, frames)`."""
+        column, skip = self.columns[name], is_pad.ravel() if name in self._pads and is_pad.any() else None
+        data, masked, extras = values = column.read(rows.ravel(), skip, reading)
+        if skip is not None:
+            values.overwrite(skip, self._pads[name])
+        shape, width = (rows.shape[:1], 0) if name in self.spec.singles else (rows.shape, rows.shape[1])
+        if isinstance(data, list):
+            data = [data[start : start + width] for start in range(0, len(data), width)] if width else data
+        else:
+            data = torch.from_numpy(data.reshape(shape + data.shape[1:]))
+            data = data.view(torch.bfloat16) if column.form().dtype == torch.bfloat16 else data
+        mask = torch.from_numpy((is_pad.copy() if masked is None else is_pad.ravel() | masked).reshape(shape))
+        return ColumnBatch(data, mask, {extra: torch.from_numpy(each.reshape(shape)) for extra, each in extras.items()})
 
     def mask(self, column: str, windows: np.ndarray, reading: Reading) -> torch.Tensor:
         """A column's pad mask. Its values are read only if the mask depends on them, or on a stream."""
         if self.columns[column].stored.masks_faults or column in self.spec.seconds:
-            return self.read(windows, reading, [column])[mask_name(column)]
+            return self.read(windows, reading, [column]).columns[column].is_pad
         _, is_pad = self.windows.rows(self.windows.anchors(windows), np.array(self.spec.offsets[column]))
         return torch.from_numpy(is_pad[:, 0] if column in self.spec.singles else is_pad)
 
-    def prefetch(self, windows: np.ndarray, splits: Sequence[int], policy: Policy) -> None:
+    def prefetch(self, windows: np.ndarray, splits: Sequence[int]) -> None:
         """Brings what `windows` need from `splits` into the cache, and what those rows need of joined tables."""
-        self.fetch_splits(splits, policy)
+        self.fetch_splits(splits)
         for name, column in self.columns.items():
             if name in self.decoders or self.is_joined(name):
                 offsets = self.spec.offsets[name]
                 rows = self.windows.first_rows(windows, tuple(set(offsets)) if name in self.spec.seconds else offsets)
-                column.prefetch(rows[np.isin(containing(self.frames.split_bounds, rows), splits)], policy)
+                column.prefetch(rows[np.isin(containing(self.frames.split_bounds, rows), splits)])
 
     def frame_entries(self, windows: Ranges) -> set[str]:
         """The cache's entries for the decoded frames of those windows."""
@@ -232,9 +239,23 @@ class FilledMember(Member):
         """The rows of each split of the table, by a name for its content."""
         return {}
 
-    def fetch_splits(self, splits: Sequence[int], policy: Policy) -> None:
+    def fetch_splits(self, splits: Sequence[int]) -> None:
         """Brings the blocks of those splits into the cache."""
 
     def remembered(self, key: str, compute: Callable[[], bytes]) -> bytes:
         """The result of `compute`, from the cache if it has one for these rows under `key`."""
         return compute()
+
+
+def _outputs(columns: Mapping[str, Column], keys: Sequence[str]) -> dict[str, str]:
+    """For each name in a user's batch, in order, the key or column that it belongs to."""
+    owners = {key: key for key in keys}
+    for name, column in columns.items():
+        for output in output_names(name, column.extras):
+            if output in owners:
+                raise ArgumentError(
+                    f"Both {owners[output]!r} and {name!r} would give a batch its {output!r}. Leave one of them out of "
+                    "columns=, and read it under another name with aliases=."
+                )
+            owners[output] = name
+    return owners

@@ -13,21 +13,21 @@ import torch
 import xxhash
 
 from ..columns.base import Column, ColumnInfo, Form, Values, to_numpy
-from ..columns.kinds import binary_column
+from ..columns.decoders import StoredColumn, open_column
 from ..digests import digest
-from ..errors import ArgumentError, DataError
+from ..errors import ArgumentError, DataError, NoWindows
+from ..plan.spec import WindowSpec
 from ..store.inline import Payload, Payloads
 from ..store.outlines import Outline
 from ..store.hints import Reading
-from ..selection.dataset_arguments import Definition
+from ..selection.dataset_arguments import DatasetArguments
 from ..selection.epochs import EpochRules
-from .member import FilledMember
+from .member import Data, FilledMember
 from ..selection.scanning import Scanner
 from ..selection.frames import check_key_types, select_frames
 from ..selection.tables import Versions
 from ..selection.timelines import clock_of
 
-Data = dict[str, torch.Tensor | list[Any]]
 
 
 def as_columns(tensors: Any) -> Data:
@@ -38,8 +38,6 @@ def as_columns(tensors: Any) -> Data:
     if len({len(values) for values in data.values()}) > 1:
         lengths = ", ".join(f"{name!r} has {len(values):,}" for name, values in data.items())
         raise ArgumentError(f"The first dimension must be the rows, and so the same in all columns, but {lengths}.")
-    if not len(next(iter(data.values()))):
-        raise ArgumentError("The tensors are empty, which leaves no samples.")
     return data
 
 
@@ -130,12 +128,12 @@ class _MemoryRows:
 
 
 class MemoryMember(FilledMember):
-    def __init__(self, data: Data, definition: Definition):
-        self._data = data
-        spec, rows = definition.windows.resolve(list(data)), _MemoryRows(data)
+    def __init__(self, data: Data, given: DatasetArguments, spec: WindowSpec):
+        self._data, rows = data, _MemoryRows(data)
+        if not rows.bounds[-1]:
+            raise NoWindows("The tensors are empty, which leaves no samples.")
         lists = {name: values for name in spec.columns if isinstance(values := data[spec.original(name)], list)}
         binary = [name for name, values in lists.items() if any(isinstance(value, bytes) for value in values)]
-        decoders = definition.decoders(spec.columns, binary)
         for name in spec.keys:
             if isinstance(values := data[name], list) and None in values:
                 raise DataError(f"Column {name!r}, row {values.index(None)}: a key must not be None.", name)
@@ -143,12 +141,12 @@ class MemoryMember(FilledMember):
         clock = (
             clock_of(spec.time_key, rows.type_of(spec.time_key), spec.time_unit, rows.name) if spec.time_key else None
         )
-        rules, scanner = EpochRules.of(definition, spec, list(data), rows.type_of), Scanner(rows, {})
-        frames = select_frames(spec, scanner, clock, None, None, definition.holdouts)
+        rules, scanner = EpochRules.of(given, spec, list(data), rows.type_of), Scanner(rows, {})
+        frames = select_frames(spec, scanner, clock, None, None, given.holdouts)
         assert frames is not None
         windows = rules.windows(frames, spec, scanner)
         picks = rules.picks(windows, scanner, lambda: list(rows.array(spec.keys[0]).unique().sort().to_pylist()))
-        super().__init__(definition, spec, decoders, rules, windows, picks)
+        super().__init__(data, given, rules, scanner, windows, picks, binary)
 
     @property
     def has_frames(self) -> bool:
@@ -158,14 +156,14 @@ class MemoryMember(FilledMember):
 
     def _column(self, info: ColumnInfo) -> Column:
         values = self._data[info.stored]
-        if isinstance(values, torch.Tensor):
-            return _TensorColumn(info, values)
-        if info.name in self.decoders:
-            return binary_column(info, _ListPayloads(values), self.decoders[info.name], None)
-        return _ListColumn(info, values)
 
-    def rebuilt(self, definition: Definition, versions: Versions, allows_empty: bool) -> MemoryMember:
-        return MemoryMember(self._data, definition)
+        def plain(info: ColumnInfo) -> Column:
+            return _TensorColumn(info, values) if isinstance(values, torch.Tensor) else _ListColumn(info, values)
+
+        if info.name not in self.decoders:
+            return plain(info)
+        payloads = _ListPayloads(values) if isinstance(values, list) and info.name in self._binary else None
+        return open_column(self.decoders[info.name], StoredColumn(info, plain(info.without_form()), payloads))
 
     @cached_property
     def _fingerprint(self) -> str:

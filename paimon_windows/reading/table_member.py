@@ -10,10 +10,9 @@ import pyarrow as pa
 from ..cache.disk import DiskCache
 from ..cache.policy import Policy, entry_name
 from ..columns.base import Column, ColumnInfo
-from ..columns.kinds import Decode
 from ..columns.pixels import PixelColumn
 from ..decode import video
-from ..decode.options import EncodedImage
+from ..decode.numbers import is_binary
 from ..digests import digest
 from ..errors import ArgumentError, EmptyTable, NoWindows, TableError
 from ..plan.spec import WindowSpec
@@ -22,7 +21,7 @@ from ..store.descriptors import DESCRIPTOR_BYTES
 from ..store.indexing import Indexer
 from ..table import filters
 from ..table.snapshot import Split
-from ..selection.dataset_arguments import Definition
+from ..selection.dataset_arguments import DatasetArguments
 from ..selection.epochs import EpochRules
 from ..joins.joins import Joins
 from .member import FilledMember, Member
@@ -33,53 +32,26 @@ from ..selection.tables import Tables, Versions, selection_identity
 from ..selection.timelines import clock_of
 
 
-def table_member(tables: Tables, definition: Definition, allows_empty: bool) -> Member:
-    """A table without any row is always allowed, if it may yet grow."""
-    spec = definition.windows.resolve(tables.own.column_names, list(tables.joined), tables.streamed)
-    try:
-        return TableMember(tables, definition, spec)
-    except (EmptyTable, NoWindows) as cause:
-        if allows_empty or (isinstance(cause, EmptyTable) and tables.source.may_move):
-            return EmptyMember(tables, definition, spec, cause.with_traceback(None))
-        raise
-
-
-class _OverTables(Member):
+class TableMember(FilledMember):
     tables: Tables
-
-    def rebuilt(self, definition: Definition, versions: Versions, allows_empty: bool) -> Member:
-        return table_member(self.tables.at(versions), definition, allows_empty)
-
-
-class EmptyMember(_OverTables):
-    """One that has no windows yet. `cause` says why."""
-
-    def __init__(self, tables: Tables, definition: Definition, spec: WindowSpec, cause: Exception):
-        super().__init__(definition, spec)
-        self.tables = tables
-        self._cause = cause
-
-    def filled(self) -> FilledMember:
-        raise type(self._cause)(*self._cause.args)
-
-
-class TableMember(_OverTables, FilledMember):
     disk: DiskCache
 
-    def __init__(self, tables: Tables, definition: Definition, spec: WindowSpec):
-        self.tables, self.snapshot = tables, tables.own
+    def __init__(self, tables: Tables, given: DatasetArguments, spec: WindowSpec):
+        self.snapshot = tables.own
         snapshot, source = tables.own, tables.source
         check_key_types(spec, snapshot.arrow_type)
         clock = None
         if spec.time_key is not None:
             clock = clock_of(spec.time_key, snapshot.arrow_type(spec.time_key), spec.time_unit, snapshot.location)
-        decoders = _decoders(tables, definition, spec)
-        _refuse_streams(tables, {"where": source.where, "anchors": definition.anchors}, definition.weight_columns)
-        rules = EpochRules.of(definition, spec, tables.filterable, tables.type_of)
+        binary = [name for name in spec.columns if is_binary(tables.type_of(spec.original(name)))]
+        if any(tables.is_video(spec.original(name)) for name in binary):
+            video.require_av()
+        _refuse_streams(tables, {"where": source.where, "anchors": given.anchors}, given.weight_columns)
+        rules = EpochRules.of(given, spec, tables.filterable, tables.type_of)
         where = self._where = (
             filters.parse("where", source.where, tables.filterable, tables.type_of) if source.where else None
         )
-        self.disk = DiskCache(definition.cache)
+        self.disk = DiskCache(given.cache)
         self.disk.trim()
 
         self._joins = joins = Joins(tables, spec, [*(where.columns if where else []), *rules.columns], self.disk)
@@ -93,7 +65,7 @@ class TableMember(_OverTables, FilledMember):
         splits = [split for split in planned if own is None or own.may_match(split, snapshot)]
         rows = Indexer(snapshot, self.disk, keys, splits, spare)
         scanner = Scanner(rows, joins.looked_up)
-        frames = select_frames(spec, scanner, clock, where, source.episodes, definition.holdouts)
+        frames = select_frames(spec, scanner, clock, where, source.episodes, given.holdouts)
         if frames is None:
             if where is not None and planned:
                 raise NoWindows(f"where={source.where!r} matches no row of {rows.name}, which leaves no samples.")
@@ -108,17 +80,16 @@ class TableMember(_OverTables, FilledMember):
         windows = rules.windows(frames, spec, scanner)
         joins.link(frames, scanner, clock)
         self.splits = rows.indexed
-        self._own = StoredTable(
-            snapshot, self.splits, frames, keys, [*read, *(times if spec.seconds else [])], self.disk
-        )
-        super().__init__(definition, spec, decoders, rules, windows, rules.picks(windows, scanner, all_episodes))
+        read += times if spec.seconds else []
+        self._own = StoredTable(snapshot, tables.metadata, self.splits, frames, keys, read, self.disk)
+        super().__init__(tables, given, rules, scanner, windows, rules.picks(windows, scanner, all_episodes), binary)
 
     @property
     def store(self) -> BlockStore:
         return self._own.store
 
     def _column(self, info: ColumnInfo) -> Column:
-        options, caches_frames = self.decoders.get(info.name), bool(self.disk.budget and self.definition.cache.decoded)
+        options, caches_frames = self.decoders.get(info.name), bool(self.disk.budget and self.arguments.cache.decoded)
         if self.is_joined(info.name):
             return self._joins.column(info, options, caches_frames, self._own)
         return self._own.column(info, options, caches_frames)
@@ -146,8 +117,8 @@ class TableMember(_OverTables, FilledMember):
     def split_rows(self) -> dict[str, int]:
         return {each.split.key: each.rows for each in self.splits}
 
-    def fetch_splits(self, splits: Sequence[int], policy: Policy) -> None:
-        self.store.prefetch(splits, policy)
+    def fetch_splits(self, splits: Sequence[int]) -> None:
+        self.store.prefetch(splits)
 
     def _selection(self) -> dict[str, Any]:
         return {
@@ -161,32 +132,15 @@ class TableMember(_OverTables, FilledMember):
     def remembered(self, key: str, compute: Callable[[], bytes]) -> bytes:
         name = entry_name("index", "result", digest(key, self.content()))
         with self.disk.lock(name):
-            if (data := self.disk.read(name, Policy())) is not None:
+            if (data := self.disk.read(name)) is not None:
                 return bytes(data)
             result = compute()
-            self.disk.put(name, result, Policy())
+            self.disk.put(name, result)
             return result
 
 
-def _is_binary(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
-
-
 def _cost(kind: pa.DataType) -> tuple[bool, bool]:
-    return _is_binary(kind), pa.types.is_nested(kind)
-
-
-def _decoders(tables: Tables, definition: Definition, spec: WindowSpec) -> dict[str, Decode]:
-    binary = [name for name in spec.columns if _is_binary(tables.type_of(spec.original(name)))]
-    decoders = definition.decoders(spec.columns, binary)
-    for name in binary:
-        if tables.is_video(spec.original(name)):
-            video.require_av()
-            if not isinstance(decoders[name], EncodedImage):
-                raise ArgumentError(
-                    f"{name!r} holds frames of videos, so its entry in decode= must be an EncodedImage."
-                )
-    return decoders
+    return is_binary(kind), pa.types.is_nested(kind)
 
 
 def _refuse_streams(tables: Tables, texts: dict[str, str | None], weights: list[str]) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ import xxhash
 
 from .. import arguments
 from ..cache.settings import Cache
-from ..columns.kinds import Decode
-from ..decode.options import EncodedImage, RawArray
+from ..columns.decoders import Decode
+from ..columns.encoded_image import EncodedImage
 from ..errors import ArgumentError
 from ..plan.hashing import derive, uniform
-from ..plan.window_arguments import WindowArguments
+from ..plan.window_arguments import WindowArguments, column_list, offset_lists
+from ..plan.mixing import MAX_EPOCH_LENGTH
+from ..table.source import filter_text
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,7 @@ class Holdout:
 
 
 @dataclass(frozen=True)
-class Definition:
-    windows: WindowArguments
+class DatasetArguments(WindowArguments):
     decode: Any
     cache: Cache
     anchors: str | None
@@ -47,18 +48,46 @@ class Definition:
     allow_empty: bool
     holdouts: tuple[Holdout, ...] = ()
 
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> DatasetArguments:
+        """A private copy of a dataset's arguments, checked as far as that can be done without its columns."""
+        values = {field.name: given[field.name] for field in fields(cls) if field.name in given}
+        if isinstance(values["columns"], Mapping):
+            raise ArgumentError(
+                "columns must be a list of names, not a mapping, whose values would mean nothing. "
+                "Give offsets in frame_offsets=, options in decode=, and new names in aliases=."
+            )
+        arguments.choice("allow_empty", values["allow_empty"], (True, False))
+        if (count := values["windows_per_episode"]) is not None:
+            values["windows_per_episode"] = arguments.integer("windows_per_episode", count, 1, MAX_EPOCH_LENGTH)
+        if not isinstance(cache := values["cache"], Cache | None):
+            raise ArgumentError(f"cache must be a Cache(directory=..., max_bytes=...), not {cache!r}.")
+        values |= {name: dict(value) for name, value in values.items() if isinstance(value, Mapping)}
+        values |= {name: offset_lists(name, values[name]) for name in ("frame_offsets", "delta_timestamps")}
+        values |= {"columns": column_list(values["columns"]), "anchors": filter_text("anchors", values["anchors"])}
+        return cls(**values | {"cache": cache or Cache(), "weights": _parsed_weights(values["weights"])})
+
     @property
     def weight_columns(self) -> list[str]:
         return [self.weights] if isinstance(self.weights, str) else []
 
     def decoders(self, columns: Collection[str], binary: Collection[str]) -> dict[str, Decode]:
-        """How each binary column is read."""
+        """The entries of `decode=`, with the default for each binary column that has none."""
         given = arguments.per_column("decode", self.decode, columns)
-        for name, option in given.items():
-            if option is not bytes and not isinstance(option, EncodedImage | RawArray):
-                raise ArgumentError(
-                    f'decode["{name}"] must be EncodedImage(...), RawArray(...) or bytes, not {option!r}.'
-                )
-            if name not in binary:
-                raise ArgumentError(f"decode names {name!r}, which is not a binary column. Remove it from decode=.")
-        return {name: given.get(name, EncodedImage()) for name in binary}
+        return {name: given.get(name, EncodedImage()) for name in columns if name in given or name in binary}
+
+
+def _parsed_weights(weights: Any) -> dict[int | str, float] | str | None:
+    if weights is None or isinstance(weights, str):
+        return weights
+    if not isinstance(weights, Mapping):
+        raise ArgumentError(f"weights must be {{episode: weight}} or a column's name, not a {type(weights).__name__}.")
+    parsed: dict[int | str, float] = {}
+    for key, weight in weights.items():
+        episode = str(key) if isinstance(key, str) else arguments.integer("Each episode in weights", key)
+        parsed[episode] = arguments.finite(f"weights[{episode!r}]", weight) + 0.0
+        if parsed[episode] < 0:
+            raise ArgumentError(
+                f"weights[{episode!r}] is {weight!r}, and a weight must not be negative. 0 means never."
+            )
+    return parsed

@@ -18,25 +18,9 @@ from ..plan.picks import PerEpisode, Picks, Weighted
 from ..plan.spec import WindowSpec
 from ..plan.windows import WindowIndex
 from ..table import filters
-from .dataset_arguments import Definition
+from .dataset_arguments import DatasetArguments
 from .scanning import Scanner
 from .frames import require_episodes
-
-
-def parse_weights(weights: Any) -> dict[int | str, float] | str | None:
-    if weights is None or isinstance(weights, str):
-        return weights
-    if not isinstance(weights, Mapping):
-        raise ArgumentError(f"weights must be {{episode: weight}} or a column's name, not a {type(weights).__name__}.")
-    parsed: dict[int | str, float] = {}
-    for key, weight in weights.items():
-        episode = str(key) if isinstance(key, str) else arguments.integer("Each episode in weights", key)
-        parsed[episode] = arguments.finite(f"weights[{episode!r}]", weight) + 0.0
-        if parsed[episode] < 0:
-            raise ArgumentError(
-                f"weights[{episode!r}] is {weight!r}, and a weight must not be negative. 0 means never."
-            )
-    return parsed
 
 
 @dataclass(frozen=True)
@@ -49,9 +33,9 @@ class EpochRules:
 
     @classmethod
     def of(
-        cls, definition: Definition, spec: WindowSpec, columns: Collection[str], type_of: Callable[[str], pa.DataType]
+        cls, given: DatasetArguments, spec: WindowSpec, columns: Collection[str], type_of: Callable[[str], pa.DataType]
     ) -> EpochRules:
-        weights, count = definition.weights, definition.windows_per_episode
+        weights, count = given.weights, given.windows_per_episode
         if weights is not None and count is not None:
             raise ArgumentError("weights and windows_per_episode each say how often a window comes. Give one of them.")
         if spec.group_key is None and (isinstance(weights, dict) or count is not None):
@@ -62,7 +46,7 @@ class EpochRules:
             kind = type_of(weights)
             if not any(test(kind) for test in _NUMBER_TYPES):
                 raise ArgumentError(f"weights names {weights!r}, which has the type {kind}. Name a column of numbers.")
-        anchors = None if definition.anchors is None else filters.parse("anchors", definition.anchors, columns, type_of)
+        anchors = None if given.anchors is None else filters.parse("anchors", given.anchors, columns, type_of)
         return cls(anchors, weights, count)
 
     @property

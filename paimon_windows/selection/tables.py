@@ -15,6 +15,7 @@ from ..errors import ArgumentError
 from ..table import filters
 from ..table.joins import Join
 from ..table.lerobot import TASK, task_join
+from ..table.metadata import Metadata
 from ..table.snapshot import Snapshot
 from ..table.source import Source
 from ..table.versions import Version
@@ -37,7 +38,8 @@ class Tables:
         joined = [join.name_of(name) for join, each in zip(joins, others, strict=True) for name in _taken(join, each)]
         own = source.open([name for name in named if name not in joined])
         wants_task = TASK in named or any(filters.mentions(text, TASK) for text in filter_texts)
-        if wants_task and TASK not in (*own.column_names, *joined) and (tasks := task_join(source, own)):
+        # With a joined column of that name too, which `joined` then refuses.
+        if (wants_task or TASK in joined) and TASK not in own.column_names and (tasks := task_join(source, own)):
             joins, others = [tasks, *joins], [tasks.source.open(), *others]
         return cls(source, joins, [own, *others])
 
@@ -45,8 +47,12 @@ class Tables:
     def own(self) -> Snapshot:
         return self.snapshots[0]
 
+    @cached_property
+    def metadata(self) -> Metadata:
+        return Metadata(self.source, self.own)
+
     @property
-    def _sources(self) -> list[Source]:
+    def sources(self) -> list[Source]:
         return [self.source, *(join.source for join in self.joins)]
 
     @property
@@ -56,28 +62,9 @@ class Tables:
     def at(self, versions: Versions) -> Tables:
         snapshots = [
             snapshot if version in (None, snapshot.version) else source.open_version(version)
-            for source, snapshot, version in zip(self._sources, self.snapshots, versions, strict=True)
+            for source, snapshot, version in zip(self.sources, self.snapshots, versions, strict=True)
         ]
         return Tables(self.source, self.joins, snapshots)
-
-    def common_versions(self, proposed: Sequence[Versions]) -> Versions:
-        """The versions to go on with, when ranks have opened those: the pinned ones, or else the oldest."""
-
-        def common(source: Source, own: Version | None, candidates: Versions) -> Version | None:
-            if None in candidates or not source.may_move:
-                return own
-            pinned = source.pinned_fingerprint()
-            return oldest([each for each in candidates if each and pinned in (None, each.fingerprint)]) or own
-
-        return tuple(map(common, self._sources, self.versions, zip(*proposed, strict=True)))
-
-    def newest_versions(self) -> Versions:
-        pairs = zip(self._sources, self.versions, strict=True)
-        return tuple(source.newest_version() if source.may_move else version for source, version in pairs)
-
-    def keep_versions(self) -> None:
-        for source, snapshot in zip(self._sources, self.snapshots, strict=True):
-            source.keep(snapshot.version)
 
     @cached_property
     def joined(self) -> dict[str, tuple[int, str]]:
@@ -136,6 +123,11 @@ class Tables:
     def type_of(self, name: str) -> pa.DataType:
         return self._type_among(name, self.joined)
 
+    def component_names(self, name: str) -> list[str]:
+        number, stored = self.joined.get(name, (-1, name))
+        metadata = self.metadata if number < 0 else Metadata(self.joins[number].source, self.snapshots[1 + number])
+        return metadata.component_names(stored)
+
     def is_video(self, name: str) -> bool:
         number, stored = self.joined.get(name, (-1, name))
         return stored in self.snapshots[1 + number].videos
@@ -143,10 +135,6 @@ class Tables:
 
 def _taken(join: Join, snapshot: Snapshot) -> Sequence[str]:
     return join.columns or [name for name in snapshot.column_names if name not in (*join.on, join.time_key)]
-
-
-def oldest(versions: Sequence[Version | None]) -> Version | None:
-    return min(filter(None, versions), key=lambda each: (each.snapshot_id, each.schema_id), default=None)
 
 
 def selection_identity(source: Source, where: Any, snapshot: Snapshot) -> dict[str, Any]:

@@ -18,7 +18,8 @@ from ..plan.hashing import derive
 from ..plan.spec import DATASET_INDEX, FILLER, mask_name
 from ..store.hints import Reading
 from ..reading.reader import Reader
-from .of_frames import Statistics, Summary, extended, sample_size
+from .of_frames import cache_plan_for
+from .summary import Statistics, Summary, extended, sample_size
 
 # Batches start small, and grow until what is read or derived takes about this much memory.
 _FIRST_WINDOWS, _MOST_WINDOWS, _BATCH_BYTES = 8, 2**14, 32 << 20
@@ -46,24 +47,25 @@ class _LazyBatch(UserDict[str, Any]):
 class _Windows:
     """Some windows of one dataset. Each column is read at most once, however many callables ask for it."""
 
-    def __init__(self, reader: Reader, number: int, windows: np.ndarray, extras: dict[str, Any]):
-        self._member = member = reader.members[number]
-        self._windows = windows
-        self._reading = partial(reader.reading, number)
-        self._masks = {mask_name(column): column for column in member.spec.columns}
-        self._read = member.read(windows, Reading(), ()) | extras
-        self._names = [*member.names, *extras]
+    def __init__(self, reader: Reader, number: int, windows: np.ndarray):
+        self._reader, self._member, self._windows = reader, reader.members[number], windows
+        batch = self._member.read(windows, Reading(), ())
+        batch.is_filler = torch.zeros(len(windows), dtype=torch.bool)
+        batch.dataset_index = torch.full((len(windows),), reader.dataset_indexes[number]) if reader.mixing else None
+        self._read = batch.to_dict()
+        self._names = list({**self._member.outputs, **self._read})
 
     def batch(self) -> _LazyBatch:
         return _LazyBatch({name: _Unread(self._value, name) for name in self._names})
 
     def _value(self, name: str) -> Any:
         if name not in self._read:
-            if name in self._masks:
-                column = self._masks[name]
-                self._read[name] = self._member.mask(column, self._windows, Reading())
+            member, column = self._member, self._member.outputs[name]
+            if name == mask_name(column):
+                self._read[name] = member.mask(column, self._windows, Reading())
             else:
-                self._read |= self._member.read(self._windows, self._reading(name), [name])
+                with cache_plan_for(self._reader, member, column).followed():
+                    self._read |= member.read(self._windows, Reading(), [column]).to_dict()
         return copy.deepcopy(self._read[name])  # a callable may change it in place
 
     @property
@@ -89,13 +91,7 @@ def derived_statistics(reader: Reader, functions: Mapping[str, Any], seed: Any) 
         for number, member in enumerate(reader.members):
             start, count = 0, _FIRST_WINDOWS
             while len(numbers := np.arange(start, min(start + count, len(member)))):
-                extras = {FILLER: torch.zeros(len(numbers), dtype=torch.bool)}
-                extras |= (
-                    {}
-                    if not reader.is_mixture
-                    else {DATASET_INDEX: torch.full((len(numbers),), reader.dataset_indexes[number])}
-                )
-                windows, derived_bytes = _Windows(reader, number, numbers, extras), 1
+                windows, derived_bytes = _Windows(reader, number, numbers), 1
                 for name, function in functions.items():
                     values = _checked(name, function(windows.batch()), shapes, windows)
                     derived_bytes = max(derived_bytes, values.nbytes)

@@ -150,6 +150,11 @@ class Source:
         find = partial(versions.by_id, self.location.open(), self.location, version.snapshot_id, version.fingerprint)
         return self.location.attempt("find the snapshot", find)
 
+    def version_by_id(self, snapshot_id: int) -> Version:
+        find = partial(versions.by_id, self.location.open(), self.location, snapshot_id)
+        snapshot = self.location.attempt("find the snapshot", find)
+        return versions.version_of(snapshot, snapshot.schema_id)
+
     def newest_version(self) -> Version:
         table = self.location.open()
         newest = self.location.attempt("find the snapshot", table.snapshot_manager().get_latest_snapshot)

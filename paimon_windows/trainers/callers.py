@@ -6,11 +6,11 @@ import inspect
 from typing import Any
 
 
-def call_of(package: str, function: str) -> dict[str, Any] | None:
-    """The local variables of a package's function, such as `"Class.method"`, if this call comes from inside it."""
+def call_of(package: str, *functions: str) -> dict[str, Any] | None:
+    """The local variables of one of a package's functions, such as `"Class.method"`, if this call comes from inside it."""
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_qualname == function and package in frame.f_globals.get("__name__", ""):
+        if frame.f_code.co_qualname in functions and package in frame.f_globals.get("__name__", ""):
             return dict(frame.f_locals)
         frame = frame.f_back
     return None

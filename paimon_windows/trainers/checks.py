@@ -50,11 +50,13 @@ def require_one_skip(windows_done: int) -> None:
         )
 
 
-def refuse_skipping_a_loader() -> None:
-    if call_of("accelerate", "skip_first_batches") is not None:
+def refuse_rebuilding(attribute: str) -> None:
+    """Whoever asks a loader for this setting of a `DataLoader` is about to make a new one in its place."""
+    if attribute == "multiprocessing_context":
         raise ArgumentError(
-            "skip_first_batches needs a DataLoader, and a WindowLoader resumes without skipping. Call "
-            "accelerator.register_for_checkpointing(loader) before save_state and load_state, and leave it out."
+            "A WindowLoader cannot be rebuilt as a DataLoader, which skip_first_batches tries. It resumes without "
+            "skipping: call accelerator.register_for_checkpointing(loader) before save_state and load_state, and "
+            "leave skip_first_batches out."
         )
 
 
@@ -95,7 +97,7 @@ def mind_lightnings_resume(epoch: int, steps_done: int, is_restored: bool) -> No
     fit = caller("lightning", "_FitLoop.run")
     if not (getattr(fit, "is_resuming", False) and fit.trainer.training and fit.trainer.global_step):
         return
-    if not any(call_of("lightning", f"_DataFetcher.{method}") for method in ("__iter__", "__next__")):
+    if not call_of("lightning", "_DataFetcher.__iter__", "_DataFetcher.__next__"):
         return  # a hook reads this loader for its own purposes
     counted = fit.epoch_loop.batch_progress.current.processed if fit.restarting else 0
     if not is_restored:

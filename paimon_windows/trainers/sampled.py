@@ -17,11 +17,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ..errors import PaimonWindowsWarning
 from ..plan.spec import FILLER
 from ..transforms.randomness import Draws
 from .callers import call_of
-from .samples import Sample
+from .samples import Sample, listed
 from ..reading.reader import Reader
 from ..selection.tables import Versions
 
@@ -32,8 +34,10 @@ _STEPS_AHEAD = 1024  # more than any DataLoader reads ahead
 class Origin:
     """What a `WindowSampler` knows about the batch that an index belongs to."""
 
+    members: tuple[str, ...]  # the tokens of those of the sampler's dataset
+    opened: Versions  # that dataset's, which a loaded state does not change
     versions: Versions
-    opened: Versions  # those of the sampler's dataset, which a loaded state does not change
+    is_resumed: bool
     draws: Draws
     has_filler: bool
 
@@ -56,10 +60,32 @@ def are_sampled(indices: Any) -> bool:
     return isinstance(indices, list) and bool(indices) and all(isinstance(each, SampledIndex) for each in indices)
 
 
-def indices_in_fetch(reader: Reader) -> list[SampledIndex]:
-    """The batch that a `DataLoader` is fetching right now, if it is from a sampler of the dataset with that reader."""
-    indices = (call_of("torch", "_MapDatasetFetcher.fetch") or {}).get("possibly_batched_index", [])
-    return indices if are_sampled(indices) and indices[0].origin.opened == reader.versions else []
+def tokens_of(reader: Reader) -> tuple[str, ...]:
+    return tuple(member.token for member in reader.given)
+
+
+def versions_under(origin: Origin, reader: Reader) -> Versions:
+    """What a dataset is to read in a sampler's batch. A wrapper may hold other datasets than the sampler's own.
+
+    A table of those follows the sampler if that opened it at the same snapshot, and if its `Source` names no version.
+    """
+    if origin.members == tokens_of(reader):
+        return origin.versions
+    moves = {old.fingerprint: new for old, new in zip(origin.opened, origin.versions, strict=True) if old}
+    versions = []
+    for source, own in zip(reader.sources, reader.versions, strict=True):
+        if source and own and source.may_move and own.fingerprint in moves:
+            new = moves[own.fingerprint]
+            own = own if new and new.fingerprint == own.fingerprint else new
+        elif source and source.follows_latest and origin.is_resumed:
+            warnings.warn(
+                f"{source.location} is read at its latest snapshot, since the WindowSampler's saved state covers only "
+                "the sampler's own dataset. Give its Source a pin=, or put both tables into a Mixture or a Join.",
+                PaimonWindowsWarning,
+                stacklevel=3,
+            )
+        versions.append(own)
+    return tuple(versions)
 
 
 @dataclass
@@ -69,7 +95,13 @@ class _Step:
 
     @cached_property
     def keys(self) -> list[list[Any]]:
-        return self.reader.keys(self.draws.windows)
+        """The values that its batch has under each of its keys."""
+        keys = np.empty((len(self.reader.members[0].spec.keys), len(self.draws.windows)), object)
+        for member, slots, own in self.reader.divide(self.draws.windows):
+            index = self.reader.members[member].windows
+            for row, values in zip(keys, index.keys(index.anchors(own)), strict=False):
+                row[slots] = values.tolist()
+        return list(keys.tolist())
 
 
 class RecentSteps:
@@ -108,7 +140,7 @@ def draws_of(batch: Mapping[str, Any], reader: Reader) -> Draws | None:
     names = reader.members[0].spec.keys
     has_keys = bool(names) and all(name in batch for name in names)
     if has_keys:
-        keys = [_listed(batch[name]) for name in names]
+        keys = [listed(batch[name]) for name in names]
         for each in reversed(passes):
             if draws := each.find(keys):
                 return draws
@@ -122,7 +154,3 @@ def draws_of(batch: Mapping[str, Any], reader: Reader) -> Draws | None:
             stacklevel=3,
         )
     return None
-
-
-def _listed(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, Sequence) else values.tolist()

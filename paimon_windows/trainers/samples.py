@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map  # the way to extend it that its docs give
 
-from ..device.copies import Batch
+from ..device.copies import BatchDict
 from ..plan.spec import DATASET_INDEX
 from ..transforms.pipeline import Pipeline
 from ..transforms.randomness import Draws
+from ..reading.batch import Batch
 from ..reading.reader import Reader
 
 
@@ -27,26 +28,31 @@ class UnlikeSample(Sample):
     unlike: frozenset[str]
 
 
-def samples_of(batch: dict[Any, Any], reader: Reader) -> list[dict[str, Any]]:
+def samples_of(batch: Batch, count: int, unlike: Collection[str]) -> list[dict[str, Any]]:
     """Keys become Python numbers."""
-    keys = {DATASET_INDEX, *(key for member in reader.members for key in member.spec.keys)}
-    count = len(batch.get(DATASET_INDEX, next(iter(batch.values()))))
-    samples: list[dict[str, Any]] = [UnlikeSample() if reader.unlike else {} for _ in range(count)]
-    for place, values in batch.items():
-        owner, name = place if isinstance(place, tuple) else (None, place)
-        slots = range(count) if owner is None else (batch[DATASET_INDEX] == owner).nonzero().ravel().tolist()
-        for slot, value in zip(
-            slots, values.tolist() if name in keys and hasattr(values, "tolist") else values, strict=True
-        ):
-            samples[slot][name] = value
+    samples: list[dict[str, Any]] = [UnlikeSample() if unlike else {} for _ in range(count)]
+
+    def deal(part: Batch, takers: Sequence[dict[str, Any]]) -> None:
+        numbers = {*part.keys, *([] if part.dataset_index is None else [DATASET_INDEX])}
+        for name, values in part.to_dict().items():
+            for sample, value in zip(takers, listed(values) if name in numbers else values, strict=True):
+                sample[name] = value
+
+    deal(batch, samples)
+    for number, part in batch.parts.items():
+        deal(part, [sample for sample in samples if sample[DATASET_INDEX] == number])
     for sample in samples:
         if isinstance(sample, UnlikeSample):
-            sample.unlike = reader.unlike
+            sample.unlike = frozenset(unlike)
     return samples
 
 
+def listed(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, Sequence) else values.tolist()
+
+
 def _collate_unlike(samples: Sequence[UnlikeSample], **_: Any) -> Sample:
-    """The batch as `Reader.read` gives it."""
+    """A dict must hold it all, so each dataset's own part comes under `(dataset index, name)`."""
     unlike = samples[0].unlike
     parts: dict[Any, list[Any]] = {}
     for sample in samples:
@@ -60,13 +66,19 @@ def _collate_unlike(samples: Sequence[UnlikeSample], **_: Any) -> Sample:
 default_collate_fn_map[UnlikeSample] = _collate_unlike
 
 
-def windows_first(batch: dict[Any, Any], reader: Reader, pipeline: Pipeline) -> Batch:
-    """torch puts the frame axis of lists first. A column that is divided among a mixture's datasets needs it second."""
+def from_collated(batch: Mapping[Any, Any], reader: Reader, pipeline: Pipeline) -> tuple[BatchDict, dict[int, BatchDict]]:
+    """What all windows have, and each dataset's own part.
+
+    torch puts the frame axis of lists first. A column that is divided among a mixture's datasets needs it second.
+    """
     specs = {number: member.spec for number, member in zip(reader.dataset_indexes, reader.members, strict=True)}
-    turned = {}
+    whole: BatchDict = {}
+    parts: dict[int, BatchDict] = {}
     for place, values in batch.items():
-        owner, name = place if isinstance(place, tuple) else (reader.dataset_indexes[0], place)
+        is_part = isinstance(place, tuple) and bool(reader.unlike)
+        owner, name = place if is_part else (reader.dataset_indexes[0], place)
         has_frames = name in specs[owner].offsets and name not in specs[owner].singles
         if isinstance(values, list) and has_frames and pipeline.divides(name):
-            turned[place] = [list(frames) for frames in zip(*values, strict=True)]
-    return batch | turned
+            values = [list(frames) for frames in zip(*values, strict=True)]
+        (parts.setdefault(owner, {}) if is_part else whole)[name] = values
+    return whole, parts

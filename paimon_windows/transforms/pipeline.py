@@ -18,7 +18,7 @@ import torch
 
 from .. import tasks
 from ..device.buffers import Allocator, BufferPool, empty_tensor, results_in
-from ..device.copies import Batch, map_nested_tensors, map_tensors, signed, upload
+from ..device.copies import BatchDict, map_nested_tensors, map_tensors, signed, upload
 from ..errors import ArgumentError
 from ..plan.spec import DATASET_INDEX
 from .joining import Unjoinable, form_of, join, length_of, require_one_form
@@ -41,10 +41,11 @@ class Pending:
     Where a mixture's members treat columns differently, those are taken out of `whole` and into `parts`, by member.
     """
 
-    whole: Batch
+    whole: BatchDict
     randomness: Randomness
     owners: np.ndarray | None  # the member of each window, until the batch is whole again
-    parts: Mapping[int, Batch] = field(default_factory=dict)
+    parts: Mapping[int, BatchDict] = field(default_factory=dict)
+    is_divided: bool = False  # before that, `parts` has only what differs as it is read
     next_phase: int = 0
     is_nested: bool = False  # whether a user's step may have put tensors inside other values
 
@@ -64,10 +65,10 @@ def _by_phase(stages: Sequence[Stage]) -> list[list[Stage]]:
 class Pipeline:
     """What all members do alike runs once on the whole batch. The rest runs on each member's windows.
 
-    The names in `unlike` differ among the members as they are read, and come under `(member, name)`.
+    `unlike` has the names that differ among the members as they are read, each with the column that it belongs to.
     """
 
-    def __init__(self, members: Sequence[Sequence[Stage]], unlike: Collection[str] = ()):
+    def __init__(self, members: Sequence[Sequence[Stage]], unlike: Mapping[str, str]):
         def chain(stages: Sequence[Stage], column: str | None = None) -> list[tuple[str | None, int, bool]]:
             return [(s.column, id(s.function), s.is_in_workers) for s in stages if column in (None, s.column)]
 
@@ -79,6 +80,7 @@ class Pipeline:
         self._unlike = unlike
         self._forms: dict[str, str] | None = None
         self._has_stages = any(members)
+        self.may_draw = any(stage.may_draw for stages in members for stage in stages)
         self._shared = _by_phase([stage for stage in members[0] if not self.divides(stage.column)])
         self._own = [_by_phase([stage for stage in stages if self.divides(stage.column)]) for stages in members]
         self._pool = BufferPool(torch.device("cpu"), _SPARE_RESULTS)
@@ -86,12 +88,13 @@ class Pipeline:
     def divides(self, column: str | None) -> bool:
         return None in self._divided or column in self._divided
 
-    def start(self, batch: Batch, draws: Draws | None) -> Pending:
+    def start(self, batch: BatchDict, parts: Mapping[int, BatchDict], draws: Draws | None) -> Pending:
         if draws is not None:
             randomness = Randomness(draws.keys() if self._has_stages else draws.windows, draws.rank)
         else:
-            randomness = Randomness(fresh_keys(max(map(_windows_in, batch.values()), default=0)), None)
-        return Pending(batch, randomness, batch[DATASET_INDEX].cpu().numpy().copy() if self._divided else None)
+            count = max(map(_windows_in, batch.values()), default=0)
+            randomness = Randomness(fresh_keys(count) if self.may_draw else np.zeros(count, np.uint64), None)
+        return Pending(batch, randomness, batch[DATASET_INDEX].cpu().numpy().copy() if self._divided else None, parts)
 
     def advance(self, pending: Pending, last: Phase, device: torch.device, room: Allocator | None = None) -> Pending:
         """Runs what is left of the phases up to `last`. The batch is on `device`. Built-in stages write to `room`."""
@@ -100,7 +103,7 @@ class Pipeline:
                 pending = self._run(pending, phase, device)
         return pending
 
-    def finish(self, pending: Pending, device: torch.device) -> Batch:
+    def finish(self, pending: Pending, device: torch.device) -> BatchDict:
         pending = self.advance(pending, Phase.LATE, device)
         if self._unlike:
             self._require_same_forms(pending.whole)
@@ -110,8 +113,9 @@ class Pipeline:
         whole, parts, owners, randomness = pending.whole, dict(pending.parts), pending.owners, pending.randomness
         in_workers = phase == Phase.IN_WORKERS and any(each[phase] for each in (self._shared, *self._own))
         # To divide a batch on the host would copy it, so that waits for the device unless a step needs it before.
-        if owners is not None and not parts and (phase != Phase.IN_WORKERS or any(own[phase] for own in self._own)):
-            whole, parts = self._divide(whole, owners)
+        is_divided = pending.is_divided or phase != Phase.IN_WORKERS or any(own[phase] for own in self._own)
+        if owners is not None and is_divided and not pending.is_divided:
+            whole, parts = self._divide(whole, parts, owners)
         for member in parts:
             own = replace(randomness, keys=randomness.keys[owners == member])
             for stage in self._own[member][phase]:
@@ -121,21 +125,21 @@ class Pipeline:
         if parts and phase != Phase.IN_WORKERS and not any(any(self._own[n][phase + 1 :]) for n in parts):
             assert owners is not None
             whole, parts, owners = whole | self._joined(parts, owners), {}, None
-        return Pending(whole, randomness, owners, parts, phase + 1, pending.is_nested or in_workers)
+        return Pending(whole, randomness, owners, parts, is_divided, phase + 1, pending.is_nested or in_workers)
 
-    def _divide(self, batch: Batch, owners: np.ndarray) -> tuple[Batch, dict[int, Batch]]:
+    def _divide(self, batch: BatchDict, unlike: Mapping[int, BatchDict], owners: np.ndarray) -> tuple[BatchDict, dict[int, BatchDict]]:
         parts = {}
         for member in np.unique(owners).tolist():
             stages, own = [stage for phase in self._own[member] for stage in phase], np.flatnonzero(owners == member)
-            part = {n: _take(v, own, stages) for n, v in batch.items() if isinstance(n, str) and self.divides(n)}
-            parts[member] = part | {n[1]: v for n, v in batch.items() if isinstance(n, tuple) and n[0] == member}
+            part = {n: _take(v, own, stages) for n, v in batch.items() if self.divides(n)}
+            parts[member] = part | unlike.get(member, {})
         # A divided column keeps its place in the batch, unless a callable might drop it.
         return {} if None in self._divided else {n: None if self.divides(n) else v for n, v in batch.items()}, parts
 
-    def _joined(self, by_member: Mapping[int, Batch], owners: np.ndarray) -> Batch:
+    def _joined(self, by_member: Mapping[int, BatchDict], owners: np.ndarray) -> BatchDict:
         interleaved = partial(self._interleaved, [np.flatnonzero(owners == member) for member in by_member])
-        # A mask goes with its column, where a transform has renamed or dropped that.
-        parts = [{n: v for n, v in part.items() if not self._is_orphan(n, part)} for part in by_member.values()]
+        # A mask or a length goes with its column, where a transform has renamed or dropped that.
+        parts = [{n: v for n, v in part.items() if self._unlike.get(n, n) in part} for part in by_member.values()]
         batch = {}
         for name in dict.fromkeys(name for part in parts for name in part):
             try:
@@ -148,9 +152,6 @@ class Pipeline:
                     "Give every member a transform with the same output."
                 ) from None
         return batch
-
-    def _is_orphan(self, name: str, part: Batch) -> bool:
-        return name in self._unlike and name.endswith("_is_pad") and name.removesuffix("_is_pad") not in part
 
     def _interleaved(self, slots: Sequence[np.ndarray], parts: Sequence[Any]) -> Any:
         """The members' values of one column, each in its windows' slots."""
@@ -166,7 +167,7 @@ class Pipeline:
             signed(out).index_copy_(0, upload(own, out.device), signed(part))
         return out
 
-    def _require_same_forms(self, batch: Batch) -> None:
+    def _require_same_forms(self, batch: BatchDict) -> None:
         """Unlike members may each be alone in a batch, and then only other batches show that they still differ."""
         forms = {name: form_of(values) for name, values in batch.items()}
         self._forms = first = forms if self._forms is None else self._forms

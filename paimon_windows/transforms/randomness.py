@@ -19,7 +19,6 @@ from ..plan.hashing import derive, hashes
 
 # The keys of the windows that the running step has, and the numbers for its calls that name no view.
 _step: ContextVar[tuple[np.ndarray, Iterator[int]] | None] = ContextVar("step", default=None)
-_direct_calls = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,9 @@ def parse_view(view: Any) -> int | None:
 
 
 def fresh_keys(count: int) -> np.ndarray:
-    """Keys for windows that no loader or sampler names. They follow from `torch.manual_seed` and the calls so far."""
-    return hashes(derive(torch.initial_seed(), int(os.environ.get("RANK", 0)), next(_direct_calls)), np.arange(count))
+    """Keys for windows that no loader or sampler names. They take one draw of torch's global generator."""
+    drawn = int(torch.randint(2**62, (), device="cpu"))
+    return hashes(derive(drawn, int(os.environ.get("RANK", 0))), np.arange(count))
 
 
 def window_keys(count: int, view: int | None) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from .. import arguments, tasks
-from ..device.copies import Batch
+from ..device.copies import BatchDict
 from ..errors import ArgumentError
 from ..plan.hashing import derive, hashes
 from .image import ImageTransform
@@ -50,7 +50,7 @@ class Stage:
     def may_draw(self) -> bool:
         return not self.is_built_in or (isinstance(self.function, ImageTransform) and self.function._is_random)
 
-    def run(self, batch: Batch, randomness: Randomness, device: torch.device) -> Batch:
+    def run(self, batch: BatchDict, randomness: Randomness, device: torch.device) -> BatchDict:
         keys, column = randomness.keys, self.column
         with drawing_from(keys), ExitStack() as borrowed:
             if not self.is_built_in:
@@ -61,7 +61,7 @@ class Stage:
                 borrowed.enter_context(borrowed_globals(device))(derive(windows, randomness.rank, name))
             return self._of_batch(batch) if column is None else batch | {column: self._of_column(column, batch)}
 
-    def _of_batch(self, batch: Batch) -> Batch:
+    def _of_batch(self, batch: BatchDict) -> BatchDict:
         result = self.function(dict(batch))
         if not isinstance(result, Mapping):
             raise ArgumentError(
@@ -70,7 +70,7 @@ class Stage:
             )
         return dict(result)
 
-    def _of_column(self, column: str, batch: Batch) -> Any:
+    def _of_column(self, column: str, batch: BatchDict) -> Any:
         arguments.require_column("transform", column, batch)
         try:
             return self.function(batch[column])

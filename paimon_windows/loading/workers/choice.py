@@ -38,9 +38,8 @@ class Staffing:
             count = arguments.integer("num_workers", num_workers, 0, MAX_WORKERS)
             return cls(count, count > 0, worker_type, cores)
         # Gathering a few numbers is quicker than handing the work to another thread.
-        is_worth_it = (
-            reader.has_frames or worker_type == "process" or (worker_type == "auto" and reader.has_workers_steps)
-        )
+        has_work = any(member.has_frames for member in reader.members)
+        is_worth_it = has_work or worker_type == "process" or (worker_type == "auto" and has_workers_steps(reader))
         affordable = machine.memory_bytes() // ranks_on_node(world_size) // (2 * _WORKER_BYTES)
         return cls(max(1, min(cores, affordable, MAX_WORKERS)) if is_worth_it else 0, True, worker_type, cores)
 
@@ -48,12 +47,26 @@ class Staffing:
         if not self.count or self.worker_type != "auto":
             return bool(self.count) and self.worker_type == "process"
         cores = min(self.count, self.cores)
-        return (cores > 1 and cores * reader.stored_images >= _LEAST_WORK * world_size) or reader.has_workers_steps
+        return (cores > 1 and cores * _decoded_values(reader) >= _LEAST_WORK * world_size) or has_workers_steps(reader)
 
     def most_ahead(self, uses_processes: bool, global_batch_size: int) -> int:
         """The steps that may be under way beyond the one that is due."""
         wanted = min(_MOST_BATCHES_AHEAD * self.count, _WINDOWS_AHEAD // global_batch_size) if uses_processes else 0
         return max(BATCHES_AHEAD * self.count, wanted)
+
+
+def has_workers_steps(reader: Reader) -> bool:
+    return any(stage.is_in_workers for stages in reader.stages for stage in stages)
+
+
+def _decoded_values(reader: Reader) -> int:
+    """About how many images, frames of video and values for users' decoders an epoch reads from tables."""
+    return sum(
+        quota * len(set(member.spec.offsets[name]))
+        for member, quota in zip(reader.members, reader.quotas, strict=True)
+        for name, column in member.columns.items()
+        if member.tables is not None and column.is_slow
+    )
 
 
 def modules_to_share(reader: Reader, device: torch.device) -> list[str]:

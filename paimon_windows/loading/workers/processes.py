@@ -155,8 +155,7 @@ class ProcessWorkers:
         slot, held = self._take_slot(), _Held()
         weakref.finalize(held, self._free.append, slot).atexit = False
         try:
-            is_for_cpu = self.device.type == "cpu"
-            messages.write(slot, Context(reader.for_workers(is_for_cpu), is_for_cpu, torch.get_default_dtype()))
+            messages.write(slot, Context.of(reader, self.device.type == "cpu"))
         except Exception as error:
             raise UnusableWorkers(
                 f"The dataset or its transform cannot be sent to a worker process ({type(error).__name__}: {error})."

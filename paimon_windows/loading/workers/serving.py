@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import logging
+from collections import defaultdict
 import os
 import pickle
 import struct
@@ -11,7 +13,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +26,7 @@ from ...device.buffers import SMALL_BYTES, BufferPool
 from ...errors import UnusableWorkers
 from ...tasks.threads import POLL_SECONDS
 from ...transforms.pipeline import Phase
+from ...transforms.stages import Stage, TrainersStep
 from . import messages
 from .arena import Arena, Field, Slot
 from .work import CPU, BatchMaker, Work
@@ -39,6 +42,18 @@ class Context:
     reader: Reader
     is_for_cpu: bool
     default_dtype: torch.dtype
+
+    @classmethod
+    def of(cls, reader: Reader, is_for_cpu: bool) -> Context:
+        """Steps that stay with the trainer, and may hold its model, become place holders."""
+        twin, holders = copy.copy(reader), defaultdict[int, Any](TrainersStep)
+
+        def for_worker(stage: Stage) -> Stage:
+            runs_there = stage.is_in_workers or (stage.is_built_in and is_for_cpu)
+            return stage if runs_there else replace(stage, function=holders[id(stage.function)])
+
+        twin.stages = [list(map(for_worker, stages)) for stages in reader.stages]
+        return cls(twin, is_for_cpu, torch.get_default_dtype())
 
 
 class Request(NamedTuple):
@@ -130,11 +145,12 @@ class Server(logging.Handler):
             self._maker = BatchMaker(context.reader, Phase.AHEAD if context.is_for_cpu else Phase.IN_WORKERS)
             # A small tensor that a user keeps should not hold a slot. On the way to a GPU, no user sees one.
             self._least_in_place = SMALL_BYTES if context.is_for_cpu else 1
+            self._shows_frames = _gives_tensors_to_workers_steps(context.reader)
             self._loaded = name
 
     def _make(self, work: Work, slot: Slot) -> Any:
         # A user's step may keep what it is given, and the slot will be written again.
-        frames_in = self._private_pool if self._maker.reader.gives_tensors_to_workers_steps else slot
+        frames_in = self._private_pool if self._shows_frames else slot
         return self._maker.make(work, frames_in, slot)
 
     def _answer(self, slot: Slot, task: tasks.Task, call: Callable[[], Any]) -> None:
@@ -163,6 +179,12 @@ class Server(logging.Handler):
     def _hand_back(self, slot: Slot) -> None:
         self._running.pop(slot.number, None)
         os.write(self._replies, NUMBER.pack(slot.number))
+
+
+def _gives_tensors_to_workers_steps(reader: Reader) -> bool:
+    names = {stage.column for stages in reader.stages for stage in stages if stage.is_in_workers}
+    columns = (column for member in reader.members for name, column in member.columns.items() if name in names)
+    return None in names or any(column.is_tensor for column in columns)
 
 
 def _portable(error: Exception) -> Exception:

@@ -10,7 +10,7 @@ from ... import tasks
 from ...reading.reader import Reader
 from ...device.buffers import BufferPool
 from ...transforms.pipeline import Pending
-from .work import BatchMaker, Work
+from .work import BatchMaker, Made, Work
 
 BATCHES_AHEAD = 2  # for each worker
 
@@ -25,7 +25,7 @@ class ThreadWorkers:
         self._pool = pool
         self._run = crew.team("worker", count) if count else tasks.Job.run
 
-    def submit(self, work: Work) -> tasks.Job[Pending]:
+    def submit(self, work: Work) -> tasks.Job[Made]:
         job = tasks.Job(partial(self._maker.make, work, self._pool), tasks.Task(self._crew.task, tasks.Tally()))
         self._run(job)
         return job

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +13,8 @@ from ... import tasks
 from ...reading.reader import Reader, Step
 from ...device.buffers import Allocator
 from ...plan.schedule import Turn
-from ...plan.spec import FILLER
-from ...transforms.pipeline import Pending, Phase
+from ...cache.plan import CachePlan
+from ...transforms.pipeline import Pending, Phase, Pipeline
 from ...transforms.randomness import Draws
 
 T = TypeVar("T", covariant=True)
@@ -26,6 +26,7 @@ class Work:
     """One batch to make, as plain data."""
 
     step: Step
+    cache_plan: CachePlan
     draws: Draws
     has_filler: bool
 
@@ -34,7 +35,7 @@ class Work:
         step, draws = self.step, self.draws
         assert step.upcoming is not None
         numbers = draws.epoch_key, draws.rank, self.has_filler, step.is_urgent
-        return _work, (step.windows.tobytes(), step.upcoming.tobytes(), step.policies, *numbers)
+        return _work, (step.windows.tobytes(), step.upcoming.tobytes(), self.cache_plan, *numbers)
 
     def gives_same_batch(self, other: Work) -> bool:
         own, theirs = ((each.draws.epoch_key, each.draws.rank, each.has_filler) for each in (self, other))
@@ -42,10 +43,15 @@ class Work:
 
 
 def _work(
-    windows: bytes, upcoming: bytes, policies: Any, key: int, rank: int, has_filler: bool, is_urgent: bool
+    windows: bytes, upcoming: bytes, plan: CachePlan, key: int, rank: int, has_filler: bool, is_urgent: bool
 ) -> Work:
-    step = Step(np.frombuffer(windows, np.int64), policies, np.frombuffer(upcoming, np.int64), is_urgent)
-    return Work(step, Draws(key, step.windows, rank), has_filler)
+    step = Step(np.frombuffer(windows, np.int64), np.frombuffer(upcoming, np.int64), is_urgent)
+    return Work(step, plan, Draws(key, step.windows, rank), has_filler)
+
+
+class Made(NamedTuple):
+    batch: Pending
+    used_entries: set[str]  # of the cache, which are to be deleted once their frames have closed
 
 
 class BatchMaker:
@@ -53,17 +59,17 @@ class BatchMaker:
 
     def __init__(self, reader: Reader, last_phase: Phase | None):
         self.reader = reader
-        self._pipeline = reader.pipeline()
+        self._pipeline = Pipeline(reader.stages, reader.unlike)
         self._last_phase = last_phase
 
-    def make(self, work: Work, frames_in: Allocator, results_in: Allocator | None = None) -> Pending:
-        with tasks.timing("gather"):
+    def make(self, work: Work, frames_in: Allocator, results_in: Allocator | None = None) -> Made:
+        with tasks.timing("gather"), work.cache_plan.followed() as used_entries:
             batch = self.reader.read(work.step, frames_in)
-            batch[FILLER] = torch.from_numpy(Turn(work.step.windows, work.has_filler).fillers)
-            pending = self._pipeline.start(batch, work.draws)
-        if self._last_phase is None:
-            return pending
-        return self._pipeline.advance(pending, self._last_phase, CPU, results_in)
+            batch.is_filler = torch.from_numpy(Turn(work.step.windows, work.has_filler).fillers)
+            pending = self._pipeline.start(batch.to_dict(), batch.part_dicts(), work.draws)
+        if self._last_phase is not None:
+            pending = self._pipeline.advance(pending, self._last_phase, CPU, results_in)
+        return Made(pending, used_entries)
 
 
 class Promise(Protocol[T]):
@@ -85,7 +91,7 @@ class Workers(Protocol):
     def batches_ahead(self) -> int:
         """How many steps they should be given beyond the one that is due."""
 
-    def submit(self, work: Work) -> Promise[Pending]: ...
+    def submit(self, work: Work) -> Promise[Made]: ...
 
     def in_background(self, call: Callable[[Reader], Any]) -> Promise[Any]:
         """Runs `call` beside the batches, in a thread of its own."""
