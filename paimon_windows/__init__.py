@@ -1,11 +1,11 @@
 """Fast, exactly resumable windows of frames from Apache Paimon tables, for PyTorch."""
 
 from .cache.settings import Cache
-from .dataset.mixture import Mixture
-from .statistics.summary import Statistics
-from .dataset.window_dataset import WindowDataset
 from .columns.encoded_image import EncodedImage
+from .columns.ragged import Ragged
 from .columns.raw_array import RawArray
+from .dataset.mixture import Mixture
+from .dataset.window_dataset import WindowDataset
 from .errors import (
     ArgumentError,
     CheckpointMismatch,
@@ -23,6 +23,7 @@ from .loading.assignments import Assignment
 from .loading.loader import WindowLoader
 from .loading.report import Report
 from .loading.sampler import WindowSampler
+from .statistics.summary import Statistics
 from .table.joins import Join
 from .table.source import Source
 from .transforms.image import ImageTransform
@@ -45,6 +46,7 @@ __all__ = [
     "PaimonWindowsError",
     "PaimonWindowsWarning",
     "PerWindow",
+    "Ragged",
     "RankMismatch",
     "RawArray",
     "Report",

@@ -10,9 +10,9 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from .errors import ArgumentError, PaimonWindowsWarning
-from .trainers.fit_progress import FitProgress
 from .loading.loader import WindowLoader
 from .plan.schedule import Position
+from .trainers.fit_progress import FitProgress
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import pytest
 import torch
 
 import paimon_windows as pw
-from paimon_windows.reading.reader import Step
 from paimon_windows.device import paths
 from paimon_windows.device.buffers import BufferPool, pin_in_place
 from paimon_windows.device.paths import CudaPath, DevicePath, Staged, staged_ahead
 from paimon_windows.loading import passes
 from paimon_windows.loading.workers.processes import ProcessWorkers
 from paimon_windows.loading.workers.work import Work
+from paimon_windows.reading.reader import Step
 from paimon_windows.transforms.randomness import Draws
 
 from .support.reference import plain

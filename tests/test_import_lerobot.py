@@ -20,8 +20,8 @@ from pypaimon.table.row.blob import BlobDescriptor
 import paimon_windows as pw
 from paimon_windows.importing import parts
 from paimon_windows.importing.lerobot import frames as frame_reader
-from paimon_windows.writing import staging
 from paimon_windows.writing import internals as write_internals
+from paimon_windows.writing import staging
 
 from .support.recordings import assert_frames, change_info, change_rows, companion, joined, video, write_lerobot
 

@@ -9,7 +9,8 @@ import pytest
 from .support.programs import ROOT, code, finish
 
 LAYERS = ["errors", "arguments", "digests", "tasks", "plan", "table", "cache", "device", "store", "decode", "columns"]
-LAYERS += ["transforms", "dataset", "loading", "lightning", "importing", "cli", "__main__", "__init__"]
+LAYERS += ["transforms", "selection", "joins", "reading", "statistics", "trainers", "dataset", "loading", "lightning"]
+LAYERS += ["writing", "importing", "cli", "__main__", "__init__"]
 
 
 def imports(path):
@@ -32,14 +33,20 @@ def test_imports_point_one_way():
             elif layer == "plan":
                 assert top == "numpy" or top in sys.stdlib_module_names, (path, name)
             assert not name.startswith("concurrent") or layer == "tasks", (path, name)
-            assert top != "pypaimon" or layer == "table", (path, name)
+            assert top != "pypaimon" or layer in ("table", "writing"), (path, name)
 
 
 def test_only_the_crew_starts_threads_and_only_the_workers_processes():
     sources = {path.name: path.read_text() for path in (ROOT / "paimon_windows").rglob("*.py")}
-    assert [name for name, text in sources.items() if "Thread(" in text] == ["crew.py"]
+    assert [name for name, text in sources.items() if "Thread(" in text] == ["threads.py"]
     assert [name for name, text in sources.items() if "Popen(" in text or ".Process(" in text] == ["processes.py"]
     assert [name for name, text in sources.items() if "os.fork(" in text] == ["supervisor.py"]
+
+
+def test_only_the_cache_and_its_manager_know_the_policy():
+    paths = (path for path in (ROOT / "paimon_windows").rglob("*.py") if path.parent.name != "cache")
+    users = {path.name for path in paths if any(name.endswith(".Policy") for name in imports(path))}
+    assert users <= {"cache_manager.py"}
 
 
 @pytest.mark.slow

@@ -12,9 +12,9 @@ import pytest
 import torch
 
 import paimon_windows as pw
-from paimon_windows.reading.reader import Reader
 from paimon_windows.loading.checkpoint import STATE_VERSION
 from paimon_windows.plan.orders import ORDERS
+from paimon_windows.reading.reader import Reader
 
 from .support.reference import key, plain, samples_of
 from .support.resume import assert_resumes, job, run

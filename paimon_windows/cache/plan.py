@@ -1,4 +1,4 @@
-"""The policies that a read follows. Like its task, they reach all that it calls, so no store or column passes them on."""
+"""The policies that a read follows. They reach all that it calls, so no store or column passes them on."""
 
 from __future__ import annotations
 

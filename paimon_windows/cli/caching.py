@@ -12,12 +12,12 @@ import numpy as np
 
 from .. import tasks
 from ..cache import machine
+from ..cache.demands import Demands
 from ..cache.disk import DiskCache
 from ..cache.settings import Cache
 from ..columns.pixels import PixelColumn
-from ..cache.demands import Demands
-from ..reading.cache_requests import cache_requests
 from ..loading.report import size_text
+from ..reading.cache_requests import cache_requests
 from ..reading.table_member import TableMember
 from ..store.hints import Reading
 from .options import cache_options, json_option, table_options, table_text

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any
 
-from ..reading.table_member import TableMember
 from ..columns.encoded_image import EncodedImage
+from ..columns.ragged import Ragged
 from ..columns.raw_array import RawArray
 from ..importing.recording import ACTIONS
+from ..reading.table_member import TableMember
 from ..table.joins import Join
 from ..table.source import Source
 from .target import Keys, Target
@@ -72,6 +73,8 @@ def _join(join: Join) -> str:
 def _decoder(options: Any) -> str:
     if options is bytes:
         return "bytes"
+    if isinstance(options, Ragged):
+        return f"pw.Ragged({options.length})"
     if isinstance(options, RawArray):
         return f"pw.RawArray({options.shape}, {str(options.dtype)!r})"
     given = {each.name: value for each in fields(options) if (value := getattr(options, each.name)) != each.default}

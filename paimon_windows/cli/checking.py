@@ -9,8 +9,8 @@ import numpy as np
 
 from .. import tasks
 from ..columns.base import Column
-from ..reading.table_member import TableMember
 from ..errors import DataError
+from ..reading.table_member import TableMember
 from ..store.hints import Reading
 
 _PARTS = 32  # of a chunk that fails, so that bad images are decoded twice, and a null among numbers is soon found

@@ -9,10 +9,10 @@ import numpy as np
 
 from .. import tasks
 from ..cache import machine
-from ..columns.pixels import PixelColumn
-from ..reading.table_member import TableMember
 from ..columns.encoded_image import EncodedImage
+from ..columns.pixels import PixelColumn
 from ..decode.options import BadValue
+from ..reading.table_member import TableMember
 from .target import Target
 
 _SAMPLED, _SHOWN = 64, 5

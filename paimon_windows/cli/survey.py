@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..reading.table_member import TableMember
 from ..columns.encoded_image import EncodedImage
 from ..errors import DataError
 from ..loading.report import size_text
 from ..plan.frames import containing
+from ..reading.table_member import TableMember
 from .call import suggested_call
 from .checking import check_frames
+from .lengths import with_ragged
 from .shapes import evened
 from .target import Keys, Target, readable
 
@@ -31,6 +32,7 @@ def survey(target: Target, check: bool) -> dict[str, Any]:
             raise
         notes.append(f"The keys cannot be used, so rows are taken one by one. {error}")
         target, problems = readable(replace(target, keys=Keys(None, None)))
+    target, ragged = with_ragged(target, target.member(), looks_at_all=check)
     member = target.member()
     snapshot, (snapshot_ids, tags) = member.snapshot, target.source.history()
     even_target, uneven = evened(target, member, looks_at_all=check)
@@ -45,7 +47,7 @@ def survey(target: Target, check: bool) -> dict[str, Any]:
         "bytes": sum(each.split.bytes + sum(each.split.side_bytes.values()) for each in member.splits),
         "fps": target.metadata.fps,
         "tasks": target.tasks,
-        "columns": [_column(target, member, name, (uneven | problems).get(name)) for name in names],
+        "columns": [_column(target, member, name, (uneven | ragged | problems).get(name)) for name in names],
         **_episodes(member),
         "notes": notes,
         "slow_layouts": list(_slow_layouts(member)),

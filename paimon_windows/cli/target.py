@@ -11,14 +11,16 @@ import pyarrow as pa
 
 from .. import arguments
 from ..cache.settings import Cache
-from ..reading.table_member import TableMember
-from ..selection.tables import Tables
+from ..columns.encoded_image import EncodedImage
 from ..dataset.window_dataset import WindowDataset
+from ..decode.depth import has_known_scale
 from ..errors import ArgumentError, DataError, TableError
 from ..importing.recording import BOOKKEEPING
+from ..reading.table_member import TableMember
+from ..selection.tables import Tables
 from ..table.lerobot import TASK
-from ..table.source import Source
 from ..table.metadata import Metadata
+from ..table.source import Source
 
 _NONE = ("none", "None")
 
@@ -87,7 +89,11 @@ class Target:
         columns += [TASK] if tasks and not options["columns"] and TASK not in columns else []
         columns += [name for name in options["alias"] if name not in columns]
         cache, decode = Cache(options["cache_dir"], options["max_bytes"], decoded), options["image"] | options["raw"]
-        return cls(source, cache, keys, columns, options["alias"], decode, metadata, tasks, notes, unreadable, bookkeeping)
+        depths = [name for name in columns if has_known_scale(metadata.feature(options["alias"].get(name, name)))]
+        decode = dict.fromkeys(depths, EncodedImage(unit="mm")) | decode
+        return cls(
+            source, cache, keys, columns, options["alias"], decode, metadata, tasks, notes, unreadable, bookkeeping
+        )
 
     def dataset(self, **windows: Any) -> WindowDataset:
         return WindowDataset(

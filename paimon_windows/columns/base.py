@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..cache.policy import Policy
+from ..cache.demands import Footprint
 from ..errors import ArgumentError, DataError
 from ..plan.frames import FrameIndex, Ranges
-from ..cache.demands import Footprint
 from ..store.hints import Reading
 
 

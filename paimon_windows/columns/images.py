@@ -5,21 +5,27 @@ from __future__ import annotations
 import numpy as np
 
 from .. import tasks
-from ..cache.policy import Fate, Policy
+from ..cache.demands import Footprint
 from ..decode.depth import DepthScale
 from ..decode.images import ImageDecoder, decode_image
 from ..decode.options import BadValue, ImageOptions
 from ..store.blocks import BlockStore
 from ..store.frames import Address
-from ..store.inline import Payload, Payloads
-from ..cache.demands import Footprint
 from ..store.hints import Reading
+from ..store.inline import Payload, Payloads
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn
 
 
 class ImageColumn(PixelColumn):
-    def __init__(self, info: ColumnInfo, options: ImageOptions, depth: DepthScale | None, cache_in: BlockStore | None, payloads: Payloads):
+    def __init__(
+        self,
+        info: ColumnInfo,
+        options: ImageOptions,
+        depth: DepthScale | None,
+        cache_in: BlockStore | None,
+        payloads: Payloads,
+    ):
         super().__init__(info, options, depth, cache_in)
         self._payloads = payloads
         self._decoder = ImageDecoder(options)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from .. import tasks
-from ..cache.policy import Fate, Policy
+from ..cache.demands import Footprint
 from ..decode import pixels
 from ..decode.depth import DepthScale
 from ..decode.images import CODEC_VERSIONS, decode_image
@@ -25,7 +25,6 @@ from ..errors import ArgumentError, DataError
 from ..plan.frames import PIECE_FRAMES, Ranges, containing
 from ..store.blocks import BlockStore
 from ..store.frames import Address, FrameStore
-from ..cache.demands import Footprint
 from ..store.hints import Reading
 from .base import Column, ColumnInfo, Form, Values
 

@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..cache.disk import DiskCache
-from .base import Column, ColumnInfo
 from ..decode import numbers
 from ..decode.options import ImageOptions
-from ..store.blobs import BlobPayloads
-from ..store.inline import InlinePayloads
-from ..table.metadata import Metadata
-from .decoders import Decode, StoredColumn, open_column
-from .values import BytesColumn, NumberColumn, ObjectColumn
-from .video import VideoColumn
 from ..plan.frames import FrameIndex
+from ..store.blobs import BlobPayloads
 from ..store.blocks import BlockStore
 from ..store.indexing import IndexedSplit
+from ..store.inline import InlinePayloads
+from ..table.lerobot import is_language
+from ..table.metadata import Metadata
 from ..table.snapshot import Snapshot
 from ..tasks import PerProcess
+from .base import Column, ColumnInfo
+from .decoders import Decode, StoredColumn, open_column
+from .values import BytesColumn, LanguageColumn, NumberColumn, ObjectColumn
+from .video import VideoColumn
 
 
 class StoredTable:
@@ -46,9 +47,10 @@ class StoredTable:
         """`options` is its value in `decode=`, which a binary column must have."""
         store, name, inner = self.store, info.stored, info.without_form()
         kind, payloads = store.snapshot.arrow_type(name), None
+        objects = LanguageColumn if is_language(store.snapshot, name) else ObjectColumn
         if options is None:
-            return (ObjectColumn if numbers.number_dtype(kind) is None else NumberColumn)(info, store)
-        values: Column = ObjectColumn(inner, store)
+            return (objects if numbers.number_dtype(kind) is None else NumberColumn)(info, store)
+        values: Column = objects(inner, store)
         if name in store.snapshot.videos:
             values = VideoColumn(inner, ImageOptions(), None, store if caches_frames else None, store)
         elif numbers.is_binary(kind):

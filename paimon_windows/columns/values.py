@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import math
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ..cache.demands import Footprint
 from ..cache.policy import Tier
 from ..decode import numbers
 from ..decode.options import torch_dtype
 from ..store.block import Block, as_index
-from ..store.inline import Payloads
 from ..store.blocks import BlockStore
-from ..cache.demands import Footprint
 from ..store.hints import Reading
+from ..store.inline import Payloads
 from ..store.resident import Resident
+from ..table.lerobot import TOOL_CALLS
 from .base import Column, ColumnInfo, Form, Values, spread, wanted_rows
 
 _TEXT_BYTES = 32  # a guess
@@ -110,6 +112,16 @@ class ObjectColumn(Column):
         ]
         # Converted for each slot, so that no two samples share a list or dict.
         return Values([numbers.to_object(array[place]) for array, place in spread(values, distinct, rows)])
+
+
+class LanguageColumn(ObjectColumn):
+    """Lists of messages, as they were imported from LeRobot."""
+
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
+        values = super().read(rows, skip, reading)
+        for message in (message for messages in values.data for message in messages or ()):
+            message[TOOL_CALLS] = message[TOOL_CALLS] and list(map(json.loads, message[TOOL_CALLS]))
+        return values
 
 
 class BytesColumn(Column):

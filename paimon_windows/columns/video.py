@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import tasks
-from ..cache.policy import Fate, Policy
+from ..cache.demands import Footprint
 from ..decode import pixels
 from ..decode.depth import DepthScale
 from ..decode.options import BadValue, ImageOptions
@@ -21,7 +21,6 @@ from ..plan.frames import Ranges, containing
 from ..store.blocks import BlockStore
 from ..store.descriptors import Descriptors, Video
 from ..store.frames import Address
-from ..cache.demands import Footprint
 from ..store.hints import Reading
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn
@@ -56,7 +55,14 @@ class VideoColumn(PixelColumn):
 
     seek_cost = 2
 
-    def __init__(self, info: ColumnInfo, options: ImageOptions, depth: DepthScale | None, cache_in: BlockStore | None, store: BlockStore):
+    def __init__(
+        self,
+        info: ColumnInfo,
+        options: ImageOptions,
+        depth: DepthScale | None,
+        cache_in: BlockStore | None,
+        store: BlockStore,
+    ):
         super().__init__(info, options, depth, cache_in)
         self._store = store
         self._videos = VideoReader(store, info.stored)
@@ -120,7 +126,7 @@ class VideoColumn(PixelColumn):
         if not is_rushed and (self._store.snapshot.is_local or self._videos.files.has(spans)):
             results = list(map(decode, self._free_first(groups)))
         else:  # so that the requests wait side by side, and a first batch has several cores
-            results = tasks.each(decode, groups, tasks.crew.MAX_HELPERS, "Fetching", 0, timed=not is_rushed)
+            results = tasks.each(decode, groups, tasks.MAX_HELPERS, "Fetching", 0, timed=not is_rushed)
         return faults | {row: fault for result in results for row, fault in result.items()}
 
     def _widen(self, groups: list[_Group], reading: Reading) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import tasks
 from ..cache.allowances import DECODERS, INDEXES, Holder
-from ..cache.policy import Policy, entry_name
+from ..cache.policy import entry_name
 from ..decode.options import BadValue, Corrupt
 from ..decode.video import Unproved, VideoIndex, checksums, packets, require_av
 from ..digests import digest
@@ -98,9 +98,7 @@ class VideoReader:
         frames, share = index.frames_of(group), video.length / len(index)
         return video, int(frames.start * share), min(video.length, int(frames.stop * share) + 1)
 
-    def frames(
-        self, video: Video, index: VideoIndex, wanted: list[int]
-    ) -> Iterator[tuple[int, np.ndarray | BadValue]]:
+    def frames(self, video: Video, index: VideoIndex, wanted: list[int]) -> Iterator[tuple[int, np.ndarray | BadValue]]:
         """Each of the `wanted` frames, which are sorted, as `(H, W, C)`; or what is wrong with it."""
         pending = dict.fromkeys(wanted)
         try:

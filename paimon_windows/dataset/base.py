@@ -12,15 +12,15 @@ import torch
 
 from ..device.copies import BatchDict, parse_device, with_index
 from ..errors import ArgumentError, WindowIndexError
-from ..transforms.pipeline import Phase, Pipeline
-from ..trainers.samples import from_collated, samples_of
-from ..statistics.of_windows import derived_statistics
 from ..reading.reader import Reader, Step
-from ..trainers.sampled import are_sampled, draws_of, mark_sampled, versions_under
-from ..trainers.omissions import Omissions, indices_in_fetch
-from ..statistics.of_frames import statistics_of
-from ..statistics.summary import Statistics
 from ..selection.tables import Versions
+from ..statistics.of_frames import statistics_of
+from ..statistics.of_windows import derived_statistics
+from ..statistics.summary import Statistics
+from ..trainers.omissions import Omissions, indices_in_fetch
+from ..trainers.sampled import are_sampled, draws_of, mark_sampled, versions_under
+from ..trainers.samples import from_collated, samples_of
+from ..transforms.pipeline import Phase, Pipeline
 
 D = TypeVar("D", bound="BaseDataset")
 

@@ -163,7 +163,9 @@ class WindowDataset(BaseDataset):
         def side(is_validation: bool) -> WindowDataset:
             holdout = Holdout(float(fraction), arguments.integer("seed", seed), is_validation)
             given = replace(member.arguments, holdouts=(*member.arguments.holdouts, holdout))
-            return self._with_reader(Reader([build_member(member.origin, given, given.allow_empty)], self._reader.stages))
+            return self._with_reader(
+                Reader([build_member(member.origin, given, given.allow_empty)], self._reader.stages)
+            )
 
         return side(False), side(True)
 

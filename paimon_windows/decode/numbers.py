@@ -38,6 +38,10 @@ def is_scalar(kind: pa.DataType) -> bool:
     return not _is_list(kind)
 
 
+def is_list_of_numbers(kind: pa.DataType) -> bool:
+    return _is_list(kind) and number_dtype(kind) is not None
+
+
 def shape_of(value: pa.Array) -> tuple[int, ...] | None:
     """The shape of the one value in `value`, going by first elements. None if it is null or has an empty axis."""
     shape = []
@@ -79,9 +83,10 @@ def fault_of(value: Any, shape: tuple[int, ...]) -> str:
         if any(item is None for item in level):
             break
         if other := [len(item) for item in level if size is not None and len(item) != size]:
+            remedy = "Make it an array by a function in decode=" if depth else "Read it with Ragged(length) in decode="
             return (
                 f"the list is ragged: it has {other[0]} entries along axis {depth}, but the column's first frame has "
-                f"the shape {shape}. Read it with Ragged(length) in decode=, or leave the row out with where=."
+                f"{size}. {remedy}, or leave the row out with where=."
             )
         level = [inner for item in level for inner in item] if size is not None else level
     what = "the value is null" if value is None else "the list holds a null"

@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -75,5 +74,3 @@ class ImageOptions:
             if len(size) != 2 or math.prod(size) > MAX_PIXELS:
                 raise ArgumentError(f"size must be (height, width), of at most {MAX_PIXELS:,} pixels, not {size}.")
             object.__setattr__(self, "size", size)
-
-

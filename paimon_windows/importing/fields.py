@@ -56,6 +56,8 @@ def to_arrow(values: np.ndarray, dtype: str) -> pa.Array:
 
 
 def _spelled(kind: pa.DataType) -> str:
+    if pa.types.is_struct(kind):
+        return "{" + ", ".join(f"{field.name}: {_spelled(field.type)}" for field in kind) + "}"
     inner = getattr(kind, "value_type", None)
     return str(kind) if inner is None else f"{_spelled(inner)}[{getattr(kind, 'list_size', '')}]"
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..decode.depth import has_known_scale
 from ..table.location import Location
 from ..writing.open_table import OpenTable
 from .recording import ACTIONS, BOOKKEEPING, EPISODE, FRAME
@@ -45,6 +46,8 @@ def summarise(table: OpenTable, episodes: range, frames: int, info: Mapping[str,
         lines += [f"frame_offsets={{{spelled}}}", "boundary='pad'"]
     if len(sizes := info.get("video_sizes", [])) > 1:
         lines.append(f"decode={{'video': pw.EncodedImage(mode='RGB', size={tuple(sizes[0])}, fit='pad')}}")
+    if depths := [name for name, feature in info.get("features", {}).items() if has_known_scale(feature)]:
+        lines.append("decode={" + ", ".join(f"{name!r}: pw.EncodedImage(unit='mm')" for name in depths) + "}")
     call = "pw.WindowDataset(\n" + "".join(f"    {line},\n" for line in lines) + ")"
     return Imported(str(table.destination), episodes, frames, info.get("fps"), call)
 

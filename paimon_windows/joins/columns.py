@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..cache.policy import Policy
+from ..cache.demands import Footprint
+from ..columns.base import Column, ColumnInfo, Form, Values
 from ..errors import ArgumentError, TableError
 from ..plan.frames import Ranges, containing
 from ..plan.links import Link, StreamLink
 from ..plan.windows import Upcoming
 from ..store.blocks import BlockStore
-from ..cache.demands import Footprint
 from ..store.hints import Reading
-from ..columns.base import Column, ColumnInfo, Form, Values
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class JoinedColumn(Column):
         super().__init__(info)
         self._stored = stored
         self._link = link
-        self._store = store
+        self.store = store
         self.is_tensor, self.is_image, self.is_slow = stored.is_tensor, stored.is_image, stored.is_slow
         self.extras = stored.extras
 
@@ -57,7 +56,7 @@ class JoinedColumn(Column):
     def _find_form(self) -> Form:
         if not len(self._link.joined) and self._stored.is_tensor:
             raise TableError(
-                f"Column {self.info.name!r} comes from {self._store.snapshot.location}, which has no rows. "
+                f"Column {self.info.name!r} comes from {self.store.snapshot.location}, which has no rows. "
                 "Write some, or leave the column out of columns=."
             )
         return self._stored.form()
@@ -76,7 +75,7 @@ class JoinedColumn(Column):
 
     def prefetch(self, rows: np.ndarray) -> None:
         if len(rows := self._link.rows_for(rows)):
-            self._store.prefetch(np.unique(containing(self._link.joined.split_bounds, rows)).tolist())
+            self.store.prefetch(np.unique(containing(self._link.joined.split_bounds, rows)).tolist())
             self._stored.prefetch(rows)
 
     def pad_value(self, value: Any) -> Any:
@@ -117,7 +116,7 @@ class LookupColumn(JoinedColumn):
             row = rows[nulls.argmax()]
             raise self.info.error(
                 row,
-                f"the value is null, which a tensor cannot hold, since {self._store.snapshot.location} has no row "
+                f"the value is null, which a tensor cannot hold, since {self.store.snapshot.location} has no row "
                 f"with {self._key_of(int(containing(self._link.bounds, row)))}. Add that row, or leave such frames "
                 f'out with where="{self.info.stored} IS NOT NULL".',
             )
@@ -149,14 +148,14 @@ class StreamColumn(JoinedColumn):
 
     def at_frames(self) -> Column:
         timing = replace(self._timing, seconds=(0.0,))
-        return StreamColumn(self.info, self._stored, self._link, self._store, timing, self._pad)
+        return StreamColumn(self.info, self._stored, self._link, self.store, timing, self._pad)
 
     def _find_form(self) -> Form:
         form = super()._find_form()
         if self._link.matcher.match == "linear" and (self.extras or not (form.dtype and form.dtype.is_floating_point)):
             raise ArgumentError(
                 f'match="linear" is for floating point of one shape, and column {self.info.name!r} of '
-                f'{self._store.snapshot.location} is {form}. Read it through a second Join with match="previous" or '
+                f'{self.store.snapshot.location} is {form}. Read it through a second Join with match="previous" or '
                 '"nearest", and name the others in this one\'s columns=.'
             )
         return form

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,24 +12,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..cache.disk import DiskCache
+from ..columns.stored_table import StoredTable
 from ..errors import ArgumentError, DataError, NoWindows
 from ..plan.frames import FrameIndex, Ranges, Runs, bounds_of, containing
 from ..plan.links import Link, StreamLink
 from ..plan.matching import Matcher
 from ..plan.spec import WindowSpec
 from ..plan.times import Clock
+from ..selection.frames import narrowed
+from ..selection.keys import KeyNumbers, spell_key
+from ..selection.scanning import Scanned
+from ..selection.tables import selection_identity
+from ..selection.timelines import clock_of, timeline_of
 from ..store.indexing import Indexer
 from ..store.outlines import BAD_TIMES, Spans, TimeRuns
-from ..table import filters
+from ..table import filter_syntax
 from ..table.joins import Join
 from ..table.metadata import Metadata
 from ..table.snapshot import Snapshot
-from ..selection.keys import KeyNumbers, spell_key
-from ..selection.scanning import Scanned
-from ..selection.frames import narrowed
-from ..columns.stored_table import StoredTable
-from ..selection.tables import selection_identity
-from ..selection.timelines import clock_of, timeline_of
+
+_NANOSECONDS_A_YEAR, _MOST_YEARS_APART = 31_557_600 * 10**9, 10
 
 
 class _JoinedFrames(FrameIndex):
@@ -51,7 +53,7 @@ class JoinedTable:
     def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str], scanned: list[str]):
         self.join = join
         text, names = join.source.where, snapshot.column_names
-        self._where = None if text is None else filters.parse("where", text, names, snapshot.arrow_type)
+        self._where = None if text is None else filter_syntax.parse("where", text, names, snapshot.arrow_type)
         if join.source.episodes is not None:
             raise ArgumentError(
                 f"The joined table {snapshot.location} has episodes=. Give those to the dataset's own Source, "
@@ -132,7 +134,8 @@ class Stream(JoinedTable):
     def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str]):
         super().__init__(join, snapshot, disk, read, [])
         time_key = str(join.time_key)
-        self.clock = clock_of(time_key, snapshot.arrow_type(time_key), join.time_unit, snapshot.location)
+        self._time_type = snapshot.arrow_type(time_key)
+        self.clock = clock_of(time_key, self._time_type, join.time_unit, snapshot.location)
         outline = TimeRuns(join.on, self.clock, self._where, skips_null_keys=True)
         lines = self._indexer.outline(outline)
         if not len(lines):
@@ -147,6 +150,24 @@ class Stream(JoinedTable):
         self._fences = timeline.fences()
         runs = narrowed(timeline.runs(), self._indexer)
         self.table = self._stored(runs, [pc.take(key, examples) for key in keys_of(lines)])
+
+    def clock_cautions(self, own: Snapshot, clock: Clock, spans: pa.Table) -> Iterator[str]:
+        """What speaks against matching its times with those of the dataset's `own` table, which has those `spans`."""
+        kinds = own.arrow_type(clock.column), self._time_type
+        both = f"{clock.column!r} of {own.location} and {self.clock.column!r} of {self.join.source.location}"
+        if all(map(pa.types.is_timestamp, kinds)) and (kinds[0].tz is None) != (kinds[1].tz is None):
+            yield (
+                f"Of {both}, one is a TIMESTAMP, which is a wall clock's reading, and the other a TIMESTAMP_LTZ, which "
+                "is an instant. They are matched as if the wall clock showed UTC. Store both with the same type."
+            )
+        if len(times := self._fences.times):
+            earliest, latest = pc.min(spans["earliest"]).as_py(), pc.max(spans["latest"]).as_py()
+            years = max(earliest - int(times.max()), int(times.min()) - latest) / _NANOSECONDS_A_YEAR
+            if years > _MOST_YEARS_APART:
+                yield (
+                    f"{both} lie {years:.0f} years apart, so they seem to count from different starts or in other units "
+                    "than were given. Check time_unit, and store both as times of one clock."
+                )
 
     def link(self, own: FrameIndex, found: Scanned, clock: Clock, seconds: Sequence[float], table: str) -> StreamLink:
         """From the spans of the keys and times in the dataset's own `table`, which is read `seconds` after those."""

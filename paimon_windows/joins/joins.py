@@ -10,17 +10,17 @@ import numpy as np
 
 from ..cache.disk import DiskCache
 from ..columns.base import Column, ColumnInfo
-from .columns import LookupColumn, StreamColumn, Timing
 from ..columns.decoders import Decode
+from ..columns.stored_table import StoredTable
 from ..plan.frames import FrameIndex
 from ..plan.links import Link, StreamLink
 from ..plan.spec import WindowSpec
 from ..plan.times import Clock
-from .indexed import Lookup, LookupValues, Stream
 from ..selection.keys import spell_key
 from ..selection.scanning import Scanner
-from ..columns.stored_table import StoredTable
 from ..selection.tables import Tables
+from .columns import LookupColumn, StreamColumn, Timing
+from .indexed import Lookup, LookupValues, Stream
 
 
 class Joins:
@@ -32,7 +32,8 @@ class Joins:
         self._indexed: dict[int, Lookup | Stream] = {}
         self._links: dict[int, Link] = {}
         self._key_texts: dict[int, Callable[[int], str]] = {}
-        self.unmatched: list[str] = []  # a warning for each stream that lacks keys
+        self._own = tables.own
+        self.cautions: list[str] = []  # for each stream that lacks keys, or that seems to go by another clock
         self._read = read = [spec.original(name) for name in spec.columns]
         self.scanned = list(scanned)
         for number, join in reversed(list(enumerate(tables.joins))):
@@ -65,8 +66,9 @@ class Joins:
         found, seconds = scanner.scan(on, clock=clock), [each for name in columns for each in spec.seconds[name]]
         link = self._links[number] = stream.link(frames, found, clock, seconds, scanner.rows.name)
         bounds, spans = frames.divided(link.bounds)
+        self.cautions += stream.clock_cautions(self._own, clock, found.lines.take(spans))
         if (missing := link.targets[spans] < 0).any() and set(columns) - set(spec.pad_values):
-            self.unmatched.append(
+            self.cautions.append(
                 f"{stream.join.source.location} has no row for {np.diff(bounds)[missing].sum():,} frames, such as "
                 f"those with {spell_key(on, list(found.values.values()), spans[missing.argmax()])}. Their "
                 f"{columns[0]!r} is zeros or None, and counts as padding. Leave them out, or give pad_values."

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..reading.reader import Reader
 from ..plan.schedule import Schedule
+from ..reading.reader import Reader
 
 # An epoch of up to so many windows is gone through. Of a longer one, that is the size of the sample, if one is needed.
 COUNTED_WINDOWS = 2**18

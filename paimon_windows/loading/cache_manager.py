@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from .. import tasks
-from ..cache.plan import CachePlan
 from ..cache.demands import OpenWindows
-from ..reading.reader import Reader
+from ..cache.plan import CachePlan
 from ..plan.frames import Ranges
 from ..plan.schedule import Schedule
+from ..reading.reader import Reader
 from .node import ranks_on_node
 from .workers.work import Promise, Workers
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from ..selection.tables import Versions
 from ..digests import digest
 from ..errors import CheckpointMismatch
 from ..plan.order import Grid
 from ..plan.orders import ORDERS
 from ..plan.schedule import Position
+from ..selection.tables import Versions
 from ..table.versions import Version
 from .identity import Identity, from_state_1
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from .. import arguments
 from ..dataset.base import BaseDataset
-from ..reading.reader import Reader
 from ..errors import (
     ArgumentError,
     CheckpointMismatch,
@@ -18,10 +17,11 @@ from ..errors import (
     PaimonWindowsWarning,
     TableError,
 )
-from ..plan.order import Grid, Order, epoch_key
 from ..plan.mixing import Ingredient, MixedOrder
+from ..plan.order import Grid, Order, epoch_key
 from ..plan.orders import ORDERS, SHUFFLES, OrderKind, newest_order
 from ..plan.schedule import Locality, Position, Schedule, Share
+from ..reading.reader import Reader
 from ..trainers import checks as trainers
 from .checkpoint import REMEDY, State
 from .identity import Identity, differences, labelled, normalised

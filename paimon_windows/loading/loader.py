@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .. import tasks
-from ..dataset.base import BaseDataset
 from ..cache.demands import Needs
+from ..dataset.base import BaseDataset
 from ..device.buffers import BufferPool
 from ..device.copies import BatchDict, parse_device
 from ..plan.schedule import Position
 from ..trainers import checks as trainers
 from .assignments import Assignment, assignments
+from .cache_manager import opening_of
 from .cursor import Cursor
 from .node import ranks_on_node
 from .passes import Pass, Setup
 from .ranks import Ranks
 from .report import Report, Totals, with_order_advice
-from .cache_manager import opening_of
 from .workers.choice import Staffing
 from .workers.threads import BATCHES_AHEAD
 

@@ -12,18 +12,18 @@ from typing import Any
 import torch
 
 from .. import tasks
-from ..reading.reader import Reader, Step
 from ..device.buffers import BufferPool
 from ..device.copies import BatchDict, with_index
 from ..device.paths import Staged, device_path, staged_ahead
 from ..errors import ArgumentError, PaimonWindowsWarning, StorageError, UnusableWorkers, WorkerError
 from ..plan.order import epoch_key
 from ..plan.schedule import Schedule
+from ..reading.reader import Reader, Step
 from ..table.snapshot import MAX_THREADS
 from ..transforms.pipeline import Phase, Pipeline
 from ..transforms.randomness import Draws
-from .report import Totals
 from .cache_manager import Upkeep
+from .report import Totals
 from .workers.choice import Staffing, has_workers_steps, modules_to_share
 from .workers.processes import ProcessWorkers, Ticket
 from .workers.threads import ThreadWorkers

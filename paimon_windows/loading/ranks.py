@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 import torch.distributed as dist
 
 from .. import arguments
+from ..errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning, RankMismatch
 from ..reading.reader import Reader
 from ..selection.tables import Versions
 from ..table.source import Source
 from ..table.versions import Version
-from ..errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning, RankMismatch
 from .identity import differences
 
 T = TypeVar("T")

@@ -10,12 +10,12 @@ import torch
 
 from .. import arguments
 from ..dataset.base import BaseDataset
-from ..trainers.sampled import Origin, RecentSteps, SampledIndex, tokens_of
 from ..errors import ArgumentError, PaimonWindowsWarning
 from ..plan.order import epoch_key
 from ..plan.schedule import Position, Schedule
-from ..transforms.randomness import Draws
 from ..trainers import checks as trainers
+from ..trainers.sampled import Origin, RecentSteps, SampledIndex, tokens_of
+from ..transforms.randomness import Draws
 from .cursor import Cursor
 from .ranks import Ranks
 
@@ -85,7 +85,9 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
             draws = Draws(key, step.windows, schedule.share.rank)
             recent.add(reader, draws)
             self._steps_given = number + 1
-            origin = Origin(tokens_of(opened), opened.versions, reader.versions, self._is_resumed, draws, step.has_filler)
+            origin = Origin(
+                tokens_of(opened), opened.versions, reader.versions, self._is_resumed, draws, step.has_filler
+            )
             indices = [SampledIndex(window % count) for window in step.windows.tolist()]
             for slot, index in enumerate(indices):
                 index.origin, index.slot = origin, slot

@@ -13,25 +13,22 @@ import torch
 
 from .. import arguments
 from ..cache.disk import DiskCache
-from ..cache.policy import Policy
 from ..columns.base import Column, ColumnInfo, Form
-from ..errors import ArgumentError
-from ..selection.scanning import Scanner
-from .batch import Batch, ColumnBatch, output_names
-from ..device.copies import BatchDict
 from ..digests import digest
+from ..errors import ArgumentError
 from ..plan.frames import PIECE_FRAMES, Ranges, containing
 from ..plan.orders import Population
 from ..plan.picks import Picks
-from ..plan.spec import FIRST, LAST, WindowSpec, mask_name
+from ..plan.spec import FIRST, LAST, WindowSpec
 from ..plan.windows import WindowIndex
+from ..selection.dataset_arguments import DatasetArguments
+from ..selection.epochs import EpochRules
+from ..selection.scanning import Scanner
+from ..selection.tables import Tables, Versions
 from ..store.hints import Reading
 from ..table.snapshot import Split
 from ..tasks import PerProcess
-from ..selection.dataset_arguments import DatasetArguments
-from ..selection.epochs import EpochRules
-from ..selection.tables import Tables, Versions
-
+from .batch import Batch, ColumnBatch, output_names
 
 Data = dict[str, torch.Tensor | list[Any]]  # the columns of `from_tensors`
 
@@ -39,7 +36,9 @@ Data = dict[str, torch.Tensor | list[Any]]  # the columns of `from_tensors`
 class Member:
     """Immutable once built. If it has no windows yet, `cause` says why, and this is all there is to it."""
 
-    def __init__(self, origin: Tables | Data, given: DatasetArguments, spec: WindowSpec, cause: Exception | None = None):
+    def __init__(
+        self, origin: Tables | Data, given: DatasetArguments, spec: WindowSpec, cause: Exception | None = None
+    ):
         self.origin = origin
         self.tables = origin if isinstance(origin, Tables) else None
         self.arguments = given

@@ -17,17 +17,15 @@ from ..columns.decoders import StoredColumn, open_column
 from ..digests import digest
 from ..errors import ArgumentError, DataError, NoWindows
 from ..plan.spec import WindowSpec
-from ..store.inline import Payload, Payloads
-from ..store.outlines import Outline
-from ..store.hints import Reading
 from ..selection.dataset_arguments import DatasetArguments
 from ..selection.epochs import EpochRules
-from .member import Data, FilledMember
-from ..selection.scanning import Scanner
 from ..selection.frames import check_key_types, select_frames
-from ..selection.tables import Versions
+from ..selection.scanning import Scanner
 from ..selection.timelines import clock_of
-
+from ..store.hints import Reading
+from ..store.inline import Payload, Payloads
+from ..store.outlines import Outline
+from .member import Data, FilledMember
 
 
 def as_columns(tensors: Any) -> Data:
@@ -47,19 +45,31 @@ def _as_column(name: str, values: Any) -> torch.Tensor | list[Any]:
             plain = values.tolist() if isinstance(values, np.ndarray) and values.dtype.kind in "OUS" else values
             if isinstance(plain, list | tuple) and all(isinstance(item, str | bytes | None) for item in plain):
                 return list(plain)
-            array = np.asarray(plain)
-            if not array.dtype.isnative or min(array.strides, default=0) < 0:
-                array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is only read
-                values = torch.from_numpy(array)
-        to_numpy(values.detach()[:1])
-        return values.detach()
+            if isinstance(plain, list | tuple) and len({np.shape(item) for item in plain}) > 1:
+                return [_as_tensor(item).numpy() for item in plain]  # for a decoder, such as Ragged
+            values = plain
+        to_numpy((tensor := _as_tensor(values))[:1])
+        return tensor
     except (TypeError, ValueError, IndexError, RuntimeError) as error:
         raise ArgumentError(
             f"Column {name!r} must be a CPU tensor or array with an axis for the rows, or a list of strings or bytes "
             f"({error})."
         ) from None
+
+
+def _as_tensor(values: Any) -> torch.Tensor:
+    if isinstance(values, torch.Tensor):
+        return values.detach()
+    array = np.asarray(values)
+    if not array.dtype.isnative or min(array.strides, default=0) < 0:
+        array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # it is only read
+        return torch.from_numpy(array)
+
+
+def _holds_arrays(values: torch.Tensor | list[Any]) -> bool:
+    return isinstance(values, list) and isinstance(values[0], np.ndarray)
 
 
 class _TensorColumn(Column):
@@ -161,6 +171,8 @@ class MemoryMember(FilledMember):
             return _TensorColumn(info, values) if isinstance(values, torch.Tensor) else _ListColumn(info, values)
 
         if info.name not in self.decoders:
+            if _holds_arrays(values):
+                raise ArgumentError(f"The rows of column {info.name!r} differ in shape. Give it a Ragged in decode=.")
             return plain(info)
         payloads = _ListPayloads(values) if isinstance(values, list) and info.name in self._binary else None
         return open_column(self.decoders[info.name], StoredColumn(info, plain(info.without_form()), payloads))
@@ -174,6 +186,8 @@ class MemoryMember(FilledMember):
             values = self._data[name]
             if isinstance(values, torch.Tensor):
                 parts.append(to_numpy(values))
+            elif _holds_arrays(values):
+                parts.append(digest(*values))
             else:
                 parts.append([xxhash.xxh3_64_hexdigest(v) if isinstance(v, bytes) else v for v in values])
         return digest(*parts)

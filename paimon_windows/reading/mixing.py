@@ -39,7 +39,7 @@ class Mixing:
 
 
 def unlike_outputs(members: Members, stages: Sequence[Sequence[Stage]]) -> dict[str, str]:
-    """Those of the members' `outputs` that differ as they are read. A difference that no transform can mend is an error."""
+    """The members' `outputs` that differ as they are read. A difference that no transform can mend is an error."""
     described = {number: _described(member) for number, member in members.items()}
     if any(DATASET_INDEX in member.outputs for member in members.values()):
         raise ArgumentError(f"A mixture adds {DATASET_INDEX!r} to its batches. Leave that column out of columns=.")

@@ -20,7 +20,10 @@ from .table_member import TableMember
 def build_member(origin: Tables | Data, given: DatasetArguments, allows_empty: bool) -> Member:
     """A table without any row is always allowed, if it may yet grow."""
     if isinstance(origin, Tables):
-        spec, may_grow = given.resolve(origin.own.column_names, list(origin.joined), origin.streamed), origin.source.may_move
+        spec, may_grow = (
+            given.resolve(origin.own.column_names, list(origin.joined), origin.streamed),
+            origin.source.may_move,
+        )
     else:
         spec, may_grow = given.resolve(list(origin)), False
     try:
@@ -38,7 +41,7 @@ def member_at(member: Member, versions: Versions) -> Member:
 
 
 def tasks_of(member: Member) -> list[str]:
-    """Those of a member with the same frames and no other column, so that it matters not whether this one reads them."""
+    """Those of a member with the same frames and no other column, since this one may not read them."""
     origin = member.origin
     if isinstance(origin, Tables):
         with_tasks = Tables.open(origin.source, [TASK], [])
@@ -70,7 +73,9 @@ def open_table_member(table: Any, given: DatasetArguments) -> Member:
 def _earlier_versions_that_open(tables: Tables, given: DatasetArguments) -> Iterator[str]:
     """A bad commit must not end a run that was saved before it. This tries a few snapshots, ever further back."""
     for number, source in enumerate(tables.sources):
-        ids = [each for each in source.history()[0] if each < (source.snapshot_id or 0)] if source.follows_latest else []
+        ids = (
+            [each for each in source.history()[0] if each < (source.snapshot_id or 0)] if source.follows_latest else []
+        )
         for snapshot_id in dict.fromkeys([*(ids[-back] for back in (1, 2, 4, 16, 64) if back <= len(ids)), *ids[:1]]):
             with suppress(PaimonWindowsError):
                 versions = list(tables.versions)

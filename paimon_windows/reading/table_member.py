@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from .. import arguments
 from ..cache.disk import DiskCache
-from ..cache.policy import Policy, entry_name
+from ..cache.policy import entry_name
 from ..columns.base import Column, ColumnInfo
 from ..columns.pixels import PixelColumn
+from ..columns.stored_table import StoredTable
 from ..decode import video
+from ..decode.depth import has_known_scale
 from ..decode.numbers import is_binary
 from ..digests import digest
 from ..errors import ArgumentError, EmptyTable, NoWindows, TableError
+from ..joins.columns import JoinedColumn
+from ..joins.joins import Joins
 from ..plan.spec import WindowSpec
+from ..selection.dataset_arguments import DatasetArguments
+from ..selection.epochs import EpochRules
+from ..selection.frames import check_key_types, own_part, select_frames
+from ..selection.scanning import Scanner
+from ..selection.tables import Tables, selection_identity
+from ..selection.timelines import clock_of
 from ..store.blocks import BlockStore
 from ..store.descriptors import DESCRIPTOR_BYTES
 from ..store.indexing import Indexer
-from ..table import filters
+from ..table import filter_syntax
+from ..table.lerobot import is_grey_video
 from ..table.snapshot import Split
-from ..selection.dataset_arguments import DatasetArguments
-from ..selection.epochs import EpochRules
-from ..joins.joins import Joins
-from .member import FilledMember, Member
-from ..selection.scanning import Scanner
-from ..selection.frames import check_key_types, own_part, select_frames
-from ..columns.stored_table import StoredTable
-from ..selection.tables import Tables, Versions, selection_identity
-from ..selection.timelines import clock_of
+from .member import FilledMember
 
 
 class TableMember(FilledMember):
@@ -49,7 +53,7 @@ class TableMember(FilledMember):
         _refuse_streams(tables, {"where": source.where, "anchors": given.anchors}, given.weight_columns)
         rules = EpochRules.of(given, spec, tables.filterable, tables.type_of)
         where = self._where = (
-            filters.parse("where", source.where, tables.filterable, tables.type_of) if source.where else None
+            filter_syntax.parse("where", source.where, tables.filterable, tables.type_of) if source.where else None
         )
         self.disk = DiskCache(given.cache)
         self.disk.trim()
@@ -101,7 +105,22 @@ class TableMember(FilledMember):
         return self.tables.is_video(self.spec.original(column))
 
     def cautions(self) -> list[str]:
-        return [*super().cautions(), *self._joins.unmatched]
+        return [*super().cautions(), *self._joins.cautions, *self._depth_cautions()]
+
+    def _depth_cautions(self) -> Iterator[str]:
+        given = arguments.per_column("decode", self.arguments.decode, self.spec.columns)
+        for name in self.decoders:
+            stored = self.spec.original(name)
+            is_candidate = name not in given and not self.is_joined(name) and is_grey_video(self.snapshot, stored)
+            if is_candidate and has_known_scale(self.tables.metadata.feature(stored)):
+                yield (
+                    f"Column {name!r} is a depth video, whose stored values are codes and no distances. Give it "
+                    'EncodedImage(unit="mm") or unit="m" in decode=, or EncodedImage() to keep the codes.'
+                )
+
+    def store_of(self, column: str) -> BlockStore:
+        """Of its own table or of a joined one."""
+        return found.store if isinstance(found := self.columns[column], JoinedColumn) else self.store
 
     def decoded_row_bytes(self) -> int:
         return sum(column.frame_bytes for column in self.columns.values() if isinstance(column, PixelColumn))
@@ -145,7 +164,7 @@ def _cost(kind: pa.DataType) -> tuple[bool, bool]:
 
 def _refuse_streams(tables: Tables, texts: dict[str, str | None], weights: list[str]) -> None:
     for name in tables.streamed:
-        uses = [argument for argument, text in texts.items() if filters.mentions(text, name)] + ["weights"] * (
+        uses = [argument for argument, text in texts.items() if filter_syntax.mentions(text, name)] + ["weights"] * (
             name in weights
         )
         if uses:

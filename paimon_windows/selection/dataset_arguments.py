@@ -15,8 +15,8 @@ from ..columns.decoders import Decode
 from ..columns.encoded_image import EncodedImage
 from ..errors import ArgumentError
 from ..plan.hashing import derive, uniform
-from ..plan.window_arguments import WindowArguments, column_list, offset_lists
 from ..plan.mixing import MAX_EPOCH_LENGTH
+from ..plan.window_arguments import WindowArguments, column_list, offset_lists
 from ..table.source import filter_text
 
 
@@ -65,7 +65,8 @@ class DatasetArguments(WindowArguments):
         values |= {name: dict(value) for name, value in values.items() if isinstance(value, Mapping)}
         values |= {name: offset_lists(name, values[name]) for name in ("frame_offsets", "delta_timestamps")}
         values |= {"columns": column_list(values["columns"]), "anchors": filter_text("anchors", values["anchors"])}
-        return cls(**values | {"cache": cache or Cache(), "weights": _parsed_weights(values["weights"])})
+        values |= {"cache": cache or Cache(), "weights": _parsed_weights(values["weights"])}
+        return cls(**values)
 
     @property
     def weight_columns(self) -> list[str]:

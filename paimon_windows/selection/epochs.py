@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +17,10 @@ from ..plan.mixing import MAX_EPOCH_LENGTH
 from ..plan.picks import PerEpisode, Picks, Weighted
 from ..plan.spec import WindowSpec
 from ..plan.windows import WindowIndex
-from ..table import filters
+from ..table import filter_syntax, filters
 from .dataset_arguments import DatasetArguments
-from .scanning import Scanner
 from .frames import require_episodes
+from .scanning import Scanner
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class EpochRules:
             kind = type_of(weights)
             if not any(test(kind) for test in _NUMBER_TYPES):
                 raise ArgumentError(f"weights names {weights!r}, which has the type {kind}. Name a column of numbers.")
-        anchors = None if given.anchors is None else filters.parse("anchors", given.anchors, columns, type_of)
+        anchors = None if given.anchors is None else filter_syntax.parse("anchors", given.anchors, columns, type_of)
         return cls(anchors, weights, count)
 
     @property

@@ -12,7 +12,7 @@ import pyarrow as pa
 from .. import arguments
 from ..digests import digest
 from ..errors import ArgumentError
-from ..table import filters
+from ..table import filter_syntax
 from ..table.joins import Join
 from ..table.lerobot import TASK, task_join
 from ..table.metadata import Metadata
@@ -37,7 +37,7 @@ class Tables:
         others = [join.source.open([*join.on, *(join.columns or ())]) for join in joins]
         joined = [join.name_of(name) for join, each in zip(joins, others, strict=True) for name in _taken(join, each)]
         own = source.open([name for name in named if name not in joined])
-        wants_task = TASK in named or any(filters.mentions(text, TASK) for text in filter_texts)
+        wants_task = TASK in named or any(filter_syntax.mentions(text, TASK) for text in filter_texts)
         # With a joined column of that name too, which `joined` then refuses.
         if (wants_task or TASK in joined) and TASK not in own.column_names and (tasks := task_join(source, own)):
             joins, others = [tasks, *joins], [tasks.source.open(), *others]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import partial
 from typing import Any
@@ -14,14 +14,14 @@ import torch
 
 from .. import arguments, tasks
 from ..cache.plan import CachePlan
-from .summary import Statistics, Summary, extended, sample_size
 from ..digests import digest
 from ..errors import ArgumentError
-from ..plan.hashing import derive, hashes, permute
+from ..plan.hashing import derive, permute
 from ..plan.window_arguments import column_list
-from ..store.hints import Reading
 from ..reading.member import FilledMember
 from ..reading.reader import Reader
+from ..store.hints import Reading
+from .summary import Statistics, Summary, extended, sample_size
 
 
 def statistics_of(
@@ -31,7 +31,10 @@ def statistics_of(
     for name in names or [columns]:
         if (
             isinstance(name, str)
-            and len({member.columns[name].observed_form() if name in member.columns else None for member in reader.members}) > 1
+            and len(
+                {member.columns[name].observed_form() if name in member.columns else None for member in reader.members}
+            )
+            > 1
         ):
             raise ArgumentError(
                 f"Column {name!r} differs among the mixture's datasets before their transforms, so its statistics "

@@ -6,7 +6,6 @@ import copy
 from collections import UserDict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,9 @@ import torch
 from .. import arguments, tasks
 from ..errors import ArgumentError, DataError
 from ..plan.hashing import derive
-from ..plan.spec import DATASET_INDEX, FILLER, mask_name
-from ..store.hints import Reading
+from ..plan.spec import mask_name
 from ..reading.reader import Reader
+from ..store.hints import Reading
 from .of_frames import cache_plan_for
 from .summary import Statistics, Summary, extended, sample_size
 

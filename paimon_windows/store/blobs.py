@@ -7,16 +7,16 @@ import itertools
 import numpy as np
 
 from .. import tasks
-from ..cache.policy import Policy, Tier
+from ..cache.demands import Footprint
+from ..cache.policy import Tier
 from ..errors import StorageError
 from .block import Block, as_index
 from .blocks import BlockStore
 from .descriptors import DESCRIPTOR_BYTES, Descriptors
+from .hints import Reading
 from .inline import Payload, Payloads
 from .local import LocalFiles
 from .pages import Pages
-from ..cache.demands import Footprint
-from .hints import Reading
 from .records import Records
 from .resident import Resident
 

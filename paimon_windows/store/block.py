@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from ..cache.allowances import MAPS, Holder
 from ..cache.disk import DiskCache
-from ..cache.policy import Policy
 
 T = TypeVar("T")
 

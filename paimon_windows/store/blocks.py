@@ -13,17 +13,17 @@ import numpy as np
 
 from .. import tasks
 from ..cache import allowances
+from ..cache.demands import Footprint
 from ..cache.disk import DiskCache
 from ..cache.ledger import BLOCK_BYTES
-from ..cache.policy import Fate, Policy, Tier
+from ..cache.policy import Tier
 from ..digests import digest
 from ..plan.frames import FrameIndex, Ranges
 from ..table.snapshot import Snapshot
 from .block import Block, MappedBlocks
 from .filling import Choice, ColumnFill, block_name, read_bounds
-from .indexing import IndexedSplit, KeyCheck, require_same_rows
-from ..cache.demands import Footprint
 from .hints import Reading
+from .indexing import IndexedSplit, KeyCheck, require_same_rows
 
 T = TypeVar("T")
 Part = tuple[Block, list[int]]  # a block, and places in its array

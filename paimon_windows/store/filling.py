@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from ..cache.disk import DiskCache
-from ..cache.policy import Policy
 from .block import Block, write_block
 
 BLOCK_BYTES = 8 << 20

@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from .. import tasks
+from ..cache.demands import Footprint
 from ..cache.ledger import disk_bytes
-from ..cache.policy import Fate, Policy, Tier, entry_name
+from ..cache.policy import Tier, entry_name
 from ..cache.slots import SlotFiles, Slots, slot_bytes
 from ..plan.frames import PIECE_FRAMES, Ranges, bounds_of, containing
 from ..plan.stretches import Stretches
 from .blocks import BlockStore
-from ..cache.demands import Footprint
 
 STRETCH_BYTES = 32 << 20  # A stretch is the frames of a piece or, if they take more than this, an equal part of them.
 # To decode so many frames of another piece for each window that needs them costs little, and saves a stretch of room.

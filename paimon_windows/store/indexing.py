@@ -16,7 +16,7 @@ from isal.isal_zlib import crc32
 
 from .. import tasks
 from ..cache.disk import DiskCache
-from ..cache.policy import Policy, entry_name
+from ..cache.policy import entry_name
 from ..digests import digest
 from ..errors import TableError
 from ..plan.frames import bounds_of

@@ -8,10 +8,10 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from ..cache.policy import Policy, Tier
+from ..cache.demands import Footprint
+from ..cache.policy import Tier
 from .block import Block
 from .blocks import BlockStore
-from ..cache.demands import Footprint
 from .hints import Reading
 
 Payload = bytes | memoryview | None

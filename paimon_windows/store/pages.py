@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from .. import tasks
+from ..cache.demands import Footprint
 from ..cache.ledger import BLOCK_BYTES
-from ..cache.policy import Policy, Tier, entry_name
+from ..cache.policy import Tier, entry_name
 from ..digests import digest
 from ..plan.frames import Ranges, bounds_of, containing
 from ..table.snapshot import MAX_THREADS
@@ -19,7 +19,6 @@ from .block import Block, write_block
 from .blocks import BlockStore
 from .descriptors import Descriptors
 from .inline import Payload, payloads_in
-from ..cache.demands import Footprint
 from .records import Records
 
 # A page is as many neighbouring rows as make up about this many bytes, and no more than so many rows.

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from functools import partial
 
 from .. import tasks
-from ..cache.policy import Policy, Tier, entry_name
+from ..cache.demands import Footprint
+from ..cache.policy import Tier, entry_name
 from ..digests import digest
 from ..plan.frames import Ranges
 from ..table.files import Range
@@ -14,7 +15,6 @@ from ..table.location import local_path
 from .blocks import BlockStore
 from .descriptors import VIDEO_DESCRIPTOR_BYTES, Video
 from .local import LocalFiles
-from ..cache.demands import Footprint
 
 PAGE_BYTES = 256 << 10
 _REQUEST_PAGES = 16

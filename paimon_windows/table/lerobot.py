@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import json
-import math
-import warnings
-from typing import Any
+import re
 
-from .. import arguments
-from ..errors import ArgumentError, PaimonWindowsWarning, TableError
+from ..errors import TableError
 from .joins import Join
 from .location import identifier_of, parts_of
 from .snapshot import Snapshot
@@ -16,6 +12,7 @@ from .source import Source
 
 TASK = "task"
 _TASK_TEXTS = ("__index_level_0__", "task")  # LeRobot's versions differ
+TOOL_CALLS = "tool_calls"  # the field of a message whose items are stored as JSON
 
 
 def companion(source: Source, snapshot: Snapshot, kind: str) -> Source | None:
@@ -71,3 +68,13 @@ def task_join(source: Source, snapshot: Snapshot) -> Join | None:
     join = Join(tasks, "task_index", columns=text)
     join.renamed = {text: TASK}
     return source.opened(join)
+
+
+def is_language(snapshot: Snapshot, column: str) -> bool:
+    return (snapshot.fields[column].description or "").startswith("LeRobot dtype=language,")
+
+
+def is_grey_video(snapshot: Snapshot, column: str) -> bool:
+    """As a depth map is. This reads no companion."""
+    description = snapshot.fields[column].description or ""
+    return bool(re.match(r"LeRobot dtype=video, shape=\[(1,\d+,\d+|\d+,\d+,1)\]", description))

@@ -5,13 +5,14 @@ handed anything: `check` ends it once it is stopped, `count` and `timing` add to
 borrow threads from its crew. Outside any task, they make a crew that ends with the call.
 """
 
-from .threads import Crew, Job, each, guarded
 from .forks import PerProcess, no_fork
 from .locks import file_lock
 from .progress import progress
 from .task import Cancelled, Tally, Task, add, advance, check, compiling, count, current_task, timing
+from .threads import MAX_HELPERS, Crew, Job, each, guarded
 
 __all__ = [
+    "MAX_HELPERS",
     "Cancelled",
     "Crew",
     "Job",

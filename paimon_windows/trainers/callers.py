@@ -7,7 +7,7 @@ from typing import Any
 
 
 def call_of(package: str, *functions: str) -> dict[str, Any] | None:
-    """The local variables of one of a package's functions, such as `"Class.method"`, if this call comes from inside it."""
+    """The local variables of a package's function, such as `"Class.method"`, if this call comes from inside it."""
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code.co_qualname in functions and package in frame.f_globals.get("__name__", ""):

@@ -9,8 +9,8 @@ import warnings
 
 import torch
 
-from .callers import call_of, caller
 from ..errors import ArgumentError, PaimonWindowsWarning
+from .callers import call_of, caller
 
 _USE_THE_CALLBACK = "Add paimon_windows.lightning.LoaderCheckpoint(loader) to the Trainer's callbacks"
 

@@ -12,7 +12,7 @@ import itertools
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,11 +21,10 @@ import numpy as np
 
 from ..errors import PaimonWindowsWarning
 from ..plan.spec import FILLER
-from ..transforms.randomness import Draws
-from .callers import call_of
-from .samples import Sample, listed
 from ..reading.reader import Reader
 from ..selection.tables import Versions
+from ..transforms.randomness import Draws
+from .samples import Sample, listed
 
 _STEPS_AHEAD = 1024  # more than any DataLoader reads ahead
 

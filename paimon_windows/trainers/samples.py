@@ -10,10 +10,10 @@ from torch.utils.data._utils.collate import default_collate_fn_map  # the way to
 
 from ..device.copies import BatchDict
 from ..plan.spec import DATASET_INDEX
-from ..transforms.pipeline import Pipeline
-from ..transforms.randomness import Draws
 from ..reading.batch import Batch
 from ..reading.reader import Reader
+from ..transforms.pipeline import Pipeline
+from ..transforms.randomness import Draws
 
 
 class Sample(dict[str, Any]):
@@ -66,7 +66,9 @@ def _collate_unlike(samples: Sequence[UnlikeSample], **_: Any) -> Sample:
 default_collate_fn_map[UnlikeSample] = _collate_unlike
 
 
-def from_collated(batch: Mapping[Any, Any], reader: Reader, pipeline: Pipeline) -> tuple[BatchDict, dict[int, BatchDict]]:
+def from_collated(
+    batch: Mapping[Any, Any], reader: Reader, pipeline: Pipeline
+) -> tuple[BatchDict, dict[int, BatchDict]]:
     """What all windows have, and each dataset's own part.
 
     torch puts the frame axis of lists first. A column that is divided among a mixture's datasets needs it second.

@@ -8,7 +8,7 @@ batch is asked for, and so does all that may depend on them.
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -127,7 +127,9 @@ class Pipeline:
             whole, parts, owners = whole | self._joined(parts, owners), {}, None
         return Pending(whole, randomness, owners, parts, is_divided, phase + 1, pending.is_nested or in_workers)
 
-    def _divide(self, batch: BatchDict, unlike: Mapping[int, BatchDict], owners: np.ndarray) -> tuple[BatchDict, dict[int, BatchDict]]:
+    def _divide(
+        self, batch: BatchDict, unlike: Mapping[int, BatchDict], owners: np.ndarray
+    ) -> tuple[BatchDict, dict[int, BatchDict]]:
         parts = {}
         for member in np.unique(owners).tolist():
             stages, own = [stage for phase in self._own[member] for stage in phase], np.flatnonzero(owners == member)

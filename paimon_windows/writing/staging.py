@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from .. import tasks
 from ..errors import StorageError
-from .open_table import OpenTable
 from ..table.snapshot import MAX_THREADS
 from .internals import VideoSource, VideoWriter, commit_after, index_counter, new_writer
+from .open_table import OpenTable
 
 _BATCH_BYTES = 4 << 20
 _COPY_BYTES = 512 << 20

@@ -1,4 +1,4 @@
-"""Reads the few fields of H.264 and HEVC headers that `pictures.py` needs. What it cannot read is a `ValueError`."""
+"""Reads a few fields of H.264 and HEVC headers. What it cannot read is a `ValueError`."""
 
 from __future__ import annotations
 
@@ -57,18 +57,36 @@ def parameter_sets(codec: str, configuration: bytes) -> list[bytes]:
     return units
 
 
-def h264_order_fields(sequence: bytes) -> tuple[int, int]:
-    """From a sequence parameter set: the bits of a slice's `frame_num`, and of its `pic_order_cnt_lsb`.
-
-    The second is 0 if pictures are shown in the order in which they are decoded.
-    """
-    bits = BitReader.of(sequence[4:])
+def _h264_up_to_frame_bits(sequence: bytes) -> BitReader:
+    bits = BitReader.of(sequence.replace(b"\0\0\3", b"\0\0")[4:])
     bits.golomb()  # seq_parameter_set_id
     if sequence[1] in _PROFILES_WITH_FORMATS:
-        has_separate_planes = bits.golomb()[0] == 3 and bits.take(1)[0]
-        bits.golomb(), bits.golomb(), bits.take(1)  # the two depths, and the flag for lossless coding
-        if has_separate_planes or bits.take(1)[0]:  # the second says that scaling lists follow
+        has_full_chroma = bits.golomb()[0] == 3
+        if has_full_chroma and bits.take(1)[0]:  # the colours are in separate planes
             raise ValueError
+        bits.golomb(), bits.golomb(), bits.take(1)  # the two depths, and the flag for lossless coding
+        for number in range((12 if has_full_chroma else 8) * bits.take(1)[0]):
+            _skip_scaling_list(bits, (16 if number < 6 else 64) * bits.take(1)[0])
+    return bits
+
+
+def _skip_scaling_list(bits: BitReader, size: int) -> None:
+    """Its entries are stored as signed steps, and end early at a 0."""
+    scale = 8
+    for _ in range(size):
+        step = int(bits.golomb()[0])
+        if not (scale := (scale + ((step + 1) // 2 if step % 2 else -step // 2)) % 256):
+            break
+
+
+def h264_frame_bits(sequence: bytes) -> int:
+    """From a sequence parameter set: the bits of a slice's `frame_num`."""
+    return int(_h264_up_to_frame_bits(sequence).golomb()[0]) + 4
+
+
+def h264_order_fields(sequence: bytes) -> tuple[int, int]:
+    """The same, and the bits of `pic_order_cnt_lsb`, or 0 if pictures are shown in the order of their decoding."""
+    bits = _h264_up_to_frame_bits(sequence)
     frame_bits, order_kind = int(bits.golomb()[0]) + 4, bits.golomb()[0]
     order_bits = int(bits.golomb()[0]) + 4 if order_kind == 0 else 0
     bits.golomb(), bits.take(1), bits.golomb(), bits.golomb()  # references, gaps, width and height

@@ -20,6 +20,10 @@ _ORIENTATIONS = {
     **{(1, 0, 0, 1): 1, (-1, 0, 0, 1): 2, (-1, 0, 0, -1): 3, (1, 0, 0, -1): 4},
     **{(0, 1, 1, 0): 5, (0, 1, -1, 0): 6, (0, -1, -1, 0): 7, (0, -1, 1, 0): 8},
 }
+# The matrices of ITU-T H.273 that FFmpeg converts, each with the one that it reads as. Untagged video is BT.601.
+_BT601, _UNSPECIFIED, _FULL_RANGE = 6, 2, 2
+_MATRICES = {0: _BT601, 1: 1, _UNSPECIFIED: _BT601, 4: 4, 5: _BT601, 6: _BT601, 7: 7, 9: 9}
+_OTHER_MATRICES = {8: "YCgCo", 10: "BT.2020 with constant luminance", 11: "SMPTE 2085", 14: "ICtCp"}
 _REMEDY = "Write the table again with a video that FFmpeg plays, or leave its rows out with where=."
 
 
@@ -110,8 +114,23 @@ class Converter:
     def __init__(self) -> None:
         av = require_av()
         self._reformatter = av.video.reformatter.VideoReformatter()
-        # The loader's workers are the threads. Before PyAV 17 there is no such keyword, and no other thread.
-        self._one_thread = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 17 else {}
+        self._is_old = int(av.__version__.partition(".")[0]) < 17
+
+    def _options(self, frame: Any) -> dict[str, Any]:
+        layout, matrix = frame.format, frame.colorspace
+        is_yuv = len(layout.components) >= 3 and not layout.is_rgb
+        if is_yuv and matrix not in _MATRICES:
+            raise Unreadable(
+                f"the video's colours use the matrix {_OTHER_MATRICES.get(matrix, matrix)}, which FFmpeg cannot "
+                "convert to RGB. Write the table again with a video in BT.601, BT.709 or BT.2020, or leave its rows "
+                "out with where=."
+            )
+        if not self._is_old:
+            return {"threads": 1}  # the loader's workers are the threads
+        # Before PyAV 17, a frame's tags count only if they are passed on, and differ from those of the result.
+        is_full = frame.color_range == _FULL_RANGE or layout.name.startswith("yuvj")
+        source = {"src_colorspace": _MATRICES.get(matrix), "src_color_range": _FULL_RANGE if is_full else 0}
+        return source | {"dst_colorspace": _UNSPECIFIED} if is_yuv else {}
 
     def pixels(self, frame: Any) -> np.ndarray:
         """`(H, W, C)`: RGB, or one channel for grey. Deep video keeps its own units, such as 0 to 1023."""
@@ -122,7 +141,7 @@ class Converter:
             target = "gray" if bits <= 8 else f"gray{bits}le"
         else:
             target = "rgb24" if bits <= 8 else "rgb48le" if bits == 16 else f"gbrp{bits}le"
-        array: np.ndarray = self._reformatter.reformat(frame, format=target, **self._one_thread).to_ndarray()
+        array: np.ndarray = self._reformatter.reformat(frame, format=target, **self._options(frame)).to_ndarray()
         return array.reshape(frame.height, frame.width, -1)
 
 

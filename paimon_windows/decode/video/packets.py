@@ -19,13 +19,19 @@ from ...digests import digest
 from .containers import Container, Converter, checksum, orientation_of, require_av
 from .index import Unproved, VideoFile, VideoIndex
 from .mp4 import first_video_track
-from .units import HEAD_BYTES, Head, read_head
+from .units import HEAD_BYTES, Head, LossDetector, read_head
 
 KIND = "packets"
 _SETTINGS = ("width", "height", "pix_fmt", "color_range", "colorspace", "color_primaries", "color_trc", "reorder_depth")
 # The keyframes whose heads are looked at beforehand, in a local and in a remote file. Each is also when it is used.
 _LOCAL_HEADS, _REMOTE_HEADS = 4096, 3
 _READ_BYTES = 1 << 20
+_MOST_STORED_KEYFRAMES = 1 << 16
+
+
+def thinned(keyframes: np.ndarray) -> np.ndarray:
+    """Those that a stored index lists: all if it has room for them, and otherwise some at even steps."""
+    return keyframes[:: max(1, -(-len(keyframes) // _MOST_STORED_KEYFRAMES))]
 
 
 def build(file: VideoFile, keyframes: np.ndarray | None) -> VideoIndex:
@@ -39,7 +45,7 @@ def build(file: VideoFile, keyframes: np.ndarray | None) -> VideoIndex:
         raise Unproved
     positions, sizes, is_key, is_shown = track.positions, track.sizes, track.is_key, track.is_shown
     entries, before = np.append(np.flatnonzero(is_key), len(sizes)), np.append(0, np.cumsum(is_shown))
-    listed = np.flatnonzero(is_key & is_shown)
+    listed = thinned(np.flatnonzero(is_key & is_shown))
     if keyframes is not None and not np.array_equal(keyframes, np.column_stack([before[listed], positions[listed]])):
         raise Unproved
 
@@ -116,6 +122,7 @@ class Decoder:
         if index.facts["codec"] == "h264" and index.facts["settings"]["reorder_depth"] is None:
             self._codec.options = {"strict": "strict"}  # or it would guess the depth, and drop frames until it is right
         self._index: VideoIndex | None = None
+        self._losses: LossDetector | None = None
         self._group = self._next_packet = self._next_frame = -1
         self._ready: deque[Any] = deque()
         if index.facts.get("parameters") or index.facts.get("old_encoder"):
@@ -161,12 +168,22 @@ class Decoder:
             yield number, self._converter.pixels(frame)
         tasks.count("frames_decoded", decoded)
 
+    def _require_no_loss(self, data: memoryview) -> None:
+        try:
+            self._losses = self._losses or LossDetector(self._codec.extradata)
+            if not self._losses.follows(data):
+                raise Unproved
+        except (IndexError, ValueError):
+            raise Unproved from None
+
     def _feed(self, data: memoryview | None, is_entry: bool, first_wanted: int) -> None:
         """The next packet or, at the group's end, None. One that is not wanted is skipped if no other refers to it."""
         tasks.check()
         assert self._index is not None
         if data is not None and is_entry and "old_encoder" in self._index.facts:
             _require_entry(self._index, _head(self._index, data[:HEAD_BYTES]))
+        if data is not None and self._index.facts["codec"] == "h264":
+            self._require_no_loss(data)
         numbers = self._index.arrays.get("numbers")
         is_unwanted = data is not None and numbers is not None and numbers[self._next_packet] < first_wanted
         self._codec.skip_frame = "NONREF" if is_unwanted else "DEFAULT"

@@ -16,9 +16,11 @@ from ...errors import ArgumentError, DataError
 from ...writing.internals import holds_descriptor
 from ..fields import CAMERAS, NUMBERS, describe, field_of, to_arrow
 from ..recording import EPISODE, FRAME
+from . import language
 from .folder import INFO, Folder
 
 REQUIRED = ("timestamp", FRAME, EPISODE, "index", "task_index")
+_TEXTS = ("string", "language")
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,14 @@ class Feature:
     @property
     def field(self) -> pa.Field:
         description = describe("LeRobot", self.dtype, self.shape, self.names)
+        if self.dtype == "language":
+            return pa.field(self.name, language.type_of(self.name), False, {"description": description})
         return field_of(self.name, self.dtype, self.stored_shape, description)
 
     @property
     def row_bytes(self) -> int:
         """About the most that a value takes in a data file."""
-        return {"video": 0, "image": 1}.get(self.dtype, 8) * math.prod(self.shape)
+        return {"video": 0, "image": 1, "language": 4096}.get(self.dtype, 8) * math.prod(self.shape)
 
     def convert(self, stored: pa.Array, folder: Folder, user: str) -> pa.Array:
         """Values of a data file, as its column has them. A `ValueError` says what is wrong with them."""
@@ -50,6 +54,8 @@ class Feature:
             if holds_descriptor(images := _images(stored, folder, user)):
                 raise ValueError("holds a Paimon descriptor of another file in place of an image")
             return images
+        if self.dtype == "language":
+            return language.converted(self.name, stored)
         if self.dtype == "string":
             texts = stored.flatten() if pa.types.is_nested(stored.type) else stored
             if texts.null_count or len(texts) != len(stored):
@@ -97,7 +103,7 @@ def list_features(folder: Folder, skip: Sequence[str]) -> dict[str, Feature]:
             if features[name].stored_shape or features[name].dtype not in NUMBERS:
                 raise ValueError(f"the feature {name!r} is not one number")
     for name, feature in features.items():
-        is_known = feature.dtype in (*NUMBERS, *CAMERAS) or (feature.dtype == "string" and not feature.stored_shape)
+        is_known = feature.dtype in (*NUMBERS, *CAMERAS) or (feature.dtype in _TEXTS and not feature.stored_shape)
         if not is_known or min(feature.shape, default=1) < 1 or (feature.dtype == "video" and "," in name):
             raise DataError(
                 f"The feature {name!r} of {folder.path}, with dtype {feature.dtype!r} and shape {feature.shape}, "

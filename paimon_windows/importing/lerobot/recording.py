@@ -12,7 +12,7 @@ import pyarrow as pa
 from ...errors import DataError, PaimonWindowsWarning
 from ..companions import ENTRIES, entry_rows, read_entries
 from ..recording import EPISODE, Before, Episodes, Recording
-from .depth import depth_scales, require_same_scales, warn_of_depth
+from .depth import require_same_scales, warn_of_unknown_scales
 from .episodes import list_episodes, metadata_batches
 from .features import list_features
 from .folder import INFO, Folder
@@ -42,8 +42,7 @@ class LeRobotRecording(Recording):
             self._labels["subtasks"] = Labels(folder, "subtasks")
         self._statistics = read_statistics(folder, self._features)
         self._require_total("total_tasks", len(self._labels["tasks"].texts), self._labels["tasks"].file)
-        with folder.reading(INFO):
-            self._depth_scales = depth_scales({name: folder.info["features"][name] for name in self._features})
+        self._described = {name: folder.info["features"][name] for name in self._features}
 
     def _require_total(self, key: str, count: int, counted_in: str) -> None:
         if (stated := self._folder.info.get(key, count)) != count:
@@ -53,8 +52,9 @@ class LeRobotRecording(Recording):
             )
 
     def episodes(self, before: Before) -> Episodes:
-        require_same_scales(self._depth_scales, before.info.get("features", {}), self.name)
-        warn_of_depth(self._depth_scales, self.name)
+        with self._folder.reading(INFO):
+            warn_of_unknown_scales(self._described, self.name)
+        require_same_scales(self._described, before.info.get("features", {}), self.name)
         for kind, labels in self._labels.items():
             labels.merge_into(before.companions.get(kind))
         yield from FrameReader(self._folder, self._features, list(self._labels.values())).episodes(self._episodes)
@@ -77,8 +77,7 @@ class LeRobotRecording(Recording):
             splits = {"splits": {"train": f"0:{before.episodes + self.episode_count}"}}
             return tasks | splits if is_all_training else tasks
         kept = {key: value for key, value in own.items() if key not in ("total_videos", "total_chunks")}
-        features = {name: own["features"][name] for name in self._features}
-        return kept | tasks | {"codebase_version": "v3.0", "features": features}
+        return kept | tasks | {"codebase_version": "v3.0", "features": self._described}
 
     def companion_schemas(self) -> dict[str, pa.Schema]:
         schemas = {kind: schema_of(labels.key) for kind, labels in self._labels.items()}

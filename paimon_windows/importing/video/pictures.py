@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...decode.video import Unproved, VideoFile
-from ...decode.video.mp4 import Track
 from ...decode.video.bits import BitReader, h264_order_fields, hevc_order_bits, parameter_sets
+from ...decode.video.mp4 import Track
 
 _HEAD_BYTES = 16  # of a unit, with its length
 _MOST_UNITS = 256  # in one packet

@@ -15,6 +15,7 @@ from ... import tasks
 from ...decode.options import BadValue
 from ...decode.video import Unproved, checksums, mp4
 from ...decode.video.containers import Container
+from ...decode.video.packets import thinned
 from ...errors import DataError
 from ...writing.internals import VideoSource, keyframe_index
 from .pictures import require_a_frame_for_each_packet
@@ -71,7 +72,7 @@ def _from_table(path: Path, file: LocalVideo) -> Survey:
     if (steps == 0).any():
         raise Unproved
     keyframes = np.column_stack([stamps.searchsorted(track.stamps[keys]), track.stamps[keys], track.positions[keys]])
-    source = VideoSource(path, file.length, keyframe_index(file.file, keyframes))
+    source = VideoSource(path, file.length, keyframe_index(file.file, thinned(keyframes)))
     fps = track.ticks_per_second / int(np.sort(steps)[len(steps) // 2]) if len(steps) else None
     return Survey(source, track.size, stamps / track.ticks_per_second, fps)
 
@@ -104,7 +105,7 @@ def _by_decoding(path: Path, file: LocalVideo, threads: int) -> Survey:
     times = np.array(shown)
     if (np.diff(times[~np.isnan(times)]) <= 0).any():
         times[:] = np.nan
-    index = b"" if np.isnan(times).any() else keyframe_index(file.file, np.array(keyframes, np.int64))
+    index = b"" if np.isnan(times).any() else keyframe_index(file.file, thinned(np.array(keyframes, np.int64)))
     track = container.track
     fps = track.guessed_rate or track.average_rate
     source = VideoSource(path, file.length, index)

@@ -31,9 +31,9 @@ import torch
 
 from ... import tasks
 from ...cache.allowances import OpenFile
-from ...reading.reader import Reader
 from ...device.buffers import pin_in_place
 from ...errors import StorageError, UnusableWorkers, WorkerError
+from ...reading.reader import Reader
 from ...tasks import threads as crew
 from . import messages
 from .arena import Arena, Field, Slot

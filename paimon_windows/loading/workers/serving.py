@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections import defaultdict
 import os
 import pickle
 import struct
@@ -12,6 +11,7 @@ import sys
 import time
 import traceback
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,9 +21,9 @@ import cloudpickle
 import torch
 
 from ... import tasks
-from ...reading.reader import Reader
 from ...device.buffers import SMALL_BYTES, BufferPool
 from ...errors import UnusableWorkers
+from ...reading.reader import Reader
 from ...tasks.threads import POLL_SECONDS
 from ...transforms.pipeline import Phase
 from ...transforms.stages import Stage, TrainersStep

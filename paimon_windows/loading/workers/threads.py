@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any
 
 from ... import tasks
-from ...reading.reader import Reader
 from ...device.buffers import BufferPool
-from ...transforms.pipeline import Pending
+from ...reading.reader import Reader
 from .work import BatchMaker, Made, Work
 
 BATCHES_AHEAD = 2  # for each worker

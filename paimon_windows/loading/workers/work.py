@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from ... import tasks
-from ...reading.reader import Reader, Step
+from ...cache.plan import CachePlan
 from ...device.buffers import Allocator
 from ...plan.schedule import Turn
-from ...cache.plan import CachePlan
+from ...reading.reader import Reader, Step
 from ...transforms.pipeline import Pending, Phase, Pipeline
 from ...transforms.randomness import Draws
 
