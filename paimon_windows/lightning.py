@@ -73,7 +73,7 @@ class LoaderCheckpoint(Callback):
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         # A training_step that takes the iterator has not fetched its batch yet.
         if batch_idx == 0 and "dataloader_iter" not in inspect.signature(pl_module.training_step).parameters:
-            self._mind_first_batch(trainer)
+            self._check_first_batch(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
         self._catch_up(trainer)
@@ -96,7 +96,7 @@ class LoaderCheckpoint(Callback):
         if self._trained is not None and _updates(trainer) != self._trained.updates:
             self._note_trained(trainer)
 
-    def _mind_first_batch(self, trainer: Trainer) -> None:
+    def _check_first_batch(self, trainer: Trainer) -> None:
         cursor, steps = self._cursor, len(self._loader)
         if not cursor.position.done and cursor.position.epoch <= trainer.current_epoch:
             _warn(

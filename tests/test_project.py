@@ -36,7 +36,7 @@ def test_imports_point_one_way():
             assert top != "pypaimon" or layer in ("table", "writing"), (path, name)
 
 
-def test_only_the_crew_starts_threads_and_only_the_workers_processes():
+def test_only_tasks_start_threads_and_only_the_workers_processes():
     sources = {path.name: path.read_text() for path in (ROOT / "paimon_windows").rglob("*.py")}
     assert [name for name, text in sources.items() if "Thread(" in text] == ["threads.py"]
     assert [name for name, text in sources.items() if "Popen(" in text or ".Process(" in text] == ["processes.py"]

@@ -13,7 +13,7 @@ from pypaimon import multimodal
 from pypaimon.multimodal import temporal
 
 import paimon_windows as pw
-from paimon_windows.plan.matching import MATCHES, Fences, Matcher
+from paimon_windows.plan.matching import MATCHES, Matcher, SparseTimes
 from paimon_windows.plan.times import Clock
 
 from .support.reference import key, matched, pillow, plain, samples_of
@@ -92,7 +92,7 @@ def test_any_times_match_the_reference_wherever_the_fences_stand(streams, spacin
     is_fence = (
         (np.diff(keys, prepend=-1) != 0) | (np.diff(keys, append=-1) != 0) | (np.arange(len(keys)) % spacing == 0)
     )
-    fences, clock = Fences(keys[is_fence], np.flatnonzero(is_fence), times[is_fence]), Clock("t", "int64", "ns")
+    fences, clock = SparseTimes(keys[is_fence], np.flatnonzero(is_fence), times[is_fence]), Clock("t", "int64", "ns")
     matcher = Matcher(fences, clock, clock, match, None if tolerance is None else tolerance / 1e9)
     wanted_keys, wanted = keys.repeat(5), (times[:, None] + [-7, -1, 0, 1, 20]).ravel()
     frames, is_pad, blend = matcher.matches(wanted_keys, wanted, np.zeros(len(wanted)), times.take)

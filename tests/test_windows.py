@@ -235,8 +235,8 @@ def test_a_column_of_numbers_too_large_to_hold_is_read_through_sheets_that_make_
     monkeypatch.setattr(resident, "RESIDENT_BYTES", 16 * 256 * 8)
     monkeypatch.setattr(resident, "_LEAST_SHEETS", 16)
     rows = [{"episode_index": n // 70, "frame_index": n % 70, "x": n} for n in range(7000)]
-    filled, fill = [], resident._Sheets._fill
-    monkeypatch.setattr(resident._Sheets, "_fill", lambda *given: filled.append(given[1]) or fill(*given))
+    filled, fill = [], resident._RecentChunks._fill
+    monkeypatch.setattr(resident._RecentChunks, "_fill", lambda *given: filled.append(given[1]) or fill(*given))
     dataset = pw.WindowDataset(table_of(tmp_path, "t", rows, files=3).path, frame_offsets={"x": [0, 9]})
     samples = samples_of(pw.WindowLoader(dataset, 2, shuffle=True, num_workers=2))
     assert sorted(sample["x"] for sample in samples) == [[n, n + 9] for n in range(7000) if n % 70 < 61]

@@ -28,7 +28,7 @@ from . import machine
 from .allowances import OpenFile
 from .ledger import Ledger
 from .plan import policy_of
-from .policy import Fate, Policy, entry_name
+from .policy import Policy, Retention, entry_name
 from .settings import Cache
 
 # Raise it whenever an entry of the same name could hold something else.
@@ -134,13 +134,13 @@ class DiskCache:
 
     def keeps(self, name: str) -> bool:
         """Whether that entry is meant to stay for later epochs."""
-        return self.policy.fate(name) is Fate.KEPT
+        return self.policy.retention(name) is Retention.KEPT
 
     def admits(self, name: str) -> bool:
         """Whether to prepare that entry at all. After a failed write, such as to a full disk, none is for a moment."""
         policy = self.policy
         is_resting = policy.pass_start < self._failed <= time.time() < self._failed + self._rest
-        return self.budget > 0 and policy.fate(name) is not Fate.SKIPPED and not is_resting
+        return self.budget > 0 and policy.retention(name) is not Retention.SKIPPED and not is_resting
 
     def path(self, name: str) -> str:
         return f"{self._entries}/{name}"

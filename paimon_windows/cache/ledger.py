@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from .. import tasks
-from .policy import Entry, Policy, Standing
+from .policy import Entry, EvictionPriority, Policy
 
 BLOCK_BYTES = 4096
 NAME_BYTES = 128  # of a folder, for each file in it
@@ -33,7 +33,7 @@ class Ledger:
         self._root = root
         self._version = version
         self._path = f"{root}/locks/used"
-        self._refused: dict[Standing, float] = {}  # until when it is no use to look for room again
+        self._refused: dict[EvictionPriority, float] = {}  # until when it is no use to look for room again
 
     def entries(self) -> list[Entry]:
         """Of all format versions."""
@@ -60,11 +60,11 @@ class Ledger:
         finally:
             os.close(descriptor)
 
-    def has_just_refused(self, size: int, budget: int, highest: Standing) -> bool:
+    def has_just_refused(self, size: int, budget: int, highest: EvictionPriority) -> bool:
         return time.monotonic() < self._refused.get(highest, 0) and self.used() + disk_bytes(size) > budget
 
-    def charge(self, size: int, budget: int, policy: Policy, highest: Standing) -> bool:
-        """Makes room for a file, among the entries up to that standing. False if they are not enough."""
+    def charge(self, size: int, budget: int, policy: Policy, highest: EvictionPriority) -> bool:
+        """Makes room for a file, among the entries up to that priority. False if they are not enough."""
         needed, used = disk_bytes(size), self.used()
         if needed + self.own_bytes > budget:
             return False
@@ -79,9 +79,9 @@ class Ledger:
         return True
 
     def shrink(self, budget: int) -> None:
-        self._record(self._evict(budget, 0, Policy(), max(Standing)))
+        self._record(self._evict(budget, 0, Policy(), max(EvictionPriority)))
 
-    def _evict(self, budget: int, needed: int, policy: Policy, highest: Standing) -> int:
+    def _evict(self, budget: int, needed: int, policy: Policy, highest: EvictionPriority) -> int:
         entries = self.entries()
         used = self.own_bytes + sum(entry.bytes for entry in entries)
         for entry, fill in policy.victims(entries, highest):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from .policy import Fate, Policy
+from .policy import Policy, Retention
 
 _BLANK = Policy()
 _followed: ContextVar[tuple[CachePlan, set[str]] | None] = ContextVar("followed", default=None)
@@ -30,7 +30,7 @@ class CachePlan:
             _followed.reset(token)
 
     def keeps(self, name: str) -> bool:
-        return any(policy.fate(name) is Fate.KEPT for policy in self.policies.values())
+        return any(policy.retention(name) is Retention.KEPT for policy in self.policies.values())
 
 
 def policy_of(directory: str) -> Policy:

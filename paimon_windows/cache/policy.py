@@ -27,7 +27,7 @@ _INDEX_SECONDS = 7 * 86400
 _DRAFT_SECONDS = 600
 
 
-class Fate(enum.Enum):
+class Retention(enum.Enum):
     KEPT = enum.auto()
     PASSING = enum.auto()
     SKIPPED = enum.auto()
@@ -41,7 +41,7 @@ class Tier(enum.IntEnum):
     FRAMES = 2
 
 
-class Standing(enum.IntEnum):
+class EvictionPriority(enum.IntEnum):
     """How much the running job needs an entry. Eviction goes from the lowest, and within each from the oldest."""
 
     FOREIGN = 0  # another job's, or of no use any more
@@ -90,47 +90,49 @@ class Policy:
     pass_start: float = 0
     in_pieces: bool = False
 
-    def fate(self, name: str) -> Fate:
+    def retention(self, name: str) -> Retention:
         kind, owner, key = name.split("-", 2)
         if owner not in self.shares:
-            return Fate.SKIPPED if kind == "frames" else Fate.KEPT
+            return Retention.SKIPPED if kind == "frames" else Retention.KEPT
         ticket, shares = int(key[:6], 16) / 16**6, self.shares[owner]
-        return Fate.KEPT if ticket < shares.kept else Fate.PASSING if ticket < shares.open else Fate.SKIPPED
+        return (
+            Retention.KEPT if ticket < shares.kept else Retention.PASSING if ticket < shares.open else Retention.SKIPPED
+        )
 
-    def may_evict(self, name: str) -> Standing:
-        """The highest standing that has to make room for that entry. Frames never displace their own kind."""
-        if name.startswith("frames-") and self.fate(name) is Fate.KEPT:
-            return Standing.UNUSED
-        return Standing.KEPT_FRAMES if name.startswith("frames-") else Standing.KEPT_DATA
+    def may_evict(self, name: str) -> EvictionPriority:
+        """The highest priority that has to make room for that entry. Frames never displace their own kind."""
+        if name.startswith("frames-") and self.retention(name) is Retention.KEPT:
+            return EvictionPriority.UNUSED
+        return EvictionPriority.KEPT_FRAMES if name.startswith("frames-") else EvictionPriority.KEPT_DATA
 
-    def victims(self, entries: Iterable[Entry], highest: Standing) -> list[tuple[Entry, float]]:
-        """The entries up to that standing in the order of their eviction, each with the fill at which it is spared.
+    def victims(self, entries: Iterable[Entry], highest: EvictionPriority) -> list[tuple[Entry, float]]:
+        """The entries up to that priority in the order of their eviction, each with the fill at which it is spared.
 
         Making more room than is needed saves listing the folder again soon, but what is in use is worth more than that.
         """
         now = time.time()
-        ranked = sorted((self._standing(entry, now), entry.used, entry) for entry in entries)
+        ranked = sorted((self._priority(entry, now), entry.used, entry) for entry in entries)
         return [
-            (entry, USABLE if standing <= Standing.PASSING_DATA else 0.998)
-            for standing, _, entry in ranked
-            if standing <= highest
+            (entry, USABLE if priority <= EvictionPriority.PASSING_DATA else 0.998)
+            for priority, _, entry in ranked
+            if priority <= highest
         ]
 
-    def _standing(self, entry: Entry, now: float) -> Standing:
+    def _priority(self, entry: Entry, now: float) -> EvictionPriority:
         kind, owner, *key = (*entry.name.split("-", 2), "")
         if kind == "draft" and now - entry.used < _DRAFT_SECONDS:
-            return Standing.OPEN_FRAMES
+            return EvictionPriority.OPEN_FRAMES
         if kind == "index" and now - entry.used < _INDEX_SECONDS:  # small, and slow to make again
-            return Standing.KEPT_DATA
-        if owner not in self.shares or not key or (fate := self.fate(entry.name)) is Fate.SKIPPED:
-            return Standing.FOREIGN
-        if fate is Fate.PASSING and kind == "frames":
-            return Standing.OPEN_FRAMES if entry.used >= self.pass_start else Standing.FOREIGN
+            return EvictionPriority.KEPT_DATA
+        if owner not in self.shares or not key or (retention := self.retention(entry.name)) is Retention.SKIPPED:
+            return EvictionPriority.FOREIGN
+        if retention is Retention.PASSING and kind == "frames":
+            return EvictionPriority.OPEN_FRAMES if entry.used >= self.pass_start else EvictionPriority.FOREIGN
         if entry.used < self.loader_start:
-            return Standing.FOREIGN if fate is Fate.PASSING else Standing.UNUSED
+            return EvictionPriority.FOREIGN if retention is Retention.PASSING else EvictionPriority.UNUSED
         if kind == "frames":
-            return Standing.KEPT_FRAMES
-        return Standing.PASSING_DATA if fate is Fate.PASSING else Standing.KEPT_DATA
+            return EvictionPriority.KEPT_FRAMES
+        return EvictionPriority.PASSING_DATA if retention is Retention.PASSING else EvictionPriority.KEPT_DATA
 
 
 def divide(budget: float, memory: float, demands: Sequence[Demand]) -> dict[str, Shares]:
@@ -139,7 +141,7 @@ def divide(budget: float, memory: float, demands: Sequence[Demand]) -> dict[str,
     Frames that only pay in the page cache go last, and take no more than `memory`.
     """
     groups = [
-        _Group(members)
+        _Gop(members)
         for tier in Tier
         for in_memory in (False, True)
         if (members := [each for each in demands if (each.tier, each.stays_in_memory) == (tier, in_memory)])
@@ -152,7 +154,7 @@ def divide(budget: float, memory: float, demands: Sequence[Demand]) -> dict[str,
     return {each.owner: group.shares(each) for group in groups for each in group.demands}
 
 
-class _Group:
+class _Gop:
     """Demands that get the same shares."""
 
     def __init__(self, demands: list[Demand]):

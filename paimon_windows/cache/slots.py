@@ -1,6 +1,6 @@
 """Entries of decoded frames: sparse files of equal slots, which are filled as frames are first decoded.
 
-An entry starts with a seal for each slot: the frame's length, and a checksum of the frame, the entry's name and the
+An entry starts with a checksum for each slot: the frame's length, and a hash of the frame, the entry's name and the
 slot's number. Every read is held against it, so an empty, torn, misplaced or damaged slot is simply missing. Frames
 move by `pread` and `pwrite`, which makes a full disk or a truncated file an error code and not a signal.
 """
@@ -17,30 +17,30 @@ import xxhash
 from .allowances import FILES, Holder, OpenFile
 from .disk import TOUCH_SECONDS, DiskCache
 from .plan import note_passing
-from .policy import Fate
+from .policy import Retention
 
-_SEAL = struct.Struct("<QQ")
+_CHECKSUM = struct.Struct("<QQ")
 # Frames of varying size get slots with this much to spare, since those of one stretch are much alike.
 SPARE = 1.2
 _USE_SECONDS = 60
 
 
 def slot_bytes(frame_bytes: int, is_fixed: bool) -> int:
-    """With the seal."""
-    return _SEAL.size + (frame_bytes if is_fixed else int(SPARE * frame_bytes))
+    """With the checksum."""
+    return _CHECKSUM.size + (frame_bytes if is_fixed else int(SPARE * frame_bytes))
 
 
 class Slots:
-    """One entry, open. Its seals are kept in memory, and read again when one does not fit."""
+    """One entry, open. Its checksums are kept in memory, and read again when one does not fit."""
 
     def __init__(self, file: OpenFile, name: str, count: int):
         self._file = file
         self._salt = xxhash.xxh3_64_intdigest(name.encode())
-        self._seals = [(0, 0)] * count
-        self._start = count * _SEAL.size
+        self._checksums = [(0, 0)] * count
+        self._start = count * _CHECKSUM.size
         status = os.fstat(file.descriptor)
         self.size, self._used = status.st_size, status.st_mtime
-        self.room = self.size // count - _SEAL.size  # for each frame
+        self.room = self.size // count - _CHECKSUM.size  # for each frame
         self.checked = time.time()
 
     def is_whole(self) -> bool:
@@ -58,15 +58,17 @@ class Slots:
 
     def has(self, slot: int) -> bool:
         """Reading an empty slot would fill the page cache with zeros."""
-        if not self._seals[slot][0]:
+        if not self._checksums[slot][0]:
             with suppress(OSError, struct.error):
-                self._seals[slot] = _SEAL.unpack(os.pread(self._file.descriptor, _SEAL.size, slot * _SEAL.size))
-        return 0 < self._seals[slot][0] <= self.room
+                self._checksums[slot] = _CHECKSUM.unpack(
+                    os.pread(self._file.descriptor, _CHECKSUM.size, slot * _CHECKSUM.size)
+                )
+        return 0 < self._checksums[slot][0] <= self.room
 
-    def load_seals(self) -> Slots:
+    def load_checksums(self) -> Slots:
         with suppress(OSError):
             if len(data := os.pread(self._file.descriptor, self._start, 0)) == self._start:
-                self._seals = list(_SEAL.iter_unpack(data))
+                self._checksums = list(_CHECKSUM.iter_unpack(data))
         return self
 
     def fill(self, slot: int, frames: memoryview) -> None:
@@ -78,22 +80,22 @@ class Slots:
 
     def confirms(self, slot: int, frame: memoryview | bytes) -> bool:
         """Whether that is what was written to the slot."""
-        if (len(frame), xxhash.xxh3_64_intdigest(frame) ^ self._salt ^ slot) == self._seals[slot]:
+        if (len(frame), xxhash.xxh3_64_intdigest(frame) ^ self._salt ^ slot) == self._checksums[slot]:
             return True
-        self._seals[slot] = 0, 0
+        self._checksums[slot] = 0, 0
         return False
 
     def read(self, slot: int) -> memoryview | None:
         if not self.has(slot):
             return None
-        self.fill(slot, frame := memoryview(bytearray(self._seals[slot][0])))
+        self.fill(slot, frame := memoryview(bytearray(self._checksums[slot][0])))
         return frame if self.confirms(slot, frame) else None
 
     def write(self, slot: int, frame: memoryview | bytes) -> None:
-        seal = len(frame), xxhash.xxh3_64_intdigest(frame) ^ self._salt ^ slot
+        checksum = len(frame), xxhash.xxh3_64_intdigest(frame) ^ self._salt ^ slot
         os.pwrite(self._file.descriptor, frame, self._start + slot * self.room)
-        os.pwrite(self._file.descriptor, _SEAL.pack(*seal), slot * _SEAL.size)
-        self._seals[slot] = seal
+        os.pwrite(self._file.descriptor, _CHECKSUM.pack(*checksum), slot * _CHECKSUM.size)
+        self._checksums[slot] = checksum
 
 
 class SlotFiles:
@@ -106,13 +108,13 @@ class SlotFiles:
     def find(self, name: str, count: int) -> Slots | None:
         """In a large table this opens a file for most windows, so it makes as few system calls as it can."""
         slots, policy = self._open.get(name), self._disk.policy
-        if policy.fate(name) is Fate.PASSING:
+        if policy.retention(name) is Retention.PASSING:
             note_passing(name)
         if slots is not None and slots.checked >= max(time.time() - TOUCH_SECONDS, policy.pass_start):
             return slots
         if slots is None or not slots.is_whole():
             try:
-                slots = Slots(OpenFile(os.open(self._disk.path(name), os.O_RDWR)), name, count).load_seals()
+                slots = Slots(OpenFile(os.open(self._disk.path(name), os.O_RDWR)), name, count).load_checksums()
             except OSError:
                 self._open.forget(name)
                 return None

@@ -19,7 +19,7 @@ from ..columns.pixels import PixelColumn
 from ..loading.report import size_text
 from ..reading.cache_requests import cache_requests
 from ..reading.table_member import TableMember
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 from .options import cache_options, json_option, table_options, table_text
 from .target import Target, readable
 
@@ -44,7 +44,7 @@ def _show(found: dict[str, Any], as_json: bool) -> None:
 
 def _decode(column: PixelColumn, rows: np.ndarray) -> None:
     if len(kept := column.cacheable(rows)):
-        column.read(kept, None, Reading())
+        column.read(kept, None, ReadHints())
     tasks.advance(len(rows))
 
 

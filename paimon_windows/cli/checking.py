@@ -11,7 +11,7 @@ from .. import tasks
 from ..columns.base import Column
 from ..errors import DataError
 from ..reading.table_member import TableMember
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 
 _PARTS = 32  # of a chunk that fails, so that bad images are decoded twice, and a null among numbers is soon found
 
@@ -34,11 +34,11 @@ def check_frames(member: TableMember) -> dict[str, list[dict[str, Any]]]:
 
 def _faults(column: Column) -> Iterator[tuple[int, int, str]]:
     """In storage order, each bad frame's number in the dataset, its row and its error."""
-    reading, frames = Reading(), column.info.frames
+    hints, frames = ReadHints(), column.info.frames
 
     def search(rows: np.ndarray) -> Iterator[tuple[int, int, str]]:
         try:
-            column.read(rows, None, reading)
+            column.read(rows, None, hints)
         except DataError as error:
             if len(rows) == 1:
                 yield frames.frames_at(rows).item(), rows.item(), str(error)

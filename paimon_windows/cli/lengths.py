@@ -12,7 +12,7 @@ from ..columns.ragged import Ragged
 from ..decode.numbers import is_list_of_numbers
 from ..reading.table_member import TableMember
 from ..store.blocks import BlockStore
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 from .target import Target
 
 _SAMPLED = 64
@@ -44,6 +44,6 @@ def with_ragged(target: Target, member: TableMember, looks_at_all: bool = False)
 
 
 def _lengths(store: BlockStore, column: str, frames: np.ndarray) -> set[int]:
-    parts = store.parts(column, np.sort(store.frames.rows(frames)).tolist(), Reading())
+    parts = store.parts(column, np.sort(store.frames.rows(frames)).tolist(), ReadHints())
     found = (pc.list_value_length(block.array).take(places).drop_null().unique() for block, places in parts)
     return {length for lengths in found for length in lengths.to_pylist()}

@@ -52,7 +52,9 @@ def preview(output: Path, count: int, seed: int, **options: Any) -> None:
         "   ".join([f"Window {index}", *(f"{key} = {sample[key]!r}" for key in spec.keys)]): sample
         for index, sample in zip(chosen, dataset.__getitems__(chosen), strict=True)
     }
-    legends = {name: target.component_names(name, form.shape) for name, form in member.forms().items()}
+    legends = {
+        name: target.component_names(name, frame_spec.shape) for name, frame_spec in member.frame_specs().items()
+    }
     sheet = draw_sheet(samples, spec.offsets, list(images), legends)
     try:
         sheet.save(output)

@@ -59,7 +59,7 @@ def survey(target: Target, check: bool) -> dict[str, Any]:
 
 
 def _column(target: Target, member: TableMember, name: str, problem: str | None) -> dict[str, Any]:
-    shape, dtype = member.columns[name].form() if name in member.columns else ((), None)
+    shape, dtype = member.columns[name].frame_spec() if name in member.columns else ((), None)
     options = member.decoders.get(name)
     if name in member.spec.keys:
         role = "group key" if name == member.spec.group_key else "order key"

@@ -146,7 +146,7 @@ def readable(target: Target) -> tuple[Target, dict[str, str]]:
     member, problems = target.member(), dict(target.unreadable)
     for name, column in member.columns.items():
         try:
-            column.form()
+            column.frame_spec()
         except (DataError, TableError) as error:
             problems[name] = str(error)
             if isinstance(error, DataError) and name in member.decoders and not member.is_video(name):

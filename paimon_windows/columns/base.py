@@ -16,10 +16,10 @@ import torch
 from ..cache.demands import Footprint
 from ..errors import ArgumentError, DataError
 from ..plan.frames import FrameIndex, Ranges
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 
 
-class Form(NamedTuple):
+class FrameSpec(NamedTuple):
     """One frame of a column. Without a dtype, it is a Python object."""
 
     shape: tuple[int, ...]
@@ -49,17 +49,17 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True)
 class ColumnInfo:
-    """What a column knows of its dataset. `forms` outlives the column, and travels to other processes."""
+    """What a column knows of its dataset. `frame_specs` outlives it, and travels to other processes."""
 
     name: str
     stored: str  # the name that it is read under, which differs for an alias and within a joined table
     frames: FrameIndex
-    forms: dict[str, Form]
+    frame_specs: dict[str, FrameSpec]
     overlap: int = 0  # how many frames a piece of the stratified order reads from the start of another piece
 
-    def without_form(self) -> ColumnInfo:
+    def without_frame_spec(self) -> ColumnInfo:
         """For a column that another is made from, and whose frames therefore differ from the dataset's."""
-        return replace(self, forms={})
+        return replace(self, frame_specs={})
 
     def error(self, row: Any, problem: object) -> DataError:
         return self.frames.row_error(self.name, int(row), str(problem))
@@ -90,30 +90,30 @@ class Column(ABC):
         """The column with one value for each frame of the dataset."""
         return self
 
-    def form(self) -> Form:
-        if self.info.name not in self.info.forms:
-            self.info.forms[self.info.name] = self._find_form()
-        return self.info.forms[self.info.name]
+    def frame_spec(self) -> FrameSpec:
+        if self.info.name not in self.info.frame_specs:
+            self.info.frame_specs[self.info.name] = self._find_frame_spec()
+        return self.info.frame_specs[self.info.name]
 
-    def _find_form(self) -> Form:
-        return Form((), None)
+    def _find_frame_spec(self) -> FrameSpec:
+        return FrameSpec((), None)
 
     def chunk_rows(self) -> int:
         """How many rows to read at once when going through all of them."""
-        shape, dtype = self.form()
+        shape, dtype = self.frame_spec()
         return 256 if dtype is None else min(max(1, 2**22 // max(1, math.prod(shape))), 2**16)
 
     @abstractmethod
-    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         """The values of `rows`, in new memory. Slots marked in `skip` may hold anything, and raise nothing."""
 
     def decoding(self) -> list[Any] | None:
         """As JSON data, all that decides the values besides what is stored. With None, no result may be cached."""
         return []
 
-    def observed_form(self) -> Form:
+    def observation_spec(self) -> FrameSpec:
         """That of one of its `observations`."""
-        return self.form()
+        return self.frame_spec()
 
     def observations(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         """What statistics pool of those values, along a first axis, and the slot that each one comes from."""
@@ -132,7 +132,7 @@ class Column(ABC):
 
     def pad_value(self, value: Any) -> Any:
         """A user's pad value as one frame of `read`'s result."""
-        shape, dtype = self.form()
+        shape, dtype = self.frame_spec()
         if dtype is None:
             return value
         try:
@@ -143,7 +143,7 @@ class Column(ABC):
         except (TypeError, ValueError, RuntimeError):
             pass
         raise ArgumentError(
-            f'pad_values["{self.info.name}"] is {str(value)[:60]}, which is no frame of {Form(shape, dtype)}. '
+            f'pad_values["{self.info.name}"] is {str(value)[:60]}, which is no frame of {FrameSpec(shape, dtype)}. '
             "Give a number that the dtype holds, or an array of that shape."
         )
 

@@ -11,8 +11,8 @@ import torch
 
 from .. import tasks
 from ..decode.options import BadValue, numpy_dtype, torch_dtype
-from ..store.hints import Reading
-from .base import Column, ColumnInfo, DerivedColumn, Form, Values, to_numpy
+from ..store.hints import ReadHints
+from .base import Column, ColumnInfo, DerivedColumn, FrameSpec, Values, to_numpy
 
 
 class Result(NamedTuple):
@@ -34,12 +34,12 @@ class FunctionColumn(DerivedColumn):
     def decoding(self) -> list[Any] | None:
         return None  # nothing tells one function from another
 
-    def results(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Iterator[Result]:
+    def results(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Iterator[Result]:
         slots: dict[int, list[int]] = {}
         for slot, row in enumerate(rows.tolist()):
             if skip is None or not skip[slot]:
                 slots.setdefault(row, []).append(slot)
-        values = self._inner.read(np.array(list(slots)), None, replace(reading, pool=None)).data if slots else ()
+        values = self._inner.read(np.array(list(slots)), None, replace(hints, pool=None)).data if slots else ()
         for row, value in zip(slots, values, strict=True):
             tasks.check()
             try:
@@ -51,24 +51,25 @@ class FunctionColumn(DerivedColumn):
                 raise self.info.error(row, f"{problem} Mend it, or leave the row out with where=.") from error
             yield Result(row, slots[row], array, dtype)
 
-    def _find_form(self) -> Form:
-        (first,) = self.results(np.array([next(self.info.first_rows())]), None, Reading())
-        return Form(first.array.shape, first.dtype)
+    def _find_frame_spec(self) -> FrameSpec:
+        (first,) = self.results(np.array([next(self.info.first_rows())]), None, ReadHints())
+        return FrameSpec(first.array.shape, first.dtype)
 
-    def allocate(self, count: int, reading: Reading) -> np.ndarray:
-        shape, dtype = self.form()
+    def allocate(self, count: int, hints: ReadHints) -> np.ndarray:
+        shape, dtype = self.frame_spec()
         assert dtype is not None
-        return reading.allocate((count, *shape), numpy_dtype(torch.int16 if dtype == torch.bfloat16 else dtype))
+        return hints.allocate((count, *shape), numpy_dtype(torch.int16 if dtype == torch.bfloat16 else dtype))
 
-    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
-        form, out = self.form(), self.allocate(len(rows), reading)
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
+        frame_spec, out = self.frame_spec(), self.allocate(len(rows), hints)
         with tasks.timing("decode"):
-            for row, slots, array, dtype in self.results(rows, skip, reading):
-                if (array.shape, dtype) != form:
+            for row, slots, array, dtype in self.results(rows, skip, hints):
+                if (array.shape, dtype) != frame_spec:
                     raise self.info.error(
                         row,
-                        f"the function in decode= gave {Form(array.shape, dtype)}, but {form} for the column's first "
-                        "frame. Make all alike or, if only the first axis varies, use Ragged(length, decode=function).",
+                        f"the function in decode= gave {FrameSpec(array.shape, dtype)}, but {frame_spec} for the "
+                        "column's first frame. Make all alike or, if only the first axis varies, use "
+                        "Ragged(length, decode=function).",
                     )
                 for slot in slots:
                     out[slot] = array

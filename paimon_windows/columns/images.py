@@ -11,7 +11,7 @@ from ..decode.images import ImageDecoder, decode_image
 from ..decode.options import BadValue, ImageOptions
 from ..store.blocks import BlockStore
 from ..store.frames import Address
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 from ..store.inline import Payload, Payloads
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn
@@ -37,7 +37,7 @@ class ImageColumn(PixelColumn):
         return [*self._payloads.footprints(), *super().footprints()]
 
     def _one(self, row: int) -> np.ndarray:
-        return self._decoded(self._payloads.read([row], Reading())[0])
+        return self._decoded(self._payloads.read([row], ReadHints())[0])
 
     def _decoded(self, payload: Payload) -> np.ndarray:
         frame = decode_image(payload, self._options)
@@ -54,9 +54,9 @@ class ImageColumn(PixelColumn):
             if is_open or self._cache.is_kept(address)
         }
 
-    def _decode(self, places: dict[int, int], out: np.ndarray, reading: Reading) -> Faults:
+    def _decode(self, places: dict[int, int], out: np.ndarray, hints: ReadHints) -> Faults:
         rows, faults = sorted(places), {}
-        payloads = self._payloads.read(rows, reading)
+        payloads = self._payloads.read(rows, hints)
         addresses = self._worth_caching(rows)
         with tasks.timing("decode"):
             for row, payload in zip(rows, payloads, strict=True):

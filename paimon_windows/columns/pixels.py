@@ -25,8 +25,8 @@ from ..errors import ArgumentError, DataError
 from ..plan.frames import PIECE_FRAMES, Ranges, containing
 from ..store.blocks import BlockStore
 from ..store.frames import Address, FrameStore
-from ..store.hints import Reading
-from .base import Column, ColumnInfo, Form, Values
+from ..store.hints import ReadHints
+from .base import Column, ColumnInfo, FrameSpec, Values
 
 logger = logging.getLogger("paimon_windows")
 
@@ -60,23 +60,23 @@ class PixelColumn(Column):
         """Decodes one row."""
 
     @abstractmethod
-    def _decode(self, places: dict[int, int], out: np.ndarray, reading: Reading) -> Faults:
+    def _decode(self, places: dict[int, int], out: np.ndarray, hints: ReadHints) -> Faults:
         """Decodes each row to its place in `out`, and into the cache. Returns what is wrong with those that fail."""
 
     def decoding(self) -> list[Any]:
         return [repr(replace(self._options, on_corrupt="error")), repr(self._depth), *CODEC_VERSIONS]
 
-    def _find_form(self) -> Form:
+    def _find_frame_spec(self) -> FrameSpec:
         options, first_fault = self._options, None
         if options.mode and options.size and options.dtype:
-            return Form((MODE_CHANNELS[options.mode], *options.size), options.dtype)
+            return FrameSpec((MODE_CHANNELS[options.mode], *options.size), options.dtype)
         for row in islice(self.info.first_rows(), None if options.on_corrupt == "mask" else _PROBED_FRAMES):
             try:
                 frame = self._one(row)
             except BadValue as fault:
                 first_fault = first_fault or (row, fault)
             else:
-                return Form((frame.shape[2], *frame.shape[:2]), options.dtype or torch_dtype(frame.dtype))
+                return FrameSpec((frame.shape[2], *frame.shape[:2]), options.dtype or torch_dtype(frame.dtype))
         assert first_fault is not None
         raise self.info.error(
             first_fault[0], f"{str(first_fault[1]).rstrip('.')}. None of the frames that follow can be decoded either."
@@ -85,7 +85,7 @@ class PixelColumn(Column):
     @cached_property
     def _frame(self) -> tuple[tuple[int, ...], np.dtype]:
         """The shape and dtype of a frame in memory."""
-        (channels, height, width), kind = self.form()
+        (channels, height, width), kind = self.frame_spec()
         assert kind is not None
         return (height, width, channels), numpy_dtype(kind)
 
@@ -163,15 +163,15 @@ class PixelColumn(Column):
             seconds.append(time.thread_time() - start)
         return self.frame_bytes / max(statistics.median(seconds), 1e-9)
 
-    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         shape, dtype = self._frame
-        out = reading.allocate((len(rows), *shape), dtype)
+        out = hints.allocate((len(rows), *shape), dtype)
         slots = range(len(rows)) if skip is None else np.flatnonzero(~skip).tolist()
         numbers = rows.tolist()
         places: dict[int, int] = {}
         repeats = [slot for slot in slots if places.setdefault(numbers[slot], slot) != slot]
-        missing = self._from_cache(places, out, reading)
-        faults = self._decode(missing, out, reading) if missing else {}
+        missing = self._from_cache(places, out, hints)
+        faults = self._decode(missing, out, hints) if missing else {}
         for row in sorted(faults, key=places.__getitem__):
             self._mask(row, faults[row])
             out[places[row]] = 0
@@ -179,7 +179,7 @@ class PixelColumn(Column):
             out[slot] = out[places[numbers[slot]]]
         return Values(out.transpose(0, 3, 1, 2), np.isin(rows, list(faults)) if faults else None)
 
-    def _from_cache(self, places: dict[int, int], out: np.ndarray, reading: Reading) -> dict[int, int]:
+    def _from_cache(self, places: dict[int, int], out: np.ndarray, hints: ReadHints) -> dict[int, int]:
         """Returns the places that it could not fill."""
         if self._cache is None or not places:
             return places

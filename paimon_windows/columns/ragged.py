@@ -20,8 +20,8 @@ from ..decode.options import BadValue, torch_dtype
 from ..errors import ArgumentError
 from ..store.block import Block
 from ..store.blocks import BlockStore
-from ..store.hints import Reading
-from .base import Column, ColumnInfo, Form, Values
+from ..store.hints import ReadHints
+from .base import Column, ColumnInfo, FrameSpec, Values
 from .decoders import Decoder, StoredColumn
 from .functions import FunctionColumn
 from .raw_array import RawArray
@@ -80,9 +80,9 @@ class _RaggedColumn(Column):
     extras = (LENGTH,)
     _options: Ragged
 
-    def observed_form(self) -> Form:
-        shape, dtype = self.form()
-        return Form(shape[1:], dtype)
+    def observation_spec(self) -> FrameSpec:
+        shape, dtype = self.frame_spec()
+        return FrameSpec(shape[1:], dtype)
 
     def observations(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         is_item = np.arange(self._options.length) < values.extras[LENGTH][:, None]
@@ -106,30 +106,30 @@ class _RaggedResults(_RaggedColumn, FunctionColumn):
         super().__init__(info, inner, function)
         self._options = options
 
-    def _find_form(self) -> Form:
+    def _find_frame_spec(self) -> FrameSpec:
         """An empty list says nothing of its items, so this goes by the first value that does."""
         for row in self.info.first_rows():
-            ((_, _, array, dtype),) = self.results(np.array([row]), None, Reading())
+            ((_, _, array, dtype),) = self.results(np.array([row]), None, ReadHints())
             if array.shape != (0,):
                 break
         else:
-            ((_, _, array, dtype),) = self.results(np.array([next(self.info.first_rows())]), None, Reading())
-        return Form((self._options.length, *array.shape[1:]), dtype)
+            ((_, _, array, dtype),) = self.results(np.array([next(self.info.first_rows())]), None, ReadHints())
+        return FrameSpec((self._options.length, *array.shape[1:]), dtype)
 
-    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
-        out, lengths = self.allocate(len(rows), reading), np.zeros(len(rows), np.int64)
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
+        out, lengths = self.allocate(len(rows), hints), np.zeros(len(rows), np.int64)
         with tasks.timing("decode"):
-            for row, slots, array, dtype in self.results(rows, skip, reading):
+            for row, slots, array, dtype in self.results(rows, skip, hints):
                 try:
-                    items = self._kept(array, Form(array.shape[1:], dtype))
+                    items = self._kept(array, FrameSpec(array.shape[1:], dtype))
                 except BadValue as fault:
                     raise self.info.error(row, fault) from None
                 for slot in slots:
                     out[slot, : len(items)], out[slot, len(items) :], lengths[slot] = items, 0, len(items)
         return Values(out, None, {LENGTH: lengths})
 
-    def _kept(self, array: np.ndarray, item: Form) -> np.ndarray:
-        length, overflow, expected = self._options.length, self._options.overflow, self.observed_form()
+    def _kept(self, array: np.ndarray, item: FrameSpec) -> np.ndarray:
+        length, overflow, expected = self._options.length, self._options.overflow, self.observation_spec()
         if not array.ndim:
             raise BadValue("it is a single number, and Ragged needs an array. Return one with an axis for the items.")
         if not len(array):
@@ -154,8 +154,8 @@ class _RaggedBytes(_RaggedResults):
     def decoding(self) -> list[Any]:
         return [repr(self._options)]
 
-    def _find_form(self) -> Form:
-        return Form((self._options.length, *self._raw.shape[1:]), torch_dtype(self._raw.dtype.newbyteorder("=")))
+    def _find_frame_spec(self) -> FrameSpec:
+        return FrameSpec((self._options.length, *self._raw.shape[1:]), torch_dtype(self._raw.dtype.newbyteorder("=")))
 
 
 class _Lists:
@@ -207,16 +207,20 @@ class _RaggedLists(_RaggedColumn, NumberColumn):
     def footprints(self) -> list[Footprint]:
         return [self._store.footprint(self.info.stored, Tier.SMALL)]
 
-    def _find_form(self) -> Form:
-        item = () if numbers.is_scalar(self._kind.value_type) else super()._find_form().shape[1:]
-        return Form((self._options.length, *item), torch_dtype(self._dtype))
+    def _find_frame_spec(self) -> FrameSpec:
+        item = () if numbers.is_scalar(self._kind.value_type) else super()._find_frame_spec().shape[1:]
+        return FrameSpec((self._options.length, *item), torch_dtype(self._dtype))
 
-    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
-        frames = super().read(rows, skip, reading).data
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
+        frames = super().read(rows, skip, hints).data
         return Values(frames, None, {LENGTH: self._lengths[rows].astype(np.int64)})
 
     def _from_block(self, block: Block, places: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        lists, length, overflow = block.view(_Lists, self.form().shape), self._options.length, self._options.overflow
+        lists, length, overflow = (
+            block.view(_Lists, self.frame_spec().shape),
+            self._options.length,
+            self._options.overflow,
+        )
         starts, counts = lists.starts[places], lists.counts[places]
         rows = block.start + np.r_[places] if block.rows is None else block.rows[places]
         self._lengths[rows] = lengths = np.minimum(counts, length)
@@ -226,7 +230,7 @@ class _RaggedLists(_RaggedColumn, NumberColumn):
         return frames, lists.is_bad[places] | (is_long & (overflow == "error"))
 
     def _fault_of(self, value: Any) -> str:
-        length, *item = self.form().shape
+        length, *item = self.frame_spec().shape
         if value is not None and len(value) > length and self._options.overflow == "error":
             return self._too_long(len(value))
         return numbers.fault_of(value, (len(value or ()), *item))

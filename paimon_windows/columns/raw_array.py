@@ -14,7 +14,7 @@ from .. import arguments
 from ..decode.options import BadValue, numpy_dtype, torch_dtype
 from ..errors import ArgumentError
 from ..store.inline import Payload
-from .base import Column, Form
+from .base import Column, FrameSpec
 from .decoders import StoredColumn
 from .functions import FunctionColumn
 from .values import BytesColumn
@@ -80,8 +80,8 @@ class _RawColumn(FunctionColumn):
         super().__init__(stored.info, BytesColumn(stored.info, stored.require_payloads(), copies=False), options.view)
         self._options = options
 
-    def _find_form(self) -> Form:
-        return Form(tuple(self._options.shape), torch_dtype(self._options.dtype.newbyteorder("=")))
+    def _find_frame_spec(self) -> FrameSpec:
+        return FrameSpec(tuple(self._options.shape), torch_dtype(self._options.dtype.newbyteorder("=")))
 
     def decoding(self) -> list[Any]:
         return [repr(self._options)]

@@ -45,7 +45,7 @@ class StoredTable:
 
     def column(self, info: ColumnInfo, options: Decode | None = None, caches_frames: bool = False) -> Column:
         """`options` is its value in `decode=`, which a binary column must have."""
-        store, name, inner = self.store, info.stored, info.without_form()
+        store, name, inner = self.store, info.stored, info.without_frame_spec()
         kind, payloads = store.snapshot.arrow_type(name), None
         objects = LanguageColumn if is_language(store.snapshot, name) else ObjectColumn
         if options is None:

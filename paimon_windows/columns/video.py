@@ -21,7 +21,7 @@ from ..plan.frames import Ranges, containing
 from ..store.blocks import BlockStore
 from ..store.descriptors import Descriptors, Video
 from ..store.frames import Address
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn
 from .video_reader import VideoReader
@@ -33,7 +33,7 @@ _UNLOCKED_FRAMES = 4
 
 
 @dataclass
-class _Group:
+class _Gop:
     """A group of pictures, and the rows that are to be decoded from it."""
 
     video: Video
@@ -79,26 +79,26 @@ class VideoColumn(PixelColumn):
             parts = self._store.cached_parts(self.info.stored, distinct.tolist())
             self._videos.indexes({v for block, places in parts for v in block.view(Descriptors).videos(places)})
             return
-        pointers = self._pointers(distinct.tolist(), Reading())
+        pointers = self._pointers(distinct.tolist(), ReadHints())
         groups, _ = self._groups({row: pointers[row] for row in rows[np.sort(firsts)].tolist()})
         self._videos.files.prefetch([self._videos.span(each.video, each.index, each.number) for each in groups])
 
-    def _pointers(self, rows: list[int], reading: Reading) -> dict[int, tuple[Video, int]]:
+    def _pointers(self, rows: list[int], hints: ReadHints) -> dict[int, tuple[Video, int]]:
         """Each row's video, and the number of its frame in that."""
-        parts = self._store.parts(self.info.stored, rows, reading)
+        parts = self._store.parts(self.info.stored, rows, hints)
         pointers = (each for block, places in parts for each in block.view(Descriptors).pointers(places))
         return dict(zip(rows, pointers, strict=True))
 
-    def _groups(self, pointers: dict[int, tuple[Video, int]]) -> tuple[list[_Group], Faults]:
+    def _groups(self, pointers: dict[int, tuple[Video, int]]) -> tuple[list[_Gop], Faults]:
         indexes, faults = self._videos.indexes(dict.fromkeys(video for video, _ in pointers.values())), {}
-        groups: dict[tuple[Video, int], _Group] = {}
+        groups: dict[tuple[Video, int], _Gop] = {}
         for row, (video, frame) in pointers.items():
             index = indexes[video]
             try:
                 if isinstance(index, BadValue):
                     raise index.with_traceback(None)
                 number = index.group_of(frame)
-                groups.setdefault((video, number), _Group(video, index, number)).frames[row] = frame
+                groups.setdefault((video, number), _Gop(video, index, number)).frames[row] = frame
             except BadValue as fault:
                 faults[row] = fault
         return list(groups.values()), faults
@@ -108,7 +108,7 @@ class VideoColumn(PixelColumn):
         return pixels.shaped(frame, self._options, index.facts["orientation"] if self._options.rotate else 1)
 
     def _one(self, row: int) -> np.ndarray:
-        groups, faults = self._groups(self._pointers([row], Reading()))
+        groups, faults = self._groups(self._pointers([row], ReadHints()))
         for group in groups:
             ((_, frame),) = self._videos.frames(group.video, group.index, [group.frames[row]])
             if not isinstance(frame, BadValue):
@@ -116,12 +116,12 @@ class VideoColumn(PixelColumn):
             faults[row] = frame
         raise faults[row]
 
-    def _decode(self, places: dict[int, int], out: np.ndarray, reading: Reading) -> Faults:
-        groups, faults = self._groups(self._pointers(sorted(places), reading))
+    def _decode(self, places: dict[int, int], out: np.ndarray, hints: ReadHints) -> Faults:
+        groups, faults = self._groups(self._pointers(sorted(places), hints))
         pixel_count = sum(len(each.index.frames_of(each.number)) * each.index.facts["pixels"] for each in groups)
-        if not (is_rushed := reading.is_urgent and pixel_count > _URGENT_PIXELS):
-            self._widen(groups, reading)
-        decode = partial(self._decode_group, places, out, reading)
+        if not (is_rushed := hints.is_urgent and pixel_count > _URGENT_PIXELS):
+            self._widen(groups, hints)
+        decode = partial(self._decode_group, places, out, hints)
         spans = (self._videos.span(each.video, each.index, each.number) for each in groups)
         if not is_rushed and (self._store.snapshot.is_local or self._videos.files.has(spans)):
             results = list(map(decode, self._free_first(groups)))
@@ -129,7 +129,7 @@ class VideoColumn(PixelColumn):
             results = tasks.each(decode, groups, tasks.MAX_HELPERS, "Fetching", 0, timed=not is_rushed)
         return faults | {row: fault for result in results for row, fault in result.items()}
 
-    def _widen(self, groups: list[_Group], reading: Reading) -> None:
+    def _widen(self, groups: list[_Gop], hints: ReadHints) -> None:
         """Adds to each group its other rows that are worth caching, and the addresses of all that are."""
         cache, frames = self._cache, self.info.frames
         if cache is None or not groups:
@@ -155,7 +155,7 @@ class VideoColumn(PixelColumn):
             containing(frames.split_bounds, near_rows) == containing(frames.split_bounds, rows)[owner]
         )
         candidates = sorted(set(near_rows[is_at_hand].tolist()))
-        pointers, addresses = self._pointers(candidates, reading), addresses | cache.addresses(candidates)
+        pointers, addresses = self._pointers(candidates, hints), addresses | cache.addresses(candidates)
         extents = [group.index.frames_of(group.number) for group in groups]
         for group in groups:
             group.addresses = {row: addresses[row] for row in group.frames if is_open[row]}
@@ -165,7 +165,7 @@ class VideoColumn(PixelColumn):
             if is_worth_it and pointers[row][0] == group.video and pointers[row][1] in extents[number]:
                 group.frames[row], group.addresses[row] = pointers[row][1], addresses[row]
 
-    def _free_first(self, groups: list[_Group]) -> Iterator[_Group]:
+    def _free_first(self, groups: list[_Gop]) -> Iterator[_Gop]:
         """Those that another worker is decoding right now come last, and by then their frames are in the cache."""
         busy = []
         for group in groups:
@@ -175,11 +175,11 @@ class VideoColumn(PixelColumn):
                 yield group
         yield from busy
 
-    def _decode_group(self, places: dict[int, int], out: np.ndarray, reading: Reading, group: _Group) -> Faults:
+    def _decode_group(self, places: dict[int, int], out: np.ndarray, hints: ReadHints, group: _Gop) -> Faults:
         wanted = {row: places[row] for row in group.frames if row in places}
         faults: Faults = {}
         with tasks.timing("decode"), self._store.disk.lock(lock) if (lock := group.lock) else nullcontext():
-            if lock and not (wanted := self._from_cache(wanted, out, reading)):  # another worker was quicker
+            if lock and not (wanted := self._from_cache(wanted, out, hints)):  # another worker was quicker
                 return {}
             rows_of: dict[int, list[int]] = {}
             for row, number in group.frames.items():

@@ -132,9 +132,9 @@ def _is_of_packets(index: VideoIndex) -> bool:
 @contextmanager
 def _uncounted() -> Iterator[None]:
     """What is decoded for an index is no frame of a batch, but what is fetched for it counts."""
-    tally = tasks.Tally()
+    counters = tasks.Counters()
     try:
-        with tasks.Task(tasks.current_task(), tally).entered():
+        with tasks.Task(tasks.current_task(), counters).entered():
             yield
     finally:
-        tasks.add(tasks.Tally([each for each in tally.counts if each[0] in ("bytes_fetched", "block_misses")]))
+        tasks.add(tasks.Counters([each for each in counters.counts if each[0] in ("bytes_fetched", "block_misses")]))

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..cache.demands import Footprint
-from ..columns.base import Column, ColumnInfo, Form, Values
+from ..columns.base import Column, ColumnInfo, FrameSpec, Values
 from ..errors import ArgumentError, TableError
 from ..plan.frames import Ranges, containing
 from ..plan.links import Link, StreamLink
 from ..plan.windows import Upcoming
 from ..store.blocks import BlockStore
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 
 
 @dataclass(frozen=True)
@@ -46,20 +46,20 @@ class JoinedColumn(Column):
     def decoding(self) -> list[Any] | None:
         return self._stored.decoding()
 
-    def observed_form(self) -> Form:
-        self.form()
-        return self._stored.observed_form()
+    def observation_spec(self) -> FrameSpec:
+        self.frame_spec()
+        return self._stored.observation_spec()
 
     def observations(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         return self._stored.observations(values)
 
-    def _find_form(self) -> Form:
+    def _find_frame_spec(self) -> FrameSpec:
         if not len(self._link.joined) and self._stored.is_tensor:
             raise TableError(
                 f"Column {self.info.name!r} comes from {self.store.snapshot.location}, which has no rows. "
                 "Write some, or leave the column out of columns=."
             )
-        return self._stored.form()
+        return self._stored.frame_spec()
 
     def _through(self, footprints: list[Footprint]) -> list[Footprint]:
         def linked(measure: Callable[[Ranges], float]) -> Callable[[Ranges], float]:
@@ -79,22 +79,20 @@ class JoinedColumn(Column):
             self._stored.prefetch(rows)
 
     def pad_value(self, value: Any) -> Any:
-        self.form()
+        self.frame_spec()
         return self._stored.pad_value(value)
 
-    def _over_there(self, reading: Reading) -> Reading:
-        upcoming = reading.upcoming and _UpcomingThrough(reading.upcoming, self.info.stored, self._link)
-        return Reading(reading.pool, upcoming, reading.is_urgent)
+    def _over_there(self, hints: ReadHints) -> ReadHints:
+        upcoming = hints.upcoming and _UpcomingThrough(hints.upcoming, self.info.stored, self._link)
+        return ReadHints(hints.pool, upcoming, hints.is_urgent)
 
-    def _read_some(self, rows: np.ndarray, missing: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
+    def _read_some(self, rows: np.ndarray, missing: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         """Slots that are `missing` have no row, and get None or zeros."""
-        is_list = self.form().dtype is None
+        is_list = self.frame_spec().dtype is None
         if is_list and missing.all():
             return Values([None] * len(rows))
         at_hand = self._link.joined.run_row[0] if missing.all() else rows[missing.argmin()]
-        values = self._stored.read(
-            np.where(missing, at_hand, rows), missing if skip is None else missing | skip, reading
-        )
+        values = self._stored.read(np.where(missing, at_hand, rows), missing if skip is None else missing | skip, hints)
         values.overwrite(missing, None if is_list else 0)
         return values
 
@@ -107,12 +105,12 @@ class LookupColumn(JoinedColumn):
         self._key_of = key_of
         self._is_total = bool((link.targets >= 0).all())
 
-    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
-        targets, reading = self._link.targets_of(rows), self._over_there(reading)
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
+        targets, hints = self._link.targets_of(rows), self._over_there(hints)
         if self._is_total or targets.min() >= 0:
-            return self._stored.read(targets, skip, reading)
+            return self._stored.read(targets, skip, hints)
         nulls = targets < 0 if skip is None else (targets < 0) & ~skip
-        if nulls.any() and self.form().dtype is not None and not self._stored.masks_faults:
+        if nulls.any() and self.frame_spec().dtype is not None and not self._stored.masks_faults:
             row = rows[nulls.argmax()]
             raise self.info.error(
                 row,
@@ -120,7 +118,7 @@ class LookupColumn(JoinedColumn):
                 f"with {self._key_of(int(containing(self._link.bounds, row)))}. Add that row, or leave such frames "
                 f'out with where="{self.info.stored} IS NOT NULL".',
             )
-        values = self._read_some(targets, targets < 0, skip, reading)
+        values = self._read_some(targets, targets < 0, skip, hints)
         return _also_masked(values, nulls) if self._stored.masks_faults else values
 
 
@@ -150,15 +148,17 @@ class StreamColumn(JoinedColumn):
         timing = replace(self._timing, seconds=(0.0,))
         return StreamColumn(self.info, self._stored, self._link, self.store, timing, self._pad)
 
-    def _find_form(self) -> Form:
-        form = super()._find_form()
-        if self._link.matcher.match == "linear" and (self.extras or not (form.dtype and form.dtype.is_floating_point)):
+    def _find_frame_spec(self) -> FrameSpec:
+        frame_spec = super()._find_frame_spec()
+        if self._link.matcher.match == "linear" and (
+            self.extras or not (frame_spec.dtype and frame_spec.dtype.is_floating_point)
+        ):
             raise ArgumentError(
                 f'match="linear" is for floating point of one shape, and column {self.info.name!r} of '
-                f'{self.store.snapshot.location} is {form}. Read it through a second Join with match="previous" or '
-                '"nearest", and name the others in this one\'s columns=.'
+                f"{self.store.snapshot.location} is {frame_spec}. Read it through a second Join with "
+                'match="previous" or "nearest", and name the others in this one\'s columns=.'
             )
-        return form
+        return frame_spec
 
     def footprints(self) -> list[Footprint]:
         times = [*self._timing.anchor_times.footprints(), *self._through(self._timing.stream_times.footprints())]
@@ -168,14 +168,14 @@ class StreamColumn(JoinedColumn):
     def _pad_frame(self) -> Any:
         return self.pad_value(self._pad[0])
 
-    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
-        link, timing, there = self._link, self._timing, self._over_there(reading)
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
+        link, timing, there = self._link, self._timing, self._over_there(hints)
         keys = link.targets_of(rows)
         missing = keys < 0
         if missing.all():
             return self._padded(self._read_some(keys, missing, None, there), missing)
         seconds = self._seconds[None].repeat(len(rows) // len(self._seconds), axis=0).ravel()
-        anchor_times = timing.anchor_times.read(rows, None, reading).data
+        anchor_times = timing.anchor_times.read(rows, None, hints).data
         if is_partial := missing.any():  # those slots follow another, whose rows are read anyway
             slots = np.where(missing, missing.argmin(), np.arange(len(rows)))
             keys, anchor_times, seconds = keys[slots], anchor_times[slots], seconds[slots]

@@ -147,7 +147,7 @@ class Stream(JoinedTable):
         self._keys = KeyNumbers(keys_of(lines))
         timeline = timeline_of(self._indexer, outline, lines, lambda lines: (lines, self._keys.find(keys_of(lines))))
         examples = np.unique(self._keys.numbers, return_index=True)[1]
-        self._fences = timeline.fences()
+        self._sparse_times = timeline.sparse_times()
         runs = narrowed(timeline.runs(), self._indexer)
         self.table = self._stored(runs, [pc.take(key, examples) for key in keys_of(lines)])
 
@@ -160,13 +160,13 @@ class Stream(JoinedTable):
                 f"Of {both}, one is a TIMESTAMP, which is a wall clock's reading, and the other a TIMESTAMP_LTZ, which "
                 "is an instant. They are matched as if the wall clock showed UTC. Store both with the same type."
             )
-        if len(times := self._fences.times):
+        if len(times := self._sparse_times.times):
             earliest, latest = pc.min(spans["earliest"]).as_py(), pc.max(spans["latest"]).as_py()
             years = max(earliest - int(times.max()), int(times.min()) - latest) / _NANOSECONDS_A_YEAR
             if years > _MOST_YEARS_APART:
                 yield (
-                    f"{both} lie {years:.0f} years apart, so they seem to count from different starts or in other units "
-                    "than were given. Check time_unit, and store both as times of one clock."
+                    f"{both} lie {years:.0f} years apart, so they seem to count from different starts or in other "
+                    "units than were given. Check time_unit, and store both as times of one clock."
                 )
 
     def link(self, own: FrameIndex, found: Scanned, clock: Clock, seconds: Sequence[float], table: str) -> StreamLink:
@@ -178,6 +178,6 @@ class Stream(JoinedTable):
             raise own.row_error(clock.column, own.rows(bounds[at : at + 1])[0], problem)
         earliest, latest = (np.asarray(found.lines[name], np.int64) for name in ("earliest", "latest"))
         reach = earliest + round(min(seconds) * 1e9), latest + round(max(seconds) * 1e9)
-        matcher = Matcher(self._fences, clock, self.clock, self.join.match, self.join.tolerance)
+        matcher = Matcher(self._sparse_times, clock, self.clock, self.join.match, self.join.tolerance)
         targets = self._keys.find(list(found.values.values()))
         return StreamLink(own, self.table.frames, found.bounds, targets, *reach, matcher)

@@ -44,7 +44,7 @@ def opening_of(reader: Reader, schedule: Schedule, steps_ahead: int) -> OpenWind
     return OpenWindows(list(zip(*moments, strict=True)), ranks, ranks / world_size if is_steady else 1, own and own[0])
 
 
-class Upkeep:
+class CacheManager:
     """Decides the pass's plan for the cache, and carries it out: beside the workers after `use`, or else in the caller.
 
     It only saves time, so it reports no errors: the batch that needs the data meets them again.
@@ -81,7 +81,7 @@ class Upkeep:
         self._room = demands.room()
         self._look_at = time.monotonic() if not fits and demands.is_disk_short() else math.inf
 
-    def after(self, step: int, read: tasks.Tally, used_entries: Iterable[str]) -> None:
+    def after(self, step: int, read: tasks.Counters, used_entries: Iterable[str]) -> None:
         """Call it once a step is read. Fetching starts only then, so that it does not slow the first batch."""
         self._open_entries.update(used_entries)
         if time.monotonic() >= self._look_at:

@@ -159,9 +159,9 @@ class Cursor:
     def begin(self) -> Schedule:
         """The steps of a new pass, once all ranks agree on it."""
         trainers.require_one_division(self.share.world_size)
-        trainers.mind_data_loader_worker()
+        trainers.warn_if_in_data_loader_worker()
         if self.start.done < self.reader.epoch_length:
-            trainers.mind_lightnings_resume(self.start.epoch, self.steps_done(self.start), self.resumes)
+            trainers.warn_if_lightning_resumes_elsewhere(self.start.epoch, self.steps_done(self.start), self.resumes)
         self.ranks.warn_if_uninitialised()
         self.synchronize()
         self._require_steps()
@@ -176,7 +176,7 @@ class Cursor:
             )
         return self.schedule(self.start, share)
 
-    def mind_restarts(self, was_broken_off: bool) -> None:
+    def warn_if_restarted(self, was_broken_off: bool) -> None:
         """Before a pass. `was_broken_off` says that the last one went beyond its first batch, but not to its end."""
         self._restarts = self._restarts + 1 if was_broken_off and self.shuffle and not self.resumes else 0
         if self._restarts == 2:
@@ -198,7 +198,7 @@ class Cursor:
         changes = arguments.integer("epoch", epoch, 0) != self.position.epoch
         if changes:
             if self.resumes:
-                trainers.mind_lightnings_start(self.position.epoch)
+                trainers.warn_if_lightning_starts_anew(self.position.epoch)
             self.move_to(Position(int(epoch)))
         return changes
 

@@ -25,7 +25,7 @@ from .node import ranks_on_node
 from .passes import Pass, Setup
 from .ranks import Ranks
 from .report import Report, Totals, with_order_advice
-from .workers.choice import Staffing
+from .workers.choice import WorkerSettings
 from .workers.threads import BATCHES_AHEAD
 
 
@@ -69,9 +69,11 @@ class WindowLoader:
         target = parse_device(device)
         ranks = Ranks(rank, world_size, process_group)
         self._cursor = Cursor(dataset, batch_size, global_batch_size, shuffle, seed, drop_last, ranks)
-        staffing = Staffing.of(num_workers, worker_type, self._cursor.reader, self._cursor.share.world_size)
-        pool = BufferPool(target, BATCHES_AHEAD * staffing.count + 4)
-        self._setup = Setup(staffing, target, pool, Totals(), time.time())
+        worker_settings = WorkerSettings.of(
+            num_workers, worker_type, self._cursor.reader, self._cursor.share.world_size
+        )
+        pool = BufferPool(target, BATCHES_AHEAD * worker_settings.count + 4)
+        self._setup = Setup(worker_settings, target, pool, Totals(), time.time())
         weakref.finalize(self, self._setup.end_processes)
         self._dataset = dataset
         self._pass: Pass | None = None
@@ -90,7 +92,7 @@ class WindowLoader:
 
     @property
     def num_workers(self) -> int:
-        return self._setup.staffing.count
+        return self._setup.worker_settings.count
 
     @property
     def sampler(self) -> WindowLoader:
@@ -116,7 +118,7 @@ class WindowLoader:
         asked = time.perf_counter()
         self._end_pass()
         cursor = self._cursor
-        cursor.mind_restarts(cursor.position.done > cursor.share.global_batch_size)
+        cursor.warn_if_restarted(cursor.position.done > cursor.share.global_batch_size)
         schedule = cursor.begin()
         if not len(schedule):
             cursor.move_to(Position(self.epoch + 1))
@@ -187,7 +189,7 @@ class WindowLoader:
         """Speed, waiting time, time by stage and cache use so far, the room that the cache needs, and advice."""
         setup, cursor, world_size = self._setup, self._cursor, self._cursor.share.world_size
         uses_processes = setup.takes_processes(cursor.reader, world_size)
-        report = setup.totals.report(self._needs(), setup.staffing, uses_processes, setup.device.type == "cpu")
+        report = setup.totals.report(self._needs(), setup.worker_settings, uses_processes, setup.device.type == "cpu")
         return with_order_advice(report, cursor.shuffle, ranks_on_node(world_size) < world_size)
 
     def _needs(self) -> Needs:
@@ -196,7 +198,7 @@ class WindowLoader:
         with tasks.Task().entered() as task:
             opening = opening_of(cursor.reader, schedule, self._setup.most_ahead(cursor.reader, schedule))
             needs = cursor.reader.demands.needs(opening)
-        self._setup.totals.add_transfers(task.tally)
+        self._setup.totals.add_transfers(task.counters)
         return needs
 
     def close(self) -> None:

@@ -22,9 +22,9 @@ from ..reading.reader import Reader, Step
 from ..table.snapshot import MAX_THREADS
 from ..transforms.pipeline import Phase, Pipeline
 from ..transforms.randomness import Draws
-from .cache_manager import Upkeep
+from .cache_manager import CacheManager
 from .report import Totals
-from .workers.choice import Staffing, has_workers_steps, modules_to_share
+from .workers.choice import WorkerSettings, has_workers_steps, modules_to_share
 from .workers.processes import ProcessWorkers, Ticket
 from .workers.threads import ThreadWorkers
 from .workers.work import CPU, BatchMaker, Made, Promise, Work, Workers
@@ -36,7 +36,7 @@ _INTERIM_THREADS = 4
 class Setup:
     """What all passes of a loader share."""
 
-    staffing: Staffing
+    worker_settings: WorkerSettings
     device: torch.device
     pool: BufferPool
     totals: Totals
@@ -46,11 +46,11 @@ class Setup:
     open_entries: set[str] = field(default_factory=set)  # of the cache, which a pass leaves for the next to delete
 
     def takes_processes(self, reader: Reader, world_size: int) -> bool:
-        return not self.avoids_processes and self.staffing.takes_processes(reader, world_size)
+        return not self.avoids_processes and self.worker_settings.takes_processes(reader, world_size)
 
     def most_ahead(self, reader: Reader, schedule: Schedule) -> int:
         share = schedule.share
-        return self.staffing.most_ahead(self.takes_processes(reader, share.world_size), share.global_batch_size)
+        return self.worker_settings.most_ahead(self.takes_processes(reader, share.world_size), share.global_batch_size)
 
     def end_processes(self) -> None:
         processes, self.processes = self.processes, None
@@ -70,8 +70,10 @@ class Pass:
         self._has_workers_steps = has_workers_steps(reader)
         self._device = setup.pool.device = with_index(setup.device)
         self._path = device_path(self._device)
-        self._crew = tasks.Crew()
-        self._own_task = tasks.Task(self._crew.task, tasks.Tally())  # for what the trainer's thread does here
+        self._thread_group = tasks.ThreadGroup()
+        self._own_task = tasks.Task(
+            self._thread_group.task, tasks.Counters()
+        )  # for what the trainer's thread does here
         self._uses_processes = setup.takes_processes(reader, schedule.share.world_size)
         self._processes: ProcessWorkers | None = None
         self._workers: Workers | None = None
@@ -82,12 +84,12 @@ class Pass:
 
     @property
     def is_closed(self) -> bool:
-        return self._crew.task.is_stopped
+        return self._thread_group.task.is_stopped
 
     def next_batch(self) -> BatchDict:
         try:
             with self._own_task.entered():
-                self._crew.task.check()
+                self._thread_group.task.check()
                 return self._pipeline.finish(self._path.deliver(self._next_staged()), self._device)
         except tasks.Cancelled:
             raise ArgumentError(
@@ -95,7 +97,7 @@ class Pass:
                 "A loader has one position, so use two loaders for two passes at once."
             ) from None
         finally:
-            self._setup.totals.add_in_trainer(self._own_task.tally)
+            self._setup.totals.add_in_trainer(self._own_task.counters)
 
     def _next_staged(self) -> Staged:
         try:
@@ -110,7 +112,7 @@ class Pass:
             return self._take_from_workers()
         except Exception as error:
             is_final = isinstance(error, StorageError | WorkerError) and not isinstance(error, UnusableWorkers)
-            if is_final or not self._uses_processes or self._setup.staffing.worker_type != "auto":
+            if is_final or not self._uses_processes or self._setup.worker_settings.worker_type != "auto":
                 raise
             cause = error.args[0] if isinstance(error, UnusableWorkers) else f"A worker process raised {error!r}."
         self._setup.end_processes()
@@ -139,17 +141,17 @@ class Pass:
             self._pipeline.advance(pending, Phase.IN_WORKERS, CPU) if self._has_workers_steps else pending,
             lambda moved: self._pipeline.advance(moved, Phase.AHEAD, self._device),
         )
-        self._upkeep.after(self._taken, promise.tally, used_entries)
+        self._cache_manager.after(self._taken, promise.counters, used_entries)
         self._taken += 1
-        self._setup.totals.add(promise.tally)
+        self._setup.totals.add(promise.counters)
         self._count_transfers()
         return staged
 
     def _count_transfers(self) -> None:
         """Those of work that belongs to no batch."""
-        self._setup.totals.add_transfers(self._crew.task.tally)
+        self._setup.totals.add_transfers(self._thread_group.task.counters)
         if self._processes is not None:
-            self._setup.totals.add_transfers(self._processes.background_tally)
+            self._setup.totals.add_transfers(self._processes.background_counters)
 
     def _begin(self) -> None:
         setup, reader, most_ahead = self._setup, self._reader, self._setup.most_ahead(self._reader, self._schedule)
@@ -157,45 +159,45 @@ class Pass:
             setup.end_processes()
         if self._uses_processes and setup.processes is None:  # first, so that they import while the table is probed
             modules = modules_to_share(reader, self._device)
-            setup.processes = ProcessWorkers(setup.staffing.count, most_ahead, self._device, modules)
+            setup.processes = ProcessWorkers(setup.worker_settings.count, most_ahead, self._device, modules)
 
-        def prepare() -> Upkeep:
+        def prepare() -> CacheManager:
             # Each column finds its shape and dtype now, so that no worker has to.
             columns = [column for member in reader.members for column in member.columns.values()]
-            tasks.each(lambda column: column.form(), columns, MAX_THREADS, "Opening", 0, timed=False)
-            return Upkeep(reader, self._schedule, setup.start, most_ahead, setup.open_entries)
+            tasks.each(lambda column: column.frame_spec(), columns, MAX_THREADS, "Opening", 0, timed=False)
+            return CacheManager(reader, self._schedule, setup.start, most_ahead, setup.open_entries)
 
-        job = tasks.Job(prepare, tasks.Task(self._crew.task))
-        if setup.staffing.count:
-            self._crew.start("opener", job)
+        job = tasks.Job(prepare, tasks.Task(self._thread_group.task))
+        if setup.worker_settings.count:
+            self._thread_group.start("opener", job)
         else:
             job.run()
         with tasks.timing("start"):
-            self._upkeep = job.result()
+            self._cache_manager = job.result()
         if self._uses_processes:
             assert setup.processes is not None
             setup.processes.serve(reader)
         else:
-            self._use(self._threads(setup.staffing.count))
+            self._use(self._threads(setup.worker_settings.count))
 
     def _use(self, workers: Workers) -> None:
         self._workers = workers
-        if self._setup.staffing.fetches_ahead:
-            self._upkeep.use(workers, max(self._setup.staffing.count, 1))
+        if self._setup.worker_settings.fetches_ahead:
+            self._cache_manager.use(workers, max(self._setup.worker_settings.count, 1))
 
     def _threads(self, count: int) -> Workers:
         # The user's steps borrow the process's random state, so only the trainer's thread may run them.
         transforms = self._device.type == "cpu" and not self._has_workers_steps
         maker = BatchMaker(self._reader, Phase.AHEAD if transforms else None)
-        return ThreadWorkers(self._crew, count, maker, self._setup.pool)
+        return ThreadWorkers(self._thread_group, count, maker, self._setup.pool)
 
     def _move_to_processes(self) -> None:
         """Once they are ready, with the steps that they have read ahead. Under "auto", threads read until then."""
-        processes, staffing = self._setup.processes, self._setup.staffing
+        processes, worker_settings = self._setup.processes, self._setup.worker_settings
         assert processes is not None
-        if not processes.is_ready(waits=staffing.worker_type == "process" or self._has_workers_steps):
+        if not processes.is_ready(waits=worker_settings.worker_type == "process" or self._has_workers_steps):
             if self._workers is None:
-                self._use(self._threads(min(staffing.count, _INTERIM_THREADS)))
+                self._use(self._threads(min(worker_settings.count, _INTERIM_THREADS)))
             return
         while self._given < len(self._schedule) and processes.read_ahead:
             if not processes.read_ahead[0].is_for(self._work(self._schedule, self._given)):
@@ -210,7 +212,7 @@ class Pass:
         turn, key = schedule[number], epoch_key(self._seed, schedule.start.epoch)
         is_urgent = schedule is self._schedule and number == 0
         step = Step(turn.windows, schedule.upcoming(number), is_urgent)
-        return Work(step, self._upkeep.plan, Draws(key, turn.windows, schedule.share.rank), turn.has_filler)
+        return Work(step, self._cache_manager.plan, Draws(key, turn.windows, schedule.share.rank), turn.has_filler)
 
     def _first_works_of(self, following: Callable[[], Schedule]) -> Iterator[Work]:
         schedule = following()
@@ -227,9 +229,9 @@ class Pass:
 
     def close(self) -> None:
         """It returns within about a second, whatever the workers are doing."""
-        if not self.is_closed and self._crew.close():
+        if not self.is_closed and self._thread_group.close():
             self._path.close()
-            pending: list[Any] = [*self._pending, *(self._upkeep.close() if self._workers else ())]
+            pending: list[Any] = [*self._pending, *(self._cache_manager.close() if self._workers else ())]
             for ticket in pending:
                 if isinstance(ticket, Ticket):
                     ticket.cancel()

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from tqdm import tqdm
 
 from ..cache.demands import Needs
-from ..tasks import Tally
-from .workers.choice import Staffing
+from ..tasks import Counters
+from .workers.choice import WorkerSettings
 
 _BOTTLENECK_SHARE = 0.1
 _STAGES = {
@@ -112,25 +112,25 @@ class Totals:
     def has_batches(self) -> bool:
         return bool(self._sums["batches"])
 
-    def add(self, tally: Tally) -> None:
-        for name, amount in tally.counts:
+    def add(self, counters: Counters) -> None:
+        for name, amount in counters.counts:
             self._sums[name] += amount
 
-    def add_transfers(self, tally: Tally) -> None:
-        """Takes what has been fetched out of a tally that may still grow. Its time is no part of any batch's."""
-        for _ in range(len(tally.counts)):
-            name, amount = tally.counts.pop()
+    def add_transfers(self, counters: Counters) -> None:
+        """Takes what has been fetched out of counters that may still grow. Its time is no part of any batch's."""
+        for _ in range(len(counters.counts)):
+            name, amount = counters.counts.pop()
             if name in ("bytes_fetched", "block_misses"):
                 self._sums[name] += amount
 
-    def add_in_trainer(self, tally: Tally) -> None:
-        """Takes out of a tally what the trainer's own thread has spent on copies and transforms."""
-        for name, amount in tally.counts:
+    def add_in_trainer(self, counters: Counters) -> None:
+        """Takes out of counters what the trainer's own thread has spent on copies and transforms."""
+        for name, amount in counters.counts:
             self._in_trainer[name] += amount
-        tally.counts.clear()
+        counters.counts.clear()
 
     def add_batch(self, windows: int, wait: float, seconds: float) -> None:
-        self.add(Tally([("batches", 1), ("windows", windows), ("wait", wait), ("seconds", seconds)]))
+        self.add(Counters([("batches", 1), ("windows", windows), ("wait", wait), ("seconds", seconds)]))
 
     def _blame(self) -> dict[str, float]:
         """The seconds that each stage has cost the trainer: its own, and its share of the wait for the workers."""
@@ -142,7 +142,7 @@ class Totals:
             blame["transfer"] = self._in_trainer["transfer_on_device"]
         return blame
 
-    def report(self, needs: Needs, staffing: Staffing, uses_processes: bool, on_cpu: bool) -> Report:
+    def report(self, needs: Needs, settings: WorkerSettings, uses_processes: bool, on_cpu: bool) -> Report:
         totals, blame = self._sums, self._blame()
         stages = {name: totals[name] + self._in_trainer[name] for name in _STAGES}
         stages["transfer"] = max(stages["transfer"], self._in_trainer["transfer_on_device"])
@@ -152,7 +152,7 @@ class Totals:
         advice = "Loading is not the bottleneck." if totals["batches"] else "No batch has been loaded yet."
         if bottleneck:
             in_trainer = self._in_trainer[bottleneck] > blame[bottleneck] / 2
-            remedy = _remedy(bottleneck, needs, staffing, uses_processes, on_cpu, in_trainer)
+            remedy = _remedy(bottleneck, needs, settings, uses_processes, on_cpu, in_trainer)
             advice = f"Loading is the bottleneck, mostly in {_STAGES[bottleneck]}: {remedy}."
         for name, seconds in once.items():
             if seconds > _BOTTLENECK_SHARE * totals["wait"] > 0:
@@ -174,18 +174,20 @@ class Totals:
             cache_max_bytes=needs.budget,
             cache_open_bytes=needs.open,
             cache_table_bytes=needs.table,
-            workers=f"{staffing.count} worker {kind[staffing.count > 1]}" if staffing.count else "no workers",
+            workers=f"{settings.count} worker {kind[settings.count > 1]}" if settings.count else "no workers",
             bottleneck=bottleneck,
         )
 
 
-def _remedy(stage: str, needs: Needs, staffing: Staffing, uses_processes: bool, on_cpu: bool, in_trainer: bool) -> str:
+def _remedy(
+    stage: str, needs: Needs, settings: WorkerSettings, uses_processes: bool, on_cpu: bool, in_trainer: bool
+) -> str:
     if needs.is_short and stage in ("fetch", "decode"):
         return f"give the Cache a max_bytes of {size_text(needs.open)}, which holds the open frames"
     more = "give each rank more cores"
-    if staffing.count < staffing.cores:
-        more = f"raise num_workers to {staffing.cores}"
-    elif not uses_processes and staffing.cores > 2:
+    if settings.count < settings.cores:
+        more = f"raise num_workers to {settings.cores}"
+    elif not uses_processes and settings.cores > 2:
         more = 'pass worker_type="process"'
     return {
         "fetch": "run `paimon-windows warm` first, or give the Cache a max_bytes that holds the table",

@@ -67,9 +67,11 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
         cursor = self._cursor
         trainers.require_one_skip(cursor.start.done)
         if cursor.shuffle:
-            trainers.mind_accelerates_epoch(self.epoch)
+            trainers.warn_if_accelerate_resets_epoch(self.epoch)
         self._miscount = trainers.miscount_under_accelerate()
-        cursor.mind_restarts(self._pass is not None and self._pass.start.epoch == self.epoch and self._steps_given > 1)
+        cursor.warn_if_restarted(
+            self._pass is not None and self._pass.start.epoch == self.epoch and self._steps_given > 1
+        )
         schedule = self._pass = cursor.begin()
         self._steps_given = 0
         cursor.move_to(schedule.start)

@@ -53,4 +53,4 @@ class StreamLink(Link):
     matcher: Matcher
 
     def _frames_of(self, spans: np.ndarray) -> Ranges:
-        return self.matcher.fences.frames_between(self.targets[spans], self.earliest[spans], self.latest[spans])
+        return self.matcher.sparse_times.frames_between(self.targets[spans], self.earliest[spans], self.latest[spans])

@@ -1,9 +1,9 @@
 """Finds the samples of a stream that belong to given times.
 
     samples   o o o o o o o o o o o o o o o o o o o o o      in the table, and in order of time for each key
-    fences    |           |           |           |   |      every few hundredth, and each key's last: in memory
+    sparse    |           |           |           |   |      every few hundredth, and each key's last: in memory
 
-The fences say between which two samples a time lies. Only the times in between are then read from the table.
+The sparse times say between which two samples a time lies. Only the times in between are then read from the table.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 from .frames import Ranges
 from .times import Clock
 
-FENCE_SAMPLES = 256
+SPARSE_STEP = 256
 MATCHES = ("previous", "nearest", "linear")
 _AROUND_GUESS, _EVENLY = np.arange(-1, 3), np.linspace(0, 1, 25)
 
@@ -34,11 +34,11 @@ class Neighbours(NamedTuple):
     later_time: np.ndarray
 
 
-class Fences:
+class SparseTimes:
     """The times of some of a stream's frames, sorted, with each key's first and last among them."""
 
     def __init__(self, keys: np.ndarray, frames: np.ndarray, times: np.ndarray):
-        self._frames, self._times = frames, times
+        self._frames, self.times = frames, times
         self._key_bounds = keys.searchsorted(np.arange(keys[-1] + 2))
         # A key and the rank of a time make one integer, so that one search finds both.
         self._sorted_times = np.sort(times)
@@ -49,7 +49,7 @@ class Fences:
         after = self._codes.searchsorted(keys * self._width + self._sorted_times.searchsorted(times, "right"), "right")
         low = np.maximum(after - 1, self._key_bounds[keys])
         high = np.minimum(after, self._key_bounds[keys + 1] - 1)
-        return Neighbours(self._frames[low], self._frames[high], self._times[low], self._times[high])
+        return Neighbours(self._frames[low], self._frames[high], self.times[low], self.times[high])
 
     def frames_between(self, keys: np.ndarray, earliest: np.ndarray, latest: np.ndarray) -> Ranges:
         """All frames that a search for any time in those spans may read."""
@@ -86,7 +86,7 @@ class Matched(NamedTuple):
 class Matcher:
     """A float stands for every time that rounds to it, and two times are equal if they may be. Integers are exact."""
 
-    fences: Fences
+    sparse_times: SparseTimes
     anchor_clock: Clock
     stream_clock: Clock
     match: str
@@ -95,7 +95,7 @@ class Matcher:
     def matches(self, keys: np.ndarray, anchor_times: np.ndarray, seconds: np.ndarray, read: Times) -> Matched:
         """One for each key, stored time of an anchor, and offset from that."""
         target, slack = self._targets(anchor_times, seconds)
-        found = self.fences.search(keys, target + slack, read)
+        found = self.sparse_times.search(keys, target + slack, read)
         behind, ahead = target - found.earlier_time, found.later_time - target
         has_earlier, has_later = behind >= -slack, ahead > slack
         takes_later = has_later & (ahead < behind - 2 * slack)

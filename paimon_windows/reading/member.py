@@ -13,7 +13,7 @@ import torch
 
 from .. import arguments
 from ..cache.disk import DiskCache
-from ..columns.base import Column, ColumnInfo, Form
+from ..columns.base import Column, ColumnInfo, FrameSpec
 from ..digests import digest
 from ..errors import ArgumentError
 from ..plan.frames import PIECE_FRAMES, Ranges, containing
@@ -25,7 +25,7 @@ from ..selection.dataset_arguments import DatasetArguments
 from ..selection.epochs import EpochRules
 from ..selection.scanning import Scanner
 from ..selection.tables import Tables, Versions
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 from ..table.snapshot import Split
 from ..tasks import PerProcess
 from .batch import Batch, ColumnBatch, output_names
@@ -93,13 +93,13 @@ class FilledMember(Member, ABC):
         self._binary = binary
         self._rules = rules
         self._scanner = scanner
-        self._forms: dict[str, Form] = {}
+        self._frame_specs: dict[str, FrameSpec] = {}
         self._columns: PerProcess[dict[str, Column]] = PerProcess()
         self.outputs = _outputs(self.columns, spec.keys)
         self._pads = {name: self.columns[name].pad_value(value) for name, value in spec.pad_values.items()}
         self._offsets = {offsets: np.array(offsets) for offsets in spec.offsets.values()}
         for name in spec.seconds:
-            self.columns[name].form()  # which refuses to interpolate what is not floating point
+            self.columns[name].frame_spec()  # which refuses to interpolate what is not floating point
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -140,7 +140,7 @@ class FilledMember(Member, ABC):
 
     def _info(self, name: str) -> ColumnInfo:
         overlap = 0 if self.is_joined(name) else (self.spec.reach_of([name])[1] - self._lead) % PIECE_FRAMES
-        return ColumnInfo(name, self.spec.original(name), self.frames, self._forms, overlap)
+        return ColumnInfo(name, self.spec.original(name), self.frames, self._frame_specs, overlap)
 
     def reads_per_frame(self, column: str) -> float:
         """About how often an epoch reads a frame of the column, if it reads it at all."""
@@ -155,8 +155,8 @@ class FilledMember(Member, ABC):
         found = self._scanner.scan([column])
         return list(found.values[column].take(self.frames.divided(found.bounds)[1]).drop_null().unique().to_pylist())
 
-    def forms(self) -> dict[str, Form]:
-        return {name: column.form() for name, column in self.columns.items()}
+    def frame_specs(self) -> dict[str, FrameSpec]:
+        return {name: column.frame_spec() for name, column in self.columns.items()}
 
     def cautions(self) -> list[str]:
         if not self.spec.keys or not len(short := self.windows.short_episodes()):
@@ -167,7 +167,7 @@ class FilledMember(Member, ABC):
             'To use them, pass boundary="pad", or use shorter windows and drop fewer frames.'
         ]
 
-    def read(self, windows: np.ndarray, reading: Reading, only: Collection[str] | None = None) -> Batch:
+    def read(self, windows: np.ndarray, hints: ReadHints, only: Collection[str] | None = None) -> Batch:
         """The keys, and all columns or `only` those."""
         spec, anchors = self.spec, self.windows.anchors(windows)
         batch = Batch({}, {})
@@ -177,13 +177,13 @@ class FilledMember(Member, ABC):
         for name in spec.offsets if only is None else only:
             if (offsets := spec.offsets[name]) not in found:
                 found[offsets] = self.windows.rows(anchors, self._offsets[offsets])
-            batch.columns[name] = self._read_column(name, *found[offsets], reading)
+            batch.columns[name] = self._read_column(name, *found[offsets], hints)
         return batch
 
-    def _read_column(self, name: str, rows: np.ndarray, is_pad: np.ndarray, reading: Reading) -> ColumnBatch:
+    def _read_column(self, name: str, rows: np.ndarray, is_pad: np.ndarray, hints: ReadHints) -> ColumnBatch:
         """`rows` and `is_pad` are `(windows, frames)`."""
         column, skip = self.columns[name], is_pad.ravel() if name in self._pads and is_pad.any() else None
-        data, masked, extras = values = column.read(rows.ravel(), skip, reading)
+        data, masked, extras = values = column.read(rows.ravel(), skip, hints)
         if skip is not None:
             values.overwrite(skip, self._pads[name])
         shape, width = (rows.shape[:1], 0) if name in self.spec.singles else (rows.shape, rows.shape[1])
@@ -191,14 +191,14 @@ class FilledMember(Member, ABC):
             data = [data[start : start + width] for start in range(0, len(data), width)] if width else data
         else:
             data = torch.from_numpy(data.reshape(shape + data.shape[1:]))
-            data = data.view(torch.bfloat16) if column.form().dtype == torch.bfloat16 else data
+            data = data.view(torch.bfloat16) if column.frame_spec().dtype == torch.bfloat16 else data
         mask = torch.from_numpy((is_pad.copy() if masked is None else is_pad.ravel() | masked).reshape(shape))
         return ColumnBatch(data, mask, {extra: torch.from_numpy(each.reshape(shape)) for extra, each in extras.items()})
 
-    def mask(self, column: str, windows: np.ndarray, reading: Reading) -> torch.Tensor:
+    def mask(self, column: str, windows: np.ndarray, hints: ReadHints) -> torch.Tensor:
         """A column's pad mask. Its values are read only if the mask depends on them, or on a stream."""
         if self.columns[column].stored.masks_faults or column in self.spec.seconds:
-            return self.read(windows, reading, [column]).columns[column].is_pad
+            return self.read(windows, hints, [column]).columns[column].is_pad
         _, is_pad = self.windows.rows(self.windows.anchors(windows), np.array(self.spec.offsets[column]))
         return torch.from_numpy(is_pad[:, 0] if column in self.spec.singles else is_pad)
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 import xxhash
 
-from ..columns.base import Column, ColumnInfo, Form, Values, to_numpy
+from ..columns.base import Column, ColumnInfo, FrameSpec, Values, to_numpy
 from ..columns.decoders import StoredColumn, open_column
 from ..digests import digest
 from ..errors import ArgumentError, DataError, NoWindows
@@ -22,7 +22,7 @@ from ..selection.epochs import EpochRules
 from ..selection.frames import check_key_types, select_frames
 from ..selection.scanning import Scanner
 from ..selection.timelines import clock_of
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 from ..store.inline import Payload, Payloads
 from ..store.outlines import Outline
 from .member import Data, FilledMember
@@ -77,15 +77,15 @@ class _TensorColumn(Column):
         super().__init__(info)
         self._tensor = tensor
 
-    def _find_form(self) -> Form:
-        return Form(tuple(self._tensor.shape[1:]), self._tensor.dtype)
+    def _find_frame_spec(self) -> FrameSpec:
+        return FrameSpec(tuple(self._tensor.shape[1:]), self._tensor.dtype)
 
-    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         # Viewed anew each time, because spawning a worker moves the tensor to shared memory.
         array = to_numpy(self._tensor)
         if not array.flags.c_contiguous:  # take() would copy all of it first
             return Values(array[rows])
-        out = reading.allocate((len(rows), *array.shape[1:]), array.dtype)
+        out = hints.allocate((len(rows), *array.shape[1:]), array.dtype)
         return Values(array.take(rows, axis=0, out=out, mode="clip"))
 
 
@@ -96,7 +96,7 @@ class _ListColumn(Column):
         super().__init__(info)
         self._values = values
 
-    def read(self, rows: np.ndarray, skip: np.ndarray | None, reading: Reading) -> Values:
+    def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         return Values([self._values[row] for row in rows.tolist()])
 
 
@@ -104,7 +104,7 @@ class _ListPayloads(Payloads):
     def __init__(self, values: list[Any]):
         self._values = values
 
-    def read(self, rows: list[int], reading: Reading) -> Sequence[Payload]:
+    def read(self, rows: list[int], hints: ReadHints) -> Sequence[Payload]:
         return [self._values[row] for row in rows]
 
 
@@ -175,7 +175,7 @@ class MemoryMember(FilledMember):
                 raise ArgumentError(f"The rows of column {info.name!r} differ in shape. Give it a Ragged in decode=.")
             return plain(info)
         payloads = _ListPayloads(values) if isinstance(values, list) and info.name in self._binary else None
-        return open_column(self.decoders[info.name], StoredColumn(info, plain(info.without_form()), payloads))
+        return open_column(self.decoders[info.name], StoredColumn(info, plain(info.without_frame_spec()), payloads))
 
     @cached_property
     def _fingerprint(self) -> str:

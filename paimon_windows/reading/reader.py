@@ -14,7 +14,7 @@ from ..device.buffers import Allocator
 from ..plan.frames import bounds_of, containing
 from ..plan.windows import UpcomingWindows
 from ..selection.tables import Versions
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 from ..table.source import Source
 from ..transforms.stages import Stage
 from .batch import Batch
@@ -92,10 +92,10 @@ class Reader:
         for member, slots, own in self.divide(step.windows):
             owners[slots] = number = self.dataset_indexes[member]
             parts[number] = self._read_member(member, own, step, pool)
-        return mixed(parts, owners, self.members[0], self.unlike, Reading(pool))
+        return mixed(parts, owners, self.members[0], self.unlike, ReadHints(pool))
 
     def _read_member(self, number: int, windows: np.ndarray, step: Step, pool: Allocator | None) -> Batch:
         member, upcoming = self.members[number], None
         if step.upcoming is not None:
             upcoming = UpcomingWindows(member.windows, step.upcoming, int(self.bounds[number]), len(self))
-        return member.read(windows, Reading(pool, upcoming, step.is_urgent))
+        return member.read(windows, ReadHints(pool, upcoming, step.is_urgent))

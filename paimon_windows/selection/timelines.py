@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..errors import ArgumentError, DataError
 from ..plan.frames import Runs, bounds_of, containing
-from ..plan.matching import FENCE_SAMPLES, Fences
+from ..plan.matching import SPARSE_STEP, SparseTimes
 from ..plan.times import Clock
 from ..store.outlines import TimeRuns
 from .keys import spell_key
@@ -54,13 +54,13 @@ class Timeline:
         frame = bounds[first] - bounds[np.flatnonzero(is_new_key)][np.cumsum(is_new_key)[first] - 1]
         return Runs(self.key[first], frame, self.row[first], np.diff(bounds[np.append(first, -1)]))
 
-    def fences(self) -> Fences:
+    def sparse_times(self) -> SparseTimes:
         bounds, is_first = bounds_of(self.length), np.diff(self.key, prepend=-1) != 0
-        starts = np.flatnonzero(is_first | (np.diff(bounds[:-1] // (FENCE_SAMPLES // 2), prepend=-1) != 0))
+        starts = np.flatnonzero(is_first | (np.diff(bounds[:-1] // (SPARSE_STEP // 2), prepend=-1) != 0))
         ends = np.flatnonzero(np.roll(is_first, -1))
         frames, order = np.unique(np.append(bounds[starts], bounds[ends + 1] - 1), return_index=True)
         times = np.append(self.earliest[starts], self.latest[ends])[order]
-        return Fences(self.key[np.append(starts, ends)][order], frames, times)
+        return SparseTimes(self.key[np.append(starts, ends)][order], frames, times)
 
 
 def timeline_of(rows: Rows, outline: TimeRuns, lines: pa.Table, numbering: Numbering) -> Timeline:

@@ -20,7 +20,7 @@ from ..plan.hashing import derive, permute
 from ..plan.window_arguments import column_list
 from ..reading.member import FilledMember
 from ..reading.reader import Reader
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 from .summary import Statistics, Summary, extended, sample_size
 
 
@@ -32,7 +32,10 @@ def statistics_of(
         if (
             isinstance(name, str)
             and len(
-                {member.columns[name].observed_form() if name in member.columns else None for member in reader.members}
+                {
+                    member.columns[name].observation_spec() if name in member.columns else None
+                    for member in reader.members
+                }
             )
             > 1
         ):
@@ -53,7 +56,7 @@ def cache_plan_for(reader: Reader, member: FilledMember, column: str) -> CachePl
 
 def _pooled(reader: Reader, name: str, limit: float, seed: int, layout: str | None) -> Statistics:
     members = reader.members
-    shape, dtype = members[0].columns[name].observed_form()
+    shape, dtype = members[0].columns[name].observation_spec()
     if dtype is None or dtype.is_complex:
         raise ArgumentError(f"Column {name!r} does not hold real numbers or images, so it has no statistics.")
     if layout is None and members[0].columns[name].is_image:
@@ -103,14 +106,14 @@ def _observations(
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Chunks as their number of frames, and float64 `(components, observations)`."""
     index, column = member.frames, member.columns[name].at_frames()
-    dtype, step = column.form().dtype, column.chunk_rows()
+    dtype, step = column.frame_spec().dtype, column.chunk_rows()
     count = max(1, round(rate * len(index)))
     chunks: Iterable[np.ndarray] = index.stored_rows(step)
     if rate < 1:
         chunks = np.array_split(np.sort(index.rows(permute(np.arange(count), len(index), key))), -(-count // step))
     with tasks.progress(f"Measuring {name}", count, "frames") as bar:
         for rows in chunks:
-            values = column.read(rows, None, Reading())
+            values = column.read(rows, None, ReadHints())
             bar.update(len(rows))
             (data, slots), frames = column.observations(values), len(rows)
             if (masked := values.masked) is not None:

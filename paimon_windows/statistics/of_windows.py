@@ -16,7 +16,7 @@ from ..errors import ArgumentError, DataError
 from ..plan.hashing import derive
 from ..plan.spec import mask_name
 from ..reading.reader import Reader
-from ..store.hints import Reading
+from ..store.hints import ReadHints
 from .of_frames import cache_plan_for
 from .summary import Statistics, Summary, extended, sample_size
 
@@ -48,7 +48,7 @@ class _Windows:
 
     def __init__(self, reader: Reader, number: int, windows: np.ndarray):
         self._reader, self._member, self._windows = reader, reader.members[number], windows
-        batch = self._member.read(windows, Reading(), ())
+        batch = self._member.read(windows, ReadHints(), ())
         batch.is_filler = torch.zeros(len(windows), dtype=torch.bool)
         batch.dataset_index = torch.full((len(windows),), reader.dataset_indexes[number]) if reader.mixing else None
         self._read = batch.to_dict()
@@ -61,10 +61,10 @@ class _Windows:
         if name not in self._read:
             member, column = self._member, self._member.outputs[name]
             if name == mask_name(column):
-                self._read[name] = member.mask(column, self._windows, Reading())
+                self._read[name] = member.mask(column, self._windows, ReadHints())
             else:
                 with cache_plan_for(self._reader, member, column).followed():
-                    self._read |= member.read(self._windows, Reading(), [column]).to_dict()
+                    self._read |= member.read(self._windows, ReadHints(), [column]).to_dict()
         return copy.deepcopy(self._read[name])  # a callable may change it in place
 
     @property

@@ -13,7 +13,7 @@ from ..errors import StorageError
 from .block import Block, as_index
 from .blocks import BlockStore
 from .descriptors import DESCRIPTOR_BYTES, Descriptors
-from .hints import Reading
+from .hints import ReadHints
 from .inline import Payload, Payloads
 from .local import LocalFiles
 from .pages import Pages
@@ -38,18 +38,18 @@ class BlobPayloads(Payloads):
         descriptors = self._store.footprint(self._column, Tier.SMALL, DESCRIPTOR_BYTES)
         return [descriptors, self._pages.footprint()] if self._may_be_remote else [descriptors]
 
-    def read(self, rows: list[int], reading: Reading) -> list[Payload]:
+    def read(self, rows: list[int], hints: ReadHints) -> list[Payload]:
         if rows and self._store.snapshot.is_local and self._ranges.fits:
-            ranges, elsewhere = self._ranges.take(np.array(rows), self._local_ranges, reading)
+            ranges, elsewhere = self._ranges.take(np.array(rows), self._local_ranges, hints)
             if elsewhere is None or not elsewhere.any():
                 tasks.count("bytes_read", int(ranges[:, 2].sum()))
                 return [self._read_local(self._paths[file], offset, length) for file, offset, length in ranges.tolist()]
-        return self._read_anywhere(rows, reading)
+        return self._read_anywhere(rows, hints)
 
-    def _read_anywhere(self, rows: list[int], reading: Reading) -> list[Payload]:
+    def _read_anywhere(self, rows: list[int], hints: ReadHints) -> list[Payload]:
         payloads: list[Payload] = []
         remote: list[tuple[Block, int, int]] = []
-        for block, places in self._store.parts(self._column, rows, reading):
+        for block, places in self._store.parts(self._column, rows, hints):
             blobs = block.view(Descriptors)
             for place in places:
                 path = blobs.paths[blobs.uri[place]]
@@ -62,10 +62,10 @@ class BlobPayloads(Payloads):
                 payloads[slot] = payload
         return payloads
 
-    def _local_ranges(self, rows: list[int], reading: Reading) -> tuple[np.ndarray, np.ndarray]:
+    def _local_ranges(self, rows: list[int], hints: ReadHints) -> tuple[np.ndarray, np.ndarray]:
         """Each row's file number, offset and length; and which rows point somewhere else than into a local file."""
         parts = []
-        for block, places in self._store.parts(self._column, rows, reading):
+        for block, places in self._store.parts(self._column, rows, hints):
             blobs, chosen = block.view(Descriptors), as_index(places)
             files = [self._file_number(blobs.paths[uri]) for uri in blobs.uri[chosen].tolist()]
             parts.append(np.array([files, blobs.offset[chosen], blobs.length[chosen]]))

@@ -22,7 +22,7 @@ from ..plan.frames import FrameIndex, Ranges
 from ..table.snapshot import Snapshot
 from .block import Block, MappedBlocks
 from .filling import Choice, ColumnFill, block_name, read_bounds
-from .hints import Reading
+from .hints import ReadHints
 from .indexing import IndexedSplit, KeyCheck, require_same_rows
 
 T = TypeVar("T")
@@ -85,14 +85,14 @@ class BlockStore:
             groups[split], at = rows[at:stop], stop
         return groups
 
-    def parts(self, column: str, rows: list[int], reading: Reading) -> list[Part]:
+    def parts(self, column: str, rows: list[int], hints: ReadHints) -> list[Part]:
         """The blocks that hold `rows`, which are sorted and distinct. Taken together, the places follow `rows`."""
         groups = self.by_split(rows)
         found = {split: self._at_hand(column, split, wanted) for split, wanted in groups.items()}
         missing = [split for split, parts in found.items() if parts is None]
         tasks.count("block_hits", len(found) - len(missing))
         if missing:
-            loaded = self._each(lambda split: self._load(column, split, groups[split], reading), missing)
+            loaded = self._each(lambda split: self._load(column, split, groups[split], hints), missing)
             found.update(zip(missing, loaded, strict=True))
         return [part for parts in found.values() for part in parts or ()]
 
@@ -116,7 +116,7 @@ class BlockStore:
 
     def sample(self, column: str) -> Block:
         """A block with some of the column's values, by which to judge the size of the others."""
-        ((block, _),) = self.parts(column, self.frames.rows(np.arange(1)).tolist(), Reading())
+        ((block, _),) = self.parts(column, self.frames.rows(np.arange(1)).tolist(), ReadHints())
         return block
 
     def prefetch(self, splits: Iterable[int]) -> None:
@@ -182,7 +182,7 @@ class BlockStore:
             if lacking := self._lacking(split):
                 self._read(split, dict.fromkeys(lacking, _no_rows))
 
-    def _load(self, column: str, split: int, rows: list[int], reading: Reading) -> list[Part]:
+    def _load(self, column: str, split: int, rows: list[int], hints: ReadHints) -> list[Part]:
         with self.disk.lock(self.splits[split].split.key):
             self._find_bounds(column, split)
             if parts := self._at_hand(column, split, rows):
@@ -192,7 +192,7 @@ class BlockStore:
                 self.disk.warn("lost data that had to be read again, so it is too small, damaged or was cleared")
             holds = is_lost or not is_admitted
             wanted: dict[str, Choice] = dict.fromkeys(self._lacking(split), _no_rows)
-            wanted[column] = partial(self._rows_to_hold, column, split, rows, reading if holds else None)
+            wanted[column] = partial(self._rows_to_hold, column, split, rows, hints if holds else None)
             kept = self._read(split, wanted)[column]
             if holds:
                 self._held.keep((column, split), (kept, self.disk.pass_start), kept.array.nbytes + 8 * len(kept.array))
@@ -224,13 +224,13 @@ class BlockStore:
         return kept
 
     def _rows_to_hold(
-        self, column: str, split: int, rows: list[int], reading: Reading | None, row_bytes: int
+        self, column: str, split: int, rows: list[int], hints: ReadHints | None, row_bytes: int
     ) -> np.ndarray:
-        """`rows` and, with a `reading`, those that come up next, all counted from the start of the split."""
+        """`rows` and, with `hints`, those that come up next, all counted from the start of the split."""
         first, stop = self.split_bounds[split : split + 2]
-        if reading is None:
+        if hints is None:
             return np.array(rows) - first
-        upcoming, share = (None, 1.0) if reading.upcoming is None else reading.upcoming.rows(column)
+        upcoming, share = (None, 1.0) if hints.upcoming is None else hints.upcoming.rows(column)
         # Half of the allowance, since rows that are used up stay in it until newer ones take their place.
         room = int(share * allowances.HELD_BYTES / 2) // ((row_bytes + 8) * len(self._owners))
         if self.split_bounds[-1] <= room:

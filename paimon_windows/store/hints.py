@@ -11,7 +11,7 @@ from ..plan.windows import Upcoming
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadHints:
     """None of it changes a result. The blank one serves for a look at a few rows."""
 
     pool: Allocator | None = None

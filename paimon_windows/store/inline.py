@@ -12,13 +12,13 @@ from ..cache.demands import Footprint
 from ..cache.policy import Tier
 from .block import Block
 from .blocks import BlockStore
-from .hints import Reading
+from .hints import ReadHints
 
 Payload = bytes | memoryview | None
 
 
 class Payloads(Protocol):
-    def read(self, rows: list[int], reading: Reading) -> Sequence[Payload]:
+    def read(self, rows: list[int], hints: ReadHints) -> Sequence[Payload]:
         """The bytes of each row, or None for a null. `rows` are sorted and distinct."""
 
     def prefetch(self, rows: np.ndarray) -> None:
@@ -48,5 +48,5 @@ class InlinePayloads(Payloads):
     def footprints(self) -> list[Footprint]:
         return [self._store.footprint(self._column, Tier.BULK)]
 
-    def read(self, rows: list[int], reading: Reading) -> list[Payload]:
-        return [payload for part in self._store.parts(self._column, rows, reading) for payload in payloads_in(*part)]
+    def read(self, rows: list[int], hints: ReadHints) -> list[Payload]:
+        return [payload for part in self._store.parts(self._column, rows, hints) for payload in payloads_in(*part)]

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import DataError
-from ..plan.matching import FENCE_SAMPLES
+from ..plan.matching import SPARSE_STEP
 from ..plan.times import MAX_NANOSECONDS, Clock
 from ..table.filters import Filter
 
@@ -66,7 +66,7 @@ class TimeRuns:
     clock: Clock
     where: Filter | None
     skips_null_keys: bool  # since in a joined table they match nothing
-    longest: int = FENCE_SAMPLES
+    longest: int = SPARSE_STEP
 
     @property
     def columns(self) -> list[str]:
@@ -124,7 +124,7 @@ class Spans:
         if self.clock:
             times, faults = _times(batch, self.clock)
             noted["fault"] = pa.array(faults)
-            breaks[FENCE_SAMPLES - 1 :: FENCE_SAMPLES] = True
+            breaks[SPARSE_STEP - 1 :: SPARSE_STEP] = True
         for values in noted.values():
             breaks |= _changes(values)
         first, lines = _lines(np.arange(start, start + len(batch)), breaks)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection
 from decimal import Decimal
+from itertools import pairwise
 
 import pyarrow as pa
 
@@ -30,7 +31,7 @@ def mentions(text: str | None, column: str) -> bool:
     tokens = _TOKEN.findall(text or "")
     return any(
         column in (_unquoted(token), token.partition("[")[0]) and (after.upper() in _AFTER_A_COLUMN or after[0] == "[")
-        for token, after in zip(tokens, tokens[1:], strict=False)
+        for token, after in pairwise(tokens)
     )
 
 

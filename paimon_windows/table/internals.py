@@ -39,7 +39,7 @@ def travelled_snapshot(table: Any) -> Any:
     return TimeTravelUtil.resolve_snapshot(table) if any(applied.get(key) is not None for key in SCAN_KEYS) else None
 
 
-def mind_options(table: Any, given: Any, name: str, names_version: bool) -> None:
+def check_options(table: Any, given: Any, name: str, names_version: bool) -> None:
     """Warns of the branches and scans that `table` stores, or that the user's `given` table was copied with."""
     stored, branch = table.table_schema.options, table.current_branch()
     applied = getattr(given, "_applied_dynamic_options", {})
@@ -81,19 +81,19 @@ def plan(table: Any, columns: list[str], name: str) -> list[Any]:
         )
     splits = _scan(table, columns)
     if table.is_primary_key_table and (options.batch_scan_skip_level0() or options.bucket() == -2):
-        splits = _mind_uncompacted(table, columns, splits, name)
+        splits = _with_uncompacted(table, columns, splits, name)
     if options.data_evolution_enabled():
         for split in splits:
             _refuse_nested_updates(table, split, columns, name)
             _rename_write_columns(table, _data_split(split))
     if table.is_primary_key_table and any(len(split.files) > 1 and not split.raw_convertible for split in splits):
-        _mind_merges(table, name)
+        _check_merges(table, name)
     _warn(name, java.default_values(table.table_schema.options, columns))
     _warn(name, _legacy_orc_times(table, columns, splits))
     return splits
 
 
-def _mind_merges(table: Any, name: str) -> None:
+def _check_merges(table: Any, name: str) -> None:
     schema = table.table_schema
     for reason in java.unmergeable(schema.options):
         raise TableError(f"{name} {reason}")
@@ -141,7 +141,7 @@ def _scan(table: Any, columns: list[str]) -> list[Any]:
     return list(scan.plan().splits())
 
 
-def _mind_uncompacted(table: Any, columns: list[str], splits: list[Any], name: str) -> list[Any]:
+def _with_uncompacted(table: Any, columns: list[str], splits: list[Any], name: str) -> list[Any]:
     """These tables show rows only after a compaction, which pypaimon cannot run."""
     hidden = (table._read_snapshot.total_record_count or 0) - sum(split.row_count for split in splits)
     if hidden <= 0 or (splits and restrictions(splits[0])):

@@ -91,7 +91,7 @@ class Source:
             )
 
         self._snapshot, self.follows_latest = self.location.attempt("find the snapshot", find)
-        internals.mind_options(opened, table, str(self.location), names_version=not self.may_move)
+        internals.check_options(opened, table, str(self.location), names_version=not self.may_move)
         # A rename makes no snapshot, so the latest rows go by the latest names, and older rows by their own.
         current = opened.table_schema.id
         own = current if self._snapshot is None else self._snapshot.schema_id

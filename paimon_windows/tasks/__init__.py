@@ -1,24 +1,24 @@
 """Threads, and what keeps them from hanging. No other package starts one.
 
-A `Crew` owns threads. Code that runs in one of them is in a task, and finds it through these functions without being
-handed anything: `check` ends it once it is stopped, `count` and `timing` add to its tally, and `each` and `guarded`
-borrow threads from its crew. Outside any task, they make a crew that ends with the call.
+A `ThreadGroup` owns threads. Code that runs in one of them is in a task, and finds it through these functions without
+being handed anything: `check` ends it once it is stopped, `count` and `timing` add to its counters, and `each` and
+`guarded` borrow threads from its group. Outside any task, they make a group that ends with the call.
 """
 
 from .forks import PerProcess, no_fork
 from .locks import file_lock
 from .progress import progress
-from .task import Cancelled, Tally, Task, add, advance, check, compiling, count, current_task, timing
-from .threads import MAX_HELPERS, Crew, Job, each, guarded
+from .task import Cancelled, Counters, Task, add, advance, check, compiling, count, current_task, timing
+from .threads import MAX_HELPERS, Job, ThreadGroup, each, guarded
 
 __all__ = [
     "MAX_HELPERS",
     "Cancelled",
-    "Crew",
+    "Counters",
     "Job",
     "PerProcess",
-    "Tally",
     "Task",
+    "ThreadGroup",
     "add",
     "advance",
     "check",

@@ -7,7 +7,7 @@ import concurrent.futures.thread
 import ctypes
 import threading
 
-import pyarrow.fs  # imported here, so that its exit handler is older than the crews' and runs after it
+import pyarrow.fs  # imported here, so that its exit handler is older than the threads' and runs after it
 
 _threads: list[threading.Thread] = []
 

@@ -18,26 +18,26 @@ class Cancelled(BaseException):
 
 
 @dataclass
-class Tally:
+class Counters:
     """Several threads append to it, which a list allows and a Counter does not."""
 
     counts: list[tuple[str, float]] = field(default_factory=list)
 
-    def summed(self) -> Tally:
+    def summed(self) -> Counters:
         """The same with each name once, which is quicker to send to another process."""
         sums: dict[str, float] = {}
         for name, amount in self.counts:
             sums[name] = sums.get(name, 0) + amount
-        return Tally(list(sums.items()))
+        return Counters(list(sums.items()))
 
 
 class Task:
-    """It stops when its parent does, and shares the parent's crew, tally and progress bar unless given its own."""
+    """It stops when its parent does, and shares the parent's threads, counters and progress bar, or has its own."""
 
-    def __init__(self, parent: Task | None = None, tally: Tally | None = None):
+    def __init__(self, parent: Task | None = None, counters: Counters | None = None):
         self.parent = parent
-        self.crew: Any = parent and parent.crew
-        self.tally: Tally = tally or (parent.tally if parent else Tally())
+        self.thread_group: Any = parent and parent.thread_group
+        self.counters: Counters = counters or (parent.counters if parent else Counters())
         self.bar: Any = parent and parent.bar
         self.is_quiet: bool = bool(parent and parent.is_quiet)
         self.is_stopped = False
@@ -84,13 +84,13 @@ def check() -> None:
 
 def count(name: str, amount: float = 1) -> None:
     if (task := _current.get()) is not None:
-        task.tally.counts.append((name, amount))
+        task.counters.counts.append((name, amount))
 
 
-def add(tally: Tally) -> None:
+def add(counters: Counters) -> None:
     """Takes over what another process has counted."""
     if (task := _current.get()) is not None:
-        task.tally.counts += tally.counts
+        task.counters.counts += counters.counts
 
 
 def advance(rows: int) -> None:

@@ -15,16 +15,16 @@ from typing import Any, Generic, TypeVar
 from ..errors import StorageError
 from . import stuck
 from .progress import progress
-from .task import Cancelled, Tally, Task, check, context_for_another_thread, current_task, timing
+from .task import Cancelled, Counters, Task, check, context_for_another_thread, current_task, timing
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 STALL_SECONDS = 120.0
 POLL_SECONDS = 0.1
-MAX_HELPERS = 16  # the threads that all `each` calls of one crew may borrow together
+MAX_HELPERS = 16  # the threads that all `each` calls of one group may borrow together
 _JOIN_SECONDS = 1.0
-_crews: weakref.WeakSet[Crew] = weakref.WeakSet()
+_groups: weakref.WeakSet[ThreadGroup] = weakref.WeakSet()
 
 
 class Job(Generic[T]):
@@ -38,8 +38,8 @@ class Job(Generic[T]):
         self._outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
     @property
-    def tally(self) -> Tally:
-        return self.task.tally
+    def counters(self) -> Counters:
+        return self.task.counters
 
     def run(self) -> None:
         self._context.run(self._run)
@@ -85,17 +85,17 @@ class Job(Generic[T]):
             del error  # or the traceback and this frame would keep each other alive
 
 
-class Crew:
+class ThreadGroup:
     """Owns threads. `close` stops their tasks, waits a second at most, and gives up on stuck ones."""
 
     def __init__(self, parent: Task | None = None):
         self.task = Task(parent)
-        self.task.crew = self
+        self.task.thread_group = self
         self.helpers = threading.Semaphore(MAX_HELPERS)
         self._threads: set[threading.Thread] = set()
         self._queues: list[queue.SimpleQueue[Job[Any] | None]] = []
         self._pid = os.getpid()
-        _crews.add(self)
+        _groups.add(self)
 
     def _spawn(self, role: str, target: Callable[[], None]) -> threading.Thread:
         thread = threading.Thread(target=target, name=f"paimon-windows-{role}", daemon=True)
@@ -125,7 +125,7 @@ class Crew:
         return jobs.put
 
     def close(self) -> bool:
-        """False in a forked child, which has the crew but not its threads.
+        """False in a forked child, which has the group but not its threads.
 
         It takes no lock, since the garbage collector may call it anywhere, even in one of these threads.
         """
@@ -146,9 +146,9 @@ class Crew:
 
 @contextmanager
 def _subtask() -> Iterator[Task]:
-    """A task of the current crew, or of one for the occasion. It is stopped when the block ends."""
+    """A task of the current thread group, or of one for the occasion. It is stopped when the block ends."""
     parent = current_task()
-    own = None if parent is not None and parent.crew is not None else Crew(parent)
+    own = None if parent is not None and parent.thread_group is not None else ThreadGroup(parent)
     task = Task(own.task if own else parent)
     try:
         yield task
@@ -161,13 +161,13 @@ def _subtask() -> Iterator[Task]:
 def guarded(call: Callable[[], T], patience: float, stalled: str) -> T:
     """Makes a call that nothing can interrupt, such as a request to S3, in a thread that can be left behind."""
     with _subtask() as task:
-        return task.crew.start("call", Job(call, task)).result(patience, stalled)
+        return task.thread_group.start("call", Job(call, task)).result(patience, stalled)
 
 
 def each(
     work: Callable[[T], R], items: Sequence[T], threads: int, label: str, rows: int, timed: bool = True
 ) -> list[R]:
-    """`work` on every item, in this thread and in as many of the crew's helpers as are free, up to `threads` in all.
+    """`work` on every item, in this thread and in as many of the group's helpers as are free, up to `threads` in all.
 
     Unless the work times itself, the wait counts as fetching.
     """
@@ -187,8 +187,8 @@ def each(
 
     with timing("fetch") if timed else nullcontext(), progress(label, rows, "rows"), _subtask() as task:
         jobs: list[Job[None]] = []
-        while len(jobs) < min(threads, len(items)) - 1 and task.crew.helpers.acquire(blocking=False):
-            jobs.append(task.crew.start("helper", _Borrowed(take_items, Task(task))))
+        while len(jobs) < min(threads, len(items)) - 1 and task.thread_group.helpers.acquire(blocking=False):
+            jobs.append(task.thread_group.start("helper", _Borrowed(take_items, Task(task))))
         with task.entered():
             take_items()
         for job in jobs:
@@ -203,11 +203,11 @@ def each(
 class _Borrowed(Job[None]):
     def run(self) -> None:
         super().run()
-        self.task.crew.helpers.release()
+        self.task.thread_group.helpers.release()
 
 
 @atexit.register
 def _end_all() -> None:
-    for crew in list(_crews):
-        crew.close()
+    for thread_group in list(_groups):
+        thread_group.close()
     stuck.leave_without_them()

@@ -74,7 +74,7 @@ def is_accelerates_own_epoch() -> bool:
     return caller("accelerate", "DataLoaderShard.__iter__") is not None
 
 
-def mind_accelerates_epoch(epoch: int) -> None:
+def warn_if_accelerate_resets_epoch(epoch: int) -> None:
     """On several ranks, a prepared `DataLoader` does not pass `set_epoch` on to a batch sampler."""
     prepared = caller("accelerate", "DataLoaderShard.__iter__") or caller("accelerate", "DataLoaderDispatcher.__iter__")
     if prepared is not None and prepared.iteration > epoch:
@@ -84,7 +84,7 @@ def mind_accelerates_epoch(epoch: int) -> None:
         )
 
 
-def mind_data_loader_worker() -> None:
+def warn_if_in_data_loader_worker() -> None:
     if torch.utils.data.get_worker_info() is not None:
         _warn(
             "This WindowLoader or WindowSampler runs inside a DataLoader's worker. Each worker gives all batches, and "
@@ -92,7 +92,7 @@ def mind_data_loader_worker() -> None:
         )
 
 
-def mind_lightnings_resume(epoch: int, steps_done: int, is_restored: bool) -> None:
+def warn_if_lightning_resumes_elsewhere(epoch: int, steps_done: int, is_restored: bool) -> None:
     """At the start of a pass: warns if Lightning has resumed a fit at another place than the pass starts from."""
     fit = caller("lightning", "_FitLoop.run")
     if not (getattr(fit, "is_resuming", False) and fit.trainer.training and fit.trainer.global_step):
@@ -112,7 +112,7 @@ def mind_lightnings_resume(epoch: int, steps_done: int, is_restored: bool) -> No
     )
 
 
-def mind_lightnings_start(loaded_epoch: int) -> None:
+def warn_if_lightning_starts_anew(loaded_epoch: int) -> None:
     """When `set_epoch` leaves the epoch of a loaded state: warns if that is a new fit, which counts from 0."""
     fit = caller("lightning", "_FitLoop.on_advance_start")
     if fit is not None and not fit.trainer.global_step:

@@ -43,8 +43,8 @@ def form_of(values: Any) -> str:
 
 def require_one_form(tensors: Sequence[torch.Tensor], first_axis: int) -> None:
     """torch would promote dtypes in silence."""
-    if len(forms := {f"{each.dtype} {tuple(each.shape[first_axis:])}" for each in tensors}) > 1:
-        raise Unjoinable(" and ".join(sorted(forms)))
+    if len(frame_specs := {f"{each.dtype} {tuple(each.shape[first_axis:])}" for each in tensors}) > 1:
+        raise Unjoinable(" and ".join(sorted(frame_specs)))
 
 
 def _outline(value: Any) -> str:

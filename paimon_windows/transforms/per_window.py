@@ -49,9 +49,9 @@ class PerWindow:
                     results.append(self.function(window))
         try:
             return join(results, _stack)
-        except Unjoinable as forms:
+        except Unjoinable as found:
             raise ArgumentError(
-                f"The function of PerWindow gives {forms}, which make no batch. Give all windows one shape and dtype."
+                f"The function of PerWindow gives {found}, which make no batch. Give all windows one shape and dtype."
             ) from None
 
     def __repr__(self) -> str:

@@ -78,7 +78,7 @@ class Pipeline:
         self._divided = [each for each in scopes if any(chain(s, each) != chain(members[0], each) for s in members)]
         self._divided = [None] if unlike else self._divided
         self._unlike = unlike
-        self._forms: dict[str, str] | None = None
+        self._found: dict[str, str] | None = None
         self._has_stages = any(members)
         self.may_draw = any(stage.may_draw for stages in members for stage in stages)
         self._shared = _by_phase([stage for stage in members[0] if not self.divides(stage.column)])
@@ -148,9 +148,9 @@ class Pipeline:
                 if not all(name in part for part in parts):
                     raise Unjoinable("it for some windows only")
                 batch[name] = join([part[name] for part in parts], interleaved)
-            except Unjoinable as forms:
+            except Unjoinable as found:
                 raise ArgumentError(
-                    f"The members' transforms of column {name!r} give {forms}, which make no batch. "
+                    f"The members' transforms of column {name!r} give {found}, which make no batch. "
                     "Give every member a transform with the same output."
                 ) from None
         return batch
@@ -171,13 +171,13 @@ class Pipeline:
 
     def _require_same_forms(self, batch: BatchDict) -> None:
         """Unlike members may each be alone in a batch, and then only other batches show that they still differ."""
-        forms = {name: form_of(values) for name, values in batch.items()}
-        self._forms = first = forms if self._forms is None else self._forms
-        for name in first | forms:
-            if first.get(name) != forms.get(name):
+        found = {name: form_of(values) for name, values in batch.items()}
+        self._found = first = found if self._found is None else self._found
+        for name in first | found:
+            if first.get(name) != found.get(name):
                 raise ArgumentError(
                     f"The members' transforms of column {name!r} give {first.get(name, 'nothing')} in one batch and "
-                    f"{forms.get(name, 'nothing')} in another. Give every member a transform with the same output."
+                    f"{found.get(name, 'nothing')} in another. Give every member a transform with the same output."
                 )
 
 

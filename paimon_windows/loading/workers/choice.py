@@ -24,14 +24,14 @@ _MOST_BATCHES_AHEAD, _WINDOWS_AHEAD = 4, 4096
 
 
 @dataclass(frozen=True)
-class Staffing:
+class WorkerSettings:
     count: int
     fetches_ahead: bool
     worker_type: str  # as the user gave it
     cores: int
 
     @classmethod
-    def of(cls, num_workers: int | None, worker_type: str, reader: Reader, world_size: int) -> Staffing:
+    def of(cls, num_workers: int | None, worker_type: str, reader: Reader, world_size: int) -> WorkerSettings:
         arguments.choice("worker_type", worker_type, ("auto", "thread", "process"))
         cores = rank_cores(world_size)
         if num_workers is not None:

@@ -34,7 +34,7 @@ from ...cache.allowances import OpenFile
 from ...device.buffers import pin_in_place
 from ...errors import StorageError, UnusableWorkers, WorkerError
 from ...reading.reader import Reader
-from ...tasks import threads as crew
+from ...tasks import threads
 from . import messages
 from .arena import Arena, Field, Slot
 from .serving import NUMBER, STOP, Context, Reply, Request
@@ -68,8 +68,8 @@ class Ticket:
         self._context = context
 
     @property
-    def tally(self) -> tasks.Tally:
-        return self.reply.tally if self.reply else tasks.Tally()
+    def counters(self) -> tasks.Counters:
+        return self.reply.counters if self.reply else tasks.Counters()
 
     def is_for(self, work: Work) -> bool:
         """A request that has failed is not, since its cause may be gone by now."""
@@ -99,7 +99,7 @@ class ProcessWorkers:
 
     def __init__(self, count: int, most_ahead: int, device: torch.device, modules: list[str]):
         self.device = device
-        self.background_tally = tasks.Tally()  # of the work that belongs to no batch
+        self.background_counters = tasks.Counters()  # of the work that belongs to no batch
         self.read_ahead: deque[Ticket] = deque()  # for the next pass
         self._count = count
         self._most_ahead = most_ahead
@@ -224,7 +224,7 @@ class ProcessWorkers:
             if ticket.slot.row[Field.IS_CANCELLED]:
                 self._discard(ticket)
             elif ticket.request.call is not None:
-                self.background_tally.counts += self._open(ticket).tally.counts
+                self.background_counters.counts += self._open(ticket).counters.counts
         return True
 
     def _discard(self, ticket: Ticket) -> None:
@@ -235,15 +235,15 @@ class ProcessWorkers:
         self.collect()
         beats, silence = 0, 0.0
         while not ticket.is_done:
-            if self.collect(crew.POLL_SECONDS):
+            if self.collect(thread_group.POLL_SECONDS):
                 continue
             tasks.check()
             if self._process.poll() is not None:
                 raise self._death()
             # Counted in polls, so that the time for which the whole process was suspended does not count.
-            silence = silence + crew.POLL_SECONDS if ticket.slot.row[Field.BEATS] == beats else 0
+            silence = silence + thread_group.POLL_SECONDS if ticket.slot.row[Field.BEATS] == beats else 0
             beats = ticket.slot.row[Field.BEATS]
-            if silence > (crew.STALL_SECONDS if self._is_ready else _START_SECONDS):
+            if silence > (threads.STALL_SECONDS if self._is_ready else _START_SECONDS):
                 raise self._stall()
         return ticket.reply or (self._open(ticket) if takes_reply else Reply())
 
@@ -279,7 +279,7 @@ class ProcessWorkers:
         if not self._is_ready:
             return UnusableWorkers(f"The worker processes did not start within {_START_SECONDS:g} s.")
         return StorageError(
-            f"A worker process made no progress for {crew.STALL_SECONDS:g} s. Check the disks of the table and of the "
+            f"A worker process made no progress for {threads.STALL_SECONDS:g} s. Check the disks of the table and of the "
             "cache, and any InWorkers step, then resume from the last saved state."
         )
 

@@ -68,7 +68,7 @@ class Request(NamedTuple):
 class Reply:
     value: Any = None
     error: BaseException | None = None
-    tally: tasks.Tally = field(default_factory=tasks.Tally)
+    counters: tasks.Counters = field(default_factory=tasks.Counters)
     warnings: list[tuple[type[Warning], str]] = field(default_factory=list)
     logs: list[tuple[int, str]] = field(default_factory=list)
 
@@ -83,7 +83,7 @@ class Server(logging.Handler):
         self._replies = replies
         self._loaded: tuple[int, int] | None = None
         self._running: dict[int, tasks.Task] = {}
-        self._crew = tasks.Crew()
+        self._thread_group = tasks.ThreadGroup()
         self._private_pool = BufferPool(CPU, 2)
         self._warnings: list[tuple[type[Warning], str]] = []
         self._logs: list[tuple[int, str]] = []
@@ -103,8 +103,8 @@ class Server(logging.Handler):
                 self.keep_board()
             os._exit(0)
 
-        self._crew = tasks.Crew()
-        self._crew.start("watch", tasks.Job(watch, tasks.Task()))
+        self._thread_group = tasks.ThreadGroup()
+        self._thread_group.start("watch", tasks.Job(watch, tasks.Task()))
         while request := os.read(requests, NUMBER.size):
             self.serve(*NUMBER.unpack(request))
 
@@ -122,7 +122,7 @@ class Server(logging.Handler):
             return
         request: Request = messages.read_plain(slot)
         slot.clear()
-        task = self._running[number] = tasks.Task(self._crew.task, tasks.Tally())
+        task = self._running[number] = tasks.Task(self._thread_group.task, tasks.Counters())
         task.is_quiet = request.work is None or not request.work.step.is_urgent
         try:
             self._load(request.context)
@@ -133,7 +133,7 @@ class Server(logging.Handler):
             self._answer(slot, task, partial(self._make, request.work, slot))
         elif request.call is not None:
             answer = partial(self._answer, slot, task, partial(request.call, self._maker.reader))
-            self._crew.start("upkeep", tasks.Job(answer, tasks.Task()))
+            self._thread_group.start("upkeep", tasks.Job(answer, tasks.Task()))
         else:
             self._reply(slot, Reply())
 
@@ -162,7 +162,7 @@ class Server(logging.Handler):
             pass
         except Exception as error:
             reply.error = _portable(error)
-        reply.tally = task.tally.summed()
+        reply.counters = task.counters.summed()
         self._reply(slot, reply)
 
     def _reply(self, slot: Slot, reply: Reply) -> None:

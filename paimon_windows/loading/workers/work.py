@@ -79,7 +79,7 @@ class Promise(Protocol[T]):
     def is_done(self) -> bool: ...
 
     @property
-    def tally(self) -> tasks.Tally:
+    def counters(self) -> tasks.Counters:
         """What the work has counted. It is complete after `result`."""
 
     def result(self) -> T:
