@@ -366,7 +366,7 @@ def test_a_lock_is_respected_for_as_long_as_its_holder_works(tmp_path, monkeypat
 
 def test_the_budget_counts_the_disk_that_small_files_really_take(tmp_path):
     disk = DiskCache(pw.Cache(tmp_path, 2_000_000))
-    assert all(disk.put(f"block-owner-{number:06x}", bytes(900), Policy()) for number in range(2000))
+    assert all(disk.put(f"block-owner-{number:06x}", bytes(900)) for number in range(2000))
     really = int(subprocess.check_output(["du", "-sk", disk.root]).split()[0]) * 1024
     assert 1_700_000 < really <= 2_000_000
 
@@ -397,7 +397,7 @@ def test_a_file_that_cannot_be_deleted_does_not_stop_eviction(tmp_path, monkeypa
         unlink(path)
 
     monkeypatch.setattr(os, "unlink", refusing)
-    assert all(disk.put(f"block-owner-{number:06x}", bytes(10_000), Policy()) for number in range(60))
+    assert all(disk.put(f"block-owner-{number:06x}", bytes(10_000)) for number in range(60))
     assert size(tmp_path) <= 200_000
     assert os.path.exists(disk.path(".nfs0001"))
 

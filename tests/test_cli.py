@@ -377,3 +377,15 @@ def test_warm_fills_the_cache_and_clear_empties_it(s3, robot, tmp_path):
 )
 def test_errors_are_messages(robot, arguments, status, message):
     assert message in command(*(robot.path if each == "TABLE" else each for each in arguments), status=status)
+
+
+def test_inspect_suggests_a_ragged_that_fits_and_the_unit_of_depth(tmp_path, shared):
+    counts = [1 + n % 3 for n in range(200)]
+    counts[101] = 17  # which is not among the frames that are sampled
+    table = column_table(tmp_path, [[[0.5, 1.5]] * count for count in counts], pa.list_(pa.list_(pa.float32())))
+    assert "lists of 1 to 17 items" in (output := command("inspect", table.path, "--check"))
+    assert pasted(output)[101]["x"].shape == pasted(command("inspect", table.path))[0]["x"].shape == (2, 17, 2)
+    annotated = pw.import_lerobot(shared / "lerobot/annotated", tmp_path / "robots.db/annotated").table
+    assert pasted(command("inspect", annotated, "--check"))[0]["observation.images.depth"].dtype == torch.float32
+    command("preview", annotated, "-o", tmp_path / "annotated.png")
+    command("preview", table.path, "-o", tmp_path / "ragged.png")

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import paimon_windows as pw
+from paimon_windows.cache.plan import CachePlan
 from paimon_windows.device import paths
 from paimon_windows.device.buffers import BufferPool, pin_in_place
 from paimon_windows.device.paths import CudaPath, DevicePath, Staged, staged_ahead
@@ -184,8 +185,8 @@ def test_batches_for_cuda_lie_in_pinned_memory_which_is_unpinned_in_the_end(runt
         workers.is_ready(waits=True)
         for first in range(6):
             windows = np.arange(first, first + 2)
-            batch = workers.submit(Work(Step(windows, upcoming=windows), Draws(0, windows, 0), False)).result().whole
-            assert torch.equal(batch["x"], reader.read(Step(windows))["x"])
+            batch = workers.submit(Work(Step(windows, upcoming=windows), CachePlan(), Draws(0, windows, 0), False)).result().whole
+            assert torch.equal(batch["x"], reader.read(Step(windows)).columns["x"].values)
             for tensor in batch.values():
                 ends = tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes
                 assert any(at <= ends[0] < ends[1] <= at + size for at, size in runtime.pinned.items())

@@ -77,9 +77,9 @@ def test_any_layout_and_dtype(tmp_path):
     ("data", "message"),
     [
         ({"a": np.zeros(3), "b": np.zeros((4, 2))}, "'a' has 3, 'b' has 4"),
-        ({"a": np.zeros(0)}, "empty"),
+        (dict.fromkeys(["episode_index", "frame_index", "a"], np.zeros(0, int)), "empty"),
         ({"a": torch.tensor(1)}, "an axis for the rows"),
-        ({"a": [[1], [2, 3]]}, "Column 'a' must be"),
+        ({"a": [[[1], [2, 3]]]}, "Column 'a' must be"),
         (torch.zeros(3), "takes a dict"),
         ({"a": np.zeros(3)}, "group_key=None"),
         ({"episode_index": np.zeros(3), "frame_index": np.arange(3), "a": np.zeros(3)}, "integers or strings"),
@@ -88,3 +88,8 @@ def test_any_layout_and_dtype(tmp_path):
 def test_bad_data_is_refused(data, message):
     with pytest.raises(pw.ArgumentError, match=message):
         pw.WindowDataset.from_tensors(data)
+
+
+def test_allow_empty():
+    data = {"episode_index": np.zeros(3, int), "frame_index": np.arange(3), "x": np.arange(3)}
+    assert len(pw.WindowDataset.from_tensors(data, frame_offsets={"x": range(9)}, allow_empty=True)) == 0

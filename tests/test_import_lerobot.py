@@ -169,7 +169,9 @@ def test_depth_maps_are_warned_of_and_an_append_must_have_their_scale(tmp_path):
     write_lerobot(folder := tmp_path / "a", lengths=(2,))
     feature("wrist", info={"video.is_depth_map": False})(folder)
     for crf in (30, 20):
-        feature("top", info={"is_depth_map": True, "video.depth_max": 10.0, "video.crf": crf})(folder)
+        feature("top", info={"is_depth_map": True, "video.depth_max": 10.0, "video.pix_fmt": "gray", "video.crf": crf})(
+            folder
+        )
         with pytest.warns(pw.PaimonWindowsWarning, match="depth maps 'top' of .*as they are stored"):
             pw.import_lerobot(folder, tmp_path / "arm", append=True)
     feature("top", info={"is_depth_map": True, "video.depth_max": 3.0})(folder)
@@ -282,3 +284,41 @@ def test_the_folder_above_and_a_mistyped_feature_get_a_hint(tmp_path):
     pw.import_lerobot(tmp_path / "user/dataset", tmp_path / "arm", skip="wrist")
     assert FileStoreTable.from_path(str(tmp_path / "arm")).options.video_frame_fields() == {"top"}
     assert pw.WindowDataset(tmp_path / "arm")[1]["top"].dtype == torch.uint8
+
+
+def test_depth_and_language_read_as_lerobot_gives_them(shared, tmp_path):
+    folder, depth = shared / "lerobot/annotated", "observation.images.depth"
+    expected = dict(np.load(shared / "lerobot/annotated.expected.npz"))
+    texts = json.loads((shared / "lerobot/annotated.expected.json").read_text())
+    for _ in range(2):
+        result = pw.import_lerobot(folder, tmp_path / "robots.db/arm", append=True)
+    dataset = eval(result.call)
+    (batch,) = pw.WindowLoader(dataset, 60, num_workers=0)
+    assert batch[depth].dtype == torch.float32
+    np.testing.assert_array_equal(batch[depth][30:, 0], expected[depth])
+    assert [{name: batch[name][30 + n][0] for name in texts[0]} for n in range(30)] == texts
+    assert (dataset.fps, dataset.tasks) == (30, list(dict.fromkeys(row["task"] for row in texts)))
+    assert dataset.names["action"] == ["x", "y"]
+
+    metres = pw.WindowDataset(result.table, columns=[depth], decode={depth: pw.EncodedImage(unit="m")})
+    np.testing.assert_allclose(metres[7][depth][0], expected[depth][7] / 1000, atol=5e-4)
+    with pytest.warns(pw.PaimonWindowsWarning, match=f'{depth}.*codes.*unit="mm"'):
+        assert pw.WindowDataset(result.table)[0][depth].dtype == torch.uint16
+    with pytest.raises(pw.ArgumentError, match="needs the scale"):
+        pw.WindowDataset(result.table, decode={"observation.images.top": pw.EncodedImage(unit="mm")})
+
+
+def test_tool_calls_that_are_stored_as_json(shared, tmp_path):
+    shutil.copytree(shared / "lerobot/annotated", folder := tmp_path / "copy", copy_function=shutil.copyfile)
+    calls = [{"function": {"name": "wave", "arguments": {"times": [1, 2]}}}, {"function": {"name": "säg"}}]
+
+    def with_events(message):
+        stored = pq.read_table(shared / "lerobot/annotated" / V3_ROWS).drop_columns("language_events")
+        pq.write_table(stored.append_column("language_events", pa.array([[message]] * 30)), folder / V3_ROWS)
+        return pw.import_lerobot(folder, tmp_path / "arm", append=True).table
+
+    table = with_events({"role": "assistant", "tool_calls": list(map(json.dumps, calls))})
+    assert pw.WindowDataset(table, columns=["language_events"])[3]["language_events"][0][0]["tool_calls"] == calls
+    for message, cause in (({"tool_calls": ["{"]}, "no JSON"), ({"mood": "calm"}, "unknown field 'mood'")):
+        with pytest.raises(pw.DataError, match=f"Episode 0.*language_events.*{cause}"):
+            with_events(message)

@@ -23,6 +23,7 @@ from .support.videos import CODECS, FRAMES, encode_video, remux, sequential
 from .test_video_seeking import CHANGES, IN_MP4
 
 WITHOUT_DECODING = {"av1", "hevc", "h264 with b-frames", "h264 without b-frames", "h264 by a lossless old x264"}
+WITHOUT_DECODING |= {"h264 with scaling lists"}
 
 
 @pytest.fixture(scope="module")

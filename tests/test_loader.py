@@ -243,7 +243,6 @@ def test_global_random_state_is_left_alone(robot, workers):
     noisy = {**AUGMENT, "state": lambda x: x + torch.rand(()) + np.random.rand() + random.random()}
     dataset = pw.WindowDataset(robot.path, transform=noisy)
     list(pw.WindowLoader(dataset, 8, shuffle=True, **workers))
-    AUGMENT["image"](torch.zeros(2, 1, 3, 8, 8))
     dataset.stats(["image"], max_frames=5)
     assert states() == before
 

@@ -124,7 +124,7 @@ def test_less_room_than_the_open_episodes_still_saves_and_writes_nothing_in_vain
     written, write_frame = Counter(), pw.store.frames.FrameStore.write
 
     def counting(store, address, *rest):
-        written[address] += store.takes(address, FRAME_BYTES, rest[-1])
+        written[address] += store.takes(address, FRAME_BYTES)
         write_frame(store, address, *rest)
 
     monkeypatch.setattr(pw.store.frames.FrameStore, "write", counting)

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import paimon_windows as pw
+from paimon_windows.loading import cursor
 from paimon_windows.digests import digest
 from paimon_windows.plan import staggered
 from paimon_windows.plan.frames import Ranges
@@ -35,7 +36,7 @@ def episodes(lengths, offsets=(-1, 0), **options):
 
 
 def order_of(dataset, batch, key=1, version=4):
-    return dataset._reader.order(ORDERS[version], Grid(batch, batch), key)
+    return cursor.order_of(dataset._reader, ORDERS[version], Grid(batch, batch), key)
 
 
 def everything(order):

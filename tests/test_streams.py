@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import random
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -289,7 +290,7 @@ def test_bad_uses_of_a_stream_are_named(tables, arguments, message):
 
 def test_linear_is_refused_for_integers(tables, tmp_path):
     joints = table_of(tmp_path, "joints", [row | {"q": 1} for row in tables[1].rows])
-    with pytest.raises(pw.ArgumentError, match="floating point, and column 'q' of .*joints"):
+    with pytest.raises(pw.ArgumentError, match="floating point of one shape, and column 'q' of .*joints"):
         streamed(tables[0], joints, join={"match": "linear"})
 
 
@@ -315,3 +316,26 @@ def test_without_an_order_key_frames_are_numbered_by_time(tmp_path, order):
         pw.WindowDataset(table.path, order_key="at")
     with pytest.raises(pw.DataError, match=f"frames.*two rows have episode_index=1 and at={rows[25]['at']}"):
         pw.WindowDataset(table.write([rows[25]]).path, order_key=None, time_key="at", time_unit="ns")
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "caution"),
+    [
+        (pa.timestamp("us"), pa.timestamp("us", "UTC"), "TIMESTAMP_LTZ.*as if the wall clock showed UTC"),
+        (pa.timestamp("us", "UTC"), pa.timestamp("ms"), "TIMESTAMP_LTZ"),
+        (pa.float64(), pa.timestamp("us"), "56 years apart"),
+        (pa.timestamp("us", "UTC"), pa.time32("ms"), "56 years apart"),
+        (pa.timestamp("us", "UTC"), pa.timestamp("ms", "UTC"), None),
+    ],
+    ids=str,
+)
+def test_times_of_different_kinds_are_not_matched_in_silence(tmp_path, recwarn, own, other, caution):
+    def table(name, kind):
+        now = datetime.datetime(2026, 5, 4, 10)
+        time = 0.0 if kind == pa.float64() else now.time() if pa.types.is_time(kind) else now
+        return table_of(tmp_path, name, [{"episode_index": 0, "frame_index": 0, "t": time, name: 1.0}], t=kind).path
+
+    join = pw.Join(table("q", other), "episode_index", time_key="t", columns=["q"])
+    pw.WindowDataset(pw.Source(table("frames", own), join=join), columns=["q"], time_key="t")
+    found = [str(each.message) for each in recwarn if each.category is pw.PaimonWindowsWarning]
+    assert [bool(re.search(caution, each)) for each in found] == [True] * bool(caution)

@@ -231,9 +231,9 @@ def test_a_column_may_not_shadow_a_mask(tmp_path):
         pw.WindowDataset(table.path)
 
 
-def test_a_column_of_numbers_too_large_to_hold_is_read_through_sheets_that_make_way(tmp_path, monkeypatch):
+def test_a_column_of_numbers_too_large_to_hold_is_read_through_chunks_that_make_way(tmp_path, monkeypatch):
     monkeypatch.setattr(resident, "RESIDENT_BYTES", 16 * 256 * 8)
-    monkeypatch.setattr(resident, "_LEAST_SHEETS", 16)
+    monkeypatch.setattr(resident, "_LEAST_CHUNKS", 16)
     rows = [{"episode_index": n // 70, "frame_index": n % 70, "x": n} for n in range(7000)]
     filled, fill = [], resident._RecentChunks._fill
     monkeypatch.setattr(resident._RecentChunks, "_fill", lambda *given: filled.append(given[1]) or fill(*given))

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..columns.encoded_image import EncodedImage
 from ..plan.hashing import derive, permute
+from .lengths import with_ragged
 from .options import table_options, window_arguments, window_options
 from .shapes import evened
 from .sheet import draw_sheet
@@ -33,7 +34,7 @@ def preview(output: Path, count: int, seed: int, **options: Any) -> None:
     windows = window_arguments(options)
     target, problems = readable(Target.of(options, decoded=False).without_bookkeeping(options["offsets"]))
     member = target.member()
-    target, uneven = evened(target, member)
+    target, uneven = evened(with_ragged(target, member)[0], member)
     for problem in (*target.notes, *problems.values(), *uneven.values()):
         click.echo(f"Warning: {problem}", err=True)
     decoders = member.decoders | target.decode

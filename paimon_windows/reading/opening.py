@@ -20,10 +20,8 @@ from .table_member import TableMember
 def build_member(origin: Tables | Data, given: DatasetArguments, allows_empty: bool) -> Member:
     """A table without any row is always allowed, if it may yet grow."""
     if isinstance(origin, Tables):
-        spec, may_grow = (
-            given.resolve(origin.own.column_names, list(origin.joined), origin.streamed),
-            origin.source.may_move,
-        )
+        spec = given.resolve(origin.own.column_names, list(origin.joined), origin.streamed)
+        may_grow = origin.source.may_move
     else:
         spec, may_grow = given.resolve(list(origin)), False
     try:

@@ -29,16 +29,8 @@ def statistics_of(
 ) -> dict[str, Statistics]:
     names, known = column_list(columns) or [], reader.members[0].spec.columns
     for name in names or [columns]:
-        if (
-            isinstance(name, str)
-            and len(
-                {
-                    member.columns[name].observation_spec() if name in member.columns else None
-                    for member in reader.members
-                }
-            )
-            > 1
-        ):
+        alike = [member.columns.get(name) for member in reader.members] if isinstance(name, str) else []
+        if len({column and column.observation_spec() for column in alike}) > 1:
             raise ArgumentError(
                 f"Column {name!r} differs among the mixture's datasets before their transforms, so its statistics "
                 "cannot be pooled. Take them from each of mixture.datasets."

@@ -142,7 +142,9 @@ def _passing(batch: pa.RecordBatch, start: int, where: Filter | None) -> tuple[p
 
 
 def _changes(values: pa.Array) -> np.ndarray:
-    """Whether each value after the first differs from the one before."""
+    """Whether each value after the first differs from the one before. Lists always may."""
+    if pa.types.is_nested(values.type):
+        return np.ones(len(values) - 1, bool)
     before, after = values[:-1], values[1:]
     differs = pc.not_equal(before, after)
     if values.null_count:

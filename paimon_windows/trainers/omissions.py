@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import mmap
 import warnings
-from multiprocessing import RawArray
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
@@ -29,7 +28,9 @@ class Omissions:
     """Belongs to one dataset. Its copies in a `DataLoader`'s workers see whether `to_device` has been called."""
 
     def __init__(self, has_transform: bool, shared: Any = None):
-        self._flags: list[Any] = [shared or mmap.mmap(-1, 1)] if has_transform else []  # a fork shares the map
+        self._flags: list[Any] = []
+        if has_transform:  # a fork shares the map, and a spawned worker gets a tensor
+            self._flags.append(mmap.mmap(-1, 1) if shared is None else shared)
         self._latest: Any = None
         self._batches = self._windows = 0
         self._warned: set[str] = set()
@@ -37,7 +38,7 @@ class Omissions:
     def __reduce__(self) -> tuple[Any, ...]:
         if not self._flags or get_spawning_popen() is None:
             return Omissions, (bool(self._flags),)
-        self._flags[1:] = self._flags[1:] or [RawArray("B", [self._flags[0][0]])]
+        self._flags[1:] = self._flags[1:] or [torch.tensor([self._flags[0][0]]).share_memory_()]
         return Omissions, (True, self._flags[1])
 
     def note_transform(self) -> None:

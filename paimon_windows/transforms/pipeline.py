@@ -78,7 +78,7 @@ class Pipeline:
         self._divided = [each for each in scopes if any(chain(s, each) != chain(members[0], each) for s in members)]
         self._divided = [None] if unlike else self._divided
         self._unlike = unlike
-        self._found: dict[str, str] | None = None
+        self._first_outputs: dict[str, str] | None = None
         self._has_stages = any(members)
         self.may_draw = any(stage.may_draw for stages in members for stage in stages)
         self._shared = _by_phase([stage for stage in members[0] if not self.divides(stage.column)])
@@ -172,7 +172,7 @@ class Pipeline:
     def _require_same_forms(self, batch: BatchDict) -> None:
         """Unlike members may each be alone in a batch, and then only other batches show that they still differ."""
         found = {name: form_of(values) for name, values in batch.items()}
-        self._found = first = found if self._found is None else self._found
+        self._first_outputs = first = found if self._first_outputs is None else self._first_outputs
         for name in first | found:
             if first.get(name) != found.get(name):
                 raise ArgumentError(

@@ -15,6 +15,7 @@ from .tables import Table, noise
 CODECS = {
     "h264 without b-frames": ("libx264", "mp4", {"x264-params": "bframes=0:keyint=10:scenecut=0"}),
     "h264 with b-frames": ("libx264", "mp4", {"x264-params": "bframes=3:b-adapt=0:keyint=12:scenecut=0"}),
+    "h264 with scaling lists": ("libx264", "mp4", {"x264-params": "bframes=3:b-adapt=0:keyint=12:scenecut=0:cqm=jvt"}),
     "h264 with open groups": ("libx264", "mp4", {"x264-params": "bframes=3:b-adapt=0:keyint=10:open-gop=1"}),
     "h264 in matroska": ("libx264", "matroska", {"x264-params": "bframes=2:b-adapt=0:keyint=12"}),
     "h264 in mpeg-ts": ("libx264", "mpegts", {"x264-params": "bframes=2:b-adapt=0:keyint=12"}),
@@ -28,6 +29,7 @@ CODECS = {
         "mp4",
         {"x265-params": "keyint=10:bframes=3:b-adapt=0:log-level=none:pools=1"},
     ),
+    "hevc with like open groups": ("libx265", "mp4", {"x265-params": "keyint=12:b-adapt=0:log-level=none:pools=1"}),
     "vp8 with hidden frames": ("libvpx", "webm", {"g": "20", "auto-alt-ref": "1", "lag-in-frames": "16"}),
     "vp9": ("libvpx-vp9", "mp4", {"g": "12", "cpu-used": "8"}),
     "mpeg4 in avi": ("mpeg4", "avi", {"g": "12", "bf": "2"}),

@@ -48,6 +48,10 @@ def build(file: VideoFile, keyframes: np.ndarray | None) -> VideoIndex:
     listed = thinned(np.flatnonzero(is_key & is_shown))
     if keyframes is not None and not np.array_equal(keyframes, np.column_stack([before[listed], positions[listed]])):
         raise Unproved
+    # In an open group, some pictures are shown before their keyframe. A cut there drops them from the decoder's count,
+    # which can make the stored index fit by chance.
+    if (is_shown & (track.stamps < track.stamps[entries[np.cumsum(is_key) - 1]])).any():
+        raise Unproved
 
     facts = {"kind": KIND, "codec": name, "decoder": codec.name, "extradata": (codec.extradata or b"").hex()}
     facts |= {"settings": {setting: getattr(codec, setting, None) for setting in _SETTINGS}}  # PyAV 15 lacks one

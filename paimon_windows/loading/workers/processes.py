@@ -235,13 +235,13 @@ class ProcessWorkers:
         self.collect()
         beats, silence = 0, 0.0
         while not ticket.is_done:
-            if self.collect(thread_group.POLL_SECONDS):
+            if self.collect(threads.POLL_SECONDS):
                 continue
             tasks.check()
             if self._process.poll() is not None:
                 raise self._death()
             # Counted in polls, so that the time for which the whole process was suspended does not count.
-            silence = silence + thread_group.POLL_SECONDS if ticket.slot.row[Field.BEATS] == beats else 0
+            silence = silence + threads.POLL_SECONDS if ticket.slot.row[Field.BEATS] == beats else 0
             beats = ticket.slot.row[Field.BEATS]
             if silence > (threads.STALL_SECONDS if self._is_ready else _START_SECONDS):
                 raise self._stall()
@@ -279,8 +279,8 @@ class ProcessWorkers:
         if not self._is_ready:
             return UnusableWorkers(f"The worker processes did not start within {_START_SECONDS:g} s.")
         return StorageError(
-            f"A worker process made no progress for {threads.STALL_SECONDS:g} s. Check the disks of the table and of the "
-            "cache, and any InWorkers step, then resume from the last saved state."
+            f"A worker process made no progress for {threads.STALL_SECONDS:g} s. Check the disks of the table and "
+            "of the cache, and any InWorkers step, then resume from the last saved state."
         )
 
     def _death(self) -> WorkerError:
