@@ -27,7 +27,6 @@ import paimon_windows as pw
 from paimon_windows import tasks
 from paimon_windows.cache import allowances, machine
 from paimon_windows.cache.disk import DiskCache
-from paimon_windows.cache.policy import Policy
 from paimon_windows.cli.main import main
 from paimon_windows.digests import digest
 from paimon_windows.tasks import locks
@@ -465,3 +464,14 @@ def test_a_smaller_budget_shrinks_a_full_cache(table, tmp_path):
     assert size(tmp_path) > 600_000
     loader(table, tmp_path, 600_000)
     assert 200_000 < size(tmp_path) <= 600_000
+
+
+def test_frames_from_another_version_of_a_codec_are_decoded_again(table, tmp_path, monkeypatch):
+    def decodes():
+        dataset = pw.WindowDataset(table.path, cache=pw.Cache(tmp_path / "cache", decoded=True))
+        list(loader := pw.WindowLoader(dataset, 8, num_workers=0))
+        return loader.report().frames_decoded
+
+    assert (decodes(), decodes()) == (288, 0)
+    monkeypatch.setattr("paimon_windows.columns.pixels.CODEC_VERSIONS", ["another"])
+    assert decodes() == 288

@@ -185,7 +185,8 @@ def test_batches_for_cuda_lie_in_pinned_memory_which_is_unpinned_in_the_end(runt
         workers.is_ready(waits=True)
         for first in range(6):
             windows = np.arange(first, first + 2)
-            batch = workers.submit(Work(Step(windows, upcoming=windows), CachePlan(), Draws(0, windows, 0), False)).result().whole
+            work = Work(Step(windows, upcoming=windows), CachePlan(), Draws(0, windows, 0), False)
+            batch = workers.submit(work).result().batch.whole
             assert torch.equal(batch["x"], reader.read(Step(windows)).columns["x"].values)
             for tensor in batch.values():
                 ends = tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes

@@ -1,6 +1,7 @@
 """The manual's examples run, its links lead somewhere, and its reference matches the code."""
 
 import inspect
+import io
 import re
 import shlex
 import shutil
@@ -22,6 +23,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def npy(array):
+    np.save(saved := io.BytesIO(), array)
+    return saved.getvalue()
 
 
 def write_episodes(warehouse, episodes):
@@ -58,7 +64,18 @@ def write_episodes(warehouse, episodes):
     joints = [
         {"episode_index": n, "t_ns": 5 * 10**6 * at, "torque": [at / 9] * 7} for n in episodes for at in range(240)
     ]
-    for name, rows in (("labels", labels), ("joints", joints)):
+    sensors = [
+        {
+            "episode_index": n,
+            "frame_index": index,
+            "points": np.arange(3.0 * (40 + index)).reshape(-1, 3).tolist(),
+            "sound": np.full(533 + (index % 3 == 2), index, "<i2").tobytes(),
+            "touch": npy(np.full((4, 4), index, np.float32)),
+        }
+        for n in episodes
+        for index in range(35)
+    ]
+    for name, rows in (("labels", labels), ("joints", joints), ("sensors", sensors)):
         Table(warehouse, pa.Table.from_pylist(rows).schema, name=f"robots.{name}").write(rows)
 
 
@@ -145,7 +162,7 @@ def test_the_reference_has_every_public_name_and_signature():
     text = (ROOT / "docs" / "api.md").read_text()
     assert [name for name in pw.__all__ if f"`{name}" not in text] == []
     documented = dict(re.findall(r"\*\*`(\w+)(\(.*?\))`\*\*", text))
-    assert len(documented) == 16
+    assert len(documented) == 17
     for name, spelled in documented.items():
         parameters = inspect.signature(getattr(pw, name)).parameters.values()
         assert spelled == str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))

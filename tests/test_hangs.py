@@ -168,3 +168,22 @@ def test_all_helpers_of_a_pass_share_one_bound():
 def test_a_job_whose_ranks_and_workers_are_killed_while_commits_land_consumes_what_an_unbroken_one_does():
     steps, _, verdict = finish(start("-m", "tests.support.chaos", 12, cwd=ROOT)).partition(" ")
     assert (int(steps) > 28, verdict) == (True, "steps, all as in an unbroken run\n")  # over two epochs
+
+
+def test_a_fork_waits_until_no_thread_is_inside_pypaimon(table):
+    """The lock stands for one of pypaimon's, which a child would inherit held."""
+    lock, is_inside = threading.Lock(), threading.Event()
+
+    def hold():
+        with location.access("hold a lock"), lock:
+            is_inside.set()
+            time.sleep(0.3)
+
+    location = pw.Source(table.path).location
+    holder = threading.Thread(target=hold)
+    holder.start()
+    assert is_inside.wait(HANG_SECONDS)
+    if not (child := os.fork()):
+        os._exit(lock.locked())
+    holder.join()
+    assert os.waitpid(child, 0)[1] == 0

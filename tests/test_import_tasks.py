@@ -11,6 +11,7 @@ import paimon_windows as pw
 
 from .support.recordings import change_info, joined, write_lerobot
 from .support.resume import assert_resumes
+from .support.tables import table_of
 
 ARM = "w/robots.db/arm"
 ODD = "it's `odd`, 100%"
@@ -122,3 +123,12 @@ def test_a_renamed_table_never_gets_the_tasks_or_fps_of_another(frames, in_catal
         tasks_in(source("alone"))
     with pytest.warns(pw.PaimonWindowsWarning, match="fps=30 is not checked"):
         pw.WindowDataset(source("alone"), fps=30, **windows)
+
+
+def test_a_joined_task_never_hides_the_tables_own(frames, tmp_path):
+    review = table_of(tmp_path, "review", [{"episode_index": 0, "task": "pick the red cube"}]).path
+    with pytest.raises(pw.ArgumentError, match="task"):
+        pw.WindowDataset(pw.Source(ARM, join=pw.Join(review, "episode_index")), columns=["task"])
+    source = pw.Source(ARM, join=pw.Join(review, "episode_index", prefix="new_"))
+    sample = pw.WindowDataset(source, columns=["task", "new_task"])[0]
+    assert (sample["task"], sample["new_task"]) == (["pick"], ["pick the red cube"])

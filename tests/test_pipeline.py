@@ -163,10 +163,14 @@ def test_columns_stay_aligned_in_to_device_without_a_sampler():
     assert (differing(first["a"], first["b"]), differing(first["a"], second["a"])) == (0, 24)
 
 
-def test_per_window_leaves_the_global_generators_alone():
-    before = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
-    assert len(pw.PerWindow(three_draws)(torch.zeros(5)).unique()) == 15
-    assert (torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()) == before
+def test_a_direct_call_follows_torchs_seed_and_leaves_the_other_generators_alone():
+    before, draws = (np.random.get_state()[1].tolist(), random.getstate()), []
+    for _ in range(2):
+        torch.manual_seed(3)
+        draws += [pw.PerWindow(three_draws)(torch.zeros(5)) for _ in range(2)]
+    assert len(torch.stack(draws[:2]).unique()) == 30
+    assert torch.equal(torch.stack(draws[:2]), torch.stack(draws[2:]))
+    assert (np.random.get_state()[1].tolist(), random.getstate()) == before
 
 
 @pytest.mark.parametrize(

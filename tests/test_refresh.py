@@ -107,6 +107,19 @@ def test_a_bad_commit_leaves_the_loader_as_it_was(table):
     assert epoch(loader) == old
 
 
+def test_after_a_bad_commit_the_error_names_a_version_from_which_a_run_resumes(table):
+    loader = pw.WindowLoader(pw.WindowDataset(table.path), 4, shuffle="stratified")
+    batches = iter(loader)
+    next(batches)
+    state, rest = loader.state_dict(), plain(list(batches))
+    table.write(frames([5], first=9)).write(frames([5], first=9)).write(frames([5], first=10))
+    with pytest.raises(pw.DataError, match=r"open Source\(..., snapshot_id=2\)"):
+        pw.WindowDataset(table.path)
+    resumed = pw.WindowLoader(pw.WindowDataset(pw.Source(table.path, snapshot_id=2)), 4, shuffle="stratified")
+    resumed.load_state_dict(state)
+    assert plain(list(resumed)) == rest
+
+
 @pytest.mark.parametrize("blob", [False, True])
 def test_only_new_files_are_read_and_decoded(tmp_path, monkeypatch, blob):
     table = Table(tmp_path, blob=blob).write(frames([6] * 12), files=6)
@@ -158,3 +171,15 @@ def test_a_sampler_refreshes_a_stock_loader(table):
         each.set_epoch(1)
         assert each.refresh()
     assert [plain(dataset.to_device(batch, "cpu")) for batch in stock] == plain(list(own))
+
+
+def test_the_steps_of_a_finished_pass_do_not_count_again_after_a_refresh(table):
+    sampler = pw.WindowSampler(pw.WindowDataset(table.path), 4, shuffle=True)
+    steps = len(list(sampler))
+    table.write(frames([5], first=9))
+    assert sampler.refresh()
+    resumed = pw.WindowSampler(pw.WindowDataset(table.path), 5, shuffle=True)
+    resumed.load_state_dict(sampler.state_dict(steps))
+    assert (resumed.epoch, sorted(index for step in resumed for index in step)) == (1, list(range(35)))
+    with pytest.raises(pw.ArgumentError, match="has moved since its last pass"):
+        sampler.state_dict(steps - 1)

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import paimon_windows as pw
-from paimon_windows.loading import cursor
 from paimon_windows.digests import digest
+from paimon_windows.loading import cursor
 from paimon_windows.plan import staggered
 from paimon_windows.plan.frames import Ranges
 from paimon_windows.plan.order import Grid, epoch_key

@@ -10,7 +10,7 @@ import paimon_windows as pw
 from paimon_windows.statistics import of_frames as statistics
 
 from .support.reference import pillow, windows
-from .support.tables import Table, column_table, encode, frames, noise
+from .support.tables import Table, column_table, encode, frames, noise, table_of
 
 
 def rows_of(**data):
@@ -94,6 +94,38 @@ def test_statistics_are_cached_for_each_snapshot_and_selection(table, monkeypatc
     assert_describes(
         pw.WindowDataset(pw.Source(table.path, snapshot_id=1)).stats("state")["state"], [r["state"] for r in first]
     )
+
+
+def test_cached_statistics_are_never_those_of_another_question(tmp_path):
+    """Each question differs from the first of its column in one thing, and is asked with and without the cache."""
+    rows = [{**row, "raw": noise(row["reward"], (2, 3, 4)).tobytes()} for row in frames([20, 20])]
+    table = table_of(tmp_path, "questions", rows)
+    raw = {"raw": pw.RawArray((2, 3, 4))}
+    questions = [
+        ("state", raw, {}),
+        ("reward", raw, {}),
+        ("image", raw, {"max_frames": 5}),
+        ("image", raw, {"max_frames": 9}),
+        ("image", raw, {"max_frames": 5, "seed": 1}),
+        ("image", raw | {"image": pw.EncodedImage(size=(3, 4))}, {"max_frames": 5}),
+        ("image", raw | {"image": pw.EncodedImage(mode="L")}, {"max_frames": 5}),
+        ("raw", raw, {"layouts": {"raw": "CHW"}}),
+        ("raw", raw, {"layouts": {"raw": "HWC"}}),
+        ("raw", {"raw": pw.RawArray((4, 3, 2))}, {"layouts": {"raw": "CHW"}}),
+        ("raw", {"raw": lambda value: value[0]}, {}),
+        ("raw", {"raw": lambda value: value[1]}, {}),
+    ]
+
+    def answers(cache):
+        for column, decode, options in questions:
+            dataset = pw.WindowDataset(
+                table.path, columns=["image", "state", "reward", "raw"], decode=decode, cache=cache
+            )
+            yield str(dataset.stats(column, **options)[column].mean.tolist())
+
+    uncached = list(answers(pw.Cache(max_bytes=0)))
+    assert len(set(uncached)) == len(questions)
+    assert list(answers(pw.Cache(tmp_path / "cache"))) == uncached
 
 
 def test_a_mixture_pools_its_members_frames(robot, tmp_path):

@@ -105,3 +105,17 @@ def test_a_video_with_more_keyframes_than_an_index_holds_is_still_read_by_seekin
     monkeypatch.setattr("paimon_windows.decode.video.checksums.build", lambda file: pytest.fail("decoded whole"))
     table = imported(tmp_path, video := encode_video(0, codec, frames=80))
     assert torch.equal(torch.stack(read_backwards(table, tmp_path, False)), sequential(video))
+
+
+def test_another_version_of_pyav_indexes_and_decodes_again(tmp_path, monkeypatch):
+    table, cache = imported(tmp_path, encode_video(0)), tmp_path / "cache"
+
+    def work():
+        before = set(cache.rglob("*"))
+        dataset = pw.WindowDataset(table, columns=["video"], cache=pw.Cache(cache, decoded=True))
+        list(loader := pw.WindowLoader(dataset, 8, num_workers=0))
+        return loader.report().frames_decoded > 0, bool(set(cache.rglob("index-video-*")) - before)
+
+    assert (work(), work()) == ((True, True), (False, False))
+    monkeypatch.setattr(av, "__version__", av.__version__ + ".1")
+    assert work() == (True, True)

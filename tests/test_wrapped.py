@@ -1,6 +1,7 @@
 """Accelerate, dataset wrappers and collate functions around a sampler or a loader: each is exact, or is named."""
 
 import json
+import warnings
 from itertools import islice
 
 import pytest
@@ -12,7 +13,7 @@ import paimon_windows as pw
 from .support.programs import code, finish, free_port
 from .support.reference import plain
 from .support.resume import run
-from .support.tables import frames
+from .support.tables import Table, frames, table_of
 
 CROP = {"image": pw.ImageTransform(crop=(4, 4), crop_position="random")}
 
@@ -55,6 +56,55 @@ def test_a_wrapper_and_a_collate_function_keep_the_snapshot_and_the_draws(table,
         batches = [{name: value for name, value in batch.items() if name != "is_filler"} for batch in batches]
     assert delivered(dataset, stock) + delivered(dataset, stock) == batches[3:]
     assert dataset[0]["episode_index"] == -1  # outside the DataLoader, it is still on its own snapshot
+
+
+class Pair(Dataset):
+    def __init__(self, *datasets):
+        self.datasets = datasets
+
+    def __getitem__(self, index):
+        return [each[index]["state"] for each in self.datasets]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_wrapper_reads_each_of_its_datasets_at_that_ones_version(tmp_path, workers):
+    table = Table(tmp_path).write(frames([4]))
+    old_rows = table.rows
+    table.write(frames([4], version=1), overwrite=True)
+    new, old = pw.WindowDataset(table.path), pw.WindowDataset(pw.Source(table.path, snapshot_id=1))
+    ((from_new, from_old),) = DataLoader(Pair(new, old), batch_sampler=pw.WindowSampler(new, 4), num_workers=workers)
+    assert from_new[:, 0].tolist() == [row["state"] for row in table.rows]
+    assert from_old[:, 0].tolist() == [row["state"] for row in old_rows]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"weights": {1: 0}}, "ignores the dataset's weights"),
+        ({"windows_per_episode": 2}, "ignores the dataset's weights"),
+        ({"transform": CROP}, "transform has not been applied"),
+    ],
+)
+def test_a_stock_loader_warns_of_what_it_leaves_unused(table, arguments, message, workers):
+    dataset = pw.WindowDataset(table.path, **arguments)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", pw.PaimonWindowsWarning)  # so that it comes back from a worker
+        batches = iter(DataLoader(Subset(dataset, range(len(dataset))), num_workers=workers))
+        with pytest.raises(pw.PaimonWindowsWarning, match=message):
+            list(batches)
+        list(batches)  # it comes once
+        assert delivered(dataset, DataLoader(dataset, batch_sampler=pw.WindowSampler(dataset, 1), num_workers=workers))
+
+
+def test_a_column_called_dataset_index_is_a_column(tmp_path):
+    rows = [{"episode_index": 0, "frame_index": index, "dataset_index": 3 + index} for index in range(4)]
+    dataset = pw.WindowDataset(table_of(tmp_path, "marked", rows).path)
+    assert dataset[1]["dataset_index"].tolist() == [4]
+    for batches in (DataLoader(dataset, 4), pw.WindowLoader(dataset, 4)):
+        assert [batch["dataset_index"].tolist() for batch in batches] == [[[3], [4], [5], [6]]]
+    with pytest.raises(pw.ArgumentError, match="dataset_index"):
+        pw.Mixture([dataset, dataset])
 
 
 def test_a_mixture_that_repeats_windows_keeps_its_draws(table):

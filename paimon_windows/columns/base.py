@@ -70,7 +70,7 @@ class ColumnInfo:
 
 
 class Column(ABC):
-    """A new kind needs `read`, and `_find_form` if it gives tensors."""
+    """A new kind needs `read`, and `_find_frame_spec` if it gives tensors."""
 
     is_tensor = True
     is_image = False  # whether a frame is `(C, H, W)`
