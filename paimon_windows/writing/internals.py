@@ -20,7 +20,7 @@ from .. import tasks
 from ..errors import DataError
 
 _COPY_BYTES = 1 << 20
-_INDEX_FILE_ROWS, _INDEX_BLOCK_ROWS = 1 << 20, 4096
+_INDEX_FILE_ROWS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -132,28 +132,11 @@ def index_counter(table: Any, snapshot: Any, column: str, values: range, message
     for start in range(0, len(values), _INDEX_FILE_ROWS):
         keys, first_row = values[start : start + _INDEX_FILE_ROWS], start + (snapshot.next_row_id if snapshot else 0)
         writer = BTreeIndexWriter(table.file_io, folder, create_serializer(field.type))
-        _fill_counter(writer, keys)
+        for row, key in enumerate(keys):
+            writer.write(key, row)
         rows = Range(first_row, first_row + len(keys) - 1)
         entries = _to_index_manifest_entries(table, GenericRow([], []), rows, field.id, "btree", writer.finish())
         messages.append(CommitMessage((), 0, [], index_adds=entries))
-
-
-def _fill_counter(writer: Any, keys: range) -> None:
-    """As `writer.write(key, row)` for each key and its place, but a block at a time."""
-    file, key_bytes = writer._sst, writer._key_serializer.serialize
-    # A block's entries have one size, and a row's number takes a byte for every seven bits.
-    starts = sorted({*range(0, len(keys), _INDEX_BLOCK_ROWS), *(n for n in (1 << 7, 1 << 14) if n < len(keys))})
-    for start, stop in zip(starts, [*starts[1:], len(keys)], strict=True):
-        rows, width = np.arange(start, stop), max(1, -(-start.bit_length() // 7))
-        entries = np.empty((len(rows), 11 + width), np.uint8)
-        entries[:, [0, 9, 10]] = 8, 1 + width, 1  # the key's length; the value's length; the rows that it lists
-        entries[:, 1:9] = (rows + keys.start).astype("<i8")[:, None].view(np.uint8)
-        entries[:, 11:] = rows[:, None] >> 7 * np.arange(width) & 127 | 128 * (np.arange(width) < width - 1)
-        block = file._data_block_writer
-        block._block, block._aligned_size = bytearray(entries.tobytes()), entries.shape[1]
-        block._positions, file._last_key = range(0, entries.size, entries.shape[1]), key_bytes(keys[stop - 1])
-        file.flush()
-    writer._first_key, writer._last_key, writer._row_count = keys[0], keys[-1], len(keys)
 
 
 def commit_after(builder: Any, snapshot: Any, messages: list[Any], properties: dict[str, str] | None) -> None:
