@@ -62,10 +62,7 @@ class WorkerError(PaimonWindowsError, RuntimeError):
 
 
 class UnusableWorkers(WorkerError):
-    """Worker processes cannot do what threads may well be able to."""
-
-    def __str__(self) -> str:
-        return f'{super().__str__()} Mend that, or pass worker_type="thread".'
+    """Worker processes cannot do what threads may well be able to. Users see a plain `WorkerError`."""
 
 
 class PaimonWindowsWarning(UserWarning):

@@ -231,3 +231,8 @@ def test_what_cannot_work_is_refused_at_once(tmp_path):
     ]:
         with pytest.raises(pw.ArgumentError, match=cause):
             make()
+
+
+def test_lists_of_numbers_take_no_workers_by_default_and_a_function_does(tmp_path):
+    loaders = [pw.WindowLoader(ragged(kind, tmp_path / kind, [cloud(3)], 4), 1) for kind in ("lists", "function")]
+    assert [loader.num_workers > 0 for loader in loaders] == [False, True]

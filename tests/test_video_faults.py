@@ -73,14 +73,15 @@ def read_backwards(table, folder, decoded):
 @pytest.mark.filterwarnings("ignore::paimon_windows.PaimonWindowsWarning")
 @pytest.mark.parametrize("codec", ["h264 with b-frames", "h264 without b-frames", "h264 with scaling lists", "hevc"])
 @pytest.mark.parametrize("lost", [12, 13, 14, 17, 18, 21])
-def test_after_a_lost_picture_a_frame_is_that_of_decoding_from_the_start(tmp_path, codec, lost):
+def test_after_a_lost_picture_a_frame_does_not_depend_on_where_decoding_began(tmp_path, codec, lost):
     video = remux([encode_video(0, codec)], change=lambda packets: packets[:lost] + packets[lost + 1 :])
     expected, table = sequential(video), imported(tmp_path, video)
     cached, uncached = (read_backwards(table, tmp_path, decoded) for decoded in (True, False))
     assert [frame is None for frame in cached] == [frame is None for frame in uncached]
     assert sum(frame is not None for frame in cached) >= 20
     assert all(ours is None or torch.equal(ours, other) for ours, other in zip(cached, uncached, strict=True))
-    if len(cached) == len(expected):
+    has_one_answer = codec != "hevc" or av.library_versions["libavcodec"][0] >= 62  # see `packets.Decoder`
+    if has_one_answer and len(cached) == len(expected):
         assert all(ours is None or torch.equal(ours, other) for ours, other in zip(cached, expected, strict=True))
 
 

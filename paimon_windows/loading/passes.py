@@ -113,6 +113,8 @@ class Pass:
         except Exception as error:
             is_final = isinstance(error, StorageError | WorkerError) and not isinstance(error, UnusableWorkers)
             if is_final or not self._uses_processes or self._setup.worker_settings.worker_type != "auto":
+                if isinstance(error, UnusableWorkers):
+                    raise WorkerError(f'{error} Mend that, or pass worker_type="thread".') from error.__cause__
                 raise
             cause = error.args[0] if isinstance(error, UnusableWorkers) else f"A worker process raised {error!r}."
         self._setup.end_processes()

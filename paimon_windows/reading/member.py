@@ -14,6 +14,7 @@ import torch
 from .. import arguments
 from ..cache.disk import DiskCache
 from ..columns.base import Column, ColumnInfo, FrameSpec
+from ..columns.values import NumberColumn
 from ..digests import digest
 from ..errors import ArgumentError
 from ..plan.frames import PIECE_FRAMES, Ranges, containing
@@ -123,7 +124,7 @@ class FilledMember(Member, ABC):
     @property
     def has_frames(self) -> bool:
         """Whether batches are large enough for worker threads to pay. Gathering a few numbers holds the GIL."""
-        return bool(self.decoders)
+        return any(not isinstance(self.columns[name].stored, NumberColumn) for name in self.decoders)
 
     @property
     def population(self) -> Population:

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlparse
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..digests import digest
 from ..errors import TableError
@@ -24,6 +25,7 @@ from .versions import version_of
 BATCH_BYTES = 4 << 20
 MAX_THREADS = 8
 _MAX_BATCH_ROWS = 1 << 17
+_FRAME_BYTES = -24, -16  # where a video's descriptor has the number of its frame
 _ROW_OPTIONS = (*MERGE_OPTIONS, "blob", "video")
 
 
@@ -178,11 +180,13 @@ class Snapshot:
         with closing(_Stream(partial(internals.read, self._table, planned, list(columns), batch_rows))) as stream:
             while (batch := self.location.attempt(action, stream.next)) is not None:
                 with self.location.access(action):
-                    arrays = [
-                        _ranges(batch[name], name in self.videos) if name in self.blobs else batch[name]
-                        for name in columns
-                    ]
+                    arrays = [self._described(name, batch[name]) for name in columns]
                 yield pa.RecordBatch.from_arrays(arrays, names=list(columns))
+
+    def _described(self, column: str, values: pa.Array) -> pa.Array:
+        if column in self.videos:
+            return _video_ranges(values)
+        return _ranges(values) if column in self.blobs else values
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         """The bytes of each range of a file that a descriptor points into, with neighbours fetched in one request."""
@@ -194,23 +198,33 @@ class Snapshot:
         return (files if is_beside_table else files.uri_reader_factory.create(uri)).new_input_stream(uri)
 
 
-def _ranges(descriptors: pa.Array, is_video: bool) -> pa.StructArray:
+def _ranges(descriptors: pa.Array) -> pa.StructArray:
     from pypaimon.table.row.blob import BlobDescriptor
 
-    names = ["offset", "length", *(["frame", "index_offset", "index_length"] if is_video else [])]
-    uris: dict[str, int] = {}
-    rows: list[tuple[int, ...]] = []
-    for value in descriptors.to_pylist():
-        if value is None:
-            rows.append((uris.setdefault("", len(uris)), *[0] * len(names)))
-            continue
-        blob = BlobDescriptor.deserialize(value)
-        row = uris.setdefault(blob.uri, len(uris)), blob.offset, blob.length
-        if is_video:
-            index = blob.keyframe_index_descriptor
-            rows.append((*row, blob.frame_index, *((index.offset, index.length) if index else (0, 0))))
-        else:
-            rows.append(row)
-    codes, *numbers = zip(*rows, strict=True)
-    uri = pa.DictionaryArray.from_arrays(pa.array(codes, pa.int32()), pa.array(list(uris)))
-    return pa.StructArray.from_arrays([uri, *(pa.array(each, pa.int64()) for each in numbers)], names=["uri", *names])
+    blobs = [value and BlobDescriptor.deserialize(value) for value in descriptors.to_pylist()]
+    return _struct([(blob.uri, blob.offset, blob.length) if blob else ("", 0, 0) for blob in blobs], "offset", "length")
+
+
+def _video_ranges(descriptors: pa.Array) -> pa.StructArray:
+    """The rows of one video differ only in their frame, so only one of each is parsed."""
+    from pypaimon.table.row.blob import VideoFrameDescriptor
+
+    videos = pc.binary_replace_slice(descriptors, *_FRAME_BYTES, bytes(8)).dictionary_encode("encode")
+    rows = []
+    for value in videos.dictionary.to_pylist():
+        video = value and VideoFrameDescriptor.deserialize(value)
+        index = video and video.keyframe_index_descriptor
+        place = (video.uri, video.offset, video.length) if video else ("", 0, 0)
+        rows.append((*place, *((index.offset, index.length) if index else (0, 0))))
+    found = _struct(rows, "offset", "length", "index_offset", "index_length").take(videos.indices)
+    frames = pc.binary_slice(descriptors, *_FRAME_BYTES).fill_null(bytes(8)).cast(pa.binary(8)).view(pa.int64())
+    uri, offset, length, *index = found.flatten()
+    names = ["uri", "offset", "length", "frame", "index_offset", "index_length"]
+    return pa.StructArray.from_arrays([uri, offset, length, frames, *index], names=names)
+
+
+def _struct(rows: list[tuple[Any, ...]], *names: str) -> pa.StructArray:
+    """Each row has a URI, and then a number for each name."""
+    uris, *numbers = zip(*rows, strict=True)
+    arrays = [pa.array(uris).dictionary_encode(), *(pa.array(each, pa.int64()) for each in numbers)]
+    return pa.StructArray.from_arrays(arrays, names=["uri", *names])

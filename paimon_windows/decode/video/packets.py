@@ -118,6 +118,11 @@ class Decoder:
     def __init__(self, file: VideoFile, index: VideoIndex):
         self._av = require_av()
         self._converter = Converter()
+        # Before FFmpeg 8, a lost HEVC picture is made up from whatever the decoder's buffers held, without a sign.
+        self._is_for_one_group = index.facts["codec"] == "hevc" and self._av.library_versions["libavcodec"][0] < 62
+        self._open(file, index)
+
+    def _open(self, file: VideoFile, index: VideoIndex) -> None:
         self._codec = self._av.CodecContext.create(index.facts["decoder"], "r")
         self._codec.extradata, self._codec.thread_count = bytes.fromhex(index.facts["extradata"]) or None, 1
         for setting, value in index.facts["settings"].items():
@@ -148,6 +153,8 @@ class Decoder:
         """The `wanted` frames, which are sorted and of that group."""
         first, stop = index.arrays["entries"][group : group + 2].tolist()
         if index is not self._index or group != self._group or self._next_frame > wanted[0]:
+            if self._is_for_one_group and self._index is not None:
+                self._open(file, index)
             self._codec.flush_buffers()
             self._ready.clear()
             self._index, self._group = index, group
