@@ -42,6 +42,20 @@ def integers(name: str, values: Any, minimum: int | None) -> tuple[int, ...]:
     return tuple(integer(f"Each entry of {name}", value, minimum) for value in values)
 
 
+def rate(name: str, value: Any) -> float | None:
+    if value is not None and finite(name, value) <= 0:
+        raise ArgumentError(f"{name} must be a positive number, not {value!r}.")
+    return None if value is None else float(value)
+
+
+def names(argument: str, given: Any) -> list[str]:
+    """One alone stands for a list of it."""
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in listed):
+        raise ArgumentError(f"{argument} must be a list of names, not {given!r}.")
+    return listed
+
+
 def choice(name: str, value: Any, options: Collection[Any]) -> None:
     if value not in tuple(options):
         raise ArgumentError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")

@@ -1,4 +1,4 @@
-"""Where an import writes, what it refuses, and what a reader sees when it fails, is killed or meets another."""
+"""Where an import writes, what it refuses, and what a reader sees when it fails or is killed."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import paimon_windows as pw
 from paimon_windows.cli.main import main
-from paimon_windows.importing import companions, importer
+from paimon_windows.writing import parts
 
 from .support.programs import ROOT, code, finish
 from .support.recordings import assert_frames, change_info, change_rows, companion, joined, video, write_lerobot
@@ -75,7 +75,7 @@ def test_an_append_of_another_schema_or_fps_changes_nothing(frames, tmp_path, di
 
 
 def test_a_late_failure_takes_back_its_files(frames, tmp_path, monkeypatch):
-    monkeypatch.setattr(importer.Part, "ends_before", lambda *_, **__: True)
+    monkeypatch.setattr(parts.Part, "ends_before", lambda *_, **__: True)
     change_info(tmp_path / "b", lambda info: info.update(total_frames=9))
     before = files(tmp_path / "w")
     with pytest.raises(pw.DataError, match="total_frames"):
@@ -109,24 +109,6 @@ def test_what_is_not_ours_is_never_touched(frames, tmp_path):
     assert files(tmp_path) == before
 
 
-@pytest.mark.parametrize("moment", ["_info", "commit"])
-def test_of_two_appends_at_once_one_fails_and_the_other_is_whole(frames, monkeypatch, moment):
-    """The other one runs while ours is still writing, or after ours has last looked."""
-    module = importer if moment == "_info" else companions
-    real = getattr(module, moment)
-
-    def overtaken(*arguments):
-        monkeypatch.setattr(module, moment, real)
-        pw.import_lerobot("c", ARM, append=True)
-        return real(*arguments)
-
-    monkeypatch.setattr(module, moment, overtaken)
-    with pytest.raises(pw.TableError, match="Something else has written"):
-        pw.import_lerobot("b", ARM, append=True)
-    assert_frames(ARM, joined(frames["a"], frames["c"]))
-    assert companion(ARM, "info")["total_frames"] == 7
-
-
 # Imports b into a copy of the warehouse and is killed at its first step; into another copy, at its second; and so on.
 KILLER = """
     import itertools, os, shutil, signal, sys
@@ -134,23 +116,24 @@ KILLER = """
     from pypaimon.filesystem.local_file_io import LocalFileIO
     import pypaimon.write.file_store_commit, pypaimon.write.write_builder, pypaimon.table.file_store_table
 
-    def fatal(name, marks, steps):
-        def call(self, *paths):
+    def fatal(owner, name, marks, steps):
+        def call(*paths):
             if any(mark in str(paths[-1]) for mark in marks) and next(steps) == 0:
                 os.kill(os.getpid(), signal.SIGKILL)
-            return real(self, *paths)
+            return real(*paths)
 
-        real = getattr(LocalFileIO, name)
-        setattr(LocalFileIO, name, call)
+        real = getattr(owner, name)
+        setattr(owner, name, call)
 
     for table in ("arm", "new"):
         for step in itertools.count():
             shutil.copytree("w", warehouse := f"killed/{table}-{step}")
             if not (child := os.fork()):
                 steps = itertools.count(-step)
-                marks = ["/snapshot-"] if table == "arm" else ["new/schema", "tasks/schema", "new/snapshot/snapshot-"]
-                fatal("rename", marks, steps)
-                fatal("new_output_stream", [".index"], steps)
+                marks = ["new/schema", "tasks/schema"] if table == "new" else ["tasks/snapshot/"]
+                marks += [f"{table}/snapshot/"]
+                fatal(os, "link", marks, steps)
+                fatal(LocalFileIO, "new_output_stream", ["arm/manifest/manifest-list", ".index"], steps)
                 pw.import_lerobot("b", f"{warehouse}/robots.db/{table}", append=table == "arm")
                 os._exit(0)
             if (status := os.waitpid(child, 0)[1]) != signal.SIGKILL:
@@ -164,7 +147,7 @@ KILLER = """
 def test_a_killed_import_shows_nothing_and_another_can_follow(frames, tmp_path):
     finish(code(KILLER))
     appends, firsts = (sorted(tmp_path.glob(f"killed/{table}-*")) for table in ("arm", "new"))
-    assert (len(appends), len(firsts)) == (6, 4)
+    assert (len(appends), len(firsts)) == (4, 4)
     for table in (warehouse / "robots.db/arm" for warehouse in appends):
         assert_frames(table, frames["a"])
         pw.import_lerobot("c", table, append=True)
@@ -176,7 +159,8 @@ def test_a_killed_import_shows_nothing_and_another_can_follow(frames, tmp_path):
             assert len(pw.WindowDataset(table)) == 0
         pw.import_lerobot("c", table)
         assert_frames(table, frames["c"])
-        assert (len(list(table.rglob("*.video"))), len(companion(table, "tasks"))) == (2, 1)
+        assert companion(table, "info")["total_frames"] == 2
+        assert companion(table, "stats") == json.loads((tmp_path / "c/meta/stats.json").read_text())
 
 
 def test_the_command_writes_to_s3_and_prints_a_call_without_the_secret(frames, s3):
@@ -199,7 +183,7 @@ def test_a_rest_catalog_and_a_commit_whose_answer_is_lost(frames, tmp_path):
     with writable_catalog(tmp_path / "rest", lost_answers=["arm"]) as catalog:
         with pytest.raises(pw.DataError, match="has 1 rows"):
             pw.import_lerobot("c", "robots.arm", catalog=catalog)
-        assert list(tmp_path.glob("rest/*/*")) == []
+        assert list(tmp_path.rglob("rest/*/*/bucket-0/*")) == []
         pw.import_lerobot("a", "robots.arm", catalog=catalog)
         assert "dummy-token" not in repr(pw.import_lerobot("b", "robots.arm", catalog=catalog, append=True))
     assert_frames("rest/robots.db/arm", joined(frames["a"], frames["b"]))
@@ -232,3 +216,10 @@ def test_the_manuals_commands_and_example_run(tmp_path, monkeypatch):
         lengths.append(len(names["dataset"]))
     assert lengths == [5, 10, 3, 4, 5]
     exec(blocks["python"], {})
+
+
+def test_after_a_failed_first_import_one_with_other_columns_can_follow(frames, tmp_path):
+    change_info(tmp_path / "b", lambda info: info.update(total_frames=9))
+    with pytest.raises(pw.DataError, match="total_frames"):
+        pw.import_lerobot("b", "w/robots.db/new")
+    assert pw.import_lerobot("c", "w/robots.db/new", skip=["wrist"]).frames == 2

@@ -18,10 +18,9 @@ from pypaimon.table.file_store_table import FileStoreTable
 from pypaimon.table.row.blob import BlobDescriptor
 
 import paimon_windows as pw
-from paimon_windows.importing import parts
 from paimon_windows.importing.lerobot import frames as frame_reader
 from paimon_windows.writing import internals as write_internals
-from paimon_windows.writing import staging
+from paimon_windows.writing import parts, staging
 
 from .support.recordings import assert_frames, change_info, change_rows, companion, joined, video, write_lerobot
 

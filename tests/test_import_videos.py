@@ -16,7 +16,7 @@ from pypaimon.table.row.video_keyframe_index import VideoKeyframeIndex
 
 import paimon_windows as pw
 from paimon_windows.decode.video import Unproved, checksums, mp4
-from paimon_windows.importing.video import survey
+from paimon_windows.writing.video import survey
 
 from .support.recordings import assert_frames, companion
 from .support.videos import CODECS, FRAMES, encode_video, remux, sequential

@@ -8,10 +8,10 @@ from typing import Any
 from ..columns.encoded_image import EncodedImage
 from ..columns.ragged import Ragged
 from ..columns.raw_array import RawArray
-from ..importing.recording import ACTIONS
 from ..reading.table_member import TableMember
 from ..table.joins import Join
 from ..table.source import Source
+from ..writing.recording import ACTIONS
 from .target import Keys, Target
 
 LOADER_LINE = "loader = pw.WindowLoader(dataset, batch_size=32, shuffle='stratified')"

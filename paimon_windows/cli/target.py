@@ -15,12 +15,12 @@ from ..columns.encoded_image import EncodedImage
 from ..dataset.window_dataset import WindowDataset
 from ..decode.depth import has_known_scale
 from ..errors import ArgumentError, DataError, TableError
-from ..importing.recording import BOOKKEEPING
 from ..reading.table_member import TableMember
 from ..selection.tables import Tables
 from ..table.lerobot import TASK
 from ..table.metadata import Metadata
 from ..table.source import Source
+from ..writing.recording import BOOKKEEPING
 
 _NONE = ("none", "None")
 
@@ -84,7 +84,7 @@ class Target:
             except TableError as error:
                 unreadable[name] = str(error)
             else:
-                columns += [name] if name not in (keys.group_key, keys.order_key) else []
+                columns += [name] if name not in (keys.group_key, keys.order_key, *tables.own.optional) else []
                 bookkeeping += [name] if name == keys.time_key or _is_bookkeeping(name, kind) else []
         columns += [TASK] if tasks and not options["columns"] and TASK not in columns else []
         columns += [name for name in options["alias"] if name not in columns]

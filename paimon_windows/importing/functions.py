@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .. import arguments
-from ..errors import ArgumentError
 from ..writing.destination import Destination
 from .importer import run
 from .result import Imported
@@ -39,7 +38,7 @@ def import_lerobot(
     from .lerobot.recording import LeRobotRecording
 
     destination = Destination.of(table, catalog, storage_options)
-    return run(LeRobotRecording(folder, _names("skip", skip)), destination, append)
+    return run(LeRobotRecording(folder, arguments.names("skip", skip)), destination, append)
 
 
 def import_hdf5(
@@ -67,7 +66,9 @@ def import_hdf5(
     from .hdf5.recording import Hdf5Recording
 
     destination = Destination.of(table, catalog, storage_options)
-    return run(Hdf5Recording(paths, _rate(fps), mask, _names("skip", skip)), destination, append)
+    return run(
+        Hdf5Recording(paths, arguments.rate("fps", fps), mask, arguments.names("skip", skip)), destination, append
+    )
 
 
 def import_videos(
@@ -89,17 +90,4 @@ def import_videos(
     from .video.recording import VideoRecording
 
     destination = Destination.of(table, catalog, storage_options)
-    return run(VideoRecording(paths, _rate(fps)), destination, append)
-
-
-def _rate(fps: Any) -> float | None:
-    if fps is not None and arguments.finite("fps", fps) <= 0:
-        raise ArgumentError(f"fps must be a positive number, not {fps!r}.")
-    return None if fps is None else float(fps)
-
-
-def _names(argument: str, given: Any) -> list[str]:
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(name, str) for name in names):
-        raise ArgumentError(f"{argument} must be a list of names, not {given!r}.")
-    return names
+    return run(VideoRecording(paths, arguments.rate("fps", fps)), destination, append)

@@ -47,13 +47,19 @@ class WindowArguments:
         names = [*(name for name in self.columns or () if name not in list(aliases)), *aliases.values(), *keys]
         return [name for name in (*names, self.time_key) if name is not None]
 
-    def resolve(self, own: Sequence[str], joined: Sequence[str] = (), streams: Collection[str] = ()) -> WindowSpec:
-        """`streams` are those of the `joined` columns that have a rate of their own."""
+    def resolve(
+        self,
+        own: Sequence[str],
+        joined: Sequence[str] = (),
+        streams: Collection[str] = (),
+        optional: Collection[str] = (),
+    ) -> WindowSpec:
+        """`streams` are the `joined` columns with a rate of their own. `optional` ones are read only if named."""
         arguments.choice("boundary", self.boundary, ("drop", "pad", "error"))
         arguments.choice("gaps", self.gaps, ("error", "split"))
         group_key, order_key = self._keys(own, joined)
         aliases = self._aliases([*own, *joined])
-        columns = self._columns([*own, *joined], [key for key in (group_key, order_key) if key], aliases)
+        columns = self._columns([*own, *joined], [key for key in (group_key, order_key) if key], aliases, optional)
         streamed = [name for name in columns if aliases.get(name, name) in streams]
         if streamed and self.time_key is None:
             raise ArgumentError(
@@ -126,8 +132,12 @@ class WindowArguments:
             arguments.require_column(f'aliases["{name}"]', original, available)
         return dict(aliases)
 
-    def _columns(self, available: Sequence[str], keys: list[str], aliases: Mapping[str, str]) -> list[str]:
-        columns = [name for name in available if name not in keys] if self.columns is None else self.columns
+    def _columns(
+        self, available: Sequence[str], keys: list[str], aliases: Mapping[str, str], optional: Collection[str]
+    ) -> list[str]:
+        offsets = [*(self.frame_offsets or ()), *(self.delta_timestamps or ())]
+        unasked = [*keys, *(name for name in optional if name not in offsets)]
+        columns = [name for name in available if name not in unasked] if self.columns is None else self.columns
         columns = [*columns, *(name for name in aliases if name not in columns)]
         if not columns:
             raise ArgumentError("There is no column to read. Name at least one besides the keys in columns=.")

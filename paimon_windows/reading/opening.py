@@ -20,7 +20,7 @@ from .table_member import TableMember
 def build_member(origin: Tables | Data, given: DatasetArguments, allows_empty: bool) -> Member:
     """A table without any row is always allowed, if it may yet grow."""
     if isinstance(origin, Tables):
-        spec = given.resolve(origin.own.column_names, list(origin.joined), origin.streamed)
+        spec = given.resolve(origin.own.column_names, list(origin.joined), origin.streamed, origin.own.optional)
         may_grow = origin.source.may_move
     else:
         spec, may_grow = given.resolve(list(origin)), False

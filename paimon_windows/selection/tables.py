@@ -14,7 +14,7 @@ from ..digests import digest
 from ..errors import ArgumentError
 from ..table import filter_syntax
 from ..table.joins import Join
-from ..table.lerobot import TASK, task_join
+from ..table.lerobot import TASK, task_join, tasks_at
 from ..table.metadata import Metadata
 from ..table.snapshot import Snapshot
 from ..table.source import Source
@@ -40,7 +40,7 @@ class Tables:
         wants_task = TASK in named or any(filter_syntax.mentions(text, TASK) for text in filter_texts)
         # With a joined column of that name too, which `joined` then refuses.
         if (wants_task or TASK in joined) and TASK not in own.column_names and (tasks := task_join(source, own)):
-            joins, others = [tasks, *joins], [tasks.source.open(), *others]
+            joins, others = [tasks, *joins], [tasks_at(tasks.source, own) or tasks.source.open(), *others]
         return cls(source, joins, [own, *others])
 
     @property
@@ -60,10 +60,13 @@ class Tables:
         return tuple(snapshot.version for snapshot in self.snapshots)
 
     def at(self, versions: Versions) -> Tables:
-        snapshots = [
-            snapshot if version in (None, snapshot.version) else source.open_version(version)
-            for source, snapshot, version in zip(self.sources, self.snapshots, versions, strict=True)
-        ]
+        snapshots: list[Snapshot] = []
+        for source, snapshot, version in zip(self.sources, self.snapshots, versions, strict=True):
+            is_tasks = len(snapshots) == 1 and len(self.joins) > len(self.source.joins)
+            if is_tasks and (noted := tasks_at(source, snapshots[0], snapshot)):
+                snapshots.append(noted)
+            else:
+                snapshots.append(snapshot if version in (None, snapshot.version) else source.open_version(version))
         return Tables(self.source, self.joins, snapshots)
 
     @cached_property

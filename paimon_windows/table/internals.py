@@ -8,6 +8,7 @@ import re
 import warnings
 import zlib
 from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -29,6 +30,31 @@ _READ_OPTIONS = {
 _SIDE_FILES = (".blob", ".video")
 _ZONED_TIME = re.compile("TIMESTAMP_LTZ|WITH LOCAL TIME ZONE")
 _in_our_read = ContextVar("in_our_read", default=False)
+_in_own_access = ContextVar("in_own_access", default=False)
+
+
+@contextmanager
+def own_access() -> Iterator[None]:
+    """Inside, an error stays one. pypaimon takes any whose text has "133" or "not exist" for a missing file."""
+    _mend_file_info()
+    token = _in_own_access.set(True)
+    try:
+        yield
+    finally:
+        _in_own_access.reset(token)
+
+
+@functools.cache
+def _mend_file_info() -> None:
+    from pypaimon.filesystem.pyarrow_file_io import PyArrowFileIO
+
+    guessing = PyArrowFileIO._get_file_info
+
+    def file_info(files: Any, path: str) -> Any:
+        is_exact = _in_own_access.get() and not files._is_oss  # which does report a missing file by an error
+        return files.filesystem.get_file_info([path])[0] if is_exact else guessing(files, path)
+
+    PyArrowFileIO._get_file_info = file_info
 
 
 def travelled_snapshot(table: Any) -> Any:
@@ -80,12 +106,20 @@ def plan(table: Any, columns: list[str], name: str) -> list[Any]:
             'Open it as "db.table" with catalog={...}.'
         )
     splits = _scan(table, columns)
+    index_manifest = table._read_snapshot.index_manifest
+    if (
+        index_manifest
+        and options.deletion_vectors_enabled()
+        and not any(any(s.data_deletion_files or ()) for s in splits)
+    ):
+        # Where that file is missing, pypaimon gives the deleted rows.
+        table.file_io.get_file_status(f"{table.table_path}/manifest/{index_manifest}")
     if table.is_primary_key_table and (options.batch_scan_skip_level0() or options.bucket() == -2):
         splits = _with_uncompacted(table, columns, splits, name)
     if options.data_evolution_enabled():
         for split in splits:
             _refuse_nested_updates(table, split, columns, name)
-            _rename_write_columns(table, _data_split(split))
+            rename_write_columns(table, _data_split(split))
     if table.is_primary_key_table and any(len(split.files) > 1 and not split.raw_convertible for split in splits):
         _check_merges(table, name)
     _warn(name, java.default_values(table.table_schema.options, columns))
@@ -166,7 +200,7 @@ def _with_uncompacted(table: Any, columns: list[str], splits: list[Any], name: s
     return splits
 
 
-def _rename_write_columns(table: Any, split: Any) -> None:
+def rename_write_columns(table: Any, split: Any) -> None:
     """A file lists its columns by the names they had when it was written, and pypaimon matches today's names."""
     current = {field.id: field.name for field in table.fields}
     for position, file in enumerate(split.files):

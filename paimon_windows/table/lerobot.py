@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import warnings
 
-from ..errors import TableError
+from ..errors import PaimonWindowsWarning, TableError
 from .joins import Join
 from .location import identifier_of, parts_of
 from .snapshot import Snapshot
@@ -68,6 +69,25 @@ def task_join(source: Source, snapshot: Snapshot) -> Join | None:
     join = Join(tasks, "task_index", columns=text)
     join.renamed = {text: TASK}
     return source.opened(join)
+
+
+def tasks_at(tasks: Source, frames: Snapshot, opened: Snapshot | None = None) -> Snapshot | None:
+    """The version of the tasks that the writer of that version of the frames has noted, if any."""
+    if frames.notes is None or (noted := frames.notes.tasks) is None:
+        return None
+    if (opened := opened or tasks.open()).version == noted:
+        return opened
+    try:
+        return tasks.open_version(noted)
+    except TableError:
+        if tasks.pin is None:
+            warnings.warn(
+                f"Snapshot {noted.snapshot_id} of {tasks.location} is gone, so the instructions come from its latest. "
+                "They are the same unless another program has reworded them.",
+                PaimonWindowsWarning,
+                stacklevel=2,
+            )
+        return None
 
 
 def is_language(snapshot: Snapshot, column: str) -> bool:

@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlparse
 
 from .. import arguments, tasks
 from ..errors import ArgumentError, DamagedFileError, MissingFileError, PaimonWindowsError, StorageError, TableError
+from . import internals
 
 T = TypeVar("T")
 
@@ -66,12 +67,12 @@ class Location:
     def access(self, action: str) -> Iterator[None]:
         """Surrounds every call into pypaimon: turns its failures into ours, and keeps secrets out of them."""
         try:
-            with tasks.no_fork():
+            with tasks.no_fork(), internals.own_access():
                 yield
         except (PaimonWindowsError, MemoryError):
             raise
         except Exception as error:
-            causes = _causes(error)
+            causes = causes_of(error)
             texts = [f"{type(cause).__name__}: {cause}".rstrip(".") for cause in causes]
             text = self.redact(f"Could not {action} of {self}: {'; '.join(dict.fromkeys([texts[0], texts[-1]]))}.")
             origin = error if all(self.redact(each) == each for each in texts) else None
@@ -182,7 +183,7 @@ class Location:
         return type(table)(table.file_io, branch.identifier, table.table_path, schema, branch.catalog_environment)
 
 
-def _causes(error: BaseException) -> list[BaseException]:
+def causes_of(error: BaseException) -> list[BaseException]:
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) is not None and cause not in chain:
         chain.append(cause)

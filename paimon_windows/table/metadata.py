@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import arguments
 from ..errors import ArgumentError, PaimonWindowsWarning, TableError
-from .lerobot import companion, task_join
+from .lerobot import companion, task_join, tasks_at
 from .snapshot import Snapshot
 from .source import Source
 
@@ -26,7 +26,7 @@ class Metadata:
     @cached_property
     def _stored_info(self) -> dict[str, Any]:
         table = companion(self._source, self._snapshot, "info")
-        return {} if table is None else {key: json.loads(value) for key, value in _rows(table, ["key", "value"])}
+        return {} if table is None else {key: json.loads(value) for key, value in _rows(table.open(), ["key", "value"])}
 
     @cached_property
     def info(self) -> dict[str, Any]:
@@ -42,10 +42,13 @@ class Metadata:
     def all_tasks(self) -> list[str]:
         """By their numbers. A `TableError` if their table is missing."""
         join = task_join(self._source, self._snapshot)
-        return [text for _, text in sorted(_rows(join.source, [*join.on, *join.renamed]))] if join else []
+        if join is None:
+            return []
+        tasks = tasks_at(join.source, self._snapshot) or join.source.open()
+        return [text for _, text in sorted(_rows(tasks, [*join.on, *join.renamed]))]
 
     def feature(self, column: str) -> dict[str, Any]:
-        return dict(self.info.get("features", {}).get(column, {}))
+        return dict((self.info.get("optional_features", {}) | self.info.get("features", {})).get(column, {}))
 
     def component_names(self, column: str) -> list[str]:
         """Those of the numbers in a frame, such as an arm's joints, if each has one."""
@@ -74,9 +77,8 @@ class Metadata:
         return stored if given is None else given
 
 
-def _rows(source: Source, columns: list[str]) -> list[tuple[Any, ...]]:
+def _rows(snapshot: Snapshot, columns: list[str]) -> list[tuple[Any, ...]]:
     """All of a small table."""
-    snapshot = source.open()
     batches = (batch for split in snapshot.plan(columns) for batch in snapshot.read(split, columns, 256))
     return [tuple(row.values()) for batch in batches for row in batch.to_pylist()]
 

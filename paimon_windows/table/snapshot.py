@@ -19,11 +19,13 @@ from ..tasks import PerProcess
 from . import internals
 from .files import Range, RemoteFiles
 from .location import Location, local_path
+from .notes import Notes
 from .options import MERGE_OPTIONS
 from .versions import version_of
 
 BATCH_BYTES = 4 << 20
 MAX_THREADS = 8
+OPTIONAL = "Optional. "  # starts the description of a column that was added later, and is read only when asked for
 _MAX_BATCH_ROWS = 1 << 17
 _FRAME_BYTES = -24, -16  # where a video's descriptor has the number of its frame
 _ROW_OPTIONS = (*MERGE_OPTIONS, "blob", "video")
@@ -100,6 +102,8 @@ class Snapshot:
         self.useful_threads = min(os.cpu_count() or 1, MAX_THREADS) if self.is_local else MAX_THREADS
         self.fields = {field.name: field for field in table.fields}
         self.column_names = list(self.fields)
+        self.optional = {name for name, field in self.fields.items() if (field.description or "").startswith(OPTIONAL)}
+        self.notes = Notes.of(snapshot)
         self.options: dict[str, str] = dict(table.table_schema.options)
         self.partition_keys = list(table.partition_keys)
         self.blobs = {field.name for field in table.fields if is_blob_type(field.type)}

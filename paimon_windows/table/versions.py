@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import arguments
 from ..digests import digest
-from ..errors import TableError
+from ..errors import StorageError, TableError
 from ..tasks import file_lock
 from .location import Location
 
@@ -102,4 +102,14 @@ def by_pin(table: Any, location: Location, name: str, snapshot: Any) -> Any:
         with file_lock(os.path.join(tempfile.gettempdir(), f"paimon-windows-{os.getuid()}-pin.lock"), patience=120):
             if not manager.tag_exists(name):
                 table.file_io.try_to_write_atomic(path, JSON.to_json(snapshot))
+                _require_held(table, location, name, snapshot)
     return by_tag(table, location, name)
+
+
+def _require_held(table: Any, location: Location, name: str, snapshot: Any) -> None:
+    """`expire` removes snapshots and then looks for new tags, so it sees this one if the snapshot is still there."""
+    if table.snapshot_manager().get_snapshot_by_id(snapshot.id) is None:
+        holders = [latest(table, location), *(each for other, each in tags(table).items() if other != name)]
+        if fingerprint(snapshot) not in map(fingerprint, holders):
+            table.file_io.delete(table.tag_manager().tag_path(name))
+            raise StorageError(f"Snapshot {snapshot.id} of {location} expired while it was being pinned. Try again.")

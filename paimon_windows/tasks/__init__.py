@@ -9,10 +9,11 @@ from .forks import PerProcess, no_fork
 from .locks import file_lock
 from .progress import progress
 from .task import Cancelled, Counters, Task, add, advance, check, compiling, count, current_task, timing
-from .threads import MAX_HELPERS, Job, ThreadGroup, each, guarded
+from .threads import MAX_HELPERS, STALL_SECONDS, Job, ThreadGroup, each, guarded
 
 __all__ = [
     "MAX_HELPERS",
+    "STALL_SECONDS",
     "Cancelled",
     "Counters",
     "Job",

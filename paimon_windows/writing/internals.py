@@ -1,13 +1,15 @@
-"""Every use of the private parts of pypaimon's writers. Written against pypaimon 2.1.
+"""Data files, deletion vectors and indexes, through the private parts of pypaimon 2.1's writers.
 
-Left to themselves they decode every video whole, take its rows one by one, and sort a whole B-tree in memory.
-Here the same classes write the same formats, from what the importer already knows.
+Left to themselves they decode every video whole, take its rows one by one, and plan the whole table for each edit.
+Here the same classes write the same formats, from what is already known.
 """
 
 from __future__ import annotations
 
+import io
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +20,8 @@ from isal import isal_zlib
 
 from .. import tasks
 from ..errors import DataError
+from ..table import internals as reading
+from ..table.location import local_path
 
 _COPY_BYTES = 1 << 20
 _INDEX_FILE_ROWS = 1 << 20
@@ -35,7 +39,15 @@ class VideoSource:
         """As pypaimon's `UriReader`."""
         if self.path.stat().st_size != self.length:
             raise DataError(f"{self.path} has changed during the import. Run it again once the file is complete.")
-        return self.path.open("rb", buffering=0)
+        return _StoppableFile(self.path)
+
+
+class _StoppableFile(io.FileIO):
+    """A long copy shows that it is alive, and can be stopped."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        tasks.check()
+        return super().read(size)
 
 
 def keyframe_index(file: BinaryIO, keyframes: np.ndarray) -> bytes:
@@ -60,11 +72,126 @@ def holds_descriptor(values: pa.Array) -> bool:
     return any(map(BlobDescriptorSerde.is_descriptor, pc.binary_slice(values, 0, 16).to_pylist()))
 
 
-def new_writer(builder: Any, columns: list[str]) -> Any:
-    """A writer of those columns into one data file, however large, so that video files can match it row for row."""
+def new_writer(table: Any, columns: list[str]) -> Any:
+    """A writer of those columns into one data file, however large, so that other files can match it row for row."""
+    builder = table.copy_without_time_travel({"write.native.enabled": "false"}).new_batch_write_builder()
     writer = builder.new_write().with_write_type(columns)
     writer.file_store_write.disable_rolling()
     return writer
+
+
+def finished_files(table: Any, writer: Any, columns: list[str]) -> list[Any]:
+    """The descriptions of a `new_writer`'s files, with the one of the ordinary columns first."""
+    files = [file for message in writer.prepare_commit() for file in message.new_files]
+    writer.close()
+    for file in files if table.options.data_evolution_enabled() else ():
+        file.write_cols = file.write_cols or [name for name in columns if not _has_own_files(table, name)]
+    return files
+
+
+def _has_own_files(table: Any, column: str) -> bool:
+    from pypaimon.schema.data_types import VectorType, is_blob_file_field
+
+    field = table.field_dict[column]
+    return bool(
+        is_blob_file_field(field) or (isinstance(field.type, VectorType) and table.options.with_vector_format())
+    )
+
+
+def write_files(table: Any, rows: pa.Table) -> list[Any]:
+    from pypaimon.schema.data_types import PyarrowFieldParser
+
+    fields = [field for field in table.fields if field.name in rows.column_names]
+    schema = PyarrowFieldParser.from_paimon_schema(fields)
+    writer = new_writer(table, schema.names)
+    try:
+        writer.write_arrow(rows.select(schema.names).cast(schema).combine_chunks())
+        return finished_files(table, writer, schema.names)
+    except BaseException:
+        writer.abort()
+        raise
+
+
+def read_files(table: Any, files: Sequence[Any], columns: Sequence[str]) -> pa.Table:
+    """The rows that those files hold together, whether or not a snapshot names them, or has deleted some."""
+    from pypaimon.read.split import DataSplit
+    from pypaimon.table.row.generic_row import GenericRow
+
+    split = DataSplit([replace(file, file_path=data_path(table, file)) for file in files], GenericRow([], []), 0, True)
+    reading.rename_write_columns(table, split)
+    bound = reading.at_snapshot(table, None, table.table_schema.id)
+    batches = []
+    for batch in reading.read(bound, split, list(columns), 1 << 16):
+        tasks.check()
+        batches.append(batch.select(columns))
+    return pa.Table.from_batches(batches)
+
+
+def data_path(table: Any, file: Any) -> str:
+    return str(file.external_path or f"{table.path_factory().bucket_path((), 0)}/{file.file_name}")
+
+
+def index_path(table: Any, entry: Any) -> str:
+    paths, file = table.path_factory(), entry.index_file
+    if file.dv_ranges:
+        return str(paths.bucket_index_path((), entry.bucket, file, table.file_io))
+    return str(file.external_path or f"{paths.global_index_path_factory().global_index_root_path()}/{file.file_name}")
+
+
+def is_local(table: Any) -> bool:
+    return local_path(str(table.table_path)) is not None
+
+
+def is_row_file(file: Any) -> bool:
+    """As opposed to one of a BLOB or video column, or of the vectors."""
+    return not reading.is_side_file(file) and not file.is_vector_file(file.file_name)
+
+
+def delete_files(table: Any, paths: Sequence[str]) -> None:
+    for path in paths:
+        tasks.check()
+        table.file_io.delete(path)
+
+
+def note_bounds(table: Any, file: Any, rows: pa.Table, column: str) -> None:
+    """Gives a file statistics of that column alone, by which an edit finds its episodes without reading."""
+    from pypaimon.manifest.schema.simple_stats import SimpleStats
+    from pypaimon.table.row.generic_row import GenericRow
+
+    bounds = pc.min_max(rows[column]).as_py()
+    low, high = (GenericRow([bounds[end]], [table.field_dict[column]]) for end in ("min", "max"))
+    file.value_stats, file.value_stats_cols = SimpleStats(low, high, [0]), [column]
+
+
+def noted_bounds(file: Any, column: str) -> tuple[int, int] | None:
+    stats = file.value_stats
+    return (stats.min_values.get_field(0), stats.max_values.get_field(0)) if file.value_stats_cols == [column] else None
+
+
+def read_deletions(table: Any, index_entries: Sequence[Any]) -> dict[str, np.ndarray]:
+    from pypaimon.deletionvectors.deletion_vector import DeletionVector
+    from pypaimon.table.source.deletion_file import DeletionFile
+
+    deleted = {}
+    for entry in index_entries:
+        for name, place in (entry.index_file.dv_ranges or {}).items():
+            tasks.check()
+            file = DeletionFile(index_path(table, entry), place.offset, place.length, place.cardinality)
+            deleted[name] = np.fromiter(DeletionVector.read(table.file_io, file)._bitmap, np.int64)
+    return deleted
+
+
+def write_deletions(table: Any, deleted: Mapping[str, np.ndarray]) -> list[Any]:
+    """The index entries of all deleted rows of a table."""
+    from pypaimon.deletionvectors.bitmap_deletion_vector import BitmapDeletionVector
+    from pypaimon.table.row.generic_row import GenericRow
+    from pypaimon.write.table_delete import TableDeleteByRowId
+
+    vectors = {name: BitmapDeletionVector() for name in deleted}
+    for name, positions in deleted.items():
+        for position in positions.tolist():
+            vectors[name].delete(position)
+    return [TableDeleteByRowId(table)._write_deletion_vector_index(GenericRow([], []), 0, vectors)] if vectors else []
 
 
 class VideoWriter:
@@ -120,34 +247,21 @@ class VideoWriter:
         self._writer.abort()
 
 
-def index_counter(table: Any, snapshot: Any, column: str, values: range, messages: list[Any]) -> None:
-    """Adds to `messages` a B-tree of a column that holds `values` in the rows that come after `snapshot`."""
+def index_counter(table: Any, column: str, values: range, first_row: int) -> list[Any]:
+    """The index entries of a B-tree of a column that holds `values` in the rows from `first_row` on."""
     from pypaimon.globalindex.btree.btree_index_writer import BTreeIndexWriter
     from pypaimon.globalindex.create_global_index import _to_index_manifest_entries, create_serializer
     from pypaimon.table.row.generic_row import GenericRow
     from pypaimon.utils.range import Range
-    from pypaimon.write.commit_message import CommitMessage
 
     field, folder = table.field_dict[column], table.path_factory().global_index_path_factory().global_index_root_path()
+    entries = []
     for start in range(0, len(values), _INDEX_FILE_ROWS):
-        keys, first_row = values[start : start + _INDEX_FILE_ROWS], start + (snapshot.next_row_id if snapshot else 0)
+        tasks.check()
+        keys = values[start : start + _INDEX_FILE_ROWS]
         writer = BTreeIndexWriter(table.file_io, folder, create_serializer(field.type))
         for row, key in enumerate(keys):
             writer.write(key, row)
-        rows = Range(first_row, first_row + len(keys) - 1)
-        entries = _to_index_manifest_entries(table, GenericRow([], []), rows, field.id, "btree", writer.finish())
-        messages.append(CommitMessage((), 0, [], index_adds=entries))
-
-
-def commit_after(builder: Any, snapshot: Any, messages: list[Any], properties: dict[str, str] | None) -> None:
-    """Commits right after `snapshot` or not at all. pypaimon would follow whatever others have committed meanwhile."""
-    commit = builder.new_commit()
-    inner = commit.file_store_commit
-    inner.snapshot_manager.get_latest_snapshot = lambda: snapshot
-    inner.commit_max_retries = 0
-    # That check wants the rows of an index to be older than the index. Ours come with it.
-    inner.conflict_detection.has_global_index_additions = lambda entries=None: False
-    try:
-        commit.commit(messages, properties or {})  # with properties, even none, it never goes through pypaimon-rust
-    finally:
-        commit.close()
+        rows = Range(first_row + start, first_row + start + len(keys) - 1)
+        entries += _to_index_manifest_entries(table, GenericRow([], []), rows, field.id, "btree", writer.finish())
+    return entries

@@ -1,87 +1,118 @@
-"""A table that is about to be written to: what it holds, and whether anyone else has written since."""
+"""A table at the version that a write builds on."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from ..errors import TableError
-from ..table.snapshot import Snapshot
+from ..errors import MissingFileError, StorageError, TableError
+from ..table.versions import Version, version_of
+from . import exclusive, internals
+from .contents import Contents
 from .destination import Destination
 
-_ROW_BYTES = 4096  # a guess, which only sizes the batches
+T = TypeVar("T")
+
+_TRIES = 5
+
+
+def despite_expiry(read: Callable[[], T]) -> T:
+    """`read` starts from the latest version, whose files go missing if another comes and `expire` runs meanwhile."""
+    for _ in range(_TRIES - 1):
+        try:
+            return read()
+        except MissingFileError:
+            continue
+    return read()
 
 
 class OpenTable:
-    """A table as it was when it was opened. `snapshot` is None if nothing had been committed."""
+    """`table` is pypaimon's. `snapshot` is None if nothing had been committed."""
 
     def __init__(self, destination: Destination, table: Any, snapshot: Any):
         from pypaimon.schema.data_types import PyarrowFieldParser
 
         self.destination = destination
+        self.call = destination.call
         self.table = table
         self.snapshot = snapshot
         self.schema: pa.Schema = PyarrowFieldParser.from_paimon_schema(table.fields)
         self.options: dict[str, str] = table.table_schema.options
-        self.comment: str | None = table.table_schema.comment
         self.videos = set(table.options.video_frame_fields())
         self.is_plain = not table.primary_keys and not table.partition_keys and table.options.bucket() == -1
+        # Whether its rows have ids, by which a file can hold some columns of rows that others hold too.
+        self.is_evolving = bool(table.options.data_evolution_enabled() and table.options.row_tracking_enabled())
 
     @classmethod
     def find(cls, destination: Destination) -> OpenTable | None:
         """The table as it is now, or None if one can be made there."""
-        table = destination.find()
-        with destination.access("look for"):
-            return None if table is None else cls(destination, table, table.snapshot_manager().get_latest_snapshot())
+
+        def opened() -> OpenTable | None:
+            if (table := destination.find()) is None:
+                return None
+            snapshot = destination.call("look for", lambda: table.snapshot_manager().get_latest_snapshot())
+            is_outdated = snapshot is not None and snapshot.schema_id > table.table_schema.id
+            return cls(destination, destination.find() if is_outdated else table, snapshot)
+
+        return despite_expiry(opened)
 
     @classmethod
-    def create(
-        cls, destination: Destination, schema: pa.Schema, options: Mapping[str, str], comment: str | None = None
-    ) -> OpenTable:
-        return cls(destination, destination.create(schema, options, comment), None)
+    def open(cls, destination: Destination) -> OpenTable:
+        if (table := cls.find(destination)) is None:
+            destination.location.open()  # which says best what is there instead
+            raise TableError(f"There is no table at {destination}.")
+        return table
+
+    def reopened(self) -> OpenTable:
+        return OpenTable.open(self.destination)
+
+    def __str__(self) -> str:
+        return str(self.destination)
+
+    @property
+    def id(self) -> int:
+        return int(self.snapshot.id) if self.snapshot else 0
+
+    @property
+    def version(self) -> Version:
+        return version_of(self.snapshot, self.table.table_schema.id)
+
+    @property
+    def next_row_id(self) -> int:
+        return int(self.snapshot.next_row_id or 0) if self.snapshot else 0
 
     @property
     def properties(self) -> dict[str, str]:
         """What the writer of the snapshot noted on it."""
         return dict(self.snapshot.properties or {}) if self.snapshot else {}
 
-    def one_commit_earlier(self) -> OpenTable:
-        with self.destination.access("read the history of"):
-            earlier = self.table.snapshot_manager().get_snapshot_by_id(self.snapshot.id - 1)
-        if earlier is None and self.snapshot.id > 1:
-            raise TableError(f"Snapshot {self.snapshot.id - 1} of {self.destination} has expired. Import a new table.")
-        return OpenTable(self.destination, self.table, earlier)
+    @property
+    def commits_by_catalog(self) -> bool:
+        return bool(self.table.catalog_environment.supports_version_management)
 
-    def is_unchanged(self) -> bool:
-        """Whether nobody has since committed to it, altered it, or made it anew."""
-        now = OpenTable.find(self.destination)
-        return now is not None and now._version() == self._version()
+    @cached_property
+    def contents(self) -> Contents:
+        return Contents(self.destination, self.table, self.snapshot)
 
-    def next_committer(self) -> str | None:
-        """Who has made the snapshot after this one, if there is one by now."""
-        with self.destination.access("read the history of"):
-            snapshots, wanted = self.table.snapshot_manager(), self.snapshot.id + 1 if self.snapshot else 1
-            if (latest := snapshots.get_latest_snapshot()) is None or latest.id < wanted:
-                return None
-            return str((latest if latest.id == wanted else snapshots.get_snapshot_by_id(wanted)).commit_user)
+    def snapshot_by_id(self, snapshot_id: int) -> Any:
+        """None if it has expired."""
+        try:
+            return self.call(
+                "read the history of", lambda: self.table.snapshot_manager().get_snapshot_by_id(snapshot_id)
+            )
+        except MissingFileError:
+            return None
 
-    def overtaken(self) -> TableError:
-        return TableError(
-            f"Something else has written to {self.destination} during the import, so no frames were added. Run one "
-            "import into a table at a time."
-        )
+    def warn_unless_exclusive(self) -> None:
+        if not self.commits_by_catalog:
+            files, path = self.table.file_io, self.table.table_path
+            self.call("write to", lambda: exclusive.warn_unless_supported(files, path, str(self)))
 
-    def _version(self) -> tuple[Any, ...]:
-        schema = self.table.table_schema
-        # A REST catalog gives its tables ids, and their schemas the time at which they were asked for.
-        birth = self.table.catalog_environment.uuid or schema.time_millis
-        return schema.id, birth, self.snapshot and self.snapshot.delta_manifest_list
-
-    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        if self.snapshot is not None:
-            columns = columns or self.schema.names
-            version = Snapshot(self.destination.location, self.snapshot, self.table.table_schema.id)
-            for split in version.plan(columns):
-                yield from version.read(split, columns, _ROW_BYTES)
+    def delete_quietly(self, paths: list[str], patience: float | None = None) -> None:
+        """For files that this process has made, and knows that no snapshot names."""
+        with suppress(StorageError):
+            self.call("tidy", lambda: internals.delete_files(self.table, paths), patience)

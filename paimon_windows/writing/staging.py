@@ -1,9 +1,12 @@
-"""Rows that are written to a table's files, but that no reader sees until they are committed, all at once."""
+"""Frames that are written to a table's files, but that no reader sees until they are committed, all at once."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +15,16 @@ import pyarrow as pa
 from .. import tasks
 from ..errors import StorageError
 from ..table.snapshot import MAX_THREADS
-from .internals import VideoSource, VideoWriter, commit_after, index_counter, new_writer
+from . import internals
+from .contents import EPISODE
+from .internals import VideoSource, VideoWriter
 from .open_table import OpenTable
 
+# `expire` takes a file that no snapshot names for a leftover after a week. Nothing is committed that comes near that.
+LEFTOVER_SECONDS, _LONGEST_WAIT_SECONDS = 7 * 86400, 6 * 86400
 _BATCH_BYTES = 4 << 20
 _COPY_BYTES = 512 << 20
+TIDY_SECONDS = 0.4  # of silence, after which files are left for `expire`
 
 
 class Clip(NamedTuple):
@@ -27,39 +35,42 @@ class Clip(NamedTuple):
 
 
 class Staging:
-    """Rows are written in parts. A part is one split, and its numbers and text stay in memory until it ends.
+    """Rows are written in parts. A part is one split, and its numbers and text stay in memory until it ends."""
 
-    With `replaces`, the commit takes the place of all earlier rows.
-    """
-
-    def __init__(self, target: OpenTable, replaces: bool = False):
+    def __init__(self, target: OpenTable, columns: Sequence[str]):
         self._target = target
-        self._access = target.destination.access
-        self._schema = pa.schema([field for field in target.schema if field.name not in target.videos])
-        self._builder = target.table.copy({"write.native.enabled": "false"}).new_batch_write_builder()
-        if replaces:
-            self._builder.overwrite()
-        self._messages: list[Any] = []
+        self._call = partial(target.call, "write to")
+        self._schema = pa.schema(f for f in target.schema if f.name in columns and f.name not in target.videos)
+        self._video_columns = sorted(target.videos.intersection(columns))
+        self._parts: list[list[Any]] = []  # the files of each, with that of the ordinary columns first
         self._writer: Any = None
         self._videos: dict[str, VideoWriter] = {}
         self._pending: list[pa.Table] = []
         self._pending_bytes = 0
-        self._may_be_committed = False
+        self._episodes: list[int] = []  # of the open part
+        self._started = time.time()
 
-    def write(self, rows: pa.Table, clips: Mapping[str, Clip] | None = None) -> None:
+    @property
+    def is_stale(self) -> bool:
+        return time.time() - self._started > _LONGEST_WAIT_SECONDS
+
+    def write(self, rows: pa.Table, clips: Mapping[str, Clip]) -> None:
         """`rows` has the columns that are no video, and `clips` the others. Both wait until there is enough to do."""
-        with self._access("write to"):
-            if self._writer is None:
-                self._writer = new_writer(self._builder, self._schema.names)
-                self._videos = {column: VideoWriter(self._writer, column) for column in sorted(self._target.videos)}
-            for column, writer in self._videos.items():
-                writer.add(*(clips or {})[column])
-            self._pending.append(rows)
-            self._pending_bytes += rows.nbytes
-            if self._pending_bytes >= _BATCH_BYTES:
-                self._hand_over()
-            if sum(writer.pending_bytes for writer in self._videos.values()) >= _COPY_BYTES:
-                self._copy_videos_beside(self._hand_over)
+        if self._writer is None:
+            self._call(self._begin_part)
+        for column, writer in self._videos.items():
+            writer.add(*clips[column])
+        self._episodes.append(rows[EPISODE][0].as_py())
+        self._pending.append(rows)
+        self._pending_bytes += rows.nbytes
+        if self._pending_bytes >= _BATCH_BYTES:
+            self._call(self._hand_over)
+        if sum(writer.pending_bytes for writer in self._videos.values()) >= _COPY_BYTES:
+            self._copy_videos_beside(self._hand_over)
+
+    def _begin_part(self) -> None:
+        self._writer = internals.new_writer(self._target.table, self._schema.names)
+        self._videos = {column: VideoWriter(self._writer, column) for column in self._video_columns}
 
     def _hand_over(self) -> None:
         """Several episodes at once, as each call costs pypaimon more than copying a short video does."""
@@ -71,52 +82,68 @@ class Staging:
     def _copy_videos_beside(self, other_work: Callable[[], None]) -> None:
         """Each column has files of its own, so they can be written side by side."""
         work = [other_work, *(writer.copy for writer in self._videos.values())]
-        tasks.each(lambda call: call(), work, MAX_THREADS, "Copying videos", 0, timed=False)
+        tasks.each(self._call, work, MAX_THREADS, "Copying videos", 0, timed=False)
 
     def end_part(self) -> None:
-        def write_data_file() -> None:
+        if self._writer is None:
+            return
+        self._parts.append(files := [])
+
+        def write_rows() -> None:
             self._hand_over()
-            self._messages += self._writer.prepare_commit()
+            files.extend(internals.finished_files(self._target.table, self._writer, self._schema.names))
 
-        if self._writer is not None:
-            with self._access("write to"):
-                self._copy_videos_beside(write_data_file)
-                for writer in self._videos.values():
-                    self._messages[-1].new_files += writer.finish()  # they get the row ids of the data file before them
-                self._writer.close()
-            self._writer, self._videos = None, {}
+        self._copy_videos_beside(write_rows)
+        for writer in self._videos.values():
+            files += self._call(writer.finish)
+        internals.note_bounds(self._target.table, files[0], pa.table({EPISODE: self._episodes}), EPISODE)
+        self._writer, self._videos, self._episodes = None, {}, []
 
-    def index_counter(self, column: str, values: range) -> None:
-        """Adds a B-tree index of a column that holds `values` in the rows that were written."""
-        with self._access("index"):
-            index_counter(self._target.table, self._target.snapshot, column, values, self._messages)
+    def rewrite(self, part: int, change: Callable[[pa.Table], pa.Table]) -> None:
+        """Writes a part's ordinary columns again. Its videos, images and vectors stay as they are."""
+        table, old = self._target.table, self._parts[part][0]
 
-    def commit(self, properties: dict[str, str] | None = None) -> None:
-        """Fails if anything else was committed since the table was opened."""
-        self.end_part()
-        self._may_be_committed = True
-        try:
-            with self._access("commit to"):
-                commit_after(self._builder, self._target.snapshot, self._messages, properties)
-        except StorageError as failure:
-            try:
-                winner = self._target.next_committer()
-            except StorageError:
-                raise StorageError(
-                    f"{failure} But first see with `paimon-windows inspect` whether the new episodes are there: the "
-                    "commit may have landed."
-                ) from None
-            if winner is None:
-                raise
-            if winner != self._builder.commit_user:  # else only the answer was lost
-                self._may_be_committed = False
-                raise self._target.overtaken() from None
+        def write() -> Any:
+            columns = old.write_cols or self._schema.names
+            rows = change(internals.read_files(table, [replace(old, first_row_id=0)], columns))
+            (new,) = internals.write_files(table, rows)
+            internals.note_bounds(table, new, rows, EPISODE)
+            return new
+
+        self._parts[part][0] = self._call(write)
+        self._target.delete_quietly([old.file_path])
+
+    @property
+    def part_count(self) -> int:
+        return len(self._parts)
+
+    def files_for(self, table: OpenTable) -> list[Any]:
+        """Their descriptions, with the row ids that come next in that version of the table."""
+        if self.is_stale:
+            raise StorageError(
+                f"The files for {table} were begun over {_LONGEST_WAIT_SECONDS // 86400} days ago, and `expire` may "
+                "soon take them for leftovers. Write fewer episodes at a time."
+            )
+        if not table.table.options.row_tracking_enabled():
+            return [file for files in self._parts for file in files]
+        schema = {"schema_id": table.table.table_schema.id} if table.is_evolving else {}
+        placed, start = [], table.next_row_id
+        for files in self._parts:
+            ends: dict[tuple[str, ...], int] = {}  # the files of one column follow each other
+            for file in files:
+                first = ends.get(columns := tuple(file.write_cols or ()), start)
+                placed.append(replace(file, first_row_id=first, **schema))
+                ends[columns] = first + file.row_count
+            start += files[0].row_count
+        return placed
 
     def discard(self) -> None:
-        """Deletes the files as far as the storage allows. After a failed commit they stay, as it may have landed."""
-        if self._may_be_committed:
-            return
-        with suppress(Exception):  # the failure that led here is the one to report
+        """Deletes the files as far as the storage allows. Only for rows that are known not to be committed."""
+
+        def abort() -> None:
             for writer in filter(None, (*self._videos.values(), self._writer)):
                 writer.abort()
-            self._builder.new_commit().abort(self._messages)
+            internals.delete_files(self._target.table, [file.file_path for files in self._parts for file in files])
+
+        with suppress(StorageError):  # the failure that led here is the one to report
+            self._target.call("tidy", abort, TIDY_SECONDS)

@@ -6,6 +6,7 @@ moto's own server closes every connection, which would hide sockets shared acros
 import itertools
 import json
 import os
+import re
 import socket
 import sys
 import threading
@@ -18,6 +19,7 @@ from werkzeug.test import Client
 
 app, lock, tickets = create_backend_app("s3"), threading.Lock(), itertools.count()
 state = {"sent": Counter(), "requests": 0, "connections": 0, "fault": None, "every": 1, "faults": 0, "stalled": ""}
+state |= {"match": "", "ignores_conditions": False}
 
 
 class Front(BaseHTTPRequestHandler):
@@ -54,8 +56,13 @@ class Front(BaseHTTPRequestHandler):
         with lock:
             state["requests"] += is_data
             fault = state["fault"] if next(tickets) % state["every"] == 0 and state["fault"] != "stall" else None
+            fault = fault if re.search(state["match"], f"{self.command} {self.path}") else None
             state["faults"] += bool(fault)
-            reply = Client(app).open(self.path, method=self.command, headers=list(self.headers.items()), data=body)
+            if fault == "403":
+                return self.answer(403, b"<Error><Code>AccessDenied</Code><Message>No</Message></Error>")
+            ignored = ["if-none-match"] * state["ignores_conditions"]
+            headers = [(name, value) for name, value in self.headers.items() if name.lower() not in ignored]
+            reply = Client(app).open(self.path, method=self.command, headers=headers, data=body)
             if is_data and self.command == "GET" and not fault:
                 state["sent"][self.path.rpartition(".")[2]] += len(reply.data)
         if fault == "503":

@@ -40,7 +40,7 @@ class S3:
         return f"s3://bucket/{name}"
 
     def control(self, **settings):
-        """Returns the counters since the last call, and sets `fault`, `every` and the part of a `stalled` path."""
+        """Returns the counters since the last call, and sets `fault`, `every`, its `match`, or a `stalled` path."""
         request = urllib.request.Request(f"{self.endpoint}/control", json.dumps(settings).encode())
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
             return json.load(reply)

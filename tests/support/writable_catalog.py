@@ -1,7 +1,7 @@
-"""A REST catalog that makes, commits to and drops tables in a local warehouse."""
+"""A REST catalog that makes, alters and commits to tables in a local warehouse."""
 
 import json
-import shutil
+import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote, urlparse
@@ -19,7 +19,19 @@ def writable_catalog(warehouse, lost_answers=()):
         name = name or body["identifier"]["object"]
         folder = warehouse / f"{database}.db" / name
         snapshots = sorted(folder.glob("snapshot/snapshot-*"), key=lambda path: int(path.name.partition("-")[2]))
+        schemas = sorted(folder.glob("schema/schema-*"), key=lambda path: int(path.name.partition("-")[2]))
+        if (method, action) == ("POST", None) and "changes" in body:
+            schema = json.loads(schemas[-1].read_text())
+            for change in body["changes"]:
+                assert change["action"] == "addColumn"
+                schema["highestFieldId"] += 1
+                field = {"id": schema["highestFieldId"], "name": change["fieldNames"][0], "type": change["dataType"]}
+                schema["fields"].append(field | {"description": change["comment"]})
+            (folder / f"schema/schema-{len(schemas)}").write_text(json.dumps(schema | {"id": len(schemas)}))
+            return {}
         if (method, action) == ("POST", None):
+            if schemas:
+                return {"code": 409, "resourceType": "TABLE", "resourceName": name}
             (folder / "schema").mkdir(parents=True)
             last = len(body["schema"]["fields"]) - 1
             schema = body["schema"] | {"version": 3, "id": 0, "highestFieldId": last, "timeMillis": 1}
@@ -27,8 +39,6 @@ def writable_catalog(warehouse, lost_answers=()):
             return {}
         if not folder.exists() or (action == "snapshot" and not snapshots):
             return {"code": 404, "resourceType": "SNAPSHOT" if folder.exists() else "TABLE", "resourceName": name}
-        if method == "DELETE":
-            return shutil.rmtree(folder) or {}
         if action == "snapshot":
             counts = dict.fromkeys(("recordCount", "fileSizeInBytes", "fileCount", "lastFileCreationTime"), 0)
             return {"snapshot": {"snapshot": json.loads(snapshots[-1].read_text()), **counts}}
@@ -37,8 +47,17 @@ def writable_catalog(warehouse, lost_answers=()):
                 (folder / "snapshot").mkdir(exist_ok=True)
                 (folder / f"snapshot/snapshot-{len(snapshots) + 1}").write_text(json.dumps(body["snapshot"]))
             return {"code": 400} if name in lost_answers else {"success": is_next}
-        schema = json.loads((folder / "schema/schema-0").read_text())
-        return {"id": name, "name": name, "path": str(folder), "isExternal": False, "schemaId": 0, "schema": schema}
+        schema = json.loads(schemas[-1].read_text())
+        return {
+            "id": name,
+            "name": name,
+            "path": str(folder),
+            "isExternal": False,
+            "schemaId": schema["id"],
+            "schema": schema,
+        }
+
+    lock = threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -46,14 +65,15 @@ def writable_catalog(warehouse, lost_answers=()):
 
         def serve(self):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-            reply = answer(self.command, body, *map(unquote, urlparse(self.path).path.split("/")[3:]))
+            with lock:
+                reply = answer(self.command, body, *map(unquote, urlparse(self.path).path.split("/")[3:]))
             data = json.dumps({"message": "refused"} | reply if "code" in reply else reply).encode()
             self.send_response(reply.get("code", 200))
             self.send_header("Content-Length", str(len(data)))
             self.end_headers()
             self.wfile.write(data)
 
-        do_GET = do_POST = do_DELETE = serve
+        do_GET = do_POST = serve
 
         def log_message(self, *arguments):
             pass

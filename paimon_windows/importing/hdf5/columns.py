@@ -15,7 +15,7 @@ from PIL import Image
 
 from ... import tasks
 from ...cache import machine
-from ..fields import NUMBERS, describe, field_of, to_arrow
+from ...writing.fields import NUMBERS, describe, field_of, to_arrow
 from .files import require_h5py
 
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")

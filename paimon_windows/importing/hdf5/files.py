@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import ArgumentError, DataError, PaimonWindowsError
+from ...writing.recording import ACTIONS
 from ..paths import by_numbers, inside
-from ..recording import ACTIONS
 
 _NUMBERED = re.compile(r"\d+|(demo|episode|ep|traj|trajectory)[_ -]?\d.*", re.IGNORECASE)
 _RATE_ATTRIBUTES = ("fps", "frame_rate", "control_freq")

@@ -11,7 +11,7 @@ from typing import Any
 
 from ... import arguments
 from ...errors import DataError, PaimonWindowsWarning
-from ..recording import ACTIONS
+from ...writing.recording import ACTIONS
 from .columns import Content, content_of
 from .files import Episode
 

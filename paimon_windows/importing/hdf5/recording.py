@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from ... import arguments, tasks
 from ...errors import ArgumentError, DataError, PaimonWindowsWarning
-from ..fields import field_of
+from ...writing.contents import EPISODE, FRAME
+from ...writing.fields import field_of
+from ...writing.recording import CHUNK_BYTES, Before, Chunk, Episodes, Recording
 from ..paths import find_files
-from ..recording import CHUNK_BYTES, EPISODE, FRAME, Before, Chunk, Episodes, Recording
 from . import files
 from .files import Episode
 from .layout import Layout

@@ -33,7 +33,6 @@ class Episode:
     length: int
     data_file: str
     videos: dict[str, Span]
-    tasks: list[str]
 
     def __str__(self) -> str:
         return f"Episode {self.number}"
@@ -77,9 +76,8 @@ def metadata_batches(folder: Folder, with_stats: bool) -> Iterator[tuple[str, pa
 
 
 def _episode(row: dict[str, Any], data_file: str, videos: dict[str, Span]) -> Episode:
-    tasks = row.get("tasks") or []
     number, length = operator.index(row["episode_index"]), operator.index(row["length"])
-    return Episode(number, length, data_file, videos, [tasks] if isinstance(tasks, str) else list(map(str, tasks)))
+    return Episode(number, length, data_file, videos)
 
 
 def _v2(folder: Folder, cameras: Sequence[str]) -> Iterator[Episode]:

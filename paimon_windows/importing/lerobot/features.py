@@ -13,9 +13,9 @@ import pyarrow as pa
 from ... import arguments
 from ...decode.numbers import number_dtype, to_numbers
 from ...errors import ArgumentError, DataError
+from ...writing.contents import EPISODE, FRAME
+from ...writing.fields import CAMERAS, NUMBERS, describe, field_of, to_arrow
 from ...writing.internals import holds_descriptor
-from ..fields import CAMERAS, NUMBERS, describe, field_of, to_arrow
-from ..recording import EPISODE, FRAME
 from . import language
 from .folder import INFO, Folder
 

@@ -12,9 +12,10 @@ import pyarrow as pa
 from ... import arguments, tasks
 from ...cache import machine
 from ...errors import DataError, PaimonWindowsError, PaimonWindowsWarning
+from ...writing.contents import EPISODE, FRAME
+from ...writing.recording import CHUNK_BYTES, Chunk
 from ...writing.staging import Clip
-from ..recording import CHUNK_BYTES, EPISODE, FRAME, Chunk
-from ..video.survey import Survey, survey
+from ...writing.video.survey import Survey, survey
 from .episodes import Episode
 from .features import Feature
 from .folder import Folder
@@ -91,7 +92,7 @@ class FrameReader:
             try:
                 columns[name] = feature.convert(batch[name], self._folder, user)
                 if name in self._labels:
-                    columns[name] = self._labels[name].renumber(np.asarray(columns[name]))
+                    self._labels[name].require_texts(np.asarray(columns[name]))
             except PaimonWindowsError:
                 raise
             except (ValueError, pa.ArrowException) as fault:
@@ -128,8 +129,6 @@ class FrameReader:
                 )
             start = times[0] if start is None else start
             self._check_rate(episode, int(frames[-1]), times[-1] - start)
-            texts = map(self._labels["task_index"].merged.__getitem__, values["task_index"].unique().to_pylist())
-            episode.tasks.extend(task for task in texts if task not in episode.tasks)
             yield Chunk(values, {camera: self._clip(episode, camera, frames, times) for camera in episode.videos})
         if count != episode.length:
             raise DataError(

@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ...errors import DataError, PaimonWindowsWarning
-from ..companions import ENTRIES, entry_rows, read_entries
-from ..recording import EPISODE, Before, Episodes, Recording
+from ...writing.contents import EPISODE
+from ...writing.recording import Before, Episodes, Recording
 from .depth import require_same_scales, warn_of_unknown_scales
 from .episodes import list_episodes, metadata_batches
 from .features import list_features
 from .folder import INFO, Folder
 from .frames import FrameReader
-from .labels import Labels, schema_of
-from .statistics import pooled, read_statistics
-
-_RENUMBERED = (EPISODE, "index", "task_index", "subtask_index")  # an append makes their statistics wrong
-_EPISODE_COLUMNS = {EPISODE: pa.int64(), "tasks": pa.list_(pa.string()), "length": pa.int64()}
-_EPISODE_COLUMNS |= dict.fromkeys(("dataset_from_index", "dataset_to_index"), pa.int64())
+from .labels import Labels
+from .statistics import read_statistics
 
 
 class LeRobotRecording(Recording):
-    counter = "index"
-
     def __init__(self, given: Any, skip: Sequence[str]):
         self._folder = folder = Folder(given)
         self._features = list_features(folder, skip)
@@ -40,7 +34,13 @@ class LeRobotRecording(Recording):
         self._labels = {"tasks": Labels(folder, "tasks")}
         if "subtask_index" in self._features and folder.is_v3:
             self._labels["subtasks"] = Labels(folder, "subtasks")
-        self._statistics = read_statistics(folder, self._features)
+        self.texts = {kind: labels.texts for kind, labels in self._labels.items()}
+        self.statistics = read_statistics(folder, self._features)
+        self.is_renumbered = self._episodes[-1].number != self.episode_count - 1
+        self.is_all_training = folder.info.get("splits") in (None, {}, {"train": f"0:{self.episode_count}"})
+        if folder.is_v3:
+            stored = next(metadata_batches(folder, with_stats=True))[1].schema
+            self.detail_schema = pa.schema(field for field in stored if _is_storable(field.type))
         self._require_total("total_tasks", len(self._labels["tasks"].texts), self._labels["tasks"].file)
         self._described = {name: folder.info["features"][name] for name in self._features}
 
@@ -55,8 +55,6 @@ class LeRobotRecording(Recording):
         with self._folder.reading(INFO):
             warn_of_unknown_scales(self._described, self.name)
         require_same_scales(self._described, before.info.get("features", {}), self.name)
-        for kind, labels in self._labels.items():
-            labels.merge_into(before.companions.get(kind))
         yield from FrameReader(self._folder, self._features, list(self._labels.values())).episodes(self._episodes)
         # Only now, since an episode with a wrong length has the better message.
         first, last = self._episodes[0].number, self._episodes[-1].number
@@ -64,73 +62,27 @@ class LeRobotRecording(Recording):
         if (first, last) != (0, self.episode_count - 1):
             warnings.warn(
                 f"The {self.episode_count:,} episodes of {self.name} have numbers from {first} to {last}. In the table "
-                f"they are numbered from {before.episodes} without gaps.",
+                f"they are numbered without gaps.",
                 PaimonWindowsWarning,
                 stacklevel=2,
             )
 
-    def info(self, before: Before) -> dict[str, Any]:
-        own, tasks = self._folder.info, {"total_tasks": len(self._labels["tasks"].merged)}
-        if before.episodes:
-            is_all_training = before.info.get("splits") == {"train": f"0:{before.episodes}"}
-            is_all_training &= own.get("splits") in (None, {}, {"train": f"0:{self.episode_count}"})
-            splits = {"splits": {"train": f"0:{before.episodes + self.episode_count}"}}
-            return tasks | splits if is_all_training else tasks
-        kept = {key: value for key, value in own.items() if key not in ("total_videos", "total_chunks")}
-        return kept | tasks | {"codebase_version": "v3.0", "features": self._described}
+    def info(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        require_same_scales(self._described, stored.get("features", {}), self.name)
+        if "features" in stored:
+            return {}
+        kept = {key: value for key, value in self._folder.info.items() if key not in ("total_videos", "total_chunks")}
+        return kept | {"codebase_version": "v3.0", "features": self._described}
 
-    def companion_schemas(self) -> dict[str, pa.Schema]:
-        schemas = {kind: schema_of(labels.key) for kind, labels in self._labels.items()}
-        columns = _EPISODE_COLUMNS
-        if self._folder.is_v3:
-            stored = next(metadata_batches(self._folder, with_stats=True))[1].schema
-            columns = {field.name: field.type for field in stored if _is_storable(field.type)} | columns
-        return schemas | {"episodes": pa.schema(columns)} | ({"stats": ENTRIES} if self._statistics else {})
-
-    def companion_rows(self, kind: str, before: Before) -> Iterable[pa.Table]:
-        table = before.companions[kind]
-        if kind == "episodes":
-            return self._episode_rows(before)
-        if kind == "stats":
-            statistics = self._statistics
-            if before.episodes:
-                statistics = pooled([read_entries(table), statistics], [before.frames, int(self._ends[-1])])
-            stale = _RENUMBERED if self._is_renumbered(before) else ()
-            return [entry_rows({name: each for name, each in statistics.items() if name not in stale})]
-        return [self._labels[kind].rows(table.schema)]
-
-    def _is_renumbered(self, before: Before) -> bool:
-        return bool(before.episodes) or self._episodes[-1].number != self.episode_count - 1
-
-    def _episode_rows(self, before: Before) -> Iterator[pa.Table]:
-        """The table's rows, and then the folder's with their new numbers. Columns that the folder lacks are null."""
-        table = before.companions["episodes"]
-        yield from (pa.table(batch) for batch in table.batches())
+    def details(self) -> Iterator[pa.Table]:
         numbers = np.array([episode.number for episode in self._episodes])
-        stale = tuple(f"stats/{name}/" for name in _RENUMBERED) if self._is_renumbered(before) else ()
-        listed = [("", pa.record_batch({EPISODE: numbers}))]
-        for name, batch in metadata_batches(self._folder, with_stats=True) if self._folder.is_v3 else listed:
+        for name, batch in metadata_batches(self._folder, with_stats=True) if self._folder.is_v3 else ():
             with self._folder.reading(name):
                 places = numbers.searchsorted(np.asarray(batch[EPISODE]))
-                lengths = np.diff(self._ends, prepend=0)[places]
-                columns = {name: batch[name] for name in batch.schema.names if not name.startswith(stale)}
-                columns |= {EPISODE: places + before.episodes, "length": lengths}
-                columns["tasks"] = [self._episodes[place].tasks for place in places]
-                columns["dataset_to_index"] = self._ends[places] + before.frames
-                columns["dataset_from_index"] = columns["dataset_to_index"] - lengths
-                arrays = [_fitted(columns.get(field.name), field.type, len(batch)) for field in table.schema]
-            yield pa.table(arrays, names=table.schema.names)
+            yield pa.table(dict(zip(batch.schema.names, batch.columns, strict=True)) | {EPISODE: places})
 
 
 def _is_storable(kind: pa.DataType) -> bool:
     while pa.types.is_list(kind):
         kind = kind.value_type
     return bool(pa.types.is_signed_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64(), pa.string()))
-
-
-def _fitted(values: Any, kind: pa.DataType, count: int) -> pa.Array:
-    """Versions of LeRobot give an episode's statistics other shapes and types. Those that do not fit are null."""
-    try:
-        return pa.nulls(count, kind) if values is None else pa.array(values).cast(kind)
-    except pa.ArrowException:
-        return pa.nulls(count, kind)

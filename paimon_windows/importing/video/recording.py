@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ...errors import DataError, PaimonWindowsWarning
+from ...writing.contents import EPISODE, FRAME
+from ...writing.fields import field_of
+from ...writing.recording import Before, Chunk, Episodes, Recording
 from ...writing.staging import Clip
-from ..fields import field_of
+from ...writing.video.survey import Survey, survey
 from ..paths import find_files
-from ..recording import EPISODE, FRAME, Before, Chunk, Episodes, Recording
-from .survey import Survey, survey
 
 SUFFIXES: tuple[str, ...] = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts")
 SUFFIXES += (".mts", ".m2ts", ".3gp", ".flv", ".wmv", ".ogv", ".h264", ".h265", ".hevc", ".mjpeg")
@@ -61,8 +63,8 @@ class VideoRecording(Recording):
                 stacklevel=2,
             )
 
-    def info(self, before: Before) -> dict[str, Any]:
-        return {"video_sizes": list(dict.fromkeys([*map(tuple, before.info.get("video_sizes", [])), *self._sizes]))}
+    def info(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        return {"video_sizes": list(dict.fromkeys([*map(tuple, stored.get("video_sizes", [])), *self._sizes]))}
 
 
 def _report_damage(found: Survey, subject: str) -> None:

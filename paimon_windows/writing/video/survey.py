@@ -17,7 +17,7 @@ from ...decode.video import Unproved, checksums, mp4
 from ...decode.video.containers import Container
 from ...decode.video.packets import thinned
 from ...errors import DataError
-from ...writing.internals import VideoSource, keyframe_index
+from ..internals import VideoSource, keyframe_index
 from .pictures import require_a_frame_for_each_packet
 
 

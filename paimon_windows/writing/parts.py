@@ -1,4 +1,4 @@
-"""Where one part of an import ends and the next begins. Each becomes a split, as a rule of whole episodes."""
+"""Where one part of an append ends and the next begins. Each becomes a split, as a rule of whole episodes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..writing.staging import Clip
+from .staging import Clip
 
 # Numbers and text, which stay in memory until their part ends; and images and videos, which do not.
 HELD_BYTES, MOST_HELD_BYTES = 8 << 20, 128 << 20

@@ -1,0 +1,1 @@
+"""What a table stores with a video: its frames' times and its keyframes."""
