@@ -30,6 +30,11 @@ from .transforms.image import ImageTransform
 from .transforms.in_workers import InWorkers
 from .transforms.per_window import PerWindow
 from .transforms.standardize import Standardize
+from .writing.compaction import compact
+from .writing.deletion import delete_episodes
+from .writing.episode_writer import EpisodeWriter
+from .writing.expiry import expire
+from .writing.labels import set_labels
 
 __all__ = [
     "ArgumentError",
@@ -38,6 +43,7 @@ __all__ = [
     "CheckpointMismatch",
     "DataError",
     "EncodedImage",
+    "EpisodeWriter",
     "ImageTransform",
     "Imported",
     "InWorkers",
@@ -59,7 +65,11 @@ __all__ = [
     "WindowLoader",
     "WindowSampler",
     "WorkerError",
+    "compact",
+    "delete_episodes",
+    "expire",
     "import_hdf5",
     "import_lerobot",
     "import_videos",
+    "set_labels",
 ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -86,8 +85,6 @@ def _run(
     as_json: bool,
     **rest: Any,
 ) -> None:
-    # pypaimon logs a traceback of each failure, which the error here says better, and without secrets.
-    logging.getLogger("pypaimon").addHandler(logging.NullHandler())
     warnings.showwarning = partial(_on_a_clear_line, warnings.showwarning)  # `main` puts the first one back
     result = function(catalog=catalog or None, storage_options=storage_option, **rest)
     first, last = result.episodes[0], result.episodes[-1]

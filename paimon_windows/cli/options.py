@@ -112,6 +112,11 @@ def _repeated(name: str, metavar: str, parse: Callable[[str], Any], text: str) -
     return click.option(name, metavar=metavar, multiple=True, callback=_pairs(parse), help=f"{text} Repeatable.")
 
 
+def place_of(options: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments that `location_options` stand for."""
+    return {"catalog": options["catalog"] or None, "storage_options": options["storage_option"]}
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 cache_options = _all(
     click.option("--cache-dir", metavar="DIR", help="As Cache(directory=...)."),

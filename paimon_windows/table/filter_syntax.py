@@ -161,7 +161,8 @@ class _Parser:
             if number >= getattr(kind, "list_size", 2**31):
                 raise ValueError(f"{column!r} has no component {number}, counting from 0")
             kind = kind.value_type
-        if pa.types.is_nested(kind) or pa.types.is_large_binary(kind):
+        asks_for_null = self._peek() == "IS"  # which also a list or a struct may be
+        if (pa.types.is_nested(kind) and not asks_for_null) or pa.types.is_large_binary(kind):
             hint = f", such as {column}{subscripts}[0]" if hasattr(kind, "value_type") else ""
             raise ValueError(f"{column + subscripts!r} has the type {kind}, and only plain values compare{hint}")
         return column, component, kind

@@ -1,0 +1,136 @@
+"""`paimon-windows label` and `delete`."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import click
+import pyarrow as pa
+
+from ..dataset.window_dataset import WindowDataset
+from ..errors import ArgumentError
+from ..table.notes import spelled
+from ..table.source import MAX_EPISODES, Source
+from ..writing.contents import EPISODE, FRAME
+from ..writing.deletion import delete_episodes
+from ..writing.destination import Destination
+from ..writing.editing import unknown_episodes
+from ..writing.labels import set_labels
+from ..writing.open_table import OpenTable
+from . import sheets
+from .options import json_option, location_options, place_of
+
+
+def _numbers(context: click.Context, option: click.Option, texts: tuple[str, ...]) -> list[int] | None:
+    parts = [
+        re.fullmatch(r"\s*(\d{1,18})\s*(?:(?:\.\.|-)\s*(\d{1,18})\s*)?", part)
+        for text in texts
+        for part in text.split(",")
+    ]
+    spans = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
+    if len(spans) < len(parts) or not all(spans):
+        raise click.BadParameter("it must look like 3,7..9, with the lower number of a range first.")
+    if len(numbers := list(islice(chain(*spans), MAX_EPISODES + 1))) > MAX_EPISODES:
+        raise click.BadParameter(f"it names over {MAX_EPISODES:,} episodes.")
+    return numbers or None
+
+
+_episodes = click.option(
+    "--episodes", metavar="3,7..9", multiple=True, callback=_numbers, help="Their numbers. A range includes both ends."
+)
+
+
+@click.command()
+@location_options
+@click.argument("values", metavar="[NAME=VALUE]...", nargs=-1)
+@_episodes
+@click.option(
+    "--file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A CSV or Parquet file with episode_index, perhaps frame_index, and a column for each label.",
+)
+@json_option
+def label(
+    values: tuple[str, ...], episodes: list[int] | None, file: Path | None, as_json: bool, **options: Any
+) -> None:
+    """Set columns of some episodes, or reword their task.
+
+    A new name becomes a column, which is null for the other episodes. An empty value is null.
+    """
+    if (bool(values), bool(episodes)) != (file is None, file is None):
+        raise click.UsageError("Give either --episodes and NAME=VALUE, or --file.")
+    table, place = options["table"], place_of(options)
+    schema = OpenTable.open(Destination.of(table, **place)).schema
+    if file is not None:
+        rows = sheets.read_sheet(file, schema)
+    else:
+        columns = {EPISODE: pa.array(episodes)}
+        for name, sign, text in (value.partition("=") for value in values):
+            if not sign or name.strip() in columns:
+                raise click.UsageError(f"{name!r} must look like NAME=VALUE, with each name once.")
+            columns[name.strip()] = pa.repeat(
+                sheets.typed(name.strip(), {"Argument": text.strip()}, schema)[0], len(columns[EPISODE])
+            )
+        rows = pa.table(columns)
+    snapshot = set_labels(table, rows, **place)
+    names, count = [name for name in rows.column_names if name not in (EPISODE, FRAME)], len(rows[EPISODE].unique())
+    if as_json:
+        click.echo(json.dumps({"snapshot_id": snapshot, "columns": names, "episodes": count}))
+    else:
+        frames = f"{len(rows):,} frames of " * (FRAME in rows.column_names)
+        click.echo(f"Set {', '.join(names)} for {frames}{count:,} episode{'s' * (count != 1)}, as snapshot {snapshot}.")
+
+
+def _lengths(table: str, **source: Any) -> dict[Any, int]:
+    dataset = WindowDataset(
+        Source(table, **source), columns=["key"], aliases={"key": FRAME}, gaps="split", allow_empty=True
+    )
+    return dict(zip(dataset.episodes, dataset.episode_lengths, strict=True))
+
+
+@click.command()
+@location_options
+@_episodes
+@click.option("--where", metavar="SQL", help="The episodes whose frames pass this filter.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@json_option
+def delete(episodes: list[int] | None, where: str | None, dry_run: bool, as_json: bool, **options: Any) -> None:
+    """Delete whole episodes. The others keep their numbers.
+
+    Earlier versions of the table still have them, until `expire` frees those.
+    """
+    if (episodes is None) == (not (where or "").strip()):
+        raise click.UsageError("Give either --episodes or --where.")
+    table, place = options["table"], place_of(options)
+    opened = OpenTable.open(Destination.of(table, **place))
+    lengths = _lengths(table, **place, snapshot_id=opened.id or None)
+    if episodes is None:
+        passing = _lengths(table, **place, snapshot_id=opened.id or None, where=where)
+        if partly := [episode for episode, length in passing.items() if length < lengths[episode]]:
+            raise ArgumentError(
+                f"Only some frames of episode {spelled(partly)} pass that filter, so nothing was deleted. To delete "
+                "them whole, name them in --episodes."
+            )
+        episodes = list(passing)
+    if unknown := set(episodes) - set(lengths):
+        raise unknown_episodes(opened, unknown)
+    frames = sum(lengths[episode] for episode in set(episodes))
+    if not as_json:
+        what = f"{len(episodes):,} of {len(lengths):,} episodes, with {frames:,} frames: {spelled(episodes, 100)}"
+        click.echo(
+            f"{'Would delete' if dry_run else 'Deleting'} {what}." if episodes else "No episode passes that filter."
+        )
+    snapshot = delete_episodes(table, episodes, **place) if episodes and not dry_run else None
+    if as_json:
+        click.echo(json.dumps({"snapshot_id": snapshot, "episodes": episodes, "frames": frames}))
+    elif snapshot:
+        click.echo(
+            f"Done, as snapshot {snapshot}. To get them back, read snapshot {snapshot - 1}, which has them until "
+            f"`expire` frees it:\n\n    pw.Source({str(opened)!r}, snapshot_id={snapshot - 1})\n"
+            f"    paimon-windows inspect {shlex.quote(str(opened))} --snapshot-id {snapshot - 1}"
+        )

@@ -1,0 +1,243 @@
+"""`expire`: the only code that deletes what was committed.
+
+A file goes if no remaining snapshot or tag names it, and if it is known that no writer is about to commit it: either
+an expired snapshot has built on it, or it is older than any file that a writer still commits.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from .. import arguments, tasks
+from ..errors import ArgumentError, MissingFileError, TableError
+from ..table import versions
+from ..table.notes import Notes
+from . import history, manifests
+from .destination import Destination
+from .open_table import OpenTable, despite_expiry
+from .staging import LEFTOVER_SECONDS
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_FOLDERS = ("manifest", "bucket-0", "index")
+_OWN_FILE = re.compile("data-|manifest-|index-|btree-")
+_MOVED_FILES = (
+    "data-file.external-paths",
+    "data-file.path-directory",
+    "global-index.external-path",
+    "changelog-producer",
+)
+
+
+class Freed(NamedTuple):
+    """What `expire` has removed, or would."""
+
+    versions: int  # of the table itself
+    files: int
+    bytes: int
+
+
+def expire(
+    table: Any,
+    *,
+    older_than: str = "7d",
+    dry_run: bool = False,
+    catalog: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Freed:
+    """Frees what only older, untagged versions of a table and of its companions use.
+
+    Args:
+        table: A directory or URI, or `"db.table"` together with `catalog`.
+        older_than: A version goes if it has not been the latest for so long, in `s`, `m`, `h` or `d`. A run on such a
+            version can neither go on nor resume, unless it has a `pin=`.
+        dry_run: Only count.
+    """
+    arguments.choice("dry_run", dry_run, (True, False))
+    cutoff = time.time() - _seconds(older_than)
+    tables = history.with_companions(OpenTable.open(Destination.of(table, catalog, storage_options)))
+    for each in tables.values():
+        _require_understood(each)
+    # Nothing is deleted until all of them have been read.
+    plans = [frames := despite_expiry(partial(_Expiry, tables.pop("frames"), cutoff, None))]
+    for kind, each in tables.items():
+        plans.append(despite_expiry(partial(_Expiry, each, cutoff, frames if kind == "tasks" else None)))
+    freed = [plan.count() if dry_run else plan.run() for plan in plans]
+    return Freed(freed[0].versions, sum(each.files for each in freed), sum(each.bytes for each in freed))
+
+
+def _seconds(age: Any) -> float:
+    if isinstance(age, timedelta) and age >= timedelta():
+        return age.total_seconds()
+    if not isinstance(age, str) or not (found := re.fullmatch(r"\s*(\d{1,12}(?:\.\d+)?)\s*([smhd])\s*", age.lower())):
+        raise ArgumentError(f'older_than must be a number and a unit of s, m, h or d, such as "7d", not {age!r}.')
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def _require_understood(table: OpenTable) -> None:
+    def has(folder: str) -> bool:
+        return bool(
+            table.call("list", partial(versions.names_in, table.table, f"{table.table.table_path}/{folder}", ""))
+        )
+
+    features = {
+        "primary keys, partitions or buckets": not table.is_plain,
+        "a catalog that keeps its snapshots": table.commits_by_catalog,
+        "branches": has("branch"),
+        "consumers": has("consumer"),
+    } | {f"the option {key}": table.options.get(key, "none") != "none" for key in _MOVED_FILES}
+    for feature in (feature for feature, is_there in features.items() if is_there):
+        raise TableError(
+            f"{table} has {feature}, so nothing was removed. Use the procedures sys.expire_snapshots and "
+            "sys.remove_orphan_files of Flink or Spark."
+        )
+
+
+class _Names:
+    """Finds the names of the files that snapshots use. Each manifest is read once."""
+
+    def __init__(self, table: OpenTable):
+        self._table = table.table
+        self._lists = manifests.managers(table.table)[0]
+        self._entries: dict[str, tuple[set[str], set[str]]] = {}  # what each manifest adds and deletes
+        self._indexes: dict[str, set[str]] = {}
+        self._counted: set[tuple[str, frozenset[str]]] = set()  # a manifest, with those that delete beside it
+        self._committed: set[str] = set()
+
+    def _read(self, listed: Sequence[Any]) -> None:
+        new = [manifest for manifest in listed if manifest.file_name not in self._entries]
+        for manifest, entries in zip(new, manifests.read_entries(self._table, new), strict=True):
+            # A file that moves to another level is deleted and added at once, so the level is part of its key.
+            keys = [
+                (e.kind, f"{e.file.level}/{name}") for e in entries for name in (e.file.file_name, *e.file.extra_files)
+            ]
+            adds, deletes = (
+                {key for kind, key in keys if kind == wanted} for wanted in (manifests.ADD, manifests.DELETE)
+            )
+            self._entries[manifest.file_name] = adds, deletes
+
+    def _own(self, snapshot: Any, listed: Sequence[Any]) -> set[str]:
+        """Its manifests and indexes."""
+        tasks.check()
+        names = {name for manifest in listed for name in (manifest.file_name, *(manifest.extra_files or ()))}
+        if (index := snapshot.index_manifest) and index not in self._indexes:
+            self._indexes[index] = {e.index_file.file_name for e in manifests.index_entries(self._table, snapshot)} | {
+                index
+            }
+        return names | self._indexes.get(index, set()) | {snapshot.base_manifest_list, snapshot.delta_manifest_list}
+
+    def used_by(self, snapshots: Iterable[Any]) -> set[str]:
+        """It leaves out data files that an earlier call has given."""
+        names: set[str] = set()
+        for snapshot in snapshots:
+            self._read(listed := self._lists.read_all(snapshot))
+            names |= self._own(snapshot, listed)
+            deleting = frozenset(each.file_name for each in listed if self._entries[each.file_name][1])
+            for name in (each.file_name for each in listed if (each.file_name, deleting) not in self._counted):
+                self._counted.add((name, deleting))
+                live = self._entries[name][0].difference(*(self._entries[each][1] for each in deleting))
+                names.update(key.partition("/")[2] for key in live)
+        return names
+
+    def once_committed(self, snapshot: Any, with_new_files: bool) -> set[str]:
+        """Without the files that it adds: its writer commits those again, if it took a number that had expired."""
+        base, delta = self._lists.read_base(snapshot), self._lists.read_delta(snapshot)
+        new = [each for each in base + (delta if with_new_files else []) if each.file_name not in self._committed]
+        self._read(new)
+        self._committed.update(each.file_name for each in new)
+        keys = (key for each in new for key in self._entries[each.file_name][0])
+        return self._own(snapshot, base + delta) | {key.partition("/")[2] for key in keys}
+
+
+class _Expiry:
+    """What goes of one table. `frames` is the plan of the table whose versions note versions of this one."""
+
+    def __init__(self, table: OpenTable, cutoff: float, frames: _Expiry | None):
+        self._table, self._frames, self._names = table, frames, _Names(table)
+        self._call, self._path = partial(table.call, "expire"), table.table.table_path
+        self._listed = self._call(self._list)  # first, so that no later commit's files are in it
+        every = history.snapshots(table)
+        count = next(
+            (n for n, (_, after) in enumerate(pairwise(every)) if after.time_millis > 1000 * cutoff), len(every) - 1
+        )
+        if frames is not None:
+            count = min(count, sum(snapshot.id < frames.first_tasks() for snapshot in every))
+        self._expired, self._kept = every[: max(count, 0)], every[max(count, 0) :]
+        # Later versions use no older files than the latest does. A listing may miss that while another `expire` runs.
+        if table.reopened().id if not every else self._kept[-1].id < table.id:
+            raise MissingFileError(f"The latest snapshot of {table} was not listed, so nothing was removed. Try again.")
+        self._tagged = list(history.tags(table).values())
+        try:
+            self._used = self._call(partial(self._names.used_by, [*self._kept, *self._tagged]))
+        except MissingFileError as error:
+            raise MissingFileError(f"{error} Nothing was removed. If a tag's files are gone, unpin it.") from None
+        self._unpinned = self._call(self._read_unpinned)
+        self._committed: set[str] = set()
+        for snapshot in (*self._expired, *self._kept[:1], *self._unpinned.values()):
+            with suppress(MissingFileError):  # another `expire` has removed them
+                is_tag = any(snapshot is each for each in self._unpinned.values())
+                self._committed |= self._call(partial(self._names.once_committed, snapshot, is_tag))
+
+    def first_tasks(self) -> float:
+        """The oldest snapshot of the tasks that a remaining version needs."""
+        noted = [notes.tasks for notes in map(Notes.of, [*self._kept, *self._tagged]) if notes and notes.tasks]
+        return min((version.snapshot_id for version in noted), default=float("inf"))
+
+    def _list(self) -> list[tuple[str, Any]]:
+        """In the order in which they are deleted, so that a reader of an expired version fails at its first step."""
+        found = [
+            (folder, e) for folder in _FOLDERS for e in self._table.table.file_io.list_status(f"{self._path}/{folder}")
+        ]
+        own = [(f"{self._path}/{folder}/{e.base_name}", e) for folder, e in found if _OWN_FILE.match(e.base_name)]
+        return sorted(own, key=lambda each: not each[1].base_name.startswith("manifest-list-"))
+
+    def _read_unpinned(self) -> dict[str, Any]:
+        from pypaimon.common.json_util import JSON
+        from pypaimon.snapshot.snapshot import Snapshot
+
+        folder, files = f"{self._path}/{history.UNPINNED}", self._table.table.file_io
+        paths = [f"{folder}/snapshot-{name}" for name in versions.names_in(self._table.table, folder, "snapshot-")]
+        return {path: JSON.from_json(files.read_file_utf8(path), Snapshot) for path in paths}
+
+    def _unused(self) -> dict[str, int]:
+        def is_leftover(entry: Any) -> bool:
+            made = entry.mtime.timestamp() if isinstance(entry.mtime, datetime) else entry.mtime
+            return made is not None and made < time.time() - LEFTOVER_SECONDS
+
+        unnamed = ((path, entry) for path, entry in self._listed if entry.base_name not in self._used)
+        return {
+            path: entry.size or 0 for path, entry in unnamed if entry.base_name in self._committed or is_leftover(entry)
+        }
+
+    def count(self) -> Freed:
+        unused = self._unused()
+        return Freed(len(self._expired), len(unused) + len(self._expired), sum(unused.values()))
+
+    def run(self) -> Freed:
+        table, snapshots = self._table, self._table.table.snapshot_manager()
+        spared = []
+        if self._frames is not None:  # it may have got a tag meanwhile
+            spared = [each for each in self._expired if each.id >= self._frames.first_tasks()]
+            self._expired, self._kept = self._expired[: len(self._expired) - len(spared)], spared + self._kept
+        if self._expired:
+            for name, snapshot in (("LATEST", self._kept[-1]), ("EARLIEST", self._kept[0])):
+                path = f"{snapshots.snapshot_dir}/{name}"
+                self._call(partial(table.table.file_io.write_file, path, str(snapshot.id), overwrite=True))
+        for snapshot in self._expired:  # in order, which a commit relies on
+            self._delete(snapshots.get_snapshot_path(snapshot.id))
+        # A pin is made first and checked then. So it is either seen here, or refused.
+        self._tagged = list(history.tags(table).values())
+        self._used |= self._call(partial(self._names.used_by, [*self._tagged, *spared]))
+        paths = [*self._unused(), *self._unpinned]
+        tasks.each(self._delete, paths, 8, "Deleting files", 0, timed=False)
+        return self.count()
+
+    def _delete(self, path: str) -> None:
+        with suppress(MissingFileError):
+            self._call(partial(self._table.table.file_io.delete, path))
