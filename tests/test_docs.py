@@ -109,6 +109,15 @@ def test_commands_run(workplace):
     assert [result.exit_code for result in results] == [0] * 5, [result.output for result in results]
 
 
+def test_the_loop_of_recording_and_mending_goes_on_in_a_shell(workplace):
+    page = ROOT / "docs" / "recording.md"
+    exec("".join(blocks(page, "python")), {})
+    (workplace / "reviews.csv").write_text("episode_index,success\n2,true\n")
+    results = [CliRunner().invoke(main, shlex.split(line)[1:]) for line in blocks(page, "sh")[0].splitlines()]
+    assert [result.exit_code for result in results] == [0] * 7, [result.output for result in results]
+    assert pw.WindowDataset("warehouse/robots.db/cups").tasks == ["stack the cups", "tip the cups"]
+
+
 # Runs a recipe, and records the windows that its training loader hands out and the weights that it ends with.
 WATCHED = """
 import os, runpy, sys
@@ -162,7 +171,7 @@ def test_the_reference_has_every_public_name_and_signature():
     text = (ROOT / "docs" / "api.md").read_text()
     assert [name for name in pw.__all__ if f"`{name}" not in text] == []
     documented = dict(re.findall(r"\*\*`(\w+)(\(.*?\))`\*\*", text))
-    assert len(documented) == 17
+    assert len(documented) == 22
     for name, spelled in documented.items():
         parameters = inspect.signature(getattr(pw, name)).parameters.values()
         assert spelled == str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))

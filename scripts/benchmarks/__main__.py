@@ -13,7 +13,7 @@ import click
 import platformdirs
 import torch
 
-from . import accuracy, importing, options, scale, tables, training, transforms
+from . import accuracy, importing, options, recording, scale, tables, training, transforms, upkeep
 from .measuring import isolated, summary
 from .s3 import seaweedfs
 from .sides import TITLES
@@ -24,7 +24,14 @@ from .video import comparing as video
 from .video.shapes import CODECS
 from .workloads import WORKLOADS
 
-_SELF_CONTAINED = {"options": options, "accuracy": accuracy, "import": importing}  # each has run() and render()
+# Each has run() and render().
+_SELF_CONTAINED = {
+    "options": options,
+    "accuracy": accuracy,
+    "import": importing,
+    "recording": recording,
+    "upkeep": upkeep,
+}
 _RUNNERS = {"training": training, "scale": scale, **_SELF_CONTAINED}
 PARTS = ("train", *video.PARTS, "local", "transforms", *_RUNNERS, "s3")
 

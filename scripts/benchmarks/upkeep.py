@@ -1,0 +1,77 @@
+"""A table that has grown an episode at a time: what an append, a label, upkeep and opening it cost."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import paimon_windows as pw
+
+from .measuring import isolated
+from .tables import table_text
+from .video.shapes import JOINTS, LENGTH
+
+APPENDS, LABELLED = 2000, 1000
+_COMPARED = 28  # appends, which is a whole number of the turns in which manifests are merged
+_VIDEO = {"vcodec": "libx264", "preset": "ultrafast", "g": 30}
+
+
+def _seconds(work: Callable[..., Any], *arguments: Any, **named: Any) -> float:
+    start = time.perf_counter()
+    work(*arguments, **named)
+    return time.perf_counter() - start
+
+
+def _writer(table: Path, commit_every: int = 1) -> pw.EpisodeWriter:
+    return pw.EpisodeWriter(table, fps=30, videos=["top"], video_options=_VIDEO, commit_every=commit_every)
+
+
+def _record(writer: pw.EpisodeWriter, length: int) -> float:
+    """An episode with one tiny camera. Returns the seconds of ending it."""
+    for action in np.random.default_rng().random((length, JOINTS), np.float32):
+        writer.add_frame({"top": np.zeros((16, 16, 3), np.uint8), "action": action, "task": "watch"})
+    return _seconds(writer.end_episode)
+
+
+def _opening(table: Path) -> float:
+    return _seconds(lambda: pw.WindowDataset(table, cache=pw.Cache(max_bytes=0))[0])
+
+
+def _files(table: Path) -> int:
+    return sum(path.is_file() for path in table.parent.rglob("*"))
+
+
+def measure(folder: Path, rounds: int) -> dict[str, float]:
+    young, grown, whole = (folder / f"{name}.db/arm" for name in ("young", "grown", "whole"))
+    length, results = LENGTH // 10, {}
+    with _writer(young) as first, _writer(grown) as second, _writer(whole, APPENDS) as third:
+        for number in range(APPENDS):
+            for writer in (first, second, third)[number >= 20 :]:
+                _record(writer, length)
+        times = np.array([[_record(writer, length) for writer in (first, second)] for _ in range(_COMPARED)]).mean(0)
+    results |= {"An append after 20, s": times[0], f"After {APPENDS:,}, s": times[1]}
+    results |= {"Files": _files(grown), "Opening, s": _opening(grown)}
+    labels = {"episode_index": range(0, APPENDS, APPENDS // LABELLED), "success": [True] * LABELLED}
+    results[f"Labelling {LABELLED:,} episodes, s"] = _seconds(pw.set_labels, grown, labels)
+    results |= {"`compact`, s": _seconds(pw.compact, grown), "`expire`, s": _seconds(pw.expire, grown, older_than="0s")}
+    times = np.median([[_opening(table) for table in (grown, whole)] for _ in range(rounds + 2)], 0)
+    results |= {"Files after that": _files(grown), "Opening after that, s": times[0]}
+    results |= {"Opening a table that was written at once, s": times[1]}
+    return results | {"Labelling after that, s": _seconds(pw.set_labels, grown, labels)}
+
+
+def run(directory: Path, rounds: int) -> dict[str, float]:
+    shutil.rmtree(folder := directory / "upkeep", ignore_errors=True)
+    results = isolated(measure, folder, rounds)
+    shutil.rmtree(folder)
+    return results
+
+
+def render(results: dict[str, float]) -> str:
+    rows = [[name, f"{value:,.0f}" if value >= 100 else f"{value:.2g}"] for name, value in results.items()]
+    return table_text(f"{APPENDS:,} single appends", ["", ""], rows)
