@@ -20,7 +20,7 @@ from .. import tasks
 from ..errors import PaimonWindowsError, PaimonWindowsWarning
 from ..table.notes import Notes
 from ..table.versions import fingerprint
-from . import companions, statistics, totals
+from . import companions, internals, statistics, totals
 from .commit import Commit
 from .contents import EPISODE
 from .manifests import Change
@@ -62,7 +62,8 @@ def catch_up(frames: OpenTable, added: Added | None = None) -> None:
         despite_expiry(attempt)
 
     try:
-        tasks.each(one, kinds, len(kinds), "Updating the companions", 0, timed=False)
+        threads = 1 if internals.is_local(frames.table) else len(kinds)  # which only pay where they wait
+        tasks.each(one, kinds, threads, "Updating the companions", 0, timed=False)
     except PaimonWindowsError as error:
         warnings.warn(
             f"The change to {frames} has landed, but its totals and statistics for pypaimon's reader lag behind until "

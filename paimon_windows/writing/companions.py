@@ -107,8 +107,12 @@ def find(frames: OpenTable, kind: str) -> OpenTable | None:
 
 
 def all_rows(table: OpenTable) -> pa.Table:
-    parts = [part.cast(table.schema) for part in table.contents.live_rows(table.schema.names)]
-    return pa.concat_tables(parts) if parts else table.schema.empty_table()
+    version, rows = table.destination.last_read.get(table.destination.name, (None, None))
+    if version != table.version:
+        parts = [part.cast(table.schema) for part in table.contents.live_rows(table.schema.names)]
+        rows = pa.concat_tables(parts) if parts else table.schema.empty_table()
+        table.destination.last_read[table.destination.name] = table.version, rows
+    return rows
 
 
 def written(table: OpenTable, parts: Iterable[pa.Table]) -> list[Any]:

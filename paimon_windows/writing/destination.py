@@ -14,6 +14,7 @@ from ..errors import ArgumentError, MissingFileError, PaimonWindowsError, Storag
 from ..table import internals
 from ..table.location import Location, causes_of, identifier_of, locate, parts_of
 from ..table.source import Source
+from ..table.versions import Version
 from . import exclusive
 
 T = TypeVar("T")
@@ -35,6 +36,8 @@ class Destination:
     database: str
     name: str
     _connection: tasks.PerProcess[Any] = field(default_factory=tasks.PerProcess, repr=False, compare=False)
+    # Shared with its siblings: by name, the version of a small table that was read last, and its rows.
+    last_read: dict[str, tuple[Version, pa.Table]] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, table: Any, catalog: Any, storage_options: Any) -> Destination:
