@@ -43,6 +43,12 @@ def page_in(files: Iterable[Path]) -> None:
                 pass
 
 
+def is_starting(loader: Any) -> bool:
+    """Whether a `WindowLoader` still reads with threads, while its worker processes import on the same cores."""
+    processes = getattr(getattr(loader, "_setup", None), "processes", None)
+    return processes is not None and not processes.is_ready(waits=False)
+
+
 def cpu_seconds() -> float:
     own = psutil.Process()
     return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children(recursive=True)))

@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from paimon_windows.digests import digest
 
-from .measuring import cpu_seconds, isolated, page_in, peak_megabytes, private_megabytes, summary
+from .measuring import cpu_seconds, is_starting, isolated, page_in, peak_megabytes, private_megabytes, summary
 from .s3 import S3
 from .sides import LIMITS, OURS, Case, sides_of
 from .workloads import BATCH, Workload
@@ -50,6 +50,8 @@ def measure(case: Case, seconds: float = SECONDS) -> dict[str, float]:
             next(batches)
         while time.perf_counter() - start - first_batch < _WARM_UP_SECONDS:
             next(batches)
+        while is_starting(loader):
+            list(islice(batches, 12))
         cpu, start, count = cpu_seconds(), time.perf_counter(), 0
     for step, batch in enumerate(batches, 1):
         count += len(batch["state"])
