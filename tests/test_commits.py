@@ -332,13 +332,18 @@ def test_on_s3_no_refusal_is_taken_for_a_missing_file_and_a_lost_answer_lands_on
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stalled", ["/schema", "/data-", "/snapshot/snapshot-2"])
-def test_ctrl_c_ends_a_write_while_s3_does_not_answer(bucket, tmp_path, stalled):
+@pytest.mark.parametrize(("stalled", "records"), [("/schema", False), ("/data-", False), ("/manifest/manifest-", True)])
+def test_ctrl_c_ends_a_write_while_s3_does_not_answer(bucket, tmp_path, stalled, records):
     write_lerobot(tmp_path / "a", lengths=(2,))
     pw.import_lerobot(tmp_path / "a", table := f"s3://bucket/{tmp_path.name}.db/arm", storage_options=bucket.options)
     program = f"""
-        import paimon_windows as pw
-        pw.import_lerobot({str(tmp_path / "a")!r}, {table!r}, append=True, storage_options={bucket.options!r})
+        import tempfile, paimon_windows as pw
+        tempfile.tempdir = {str(tmp_path)!r}
+        if not {records}:
+            pw.import_lerobot({str(tmp_path / "a")!r}, {table!r}, append=True, storage_options={bucket.options!r})
+        with pw.EpisodeWriter({table!r}, storage_options={bucket.options!r}) as writer:
+            writer.add_frame(dict(done=True))
+            writer.end_episode()
     """
     bucket.control(fault="stall", stalled=stalled)
     with code(program) as process:

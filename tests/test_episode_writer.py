@@ -285,3 +285,23 @@ def test_any_episodes_discards_and_commits(tmp_path_factory, episodes, commit_ev
         (take, n) for take, length in kept for n in range(length)
     ]
     assert (rows, list(takes_in(rows))) == (theirs(arm), writer.episodes)
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_an_episode_whose_end_ctrl_c_has_interrupted_is_still_committed(arm, monkeypatch, goes_on):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with writer_for(arm) as writer:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(takes, "survey", interrupt)
+            add(writer, 0)
+        if goes_on:
+            add(writer, 1)
+    assert len(assert_whole(arm, {take: take for take in range(1 + goes_on)})) == 3 + 3 * goes_on
+
+
+def test_a_writer_that_was_never_closed_says_where_its_episodes_are(arm):
+    add(writer := writer_for(arm, commit_every=2), 0)
+    with pytest.warns(pw.PaimonWindowsWarning, match=f"1 ended episodes were not committed.*{spooled(arm)[0].name}"):
+        del writer

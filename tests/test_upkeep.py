@@ -242,6 +242,8 @@ def test_sheets_are_labelled_from_or_refused_by_line(arm, tmp_path):
         (CLEAN + "4,true,1,slow, but fine\n", "line 4, has a value in a column without a name"),
         (CLEAN + '4,true,1,"open\n5,true,1,\n', "Check its quotes"),
         (CLEAN + "4,true,n/a,\n", "line 4: 'score' is 'n/a', but must be a number"),
+        ("episode_index,new\n0,1\n1,2\n2,#DIV/0!\n", "line 4: 'new' is '#DIV/0!', but must be a number"),
+        ("episode_index;new\n0;0,5\n1;1.200\n", "line 3: 'new' is '1.200', but must be a number with no mark"),
         (CLEAN + "4,true,1,caf\xe9\n", "line 4, is not in UTF-8"),
         (CLEAN.replace("episode_index", "take"), "no header with a column episode_index"),
         ("PK\x03\x04", "is a workbook"),

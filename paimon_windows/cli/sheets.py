@@ -7,7 +7,8 @@ import csv
 import io
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,15 @@ import pyarrow.parquet as pq
 
 from ..errors import ArgumentError
 from ..table.lerobot import TASK
+from ..writing import label_rows
 from ..writing.contents import EPISODE, FRAME
 
 MOST_BYTES = 256 << 20
 _SEPARATORS = ",;\t|"
 _HEADER_LINES = 50  # among which the header must be
-_BOOLEANS = {"true": True, "false": False}
-_MORE_BOOLEANS = _BOOLEANS | {"yes": True, "no": False, "1": True, "0": False}  # for a column that is boolean already
+_BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
+_BOOLEAN = re.compile("true|false", re.IGNORECASE)
+_LIKE_A_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")  # "007" is text
 
 
 def _folded(name: str) -> str:
@@ -48,9 +51,7 @@ def read_sheet(path: Path, schema: pa.Schema) -> pa.Table:
         if name in columns:
             raise ArgumentError(f"{path} has two columns called {name!r}.")
         if name and (any(cells.values()) or name in (EPISODE, FRAME, *schema.names)):
-            columns[name] = typed(
-                name, {f"{path}, line {n}": cell for n, cell in cells.items()}, schema, separator != ","
-            )
+            columns[name] = typed(name, {f"{path}, line {n}": cell for n, cell in cells.items()}, schema, separator)
     for line, row in rows.items():
         if any(cell.strip() and not "".join(header[place : place + 1]).strip() for place, cell in enumerate(row)):
             raise ArgumentError(
@@ -103,36 +104,43 @@ def _spelled(header: Sequence[str], schema: pa.Schema) -> list[str]:
     return [n if n in schema.names else known.get(_folded(n), _folded(n) if is_styled else n) for n in names]
 
 
-def typed(name: str, cells: Mapping[str, str], schema: pa.Schema, has_decimal_commas: bool = False) -> pa.Array:
-    """In the type of the table's column, or else in the first that fits all. `cells` are by their place."""
-
-    def number(text: str) -> float:
-        text = text.replace(",", ".") if has_decimal_commas else text
-        if not re.fullmatch(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", text):  # "007" is text
-            raise ValueError
-        return int(text) if text.lstrip("+-").isdigit() else float(text)
-
-    def key(text: str) -> int:
-        return int(re.sub(r"[.,]0*$", "", text))
-
+def typed(name: str, cells: Mapping[str, str], schema: pa.Schema, separator: str = ",") -> pa.Array:
+    """In the type of the table's column, or else in that of most cells. `cells` are by their place, for messages."""
+    filled = [text for text in cells.values() if text]
     kind = schema.field(name).type if name in schema.names else pa.string() if name == TASK else None
-    readers: list[Any]
+    remedy = ""
+    if kind is None:
+        guesses = {pa.bool_(): _BOOLEAN, pa.float64(): _LIKE_A_NUMBER}
+        fitting = (
+            guess for guess, form in guesses.items() if 2 * sum(map(bool, map(form.fullmatch, filled))) > len(filled)
+        )
+        kind, remedy = next(fitting, pa.string()), " like the others. Mend it, or leave the cell empty"
+    read: Callable[[str], Any]
     if name in (EPISODE, FRAME):
-        readers, wanted = [key], "a whole number"
-    elif kind is None:
-        readers, wanted = [lambda text: _BOOLEANS[text.lower()], number, str], ""
+        read, wanted = _key, "a whole number"
     elif pa.types.is_boolean(kind):
-        readers, wanted = [lambda text: _MORE_BOOLEANS[text.lower()]], "true or false"
+        read, wanted = (lambda text: _BOOLEANS[text.lower()]), "true or false"
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        readers, wanted = [number], "a number"
+        read, wanted = partial(_number, separator), f"a number with no mark between its thousands{remedy}"
     else:
-        readers, wanted = [json.loads if pa.types.is_nested(kind) else str], f"JSON for {kind}"
-    for read in readers:
-        values = []
+        read, wanted = json.loads if pa.types.is_nested(kind) else str, f"JSON for {kind}"
+    values = []
+    for place, text in cells.items():
         try:
-            for place, text in cells.items():  # noqa: B007
-                values.append(read(text) if text or read is key else None)
-            return pa.array(values)
-        except (KeyError, ValueError, OverflowError, pa.ArrowException):
-            continue
-    raise ArgumentError(f"{place}: {name!r} is {text[:40]!r}, but must be {wanted}.")
+            values.append(read(text) if text or read is _key else None)
+        except (KeyError, ValueError, RecursionError):
+            raise ArgumentError(f"{place}: {name!r} is {text[:40]!r}, but must be {wanted}.") from None
+    return label_rows.array_of(name, values)
+
+
+def _key(text: str) -> int:
+    return int(re.sub(r"[.,]0*$", "", text))
+
+
+def _number(separator: str, text: str) -> float:
+    """Beside semicolons a comma is a decimal one, and a point may mark thousands. Beside tabs, a comma may too."""
+    doubtful = {",": None, ";": r"\."}.get(separator, ",")
+    if "_" in text or (doubtful and re.fullmatch(rf"[+-]?[1-9]\d?\d?({doubtful}\d{{3}})+", text)):
+        raise ValueError
+    text = text.replace(",", ".") if doubtful else text
+    return int(text) if text.lstrip("+-").isdigit() else float(text)

@@ -8,6 +8,7 @@ being handed anything: `check` ends it once it is stopped, `count` and `timing` 
 from .forks import PerProcess, no_fork
 from .locks import file_lock
 from .progress import progress
+from .stuck import is_any_stuck
 from .task import Cancelled, Counters, Task, add, advance, check, compiling, count, current_task, timing
 from .threads import MAX_HELPERS, STALL_SECONDS, Job, ThreadGroup, each, guarded
 
@@ -29,6 +30,7 @@ __all__ = [
     "each",
     "file_lock",
     "guarded",
+    "is_any_stuck",
     "no_fork",
     "progress",
     "timing",

@@ -21,6 +21,10 @@ def give_up_on(thread: threading.Thread) -> None:
             joined_at_exit.pop(other, None)  # type: ignore[attr-defined]
 
 
+def is_any_stuck() -> bool:
+    return any(thread.is_alive() for thread in _threads)
+
+
 def leave_without_them() -> None:
     """At exit, Arrow waits for all requests under way, first in an exit handler and then in its C++ destructors.
 
@@ -28,6 +32,6 @@ def leave_without_them() -> None:
     glibc's `on_exit`, which hands the status to `_exit`.
     """
     library = ctypes.CDLL(None)
-    if any(thread.is_alive() for thread in _threads) and hasattr(library, "on_exit"):
+    if is_any_stuck() and hasattr(library, "on_exit"):
         atexit.unregister(pyarrow.fs.ensure_s3_finalized)
         library.on_exit(library._exit, None)

@@ -47,16 +47,16 @@ def compact(
 def _runs(table: OpenTable) -> Iterator[list[FileGroup]]:
     """Groups that follow each other and have the same vectors, as many as make a part of an import."""
     run: list[FileGroup] = []
-    held = rows = 0
+    limits, used = np.array([_MOST_ROWS, parts.HELD_BYTES, parts.STREAMED_BYTES]), np.zeros(3, np.int64)
     for group in table.contents.groups():
-        size, anchor = sum(e.file.file_size for e in group.entries if not is_side_file(e.file)), group.anchor
-        follows = run and run[0].anchor.first_row_id + rows == anchor.first_row_id
-        is_full = held + size > parts.HELD_BYTES or rows + anchor.row_count > _MOST_ROWS
-        if run and (is_full or not follows or _vectors(table, run[0]) != _vectors(table, group)):
+        sizes = [sum(e.file.file_size for e in group.entries if is_side_file(e.file) == side) for side in (False, True)]
+        needed = np.array([group.anchor.row_count, *sizes])
+        follows = run and run[0].anchor.first_row_id + used[0] == group.anchor.first_row_id
+        if run and ((used + needed > limits).any() or not follows or _vectors(table, run[0]) != _vectors(table, group)):
             yield run
-            run, held, rows = [], 0, 0
+            run, used = [], 0 * used
         run.append(group)
-        held, rows = held + size, rows + anchor.row_count
+        used += needed
     yield from [run] if run else []
 
 

@@ -17,7 +17,6 @@ from .contents import EPISODE, FRAME
 from .destination import Destination
 from .manifests import Change
 from .open_table import OpenTable
-from .staging import TIDY_SECONDS
 
 
 def require_editable(table: OpenTable, instead: str) -> None:
@@ -79,4 +78,4 @@ class Edit:
             kept = self._used if self._commit.may_have_landed else set()
             unused = [file.file_path for files in self._files.values() for file in files if file.file_name not in kept]
             if self._table is not None and unused:
-                self._table.delete_quietly(unused, TIDY_SECONDS)
+                self._table.delete_quietly(unused)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .. import arguments
+from .. import arguments, tasks
 from ..errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning, StorageError, TableError
 from ..table.lerobot import TASK
 from . import companions, fields, label_rows
@@ -160,6 +160,7 @@ class EpisodeWriter:
         A wrong frame is an `ArgumentError`, and the episode goes on without it.
         """
         self._require_open()
+        self._complete_an_interrupted_end()
         values = self._completed(frame)
         take = self._open = self._open or self._begin(values, frame.get(TASK) is not None)
         if odd := values.keys() ^ take.kinds.keys():
@@ -192,7 +193,12 @@ class EpisodeWriter:
         self._require_open()
         if (take := self._open) is None and not self._ended:
             raise ArgumentError("There is no episode to end. Call add_frame first.")
-        if take is not None:
+        self._end_open()
+        if take is None or len(self._ended) >= self._commit_every:
+            self._commit()
+
+    def _end_open(self) -> None:
+        if (take := self._open) is not None:
             try:
                 take.end()
             except PaimonWindowsError:
@@ -200,18 +206,19 @@ class EpisodeWriter:
                 raise
             self._open, self._ended = None, [*self._ended, take]
             self._fields = {name: kind.field for name, kind in take.kinds.items()} | self._fields
-        if take is None or len(self._ended) >= self._commit_every:
-            self._commit()
+
+    def _complete_an_interrupted_end(self) -> None:
+        if self._open is not None and self._open.is_ending:
+            self._end_open()
 
     def _commit(self) -> None:
         try:
             while self._ended:
                 self._commit_first()
         except (StorageError, TableError) as error:
-            folders = arguments.listing((take.folder for take in self._ended), 3)
             raise type(error)(
                 f"{error} The {len(self._ended):,} ended episodes are kept, and the next end_episode() or close() "
-                f"commits them. Until then their files are in {folders}."
+                f"commits them. Until then their files are in {self._folders()}."
             ) from error.__cause__
 
     def _commit_first(self) -> None:
@@ -239,9 +246,13 @@ class EpisodeWriter:
 
     def close(self) -> None:
         """Commits the ended episodes, and drops an open one with a warning. If it fails, it can be called again."""
-        dropped, self._is_closed = self._open.frames if self._open else 0, True
-        self.discard_episode()
-        self._commit()
+        self._is_closed = True
+        try:
+            self._complete_an_interrupted_end()
+        finally:
+            dropped = self._open.frames if self._open else 0
+            self.discard_episode()
+            self._commit()
         if dropped:
             warnings.warn(
                 f"The open episode of {dropped:,} frames was dropped. Call end_episode() to keep one, or "
@@ -260,7 +271,22 @@ class EpisodeWriter:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self.close()
+        if isinstance(error, KeyboardInterrupt) and tasks.is_any_stuck():  # the storage does not answer
+            self.discard_episode()
+        else:
+            self.close()
+
+    def __del__(self) -> None:
+        if getattr(self, "_ended", None):
+            warnings.warn(
+                f"{len(self._ended):,} ended episodes were not committed to {self._destination}, as close() failed or "
+                f"was never called. Their files are in {self._folders()}.",
+                PaimonWindowsWarning,
+                stacklevel=1,
+            )
+
+    def _folders(self) -> str:
+        return arguments.listing((take.folder for take in self._ended), 3)
 
     def __repr__(self) -> str:
         return f"EpisodeWriter({str(self._destination)!r}, committed={len(self.episodes)}, ended={len(self._ended)})"

@@ -19,7 +19,7 @@ from .. import arguments, tasks
 from ..errors import ArgumentError, MissingFileError, TableError
 from ..table import versions
 from ..table.notes import Notes
-from . import history, manifests
+from . import history, internals, manifests
 from .destination import Destination
 from .open_table import OpenTable, despite_expiry
 from .staging import LEFTOVER_SECONDS
@@ -184,10 +184,10 @@ class _Expiry:
                 is_tag = any(snapshot is each for each in self._unpinned.values())
                 self._committed |= self._call(partial(self._names.once_committed, snapshot, is_tag))
 
-    def first_tasks(self) -> float:
+    def first_tasks(self) -> int:
         """The oldest snapshot of the tasks that a remaining version needs."""
-        noted = [notes.tasks for notes in map(Notes.of, [*self._kept, *self._tagged]) if notes and notes.tasks]
-        return min((version.snapshot_id for version in noted), default=float("inf"))
+        every = map(Notes.of, [*self._kept, *self._tagged])  # of one without notes, a checkpoint may name any
+        return min((notes.tasks.snapshot_id if notes and notes.tasks else 0 for notes in every), default=0)
 
     def _list(self) -> list[tuple[str, Any]]:
         """In the order in which they are deleted, so that a reader of an expired version fails at its first step."""
@@ -229,15 +229,16 @@ class _Expiry:
             for name, snapshot in (("LATEST", self._kept[-1]), ("EARLIEST", self._kept[0])):
                 path = f"{snapshots.snapshot_dir}/{name}"
                 self._call(partial(table.table.file_io.write_file, path, str(snapshot.id), overwrite=True))
-        for snapshot in self._expired:  # in order, which a commit relies on
-            self._delete(snapshots.get_snapshot_path(snapshot.id))
+        self._delete(
+            [snapshots.get_snapshot_path(each.id) for each in self._expired]
+        )  # in order, as a commit relies on
         # A pin is made first and checked then. So it is either seen here, or refused.
         self._tagged = list(history.tags(table).values())
         self._used |= self._call(partial(self._names.used_by, [*self._tagged, *spared]))
         paths = [*self._unused(), *self._unpinned]
-        tasks.each(self._delete, paths, 8, "Deleting files", 0, timed=False)
+        threads = 1 if internals.is_local(table.table) else 8
+        tasks.each(self._delete, [paths[n::threads] for n in range(threads)], threads, "Deleting files", 0, timed=False)
         return self.count()
 
-    def _delete(self, path: str) -> None:
-        with suppress(MissingFileError):
-            self._call(partial(self._table.table.file_io.delete, path))
+    def _delete(self, paths: list[str]) -> None:
+        self._call(partial(internals.delete_files, self._table.table, paths))

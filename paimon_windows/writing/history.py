@@ -10,7 +10,7 @@ from .. import arguments, tasks
 from ..errors import TableError
 from ..table import versions
 from ..table.location import plain_name
-from . import companions
+from . import companions, internals
 from .open_table import OpenTable
 
 # Beside `tag/`: the snapshots of tags that were taken away, from which `expire` learns what they held.
@@ -22,7 +22,14 @@ def snapshots(table: OpenTable) -> list[Any]:
     folder = table.table.snapshot_manager().snapshot_dir
     names = table.call("list the versions of", lambda: versions.names_in(table.table, folder, "snapshot-"))
     numbers = sorted(int(name) for name in names if name.isdigit())
-    found = tasks.each(table.snapshot_by_id, numbers, 8, "Reading the versions", 0, timed=False)
+    found = tasks.each(
+        table.snapshot_by_id,
+        numbers,
+        1 if internals.is_local(table.table) else 8,
+        "Reading the versions",
+        0,
+        timed=False,
+    )
     return [snapshot for snapshot in found if snapshot is not None]
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -150,7 +151,8 @@ def is_row_file(file: Any) -> bool:
 def delete_files(table: Any, paths: Sequence[str]) -> None:
     for path in paths:
         tasks.check()
-        table.file_io.delete(path)
+        with suppress(FileNotFoundError):  # another process was quicker
+            table.file_io.delete(path)
 
 
 def note_bounds(table: Any, file: Any, rows: pa.Table, column: str) -> None:

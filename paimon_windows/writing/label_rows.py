@@ -56,7 +56,7 @@ def _columns_of(rows: Any) -> dict[str, pa.Array]:
         require_name(name)
         if names.count(name) > 1:
             raise ArgumentError(f"The labels have two columns called {name!r}.")
-    return {name: _array(name, values) for name, values in pairs}
+    return {name: array_of(name, values) for name, values in pairs}
 
 
 def require_name(name: Any) -> None:
@@ -72,7 +72,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, torch.Tensor | np.ndarray) else value
 
 
-def _array(name: str, values: Any) -> pa.Array:
+def array_of(name: str, values: Any) -> pa.Array:
     if isinstance(values, pa.ChunkedArray):
         return values.combine_chunks()
     if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__len__"):

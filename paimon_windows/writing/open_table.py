@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from .. import tasks
 from ..errors import MissingFileError, StorageError, TableError
 from ..table.versions import Version, version_of
 from . import exclusive, internals
@@ -18,6 +19,7 @@ from .destination import Destination
 T = TypeVar("T")
 
 _TRIES = 5
+_TIDY_SECONDS = 5.0
 
 
 def despite_expiry(read: Callable[[], T]) -> T:
@@ -112,7 +114,12 @@ class OpenTable:
             files, path = self.table.file_io, self.table.table_path
             self.call("write to", lambda: exclusive.warn_unless_supported(files, path, str(self)))
 
-    def delete_quietly(self, paths: list[str], patience: float | None = None) -> None:
+    def delete_quietly(self, paths: list[str]) -> None:
         """For files that this process has made, and knows that no snapshot names."""
-        with suppress(StorageError):
-            self.call("tidy", lambda: internals.delete_files(self.table, paths), patience)
+        self.tidy(lambda: internals.delete_files(self.table, paths))
+
+    def tidy(self, call: Callable[[], None]) -> None:
+        """As far as the storage allows, and without holding up a Ctrl-C. What stays is left for `expire`."""
+        if not tasks.is_any_stuck():
+            with suppress(StorageError):
+                self.call("tidy", call, _TIDY_SECONDS)

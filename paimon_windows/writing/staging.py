@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,7 +23,6 @@ from .open_table import OpenTable
 LEFTOVER_SECONDS, _LONGEST_WAIT_SECONDS = 7 * 86400, 6 * 86400
 _BATCH_BYTES = 4 << 20
 _COPY_BYTES = 512 << 20
-TIDY_SECONDS = 0.4  # of silence, after which files are left for `expire`
 
 
 class Clip(NamedTuple):
@@ -138,12 +136,11 @@ class Staging:
         return placed
 
     def discard(self) -> None:
-        """Deletes the files as far as the storage allows. Only for rows that are known not to be committed."""
+        """Deletes the files. Only for rows that are known not to be committed."""
 
         def abort() -> None:
             for writer in filter(None, (*self._videos.values(), self._writer)):
                 writer.abort()
             internals.delete_files(self._target.table, [file.file_path for files in self._parts for file in files])
 
-        with suppress(StorageError):  # the failure that led here is the one to report
-            self._target.call("tidy", abort, TIDY_SECONDS)
+        self._target.tidy(abort)

@@ -30,7 +30,7 @@ class Take:
     def __init__(
         self, kinds: Mapping[str, ColumnKind], first: Mapping[str, Any], fps: float | None, video_options: Any
     ):
-        self.kinds, self.frames = kinds, 0
+        self.kinds, self.frames, self.is_ending = kinds, 0, False
         self.has_tasks, self.tasks = False, set[int]()  # whether its frames name a task; the writer's numbers of those
         self.folder = Path(tempfile.mkdtemp(prefix="paimon-windows-take-"))
         self._threads = threads = tasks.ThreadGroup()
@@ -94,6 +94,8 @@ class Take:
         return has_waited
 
     def end(self) -> None:
+        """After Ctrl-C it can be called again."""
+        self.is_ending = True
         for track in self._tracks:
             track.end()
         for track in self._tracks:

@@ -14,9 +14,10 @@ import paimon_windows as pw
 
 from .measuring import isolated
 from .tables import table_text
-from .video.shapes import JOINTS, LENGTH
+from .video.shapes import JOINTS
 
 APPENDS, LABELLED = 2000, 1000
+_FRAMES = 30
 _COMPARED = 28  # appends, which is a whole number of the turns in which manifests are merged
 _VIDEO = {"vcodec": "libx264", "preset": "ultrafast", "g": 30}
 
@@ -27,33 +28,33 @@ def _seconds(work: Callable[..., Any], *arguments: Any, **named: Any) -> float:
     return time.perf_counter() - start
 
 
-def _writer(table: Path, commit_every: int = 1) -> pw.EpisodeWriter:
-    return pw.EpisodeWriter(table, fps=30, videos=["top"], video_options=_VIDEO, commit_every=commit_every)
+def _writer(table: Path, videos: list[str], commit_every: int = 1) -> pw.EpisodeWriter:
+    return pw.EpisodeWriter(table, fps=30, videos=videos, video_options=_VIDEO, commit_every=commit_every)
 
 
-def _record(writer: pw.EpisodeWriter, length: int) -> float:
-    """An episode with one tiny camera. Returns the seconds of ending it."""
-    for action in np.random.default_rng().random((length, JOINTS), np.float32):
-        writer.add_frame({"top": np.zeros((16, 16, 3), np.uint8), "action": action, "task": "watch"})
+def _record(writer: pw.EpisodeWriter, videos: list[str]) -> float:
+    """A short episode. Returns the seconds of ending it."""
+    for action in np.random.default_rng().random((_FRAMES, JOINTS), np.float32):
+        writer.add_frame({"action": action, "task": "watch"} | dict.fromkeys(videos, np.zeros((16, 16, 3), np.uint8)))
     return _seconds(writer.end_episode)
 
 
 def _opening(table: Path) -> float:
-    return _seconds(lambda: pw.WindowDataset(table, cache=pw.Cache(max_bytes=0))[0])
+    return _seconds(pw.WindowDataset, table, cache=pw.Cache(max_bytes=0))
 
 
 def _files(table: Path) -> int:
     return sum(path.is_file() for path in table.parent.rglob("*"))
 
 
-def measure(folder: Path, rounds: int) -> dict[str, float]:
+def measure(folder: Path, videos: list[str], rounds: int) -> dict[str, float]:
     young, grown, whole = (folder / f"{name}.db/arm" for name in ("young", "grown", "whole"))
-    length, results = LENGTH // 10, {}
-    with _writer(young) as first, _writer(grown) as second, _writer(whole, APPENDS) as third:
+    results: dict[str, float] = {}
+    with _writer(young, videos) as first, _writer(grown, videos) as second, _writer(whole, videos, APPENDS) as third:
         for number in range(APPENDS):
             for writer in (first, second, third)[number >= 20 :]:
-                _record(writer, length)
-        times = np.array([[_record(writer, length) for writer in (first, second)] for _ in range(_COMPARED)]).mean(0)
+                _record(writer, videos)
+        times = np.array([[_record(writer, videos) for writer in (first, second)] for _ in range(_COMPARED)]).mean(0)
     results |= {"An append after 20, s": times[0], f"After {APPENDS:,}, s": times[1]}
     results |= {"Files": _files(grown), "Opening, s": _opening(grown)}
     labels = {"episode_index": range(0, APPENDS, APPENDS // LABELLED), "success": [True] * LABELLED}
@@ -65,13 +66,18 @@ def measure(folder: Path, rounds: int) -> dict[str, float]:
     return results | {"Labelling after that, s": _seconds(pw.set_labels, grown, labels)}
 
 
-def run(directory: Path, rounds: int) -> dict[str, float]:
-    shutil.rmtree(folder := directory / "upkeep", ignore_errors=True)
-    results = isolated(measure, folder, rounds)
+def run(directory: Path, rounds: int) -> dict[str, dict[str, float]]:
+    results, folder = {}, directory / "upkeep"
+    for title, videos in (("Numbers alone", []), ("With a tiny camera", ["top"])):
+        shutil.rmtree(folder, ignore_errors=True)
+        results[title] = isolated(measure, folder, videos, rounds)
     shutil.rmtree(folder)
     return results
 
 
-def render(results: dict[str, float]) -> str:
-    rows = [[name, f"{value:,.0f}" if value >= 100 else f"{value:.2g}"] for name, value in results.items()]
-    return table_text(f"{APPENDS:,} single appends", ["", ""], rows)
+def render(results: dict[str, dict[str, float]]) -> str:
+    rows = [
+        [name, *(f"{each[name]:,.0f}" if each[name] >= 100 else f"{each[name]:.2g}" for each in results.values())]
+        for name in next(iter(results.values()))
+    ]
+    return table_text(f"{APPENDS:,} single appends", ["", *results], rows)
