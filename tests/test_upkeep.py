@@ -207,7 +207,8 @@ def test_the_commands_label_and_delete(arm):
     assert len(ours(eval(said.splitlines()[-2]))) == 18
     assert_whole(arm, {1: 1, 2: 2, 4: 4, 5: 5})
     assert command("history", arm).splitlines()[-1].split()[3:] == ["4", "12", "delete", "episodes", "0,3"]
-    assert "success" in command("inspect", arm)
+    assert command("inspect", arm, "--json")["tasks"] == ["task 1", "task 2", "1"]
+    assert "if asked for" in command("inspect", arm)
 
 
 CLEAN = 'episode_index,success,score,note\n1,true,0.5,"slow, but fine"\n3,false,2,\n'

@@ -13,6 +13,7 @@ from ..errors import DataError
 from ..loading.report import size_text
 from ..plan.frames import containing
 from ..reading.table_member import TableMember
+from ..table.lerobot import TASK
 from .call import suggested_call
 from .checking import check_frames
 from .lengths import with_ragged
@@ -46,7 +47,7 @@ def survey(target: Target, check: bool) -> dict[str, Any]:
         "splits": len(member.splits),
         "bytes": sum(each.split.bytes + sum(each.split.side_bytes.values()) for each in member.splits),
         "fps": target.metadata.fps,
-        "tasks": target.tasks,
+        "tasks": member.distinct(TASK) if target.tasks and TASK in member.columns else target.tasks,
         "columns": [_column(target, member, name, (uneven | ragged | problems).get(name)) for name in names],
         **_episodes(member),
         "notes": notes,
@@ -64,7 +65,7 @@ def _column(target: Target, member: TableMember, name: str, problem: str | None)
     if name in member.spec.keys:
         role = "group key" if name == member.spec.group_key else "order key"
     elif name not in member.columns:
-        role = "not read"
+        role = "if asked for" if name in member.snapshot.optional else "not read"
     elif isinstance(options, EncodedImage):
         role = "video" if member.is_video(name) else "image"
     else:
