@@ -9,6 +9,7 @@ import zipfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -177,6 +178,25 @@ def test_after_an_outage_in_the_commit_a_later_call_finds_out(arm, monkeypatch, 
     assert_whole(arm, {0: 0, 1: 1} | dict(enumerate([9, 5, 6] if lands else [5, 6, 9], 2)))
 
 
+@pytest.mark.parametrize("wins", [False, True])
+def test_a_race_with_pypaimons_own_commit_is_decided_by_the_snapshot(arm, monkeypatch, wins):
+    """That keeps no list of the writers before it."""
+    send = commit._send
+
+    def racing(table, prepared):
+        monkeypatch.setattr(commit, "_send", send)
+        if wins:
+            send(table, prepared)
+        builder = FileStoreTable.from_path(str(arm)).new_batch_write_builder()
+        builder.new_commit().commit(builder.new_update().delete_by_row_id([0, 1, 2]))
+        return send(table, prepared)
+
+    monkeypatch.setattr(commit, "_send", racing)
+    assert record(arm, [3]) == [2]
+    record(arm, [4])
+    assert_whole(arm, {1: 1, 2: 3, 3: 4})
+
+
 def test_the_next_writer_does_what_a_failed_one_left_of_the_companions(arm, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -211,6 +231,14 @@ def test_a_version_keeps_its_instructions_whoever_rewords_them(arm):
     for version in ({"pin": "run"}, {"tag": "run"}, {"snapshot_id": 2}):
         assert ours(pw.Source(arm, **version)) == before
     assert ours(arm)[0]["task"] == "other"
+
+
+def test_once_another_program_has_expired_the_noted_tasks_the_latest_serve_with_a_warning(arm):
+    before = ours(arm)
+    record(arm, [2])
+    Path(f"{arm}__tasks/snapshot/snapshot-2").unlink()
+    with pytest.warns(pw.PaimonWindowsWarning, match="Snapshot 2 of .*arm__tasks is gone"):
+        assert ours(pw.Source(arm, snapshot_id=2)) == before
 
 
 def test_a_table_of_the_first_release_opens_whole_and_takes_every_change(tmp_path):

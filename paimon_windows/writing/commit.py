@@ -104,10 +104,10 @@ class Commit:
             return None
         if latest.id - ours.id < len(writers := _writers(latest.snapshot)):
             is_ours = writers[latest.id - ours.id] == self._user
-        elif (theirs := latest.snapshot_by_id(ours.id)) is not None and theirs.commit_user != self._user:
-            return False
-        else:  # the list of writers ends too soon, as it does at another program's commit
-            return True if theirs is not None and (before is not None or _never_expired(table)) else None
+        else:  # the list ends too soon, as it does at another program's commit
+            taken = latest.snapshot_by_id(ours.id)
+            is_genuine = taken is not None and (before is not None or _never_expired(table))
+            return taken.commit_user == self._user if is_genuine else None
         if is_ours and latest.id == ours.id and not table.commits_by_catalog:
             _hint(table, ours.id)
         elif not is_ours and (stray := table.snapshot_by_id(ours.id)) is not None and stray.commit_user == self._user:
@@ -116,9 +116,8 @@ class Commit:
 
 
 def _never_expired(table: OpenTable) -> bool:
-    return not table.call(
-        "commit to", partial(table.table.file_io.exists, f"{table.table.table_path}/snapshot/EARLIEST")
-    )
+    path = f"{table.table.snapshot_manager().snapshot_dir}/EARLIEST"
+    return not table.call("commit to", partial(table.table.file_io.exists, path))
 
 
 def _writers(snapshot: Any) -> list[str]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -19,10 +19,11 @@ from .. import arguments, tasks
 from ..errors import ArgumentError, MissingFileError, TableError
 from ..table import versions
 from ..table.notes import Notes
-from . import history, internals, manifests
+from . import history, internals
 from .destination import Destination
 from .open_table import OpenTable, despite_expiry
 from .staging import LEFTOVER_SECONDS
+from .used_files import UsedFiles
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _FOLDERS = ("manifest", "bucket-0", "index")
@@ -99,67 +100,11 @@ def _require_understood(table: OpenTable) -> None:
         )
 
 
-class _Names:
-    """Finds the names of the files that snapshots use. Each manifest is read once."""
-
-    def __init__(self, table: OpenTable):
-        self._table = table.table
-        self._lists = manifests.managers(table.table)[0]
-        self._entries: dict[str, tuple[set[str], set[str]]] = {}  # what each manifest adds and deletes
-        self._indexes: dict[str, set[str]] = {}
-        self._counted: set[tuple[str, frozenset[str]]] = set()  # a manifest, with those that delete beside it
-        self._committed: set[str] = set()
-
-    def _read(self, listed: Sequence[Any]) -> None:
-        new = [manifest for manifest in listed if manifest.file_name not in self._entries]
-        for manifest, entries in zip(new, manifests.read_entries(self._table, new), strict=True):
-            # A file that moves to another level is deleted and added at once, so the level is part of its key.
-            keys = [
-                (e.kind, f"{e.file.level}/{name}") for e in entries for name in (e.file.file_name, *e.file.extra_files)
-            ]
-            adds, deletes = (
-                {key for kind, key in keys if kind == wanted} for wanted in (manifests.ADD, manifests.DELETE)
-            )
-            self._entries[manifest.file_name] = adds, deletes
-
-    def _own(self, snapshot: Any, listed: Sequence[Any]) -> set[str]:
-        """Its manifests and indexes."""
-        tasks.check()
-        names = {name for manifest in listed for name in (manifest.file_name, *(manifest.extra_files or ()))}
-        if (index := snapshot.index_manifest) and index not in self._indexes:
-            self._indexes[index] = {e.index_file.file_name for e in manifests.index_entries(self._table, snapshot)} | {
-                index
-            }
-        return names | self._indexes.get(index, set()) | {snapshot.base_manifest_list, snapshot.delta_manifest_list}
-
-    def used_by(self, snapshots: Iterable[Any]) -> set[str]:
-        """It leaves out data files that an earlier call has given."""
-        names: set[str] = set()
-        for snapshot in snapshots:
-            self._read(listed := self._lists.read_all(snapshot))
-            names |= self._own(snapshot, listed)
-            deleting = frozenset(each.file_name for each in listed if self._entries[each.file_name][1])
-            for name in (each.file_name for each in listed if (each.file_name, deleting) not in self._counted):
-                self._counted.add((name, deleting))
-                live = self._entries[name][0].difference(*(self._entries[each][1] for each in deleting))
-                names.update(key.partition("/")[2] for key in live)
-        return names
-
-    def once_committed(self, snapshot: Any, with_new_files: bool) -> set[str]:
-        """Without the files that it adds: its writer commits those again, if it took a number that had expired."""
-        base, delta = self._lists.read_base(snapshot), self._lists.read_delta(snapshot)
-        new = [each for each in base + (delta if with_new_files else []) if each.file_name not in self._committed]
-        self._read(new)
-        self._committed.update(each.file_name for each in new)
-        keys = (key for each in new for key in self._entries[each.file_name][0])
-        return self._own(snapshot, base + delta) | {key.partition("/")[2] for key in keys}
-
-
 class _Expiry:
     """What goes of one table. `frames` is the plan of the table whose versions note versions of this one."""
 
     def __init__(self, table: OpenTable, cutoff: float, frames: _Expiry | None):
-        self._table, self._frames, self._names = table, frames, _Names(table)
+        self._table, self._frames, self._names = table, frames, UsedFiles(table)
         self._call, self._path = partial(table.call, "expire"), table.table.table_path
         self._listed = self._call(self._list)  # first, so that no later commit's files are in it
         every = history.snapshots(table)
@@ -229,9 +174,8 @@ class _Expiry:
             for name, snapshot in (("LATEST", self._kept[-1]), ("EARLIEST", self._kept[0])):
                 path = f"{snapshots.snapshot_dir}/{name}"
                 self._call(partial(table.table.file_io.write_file, path, str(snapshot.id), overwrite=True))
-        self._delete(
-            [snapshots.get_snapshot_path(each.id) for each in self._expired]
-        )  # in order, as a commit relies on
+        # The oldest first, which a commit relies on.
+        self._delete([snapshots.get_snapshot_path(each.id) for each in self._expired])
         # A pin is made first and checked then. So it is either seen here, or refused.
         self._tagged = list(history.tags(table).values())
         self._used |= self._call(partial(self._names.used_by, [*self._tagged, *spared]))

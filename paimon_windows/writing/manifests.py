@@ -136,7 +136,7 @@ def prepare(table: Any, last: Any, change: Change, user: str) -> Prepared:
         commit_user=user,
         commit_identifier=BATCH_COMMIT_IDENTIFIER,
         commit_kind="COMPACT" if change.is_compaction else "OVERWRITE" if deletes_rows else "APPEND",
-        time_millis=int(time.time() * 1000),
+        time_millis=max(int(time.time() * 1000), last.time_millis if last else 0),  # a robot's clock may be unset
         index_manifest=index_manifest,
         watermark=last and last.watermark,
         next_row_id=((last and last.next_row_id) or 0) + change.new_rows if has_row_ids else None,
