@@ -31,6 +31,12 @@ def private_default_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def ordinary_priority():
+    """Under root, SVT-AV1 leaves the encoding thread at real-time priority, where it would starve other tests."""
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Test data from other projects, which lies beside the checkout."""

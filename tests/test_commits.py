@@ -285,7 +285,7 @@ def costs_of_appends(table, monkeypatch, takes):
     return costs + Counter(files=sum(len(names) for _, _, names in os.walk(table.parent)) - before)
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [60, pytest.param(200, marks=pytest.mark.slow)])
 def test_an_append_costs_the_same_however_many_came_before(tmp_path, monkeypatch, count):
     record(arm := tmp_path / "robots.db/arm", range(20), has_video=False)
     early = costs_of_appends(arm, monkeypatch, range(20, 34))

@@ -1,10 +1,12 @@
 """`EpisodeWriter`: what it stores, what it refuses, and what it keeps when something fails."""
 
 import errno
+import os
 import threading
 import time
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from hypothesis import given, settings
@@ -45,10 +47,13 @@ def spooled(arm):
 
 
 def test_with_lerobots_encoder_every_reader_gets_the_frames(arm):
+    before = {thread.id for thread in psutil.Process().threads()}
     with pw.EpisodeWriter(arm, fps=30, videos=["top"], names={"state": ["take", "frame"]}) as writer:
         for take in range(2):
             for index in range(5):
                 writer.add_frame(frame(take, index) | {"top": np.full((64, 96, 3), shade(take, index), np.uint8)})
+            new = [thread.id for thread in psutil.Process().threads() if thread.id not in before]
+            assert take or {os.sched_getscheduler(thread) for thread in new} == {os.SCHED_OTHER}
             writer.end_episode()
             assert writer.episodes == list(range(take + 1))
     assert_whole(arm, {0: 0, 1: 1})

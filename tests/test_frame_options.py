@@ -49,7 +49,7 @@ def test_resizing_starts_no_thread_of_torchs():
         from paimon_windows.decode import pixels, options
         before = len(os.listdir("/proc/self/task"))
         for channels in (1, 3):
-            pixels.shaped(np.zeros((480, 640, channels), np.uint8), options.EncodedImage(size=(224, 224)), 1)
+            pixels.shaped(np.zeros((480, 640, channels), np.uint8), options.ImageOptions(size=(224, 224)), 1)
         print(torch.get_num_threads(), len(os.listdir("/proc/self/task")) - before)
     """
     assert finish(code(program, env={"OMP_NUM_THREADS": "2"})) == "2 0\n"

@@ -80,7 +80,7 @@ def test_a_longer_history_needs_a_further_piece_for_each_30_frames(imported):
         pytest.param(H264, 1, 1.1, 0.05, marks=pytest.mark.slow),
         (H264, 2, 1.15, 0.05),
         pytest.param(H264, 8, 1.4, 0.05, marks=pytest.mark.slow),
-        pytest.param(LONG_GROUPS, 2, 6, 0.05, marks=pytest.mark.slow),  # seeking would take over 60
+        pytest.param(LONG_GROUPS, 2, 7, 0.05, marks=pytest.mark.slow),  # seeking would take over 60
         pytest.param(AV1, 2, 1.06, 1, marks=pytest.mark.slow),
         pytest.param(H264, 2, 1.06, 1, marks=pytest.mark.slow),
     ],

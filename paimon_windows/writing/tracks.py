@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import queue
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import pyarrow as pa
 
 from .. import tasks
@@ -117,6 +119,20 @@ def encoder_settings(given: Any) -> dict[str, str]:
     return {key: str(value) for key, value in settings.items() if value is not None}
 
 
+@contextmanager
+def _same_priority() -> Iterator[None]:
+    """Under root on Linux, SVT-AV1 gives this thread and its own real-time priority, above the control loop's."""
+    if sys.platform != "linux":
+        yield
+        return
+    policy, priority, before = os.sched_getscheduler(0), os.sched_getparam(0), psutil.Process().threads()
+    yield
+    if os.sched_getscheduler(0) != policy:
+        for thread in {0, *(each.id for each in psutil.Process().threads())} - {each.id for each in before}:
+            with suppress(ProcessLookupError):
+                os.sched_setscheduler(thread, policy, priority)
+
+
 class VideoTrack(Track):
     """One camera, as an MP4."""
 
@@ -154,7 +170,8 @@ class VideoTrack(Track):
         try:
             stream = container.add_stream(codec, self._rate, options=options)
             stream.width, stream.height, stream.pix_fmt = width, height, layout
-            container.start_encoding()
+            with _same_priority():
+                container.start_encoding()
         except (av.FFmpegError, ValueError, AttributeError) as error:
             if isinstance(error, OSError) and error.errno:
                 raise
