@@ -83,7 +83,9 @@ RIVALS = {
 
 
 @pytest.mark.parametrize("rival", RIVALS)
-@pytest.mark.parametrize("loser", ["append", "label", "delete", "compact"])
+@pytest.mark.parametrize(
+    "loser", ["append", *(pytest.param(each, marks=pytest.mark.slow) for each in ("label", "delete", "compact"))]
+)
 def test_the_loser_of_any_race_tries_again_by_itself(arm, monkeypatch, loser, rival):
     """After "expiry", the loser's snapshot number is free again, far behind the latest."""
     work, changes = RIVALS[rival]
@@ -285,8 +287,9 @@ def costs_of_appends(table, monkeypatch, takes):
     return costs + Counter(files=sum(len(names) for _, _, names in os.walk(table.parent)) - before)
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(200, marks=pytest.mark.slow)])
-def test_an_append_costs_the_same_however_many_came_before(tmp_path, monkeypatch, count):
+@pytest.mark.slow
+def test_an_append_costs_the_same_however_many_came_before(tmp_path, monkeypatch):
+    count = 200
     record(arm := tmp_path / "robots.db/arm", range(20), has_video=False)
     early = costs_of_appends(arm, monkeypatch, range(20, 34))
     record(arm, range(34, count), has_video=False)

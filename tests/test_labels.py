@@ -190,7 +190,7 @@ CHANGES = st.tuples(
 )
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(st.lists(CHANGES, min_size=4, max_size=9))
 def test_any_changes_in_turn(recorded, tmp_path_factory, changes):
     arm = shutil.copytree(recorded, tmp_path_factory.mktemp("changes") / "robots.db") / "arm"

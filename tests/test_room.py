@@ -65,6 +65,7 @@ def test_three_cameras_need_under_25_gb_however_long_and_many_the_episodes(impor
         assert 19e9 < 3 * report.cache_open_bytes < 25e9 < 3 * report.cache_table_bytes / 2
 
 
+@pytest.mark.slow
 def test_a_longer_history_needs_a_further_piece_for_each_30_frames(imported):
     table, _ = imported(H264, 1500, 400)
     histories = (range(1 - frames, 1) for frames in (1, 3, 4, 31, 34))

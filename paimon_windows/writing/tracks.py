@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 import pyarrow as pa
 
 from .. import tasks
@@ -125,10 +124,10 @@ def _same_priority() -> Iterator[None]:
     if sys.platform != "linux":
         yield
         return
-    policy, priority, before = os.sched_getscheduler(0), os.sched_getparam(0), psutil.Process().threads()
+    policy, priority, before = os.sched_getscheduler(0), os.sched_getparam(0), os.listdir("/proc/self/task")
     yield
     if os.sched_getscheduler(0) != policy:
-        for thread in {0, *(each.id for each in psutil.Process().threads())} - {each.id for each in before}:
+        for thread in map(int, {"0", *os.listdir("/proc/self/task")}.difference(before)):
             with suppress(ProcessLookupError):
                 os.sched_setscheduler(thread, policy, priority)
 
