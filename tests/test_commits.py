@@ -350,13 +350,13 @@ def test_a_server_that_ignores_the_condition_gets_one_warning(bucket, monkeypatc
 @pytest.mark.slow
 def test_on_s3_no_refusal_is_taken_for_a_missing_file_and_a_lost_answer_lands_once(bucket):
     """pypaimon reads "133" in an error as "not found"."""
-    table, options = "s3://bucket/robots.db/session-133", bucket.options
+    table, options = "s3://bucket/robots.db/take-133", bucket.options
     record(table, [0], storage_options=options)
-    bucket.control(fault="403", match="^HEAD .*session-133/snapshot")
+    bucket.control(fault="403", match="^HEAD .*take-133/snapshot")
     for use in (lambda: record(table, [1], storage_options=options), lambda: pw.Source(table, storage_options=options)):
         with pytest.raises(pw.StorageError, match="ACCESS_DENIED"):
             use()
-    bucket.control(fault="drop", match="^PUT .*session-133/snapshot/snapshot-")
+    bucket.control(fault="drop", match="^PUT .*take-133/snapshot/snapshot-")
     assert record(table, [2], storage_options=options) == [1]
     assert bucket.control(fault=None)["faults"]
     assert_whole(table, {0: 0, 1: 2}, options=options)

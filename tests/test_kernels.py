@@ -32,19 +32,22 @@ def test_the_cuda_kernel_matches_on_a_gpu():
 
 
 @pytest.mark.slow
-def test_the_cuda_kernel_matches_in_the_interpreter():
+@pytest.mark.parametrize("seeds", [*(range(first, first + 12) for first in range(0, 60, 12)), None], ids=str)
+def test_the_cuda_kernel_matches_in_the_interpreter(seeds):
+    """In parts, as each case takes the interpreter seconds."""
     importable("triton")
-    program = """
+    program = f"""
         import torch
         from paimon_windows.transforms import cuda_kernel, execution
         from tests.support.kernel_cases import assert_kernel_matches, by_kernel, by_torch
 
         execution.KERNELS["cpu"] = execution.KERNELS["cuda"]
-        for seed in range(60):
+        for seed in {seeds} or ():
             assert_kernel_matches(seed)
-        cuda_kernel.BLEND_TILE = 1, 2, 1  # a frame of more tiles than the kernel adds up at once
-        x, options = torch.arange(270).byte().view(1, 1, 1, 15, 18), {"jitter": (0, (0.5, 0.5), 0, 0)}
-        torch.testing.assert_close(by_kernel(x, options), by_torch(x, options))
+        if not {seeds}:
+            cuda_kernel.BLEND_TILE = 1, 2, 1  # a frame of more tiles than the kernel adds up at once
+            x, options = torch.arange(270).byte().view(1, 1, 1, 15, 18), dict(jitter=(0, (0.5, 0.5), 0, 0))
+            torch.testing.assert_close(by_kernel(x, options), by_torch(x, options))
     """
     finish(code(program, env={"TRITON_INTERPRET": "1"}))
 
