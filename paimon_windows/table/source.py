@@ -180,9 +180,7 @@ class Source:
         table = self.location.open()
 
         def listed() -> tuple[list[int], dict[str, int]]:
-            ids = versions.names_in(table, table.snapshot_manager().snapshot_dir, "snapshot-")
-            tags = {name: snapshot.id for name, snapshot in versions.tags(table).items()}
-            return sorted(int(each) for each in ids if each.isdigit()), tags
+            return versions.snapshot_ids(table), {name: each.id for name, each in versions.tags(table).items()}
 
         return self.location.attempt("list the snapshots", listed)
 

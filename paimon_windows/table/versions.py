@@ -40,6 +40,12 @@ def names_in(table: Any, folder: str, prefix: str) -> list[str]:
     return sorted(entry.base_name.removeprefix(prefix) for entry in entries if entry.base_name.startswith(prefix))
 
 
+def snapshot_ids(table: Any) -> list[int]:
+    """Of those that have not expired, in order."""
+    names = names_in(table, table.snapshot_manager().snapshot_dir, "snapshot-")
+    return sorted(int(name) for name in names if name.isdigit())
+
+
 def tags(table: Any) -> dict[str, Any]:
     """The snapshot of each tag. pypaimon's own listing trips over temporary files."""
     manager = table.tag_manager()

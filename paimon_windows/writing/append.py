@@ -215,9 +215,9 @@ class Append:
         if new.texts:
             columns[COUNTER] = pc.add(rows[COUNTER], new.index_ - old.index_)
         for kind, numbers in new.texts.items():
-            earlier = list(old.texts[kind].values() if kind in old.texts else numbers)
-            key = companions.key_of(kind)
-            columns[key] = pa.array(numbers.values()).take(pc.index_in(rows[key].cast(pa.int64()), pa.array(earlier)))
+            moved = dict(zip(old.texts[kind].values(), numbers.values(), strict=True)) if kind in old.texts else numbers
+            distinct, places = np.unique(np.asarray(rows[key := companions.key_of(kind)]), return_inverse=True)
+            columns[key] = np.array([moved[number] for number in distinct.tolist()], np.int64)[places]
         return pa.table(columns)
 
     def _plan(self, table: OpenTable) -> Change:

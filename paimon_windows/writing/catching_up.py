@@ -62,7 +62,7 @@ def catch_up(frames: OpenTable, added: Added | None = None) -> None:
         despite_expiry(attempt)
 
     try:
-        threads = 1 if internals.is_local(frames.table) else len(kinds)  # which only pay where they wait
+        threads = internals.useful_threads(frames.table)
         tasks.each(one, kinds, threads, "Updating the companions", 0, timed=False)
     except PaimonWindowsError as error:
         warnings.warn(

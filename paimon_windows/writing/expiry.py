@@ -180,7 +180,7 @@ class _Expiry:
         self._tagged = list(history.tags(table).values())
         self._used |= self._call(partial(self._names.used_by, [*self._tagged, *spared]))
         paths = [*self._unused(), *self._unpinned]
-        threads = 1 if internals.is_local(table.table) else 8
+        threads = internals.useful_threads(table.table)
         tasks.each(self._delete, [paths[n::threads] for n in range(threads)], threads, "Deleting files", 0, timed=False)
         return self.count()
 

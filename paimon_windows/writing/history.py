@@ -19,17 +19,9 @@ UNPINNED = "unpinned"
 
 def snapshots(table: OpenTable) -> list[Any]:
     """Those that have not expired, the oldest first."""
-    folder = table.table.snapshot_manager().snapshot_dir
-    names = table.call("list the versions of", lambda: versions.names_in(table.table, folder, "snapshot-"))
-    numbers = sorted(int(name) for name in names if name.isdigit())
-    found = tasks.each(
-        table.snapshot_by_id,
-        numbers,
-        1 if internals.is_local(table.table) else 8,
-        "Reading the versions",
-        0,
-        timed=False,
-    )
+    numbers = table.call("list the versions of", lambda: versions.snapshot_ids(table.table))
+    threads = internals.useful_threads(table.table)
+    found = tasks.each(table.snapshot_by_id, numbers, threads, "Reading the versions", 0, timed=False)
     return [snapshot for snapshot in found if snapshot is not None]
 
 

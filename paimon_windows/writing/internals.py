@@ -23,6 +23,7 @@ from .. import tasks
 from ..errors import DataError
 from ..table import internals as reading
 from ..table.location import local_path
+from ..table.snapshot import MAX_THREADS
 
 _COPY_BYTES = 1 << 20
 _INDEX_FILE_ROWS = 1 << 20
@@ -139,8 +140,9 @@ def index_path(table: Any, entry: Any) -> str:
     return str(file.external_path or f"{paths.global_index_path_factory().global_index_root_path()}/{file.file_name}")
 
 
-def is_local(table: Any) -> bool:
-    return local_path(str(table.table_path)) is not None
+def useful_threads(table: Any) -> int:
+    """For many small requests. Threads only pay where those wait."""
+    return MAX_THREADS if local_path(str(table.table_path)) is None else 1
 
 
 def is_row_file(file: Any) -> bool:

@@ -53,7 +53,7 @@ def read_entries(table: Any, manifests: Sequence[Any]) -> list[list[Any]]:
     def read(manifest: Any) -> list[Any]:
         return list(files.read(manifest.file_name, drop_stats=False, file_size=manifest.file_size))
 
-    return tasks.each(read, manifests, 1 if internals.is_local(table) else 8, "Reading manifests", 0, timed=False)
+    return tasks.each(read, manifests, internals.useful_threads(table), "Reading manifests", 0, timed=False)
 
 
 def _merged(table: Any, manifests: Sequence[Any]) -> list[Any]:
