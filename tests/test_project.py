@@ -10,7 +10,7 @@ from .support.programs import ROOT, code, finish
 
 LAYERS = ["errors", "arguments", "digests", "tasks", "plan", "table", "cache", "device", "store", "decode", "columns"]
 LAYERS += ["transforms", "selection", "joins", "reading", "statistics", "trainers", "dataset", "loading", "lightning"]
-LAYERS += ["writing", "importing", "cli", "__main__", "__init__"]
+LAYERS += ["transformers", "writing", "importing", "exporting", "lerobot", "cli", "__main__", "__init__"]
 
 
 def imports(path):
