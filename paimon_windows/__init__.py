@@ -17,7 +17,7 @@ from .errors import (
     TableError,
     WorkerError,
 )
-from .importing.functions import import_hdf5, import_lerobot, import_videos
+from .importing.functions import import_hdf5, import_lerobot, import_rosbag, import_videos, import_zarr
 from .importing.result import Imported
 from .loading.assignments import Assignment
 from .loading.loader import WindowLoader
@@ -70,6 +70,8 @@ __all__ = [
     "expire",
     "import_hdf5",
     "import_lerobot",
+    "import_rosbag",
     "import_videos",
+    "import_zarr",
     "set_labels",
 ]

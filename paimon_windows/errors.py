@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+import re
+
+# Control characters but for tabs and line ends, and those that turn the direction of writing.
+_CONTROLS = re.compile("[\\x00-\\x08\\x0b-\\x1f\\x7f-\\x9f\\u202a-\\u202e\\u2066-\\u2069]")
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would take for a command. Names of files and columns may hold anything."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
 
 class PaimonWindowsError(Exception):
     """Base class of every error of this library."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class ArgumentError(PaimonWindowsError, ValueError):
@@ -67,3 +80,6 @@ class UnusableWorkers(WorkerError):
 
 class PaimonWindowsWarning(UserWarning):
     """The results are right, but something is slower than it could be, or probably not what was meant."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import paimon_windows as pw
-from paimon_windows.importing.hdf5 import recording
+from paimon_windows.importing.arrays import recording
 
 from .support.recordings import assert_frames, companion, joined
 from .support.tables import encode, noise
@@ -86,7 +86,7 @@ def test_aloha(tmp_path, monkeypatch, storage):
         write_aloha(folder / f"episode_{n}.hdf5", length, at, storage)
         for at, (n, length) in enumerate([(2, 2), (10, 7)])
     ]
-    result = pw.import_hdf5(sorted(folder.iterdir()), table := tmp_path / "arm", fps=50)
+    result = pw.import_hdf5(sorted(folder.iterdir()), table := tmp_path / "arm", fps=50, channels="rgb")
     more = write_aloha(tmp_path / "more.h5", 3, 0, "raw")
     assert pw.import_hdf5(tmp_path / "more.h5", table, append=True).episodes == range(2, 3)
     assert_frames(table, joined(files[0] + files[1], more))

@@ -175,7 +175,7 @@ def test_fps_is_recorded_if_all_have_one_and_an_append_must_have_it(tmp_path, cl
     assert pw.import_videos([phone, plain], table).fps == 30
     with pytest.raises(pw.TableError, match="ntsc.mp4 cannot be appended.*fps is 29.97, but the table's is 30"):
         pw.import_videos(ntsc, table, append=True)
-    with pytest.raises(pw.DataError, match="Episode 3: .*uneven.mp4 come at no even rate"):
+    with pytest.raises(pw.DataError, match="Episode 1: .*uneven.mp4 come at no even rate"):
         pw.import_videos([plain, uneven], table, append=True)
     assert pw.import_videos([ntsc, uneven], table, append=True, fps=30).episodes == range(2, 4)
     with pytest.warns(pw.PaimonWindowsWarning, match="ntsc.mp4 has 29.97, plain.mp4 has 30, uneven.mp4 has uneven"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -10,18 +11,55 @@ from typing import Any
 
 import click
 
-from ..importing.functions import import_hdf5, import_lerobot, import_videos
+from ..importing.functions import import_hdf5, import_lerobot, import_rosbag, import_videos, import_zarr
 from ..importing.result import Imported
+from ..table.notes import spelled
 from .call import LOADER_LINE
-from .options import json_option, location_options
+from .editing import _episodes as episodes_option
+from .options import all_of, json_option, location_options, repeated
 
-_append = click.option("--append", is_flag=True, help="Add to an existing table of the same schema and fps.")
-_paths = click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
+_MOST_REASONS = 50
+
+
+def _common(what: str) -> Callable[[Any], Any]:
+    return all_of(
+        location_options,
+        click.option("--append", is_flag=True, help="Add to an existing table of the same schema and fps."),
+        episodes_option,
+        click.option(
+            "--on-error",
+            type=click.Choice(["error", "skip"], case_sensitive=False),
+            default="error",
+            help="With skip, episodes that cannot be read are left out, and listed.",
+        ),
+        click.option("--skip", metavar="NAME", multiple=True, help=f"Leave this {what} out. Repeatable."),
+        repeated("--rename", "OLD=NEW", str, f"Give a {what} another name in the table."),
+        json_option,
+    )
+
+
+def _paths(metavar: str) -> Callable[[Any], Any]:
+    return click.argument("paths", metavar=metavar, nargs=-1, required=True)
+
+
+_array_options = all_of(
+    click.option("--fps", type=float, help="The frames per second, if the files do not say."),
+    click.option(
+        "--channels",
+        type=click.Choice(["rgb", "bgr"], case_sensitive=False),
+        help="The order in which the pictures' channels decode. The table always reads as RGB.",
+    ),
+    click.option(
+        "--episodes-by",
+        metavar="file|groups|PATH",
+        help="What an episode is: a file, a group, or what an array of ends, flags or numbers says.",
+    ),
+)
 
 
 @click.group("import")
 def import_() -> None:
-    """Turn a LeRobot dataset, HDF5 files or videos into a table.
+    """Turn a LeRobot dataset, HDF5 files, Zarr stores, ROS bags or videos into a table.
 
     TABLE is a directory such as warehouse/robots.db/arm, a URI, or db.table with --catalog options. It is made if it
     is missing. If an import fails or is killed, none of its frames can be read, and it can be run again.
@@ -30,40 +68,65 @@ def import_() -> None:
 
 @import_.command()
 @click.argument("folder")
-@location_options
-@_append
-@click.option("--skip", metavar="FEATURE", multiple=True, help="Leave this feature out. Repeatable.")
-@json_option
+@_common("feature")
+@click.option("--follow-links", is_flag=True, help="Allow links that lead out of the folder.")
 def lerobot(**options: Any) -> None:
     """Import a LeRobot dataset of format 2.0, 2.1 or 3.0.
 
-    FOLDER holds meta/ and data/. Videos are copied as they are.
+    FOLDER holds meta/ and data/. Videos are copied as they are. --episodes takes the folder's own numbers.
     """
     _run(import_lerobot, **options)
 
 
 @import_.command()
-@_paths
-@location_options
-@_append
-@click.option("--fps", type=float, help="The frames per second, if the files do not say.")
+@_paths("FILE_OR_FOLDER...")
+@_common("dataset, group or attribute")
+@_array_options
 @click.option("--mask", metavar="NAME", help="Import only the episodes in this mask of robomimic.")
-@click.option("--skip", metavar="PATH", multiple=True, help="Leave this dataset or group out. Repeatable.")
-@json_option
 def hdf5(**options: Any) -> None:
-    """Import HDF5 files of ALOHA or robomimic.
+    """Import HDF5 files, as of ALOHA, robomimic, ManiSkill or D4RL.
 
-    Each dataset becomes a column. Files and groups are ordered by the numbers in their names.
+    Each dataset becomes a column. Files and groups are ordered by the numbers in their names, and --episodes counts
+    them from 0.
     """
     _run(import_hdf5, **options)
 
 
 @import_.command()
-@_paths
-@location_options
-@_append
+@_paths("STORE...")
+@_common("group or array")
+@_array_options
+def zarr(**options: Any) -> None:
+    """Import Zarr replay buffers, as of Diffusion Policy or UMI.
+
+    A STORE is a folder or a .zarr.zip file. Each array becomes a column, and so does each camera in a folder of videos
+    beside the store.
+    """
+    _run(import_zarr, **options)
+
+
+@import_.command()
+@_paths("BAG_OR_FOLDER...")
+@_common("topic or column")
+@click.option("--clock", metavar="TOPIC", help="The topic whose messages are the frames.  [default: the first camera]")
+@click.option(
+    "--times",
+    type=click.Choice(["auto", "header", "log"], case_sensitive=False),
+    default="auto",
+    help="The messages' own stamps, the times at which the bag received them, or by default the stamps if sound.",
+)
+def rosbag(**options: Any) -> None:
+    """Import each bag of ROS 1 or 2, or MCAP file, as an episode.
+
+    Every topic keeps its own rate, in a table of its own. The printed call joins them by time.
+    """
+    _run(import_rosbag, **options)
+
+
+@import_.command()
+@_paths("FILE_OR_FOLDER...")
+@_common("column")
 @click.option("--fps", type=float, help="The frames per second, in place of what the files say.")
-@json_option
 def videos(**options: Any) -> None:
     """Import each video as an episode.
 
@@ -74,7 +137,7 @@ def videos(**options: Any) -> None:
 
 def _on_a_clear_line(show: Callable[..., None], *warning: Any) -> None:
     """A warning would otherwise trail the progress bar."""
-    click.echo("\r\x1b[K", nl=False, err=True)
+    click.echo("\r\x1b[K" * sys.stderr.isatty(), nl=False, err=True)
     show(*warning)
 
 
@@ -94,4 +157,10 @@ def _run(
     episodes = f"episodes {first:,} to {last:,}" if last > first else f"episode {first:,}"
     rate = f" at {result.fps:g} fps" if result.fps else ""
     click.echo(f"Imported {result.frames:,} frames{rate} into {result.table}, as {episodes}.")
+    # As comments, so that all that follows the first line can be pasted.
+    remarks = [f"Left out {number}: {reason}" for number, reason in result.skipped.items()]
+    if len(remarks) > _MOST_REASONS:
+        remarks[_MOST_REASONS:] = [f"Also left out: {spelled(list(result.skipped)[_MOST_REASONS:], len(remarks))}"]
+    for remark in (*remarks, *result.notes):
+        click.echo(f"# {' '.join(remark.splitlines())}")
     click.echo(f"\nimport paimon_windows as pw\n\ndataset = {result.call}\n{LOADER_LINE}")

@@ -99,7 +99,7 @@ def _bytes(context: click.Context, option: click.Option, text: str | None) -> in
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
-def _all(*decorators: Decorator) -> Decorator:
+def all_of(*decorators: Decorator) -> Decorator:
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -108,7 +108,7 @@ def _all(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def _repeated(name: str, metavar: str, parse: Callable[[str], Any], text: str) -> Decorator:
+def repeated(name: str, metavar: str, parse: Callable[[str], Any], text: str) -> Decorator:
     return click.option(name, metavar=metavar, multiple=True, callback=_pairs(parse), help=f"{text} Repeatable.")
 
 
@@ -118,16 +118,16 @@ def place_of(options: dict[str, Any]) -> dict[str, Any]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-cache_options = _all(
+cache_options = all_of(
     click.option("--cache-dir", metavar="DIR", help="As Cache(directory=...)."),
     click.option("--max-bytes", metavar="SIZE", callback=_bytes, help="The cache's budget, such as 50GB."),
 )
-location_options = _all(
+location_options = all_of(
     click.argument("table"),
-    _repeated("--catalog", "KEY=VALUE", str, "A catalog option; TABLE is then db.table."),
-    _repeated("--storage-option", "KEY=VALUE", str, "A storage option, such as s3.endpoint=URL."),
+    repeated("--catalog", "KEY=VALUE", str, "A catalog option; TABLE is then db.table."),
+    repeated("--storage-option", "KEY=VALUE", str, "A storage option, such as s3.endpoint=URL."),
 )
-table_options = _all(
+table_options = all_of(
     location_options,
     click.option("--snapshot-id", type=int, help="Read this snapshot."),
     click.option("--tag", help="Read this tag."),
@@ -141,26 +141,26 @@ table_options = _all(
         help="Look up another table's columns by KEY, which may be A,B. Repeatable.",
     ),
     click.option("--columns", metavar="A,B", type=_names, help="The columns to read.  [default: all]"),
-    _repeated("--alias", "NAME=COLUMN", str, "Read a column again under another name."),
+    repeated("--alias", "NAME=COLUMN", str, "Read a column again under another name."),
     click.option("--group-key", metavar="COLUMN", help="The episode column, or 'none'.  [default: episode_index]"),
     click.option("--order-key", metavar="COLUMN", help="The frame column.  [default: frame_index]"),
     click.option("--time-key", metavar="COLUMN", help="Order frames by these times, in place of a frame column."),
     click.option("--time-unit", type=click.Choice(list(UNITS)), help="The unit of times that are integers."),
-    _repeated(
+    repeated(
         "--image",
         "COLUMN=224x224:RGB",
         _image,
         "Resize or convert an image column. Add any of :fit=pad, :interpolation=nearest, :quality=95, :dtype=uint16 "
         "and :rotate.",
     ),
-    _repeated("--raw", "COLUMN=28x28:uint8", _raw, "Read a binary column as a RawArray."),
+    repeated("--raw", "COLUMN=28x28:uint8", _raw, "Read a binary column as a RawArray."),
     cache_options,
 )
 
 
 def window_options(boundary: str) -> Decorator:
-    return _all(
-        _repeated("--offsets", "COLUMN=0..15", _offsets, "A column's frames, as a range, as -1,0 or as first,last."),
+    return all_of(
+        repeated("--offsets", "COLUMN=0..15", _offsets, "A column's frames, as a range, as -1,0 or as first,last."),
         click.option("--stride", type=int, default=1, show_default=True, help="The distance between anchors."),
         click.option(
             "--boundary",

@@ -8,7 +8,9 @@ from typing import Any
 
 from .. import arguments
 from ..writing.destination import Destination
-from .importer import run
+from .importer import Input, run
+from .intake import Intake
+from .paths import find_files
 from .result import Imported
 
 Path = str | os.PathLike[str]
@@ -22,6 +24,10 @@ def import_lerobot(
     skip: Iterable[str] = (),
     catalog: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    episodes: Iterable[int] | None = None,
+    on_error: str = "error",
+    rename: Mapping[str, str] | None = None,
+    follow_links: bool = False,
 ) -> Imported:
     """Imports a LeRobot dataset of format 2.0, 2.1 or 3.0, with its tasks, fps and joint names.
 
@@ -34,11 +40,16 @@ def import_lerobot(
         skip: Features to leave out.
         catalog: pypaimon catalog options, as for `Source`.
         storage_options: pypaimon storage options, as for `Source`.
+        episodes: Import only those with these numbers. The others' files need not be there.
+        on_error: With `"skip"`, episodes that cannot be read are left out, and `Imported.skipped` says why.
+        rename: New names for columns, by their names in the input.
+        follow_links: Allow links that lead out of the folder.
     """
     from .lerobot.recording import LeRobotRecording
 
-    destination = Destination.of(table, catalog, storage_options)
-    return run(LeRobotRecording(folder, arguments.names("skip", skip)), destination, append)
+    arguments.choice("follow_links", follow_links, (True, False))
+    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    return run(LeRobotRecording(folder, follow_links, intake), destination, append)
 
 
 def import_hdf5(
@@ -51,24 +62,107 @@ def import_hdf5(
     skip: Iterable[str] = (),
     catalog: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    episodes: Iterable[int] | None = None,
+    on_error: str = "error",
+    rename: Mapping[str, str] | None = None,
+    channels: str | None = None,
+    episodes_by: str | None = None,
 ) -> Imported:
-    """Imports HDF5 files with one episode each, as ALOHA writes them, or with one in each group, as robomimic does.
+    """Imports HDF5 files, in which an episode is a file (ALOHA), a group (robomimic) or a range of rows (D4RL).
 
     Each dataset becomes a column that is named by its path. Cameras are stored as images, without loss.
 
     Args:
         paths: Files, or folders to search for them. They are ordered by the numbers in their names.
-        table: As for `import_lerobot`, and so are `append`, `catalog` and `storage_options`.
+        table: As for `import_lerobot`, and so are `append`, `catalog`, `storage_options`, `on_error` and `rename`.
         fps: The rate to record, if the files name none.
         mask: Import only the episodes that this mask of robomimic lists, such as `"train"`.
-        skip: Datasets or groups to leave out, such as `"next_obs"`.
+        skip: Datasets, groups or attributes to leave out, such as `"next_obs"`.
+        episodes: Import only those at these places in the order of import, counted from 0.
+        channels: `"rgb"` or `"bgr"`: the order in which the pictures' channels decode. The table reads as RGB.
+        episodes_by: What an episode is, if not what the import finds: `"file"`, `"groups"`, or the path of a dataset
+            that lists the episodes' ends, flags their last frames or numbers them.
     """
-    from .hdf5.recording import Hdf5Recording
+    from .arrays import hdf5
 
-    destination = Destination.of(table, catalog, storage_options)
-    return run(
-        Hdf5Recording(paths, arguments.rate("fps", fps), mask, arguments.names("skip", skip)), destination, append
-    )
+    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    found = find_files(paths, hdf5.SUFFIXES)
+    return run(_arrays(found, hdf5.Hdf5Tree, intake, fps, mask, channels, episodes_by), destination, append)
+
+
+def import_zarr(
+    paths: Path | Iterable[Path],
+    table: Any,
+    *,
+    append: bool = False,
+    fps: float | None = None,
+    skip: Iterable[str] = (),
+    catalog: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    episodes: Iterable[int] | None = None,
+    on_error: str = "error",
+    rename: Mapping[str, str] | None = None,
+    channels: str | None = None,
+    episodes_by: str | None = None,
+) -> Imported:
+    """Imports Zarr stores of version 2 or 3, such as the replay buffers of Diffusion Policy and UMI.
+
+    Each array in `data/` becomes a column. So does each camera in a folder `videos` beside the store.
+
+    Args:
+        paths: Stores, as folders or `.zarr.zip` files, or folders to search for them.
+        table: As for `import_hdf5`, and so are the other arguments.
+    """
+    from .arrays import zarr
+
+    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    found = find_files(paths, zarr.SUFFIXES, zarr.is_store)
+    return run(_arrays(found, zarr.ZarrTree, intake, fps, None, channels, episodes_by), destination, append)
+
+
+def _arrays(found: Any, kind: Any, intake: Intake, fps: Any, mask: Any, channels: Any, episodes_by: Any) -> Input:
+    from .arrays.files import Files
+    from .arrays.recording import ArrayRecording
+
+    channels = channels.lower() if isinstance(channels, str) else channels
+    arguments.choice("channels", channels, (None, "rgb", "bgr"))
+    by = None if episodes_by is None else arguments.names("episodes_by", [episodes_by])[0].strip("/")
+    return ArrayRecording(found, Files(kind, intake, arguments.rate("fps", fps), mask, by), channels, intake)
+
+
+def import_rosbag(
+    paths: Path | Iterable[Path],
+    table: Any,
+    *,
+    clock: str | None = None,
+    append: bool = False,
+    skip: Iterable[str] = (),
+    catalog: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    episodes: Iterable[int] | None = None,
+    on_error: str = "error",
+    rename: Mapping[str, str] | None = None,
+    times: str = "auto",
+) -> Imported:
+    """Imports each bag of ROS 1 or 2, or each MCAP file, as an episode. Every topic keeps its own rate.
+
+    The table has a frame for each message of `clock`. Each other topic gets a table beside it, which the call in the
+    result joins by time.
+
+    Args:
+        paths: Bags, or folders to search for them. They are ordered by the numbers in their names.
+        table: As for `import_hdf5`, and so are `append`, `catalog`, `storage_options`, `episodes` and `on_error`.
+        clock: The topic whose messages are the frames. By default the table's, or else the first camera.
+        skip: Topics or columns to leave out.
+        rename: New names for topics or columns.
+        times: `"header"` for the messages' own stamps, `"log"` for the times at which the bag received them, or
+            `"auto"` for the stamps of each topic whose stamps are sound.
+    """
+    from .rosbag.recording import BagRecording
+
+    arguments.choice("times", times, ("auto", "header", "log"))
+    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    return run(BagRecording(paths, clock, times, destination, intake), destination, append)
 
 
 def import_videos(
@@ -79,15 +173,19 @@ def import_videos(
     fps: float | None = None,
     catalog: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    skip: Iterable[str] = (),
+    episodes: Iterable[int] | None = None,
+    on_error: str = "error",
+    rename: Mapping[str, str] | None = None,
 ) -> Imported:
     """Imports each video file as an episode, into the column `video`. The files are copied as they are.
 
     Args:
         paths: Files, or folders to search for them. They are ordered by the numbers in their names.
-        table: As for `import_lerobot`, and so are `append`, `catalog` and `storage_options`.
+        table: As for `import_hdf5`, and so are the other arguments.
         fps: The rate at which the frames were taken, in place of what the files say.
     """
     from .video.recording import VideoRecording
 
-    destination = Destination.of(table, catalog, storage_options)
-    return run(VideoRecording(paths, arguments.rate("fps", fps)), destination, append)
+    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    return run(VideoRecording(paths, arguments.rate("fps", fps), intake), destination, append)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,51 +27,69 @@ def existing(given: Any) -> Path:
     return Path(os.path.abspath(path))
 
 
-def find_files(given: Any, suffixes: tuple[str, ...]) -> dict[Path, str]:
+def find_files(
+    given: Any, suffixes: tuple[str, ...], is_unit: Callable[[Path], bool] = lambda folder: False
+) -> dict[Path, str]:
     """The files that were given, and those with such a suffix in the folders that were, ordered by their numbers.
 
-    Each comes with its name: its path from the deepest folder that holds all that was given.
+    Each comes with its name: its path from the deepest folder that holds all that was given. A folder that `is_unit`
+    counts as a file.
     """
     several = isinstance(given, Iterable) and not isinstance(given, str)
     roots = [existing(each) for each in (given if several else [given])]
     if not roots:
         raise ArgumentError("There is nothing to import. Give at least one file or folder.")
     found: set[Path] = set()
+    searched = {root for root in roots if root.is_dir() and not is_unit(root)}
     for root in roots:
-        inner = [path for path in _walk(root, ()) if path.suffix.lower() in suffixes] if root.is_dir() else [root]
+        inner = _walk(root, (), is_unit) if root in searched else [root]
+        inner = [path for path in inner if path == root or path.is_dir() or path.name.lower().endswith(suffixes)]
         if not inner:
             raise ArgumentError(
                 f"{root} has no file that ends in {', '.join(suffixes)}. Give another folder, or the files themselves."
             )
         found.update(inner)
-    base = os.path.commonpath([root if root.is_dir() else root.parent for root in roots])
+    base = os.path.commonpath([root if root in searched else root.parent for root in roots])
     names = {path: os.fsencode(path.relative_to(base)).decode(errors="backslashreplace") for path in found}
-    for path in found:
-        if not path.is_file():
-            raise DataError(f"{path} is a broken link, or no ordinary file. Restore it, or remove it.")
     return dict(sorted(names.items(), key=lambda item: by_numbers(item[1])))
 
 
-def _walk(folder: Path, parents: tuple[Path, ...]) -> Iterable[Path]:
+def described(found: Collection[Path]) -> str:
+    return str(next(iter(found))) + (f" and {len(found) - 1:,} more" if len(found) > 1 else "")
+
+
+def require_content(path: Path, user: str | None = None) -> Path:
+    """`user` says what needs the file, such as "Episode 3"."""
+    subject = f"{user}: {path}" if user else path
+    if not path.is_file():
+        raise DataError(f"{subject} is a broken link, or no ordinary file. Restore it, or remove it.")
+    with suppress(OSError):  # whoever reads it has more to say
+        if path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs"):
+            raise DataError(f"{subject} is only a Git LFS pointer to the real file. Run `git lfs pull` in its clone.")
+    return path
+
+
+def _walk(folder: Path, parents: tuple[Path, ...], is_unit: Callable[[Path], bool]) -> Iterable[Path]:
     """It follows links, but not in circles, and passes over hidden files such as the ._ copies that macOS leaves."""
     if (real := folder.resolve()) not in parents:
         for path in folder.iterdir():
             if not path.name.startswith("."):
-                yield from _walk(path, (*parents, real)) if path.is_dir() else [path]
+                yield from _walk(path, (*parents, real), is_unit) if path.is_dir() and not is_unit(path) else [path]
 
 
-def inside(folder: Path, name: str, user: str) -> Path:
-    """The file that a dataset in `folder` calls `name`. `user` says what needs it, such as "Episode 3"."""
+def inside(folder: Path, name: str, user: str, follow_links: bool | None = None) -> Path:
+    """The file that a dataset in `folder` calls `name`. `follow_links` is None for a format without that option."""
     homes = [folder.resolve()]
     # In Hugging Face's cache, the files of snapshots/REVISION/ are links into blobs/ beside it.
     homes += [each.parent / "blobs" for each in homes[0].parents if each.name == "snapshots"][:1]
     path = Path(os.path.realpath(folder / name.replace("\0", "")))
     climbs = os.path.isabs(name) or os.path.normpath(name).split(os.sep)[0] == ".."
-    if not any(map(path.is_relative_to, homes[:1] if climbs else homes)):
-        raise DataError(
-            f"{user} needs {name!r}, which leads out of the folder {folder}. Copy the file into the folder, and name "
-            "it by a relative path."
-        )
+    is_plain = not os.path.isabs(name) and ".." not in Path(name).parts  # so only a link can lead it out
+    if not any(map(path.is_relative_to, homes[:1] if climbs else homes)) and not (follow_links and is_plain):
+        remedy = "Copy the file into the folder, and name it by a relative path."
+        if follow_links is not None and is_plain:
+            remedy = f"It is a link to {path}. If you trust that, allow it with --follow-links (follow_links=True)."
+        raise DataError(f"{user} needs {name!r}, which leads out of the folder {folder}. {remedy}")
     if not os.path.isfile(path):
         raise DataError(f"{user} needs {name!r}, which is missing from {folder}. Copy or download the dataset again.")
-    return path
+    return require_content(path, user)

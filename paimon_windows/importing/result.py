@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from ..decode.depth import has_known_scale
 from ..table.location import Location
+from ..writing import companions
+from ..writing.append import Append
 from ..writing.contents import EPISODE, FRAME
 from ..writing.fields import is_optional
 from ..writing.open_table import OpenTable
 from ..writing.recording import ACTIONS, BOOKKEEPING
+from .intake import Intake
+
+BAG, TIME = "bag_id", "time_ns"  # by which the tables of a bag's topics are joined
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Imported:
         frames: How many frames they have.
         fps: The table's, if it records one.
         call: Python that opens the table. Secrets are left for you to fill in.
+        skipped: Why each episode was left out, by the number that `episodes=` would give it.
+        notes: What the files do not say, and was taken to be as it usually is.
     """
 
     table: str
@@ -33,9 +40,20 @@ class Imported:
     frames: int
     fps: float | None
     call: str
+    skipped: dict[int, str] = field(default_factory=dict, hash=False)
+    notes: tuple[str, ...] = ()
 
 
-def summarise(table: OpenTable, episodes: range, frames: int, info: Mapping[str, Any], has_tasks: bool) -> Imported:
+def summarise(append: Append, intake: Intake, has_tasks: bool) -> Imported:
+    table, info = append.table, append.info
+    assert table is not None
+    lines = _bag_arguments(table, info) if "topics" in info else _arguments(table, info, has_tasks)
+    call = "pw.WindowDataset(\n" + "".join(f"    {line},\n" for line in lines) + ")"
+    skipped, notes = dict(sorted(intake.skipped.items())), tuple(intake.notes)
+    return Imported(str(table.destination), append.episodes, append.frames, info.get("fps"), call, skipped, notes)
+
+
+def _arguments(table: OpenTable, info: Mapping[str, Any], has_tasks: bool) -> list[str]:
     # Without robomimic's masks, and its second copy of every observation.
     columns = [name for name in table.schema.names if name not in (EPISODE, FRAME, *BOOKKEEPING)]
     columns = [name for name in columns if not is_optional(table.schema.field(name))]
@@ -47,18 +65,41 @@ def summarise(table: OpenTable, episodes: range, frames: int, info: Mapping[str,
     if offsets := dict.fromkeys(actions, "range(16)") or dict.fromkeys(table.videos.intersection(columns), "range(4)"):
         spelled = ", ".join(f"{name!r}: {frames}" for name, frames in sorted(offsets.items()))
         lines += [f"frame_offsets={{{spelled}}}", "boundary='pad'"]
+    options = ["rotate=True"] * info.get("has_turned_videos", False)
     if len(sizes := info.get("video_sizes", [])) > 1:
-        lines.append(f"decode={{'video': pw.EncodedImage(mode='RGB', size={tuple(sizes[0])}, fit='pad')}}")
-    if depths := [
-        name for name, feature in info.get("features", {}).items() if name in columns and has_known_scale(feature)
-    ]:
-        lines.append("decode={" + ", ".join(f"{name!r}: pw.EncodedImage(unit='mm')" for name in depths) + "}")
-    call = "pw.WindowDataset(\n" + "".join(f"    {line},\n" for line in lines) + ")"
-    return Imported(str(table.destination), episodes, frames, info.get("fps"), call)
+        options.insert(0, f"mode='RGB', size={tuple(sizes[0])}, fit='pad'")
+    decode = dict.fromkeys(table.videos.intersection(columns) if options else (), ", ".join(options))
+    features = info.get("features", {})
+    decode |= {name: "unit='mm'" for name in features if name in columns and has_known_scale(features[name])}
+    return lines + _decode({name: f"pw.EncodedImage({each})" for name, each in decode.items()})
 
 
-def _source(location: Location) -> str:
-    shown = location.shown_options
-    if not shown:
-        return repr(str(location))
-    return f"pw.Source({str(location)!r}, {'catalog' if location.in_catalog else 'storage_options'}={shown!r})"
+def _bag_arguments(table: OpenTable, info: Mapping[str, Any]) -> list[str]:
+    """Each topic but the clock's is a stream."""
+    joins, columns, decode = [], list[str](), dict[str, str]()
+    for topic, entry in info["topics"].items():
+        lengths = entry["lengths"]  # of each list, the least and the most
+        own = [name for name in entry["columns"] if lengths.get(name) != [0, 0]]
+        columns += own
+        decode |= {name: f"pw.Ragged({lengths[name][1]})" for name in own if len(set(lengths.get(name, ()))) > 1}
+        if own and topic != info["clock"]:
+            place = str(companions.stream_place(table.destination, topic).location)
+            joins.append(f"pw.Join({place!r}, {BAG!r}, columns={own!r}, time_key={TIME!r}, time_unit='ns')")
+    joined = "join=[\n" + "".join(f"        {join},\n" for join in joins) + "    ]"
+    source = _source(table.destination.location, *[joined] * bool(joins))
+    return [
+        source,
+        f"columns={columns or [TIME]!r}",
+        *[f"time_key={TIME!r}", "time_unit='ns'"] * bool(joins),
+        *_decode(decode),
+    ]
+
+
+def _decode(by_column: Mapping[str, str]) -> list[str]:
+    return ["decode={" + ", ".join(f"{name!r}: {how}" for name, how in by_column.items()) + "}"] * bool(by_column)
+
+
+def _source(location: Location, *more: str) -> str:
+    if shown := location.shown_options:
+        more = f"{'catalog' if location.in_catalog else 'storage_options'}={shown!r}", *more
+    return f"pw.Source({str(location)!r}, {', '.join(more)})" if more else repr(str(location))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +12,11 @@ from weakref import WeakSet
 
 from tqdm import tqdm
 
+from ..errors import printable
 from .task import Task, current_task
 
 DELAY_SECONDS = 3.0
+_LINE_SECONDS = 30.0
 
 
 class _Bar(tqdm):
@@ -24,6 +27,16 @@ class _Bar(tqdm):
     _instances: ClassVar[WeakSet[Any]] = WeakSet()  # tqdm's own set belongs under tqdm's own lock
 
 
+class _Lines(_Bar):
+    """For a log or a notebook, where nothing can be drawn over: a line at the start, and then one now and then."""
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg is None:
+            print(self, file=self.fp, flush=True)
+            self.mininterval = _LINE_SECONDS
+        return False
+
+
 os.register_at_fork(after_in_child=lambda: _Bar.set_lock(threading.RLock()))
 
 
@@ -31,8 +44,9 @@ os.register_at_fork(after_in_child=lambda: _Bar.set_lock(threading.RLock()))
 def progress(label: str, total: int, unit: str, at_once: bool = False) -> Iterator[_Bar]:
     """Inside, `advance` moves this bar. It also shows while the task only waits for another."""
     task = Task(current_task())
-    looks = {"desc": label, "unit": f" {unit}", "unit_scale": total >= 1000, "leave": False}
-    delay = 0 if at_once else DELAY_SECONDS
-    with _Bar(total=total, delay=delay, miniters=0, disable=task.is_quiet, **looks) as bar, task.entered():
+    looks = {"desc": printable(label), "unit": f" {unit}", "unit_scale": total >= 1000, "leave": False}
+    looks |= {"disable": True} if task.is_quiet else {}  # otherwise TQDM_DISABLE decides
+    kind, delay = _Bar if sys.stderr.isatty() else _Lines, 0 if at_once else DELAY_SECONDS
+    with kind(total=total, delay=delay, miniters=0, **looks) as bar, task.entered():
         task.bar, task.on_beat = bar, lambda is_moving: bar.update(0)
         yield bar

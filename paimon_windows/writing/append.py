@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
-from contextlib import closing, nullcontext
+from collections.abc import Iterable, Mapping
+from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +18,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .. import tasks
 from ..errors import PaimonWindowsWarning, TableError
 from ..table.notes import Notes
 from . import companions, fields, internals, totals
@@ -29,7 +28,7 @@ from .destination import Destination
 from .manifests import Change
 from .open_table import OpenTable
 from .parts import Part
-from .recording import Before, Recording
+from .recording import Before, Chunk, Recording
 from .staging import Staging
 from .totals import COUNTER
 
@@ -68,6 +67,8 @@ class Append:
         self._commit = Commit(destination)
         self._staging: Staging | None = None
         self._entries: list[EpisodeEntry] = []  # in the recording's own numbers
+        self._part = Part()
+        self._before = Before(0, {})
         self._staged: list[_Numbers] = []  # of each part
         self._numbers = _Numbers(0, 0, {})  # of the latest attempt
         self.table: OpenTable | None = None  # right after the commit
@@ -76,28 +77,60 @@ class Append:
 
     @property
     def episodes(self) -> range:
-        return range(self._numbers.episode, self._numbers.episode + self._recording.episode_count)
+        return range(self._numbers.episode, self._numbers.episode + len(self._entries))
 
     @property
     def may_have_landed(self) -> bool:
         return self._commit.may_have_landed
 
-    def stage(self, shows_progress: bool = False) -> None:
+    def stage(self) -> None:
         """Until `commit`, nothing that a reader or another writer sees has changed."""
-        recording, destination = self._recording, self._destination
-        if (table := self._found()) is None and destination.directory is None:
+        with closing(self._recording.episodes(self.begin())) as episodes:
+            for chunks in episodes:
+                self.add(chunks)
+        self.end()
+
+    def begin(self) -> Before:
+        """`stage` in steps, for those who feed several tables at once: this, `add` for each episode, and `end`."""
+        recording, destination, table = self._recording, self._destination, self._found()
+        notes, info = (totals.notes_of(table), companions.read_info(table)) if table else (Notes(), {})
+        self._before = Before(notes.next_episode, info, table.schema if table else None)
+        recording.adapt(self._before)
+        if table is not None:
+            self._require_fit(table)
+        elif destination.directory is None:
             table = self._created()  # since only that tells where the files go
         if table is None:
             target = OpenTable(destination, destination.draft(recording.schema, self._options(), None), None)
         else:
             target = fields.with_columns_of(table, recording)
-        notes, info = (totals.notes_of(table), companions.read_info(table)) if table else (Notes(), {})
         stored = {kind: companions.read_texts(table, kind) if table else {} for kind in recording.texts}
         numbers = {kind: companions.numbered(stored[kind], texts.values()) for kind, texts in recording.texts.items()}
         self._numbers = self._numbers_from(notes.next_episode, notes.next_index, numbers)
         (table or target).warn_unless_exclusive()
         self._staging = Staging(target, recording.schema.names)
-        self._write_frames(self._staging, Before(notes.next_episode, info), shows_progress)
+        return self._before
+
+    def add(self, chunks: Iterable[Chunk]) -> None:
+        assert self._staging is not None
+        self._entries.append(entry := EpisodeEntry(self.frames))
+        for values, clips in chunks:
+            self._require_same_fps(self._before.info)
+            if self._part.ends_before(clips, starts_episode=not entry.length):
+                self._staging.end_part()
+                self._part = Part()
+            frames = entry.length + np.arange(len(next(iter(values.values()))))
+            keys = {EPISODE: np.full(len(frames), len(self._entries) - 1), FRAME: frames}
+            if self._recording.texts:
+                keys[COUNTER] = entry.first_index + frames
+                entry.tasks |= dict.fromkeys(values["task_index"].unique().to_pylist())
+            self._staging.write(rows := self._renumbered(_Numbers(0, 0, {}), pa.table(values | keys)), clips)
+            self._part.add(rows, clips)
+            entry.length, self.frames = entry.length + len(frames), self.frames + len(frames)
+
+    def end(self) -> None:
+        assert self._staging is not None
+        self._staging.end_part()
         self._staged = [self._numbers] * self._staging.part_count
 
     def commit(self) -> None:
@@ -123,7 +156,7 @@ class Append:
         return _OPTIONS | videos | companions.naming(self._destination, companions.kinds_of(self._recording))
 
     def _found(self) -> OpenTable | None:
-        """The table, if it exists and takes the recording."""
+        """The table, if it exists."""
         destination, table = self._destination, OpenTable.find(self._destination)
         for kind in () if table else companions.kinds_of(self._recording):
             # Another writer makes the frames' table first.
@@ -132,8 +165,6 @@ class Append:
                     f"The import needs the name {place}, but such a table exists. If it is left from a table that you "
                     f"deleted, delete it too, with the others that begin with {destination.name}__. Or name another."
                 )
-        if table is not None:
-            self._require_fit(table)
         return table
 
     def _require_fit(self, table: OpenTable) -> None:
@@ -151,7 +182,7 @@ class Append:
 
     def _ready_table(self) -> OpenTable:
         """The table with all that has to be there before the frames are."""
-        table = self._found() or self._created()
+        self._require_fit(table := self._found() or self._created())
         for kind in companions.named_by(table) if table.snapshot is None else ():
             companions.create(table, kind, self._recording)
         if (info := companions.find(table, "info")) is not None:
@@ -183,30 +214,8 @@ class Append:
 
     def _numbers_from(self, episode: int, index: int, numbers: Mapping[str, Mapping[str, int]]) -> _Numbers:
         texts = self._recording.texts
+        episode = max(episode, self._recording.first_episode)
         return _Numbers(episode, index, {k: {n: numbers[k][text] for n, text in texts[k].items()} for k in texts})
-
-    def _write_frames(self, staging: Staging, before: Before, shows_progress: bool) -> None:
-        recording, part, own = self._recording, Part(), _Numbers(0, 0, {})
-        progress = tasks.progress("Importing", recording.episode_count, "episodes", at_once=True)
-        with progress if shows_progress else nullcontext() as bar, closing(recording.episodes(before)) as episodes:
-            for place, chunks in enumerate(episodes):
-                self._entries.append(entry := EpisodeEntry(self.frames))
-                for values, clips in chunks:
-                    self._require_same_fps(before.info)
-                    if part.ends_before(clips, starts_episode=not entry.length):
-                        staging.end_part()
-                        part = Part()
-                    frames = entry.length + np.arange(len(next(iter(values.values()))))
-                    keys = {EPISODE: np.full(len(frames), place), FRAME: frames}
-                    if recording.texts:
-                        keys[COUNTER] = entry.first_index + frames
-                        entry.tasks |= dict.fromkeys(values["task_index"].unique().to_pylist())
-                    staging.write(rows := self._renumbered(own, pa.table(values | keys)), clips)
-                    part.add(rows, clips)
-                    entry.length, self.frames = entry.length + len(frames), self.frames + len(frames)
-                if bar is not None:
-                    bar.update(1)
-            staging.end_part()
 
     def _renumbered(self, old: _Numbers, rows: pa.Table) -> pa.Table:
         """Rows that have the `old` numbers, with the current ones. Texts that `old` lacks have the recording's own."""
@@ -216,8 +225,10 @@ class Append:
             columns[COUNTER] = pc.add(rows[COUNTER], new.index_ - old.index_)
         for kind, numbers in new.texts.items():
             moved = dict(zip(old.texts[kind].values(), numbers.values(), strict=True)) if kind in old.texts else numbers
-            distinct, places = np.unique(np.asarray(rows[key := companions.key_of(kind)]), return_inverse=True)
-            columns[key] = np.array([moved[number] for number in distinct.tolist()], np.int64)[places]
+            for key in (companions.key_of(kind), *(self._recording.task_columns if kind == "tasks" else ())):
+                distinct, places = np.unique(np.asarray(rows[key]), return_inverse=True)
+                # A number without a text stays, such as the -1 of a frame that has no subtask.
+                columns[key] = np.array([moved.get(number, number) for number in distinct.tolist()], np.int64)[places]
         return pa.table(columns)
 
     def _plan(self, table: OpenTable) -> Change:
@@ -244,7 +255,7 @@ class Append:
             self.episodes,
             next_episode=self.episodes.stop,
             next_index=end,
-            episodes=notes.episodes + recording.episode_count,
+            episodes=notes.episodes + len(self._entries),
             frames=notes.frames + self.frames,
             unindexed=unindexed,
             tasks=found["tasks"][1] if found else None,

@@ -127,8 +127,11 @@ def _statistics(
 ) -> dict[str, Any]:
     """Numbers are measured again where that is needed. Pictures are never decoded for it, so theirs only get pooled."""
     own, own_episodes = (dict(added.recording.statistics), set(added.episodes)) if added else ({}, set())
+    unmeasured, own = [name for name in own if not own[name]], {name: each for name, each in own.items() if each}
+    unmeasured = [name for name in unmeasured if statistics.is_measurable(frames, name)]
     if added and added.snapshot_id == frames.id == 1:
         stale = statistics.RENUMBERED if added.recording.is_renumbered else ()
+        own |= statistics.measured(frames, unmeasured)
         return {name: each for name, each in own.items() if name not in stale}
     relabelled = {column for step in steps or [notes] for column in step.columns}
     appended, has_deletions = _touched(steps or [], "append"), bool(_touched(steps or [], "delete"))
@@ -138,7 +141,7 @@ def _statistics(
     new: dict[str, Any] = {}
     lacking: dict[frozenset[int] | None, list[str]] = {}  # the features for which these episodes, or all, are measured
     own_frames = sum(entry.length for entry in added.entries) if added else 0
-    for name in (name for name in old | own if name not in statistics.RENUMBERED):
+    for name in (name for name in old | own | dict.fromkeys(unmeasured) if name not in statistics.RENUMBERED):
         is_number, count = statistics.is_measurable(frames, name), old.get(name, {}).get("count")
         # Another program, or an earlier release, keeps no notes. Then the count tells whether they still hold.
         is_current = not has_deletions if steps is not None else not is_noted and count == [notes.frames]

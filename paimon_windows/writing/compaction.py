@@ -32,16 +32,22 @@ def compact(
 
     The rows stay the same, and so do earlier versions. `expire` then frees the files that were merged.
     """
-    opened = OpenTable.open(destination := Destination.of(table, catalog, storage_options))
+    opened = OpenTable.open(Destination.of(table, catalog, storage_options))
     require_editable(opened, "Compact it with the procedure sys.compact of Flink or Spark.")
-    edit = Edit(destination)
-    frames = edit.run(partial(_plan, edit), opened)
-    if _has_dead_entries(frames):  # a commit lists what it removes, so only the next can forget that
-        frames = Edit(destination).run(_relisting, frames)
+    frames = _compacted(opened)
+    for stream in companions.streams(frames).values():
+        _compacted(stream)
     for kind in companions.named_by(frames):
         if (companion := companions.find(frames, kind)) is not None:
             Commit(companion.destination).run(_plan_companion, companion)
     return frames.id
+
+
+def _compacted(table: OpenTable) -> OpenTable:
+    edit = Edit(table.destination)
+    table = edit.run(partial(_plan, edit), table)
+    # A commit lists what it removes, so only the next can forget that.
+    return Edit(table.destination).run(_relisting, table) if _has_dead_entries(table) else table
 
 
 def _runs(table: OpenTable) -> Iterator[list[FileGroup]]:

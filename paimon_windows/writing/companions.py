@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import json
 import operator
+import re
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
+from ..digests import digest
 from ..errors import TableError
 from ..table.versions import Version
 from . import internals
@@ -39,6 +41,21 @@ def place_of(frames: Destination, kind: str) -> Destination:
     return frames.sibling(f"__{kind}")
 
 
+def stream_place(frames: Destination, topic: str) -> Destination:
+    """The table of one topic of some bags. It is no companion to pypaimon, and only the info lists it."""
+    is_plain = len(topic) <= 80 and re.fullmatch(r"[a-zA-Z0-9]+([_/][a-zA-Z0-9]+)*", topic)
+    name = topic.replace("/", "__") if is_plain else f"{re.sub('[^a-zA-Z0-9]', '_', topic)[:80]}_{digest(topic)[:8]}"
+    return frames.sibling(f"__topic_{name}")
+
+
+def streams(frames: OpenTable) -> dict[str, OpenTable]:
+    """By topic, those that exist."""
+    found = {
+        topic: OpenTable.find(stream_place(frames.destination, topic)) for topic in read_info(frames).get("topics", ())
+    }
+    return {topic: table for topic, table in found.items() if table is not None}
+
+
 def naming(frames: Destination, kinds: Iterable[str]) -> dict[str, str]:
     """The options by which a table of frames names its companions."""
     return {_option(kind): place_of(frames, kind).identifier for kind in kinds}
@@ -50,7 +67,7 @@ def named_by(frames: OpenTable) -> list[str]:
 
 def kinds_of(recording: Recording) -> list[str]:
     episodes = ["episodes"] if recording.texts else []
-    return ["info", *recording.texts, *episodes, *(["stats"] if recording.statistics else [])]
+    return [*["info"] * recording.has_info, *recording.texts, *episodes, *(["stats"] if recording.statistics else [])]
 
 
 def require_same_kinds(frames: OpenTable, recording: Recording) -> None:

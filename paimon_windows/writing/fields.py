@@ -93,11 +93,22 @@ def is_optional(field: pa.Field) -> bool:
     return _description(field).startswith(OPTIONAL)
 
 
+def optional(name: str, kind: pa.DataType) -> pa.Field:
+    """A column that is read only when it is asked for, and that an append may add or lack."""
+    return pa.field(name, kind, True, {"description": OPTIONAL})
+
+
+def is_reserved(name: str) -> bool:
+    """By Paimon, which would take such a column for one of its own."""
+    return name in ("_SEQUENCE_NUMBER", "_VALUE_KIND", "_ROW_ID", "_LEVEL") or name.startswith("_KEY_")
+
+
 def require_same_columns(table: OpenTable, recording: Recording) -> None:
     """The order of the columns is free, but not that of the joints in one."""
     old, new = table.schema, recording.schema
     faults, may_differ = [], recording.may_differ and table.is_evolving
-    if (added := [name for name in new.names if name not in old.names]) and not may_differ:
+    added = [f.name for f in new if f.name not in old.names and not (is_optional(f) and table.is_evolving)]
+    if added and not may_differ:
         faults.append(f"the table lacks {arguments.listing(added)}")
     if (lacking := [f.name for f in old if f.name not in new.names and not is_optional(f)]) and not may_differ:
         faults.append(f"only the table has {arguments.listing(lacking)}")

@@ -32,6 +32,7 @@ def tags(table: OpenTable) -> dict[str, Any]:
 def with_companions(frames: OpenTable) -> dict[str, OpenTable]:
     """By kind, with the frames first."""
     found = {kind: companions.find(frames, kind) for kind in companions.named_by(frames)}
+    found |= {f"topic {topic}": table for topic, table in companions.streams(frames).items()}
     return {"frames": frames} | {kind: table for kind, table in found.items() if table is not None}
 
 

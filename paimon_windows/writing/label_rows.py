@@ -12,6 +12,7 @@ import torch
 from .. import arguments
 from ..errors import ArgumentError
 from .contents import EPISODE, FRAME
+from .fields import is_reserved
 
 
 def parsed(rows: Any) -> pa.Table:
@@ -64,7 +65,7 @@ def require_name(name: Any) -> None:
         raise ArgumentError(
             f"{name!r} cannot name a column. Use printable text without ` and without spaces around it."
         )
-    if name.startswith("_") and name.isupper():
+    if is_reserved(name) or (name.startswith("_") and name.isupper()):
         raise ArgumentError(f"Paimon keeps names such as {name!r} for itself. Choose another.")
 
 

@@ -13,7 +13,8 @@ from .staging import Clip
 from .statistics import Statistics
 
 ACTIONS = ("action", "actions")  # as LeRobot and ALOHA, and as robomimic name them
-BOOKKEEPING = ("index", "timestamp", "task_index", "subtask_index", "source_file", "source_group")  # not to learn from
+# Not to learn from.
+BOOKKEEPING = ("index", "timestamp", "task_index", "subtask_index", "source_file", "source_group", "bag_id", "time_ns")
 CHUNK_BYTES = 16 << 20  # about the most of an episode that is read at once
 
 
@@ -32,6 +33,7 @@ class Before(NamedTuple):
 
     episodes: int
     info: Mapping[str, Any]
+    schema: pa.Schema | None = None  # None if there is no table yet
 
 
 class Recording(ABC):
@@ -39,16 +41,22 @@ class Recording(ABC):
 
     name: str  # for messages
     schema: pa.Schema
-    episode_count: int
     fps: float | None = None  # it may be known only once all episodes were read
     videos: tuple[str, ...] = ()  # the columns that hold frames of videos
+    has_info = True  # whether it has the companion of that name
+    first_episode = 0  # the least number that an episode may get
     may_differ = False  # whether it may add any columns to a table, and lack any
     # For "tasks" and "subtasks": the text of each number that its rows have. With tasks, it has LeRobot's layout.
     texts: Mapping[str, Mapping[int, str]] = MappingProxyType({})
-    statistics: Statistics = MappingProxyType({})
+    task_columns: tuple[str, ...] = ()  # those beside `task_index` whose numbers stand for tasks
+    statistics: Statistics = MappingProxyType({})  # a feature with an empty entry is measured in the table
     detail_schema = pa.schema([])  # further columns for the companion that lists the episodes
     is_renumbered = False  # whether its statistics and details count the episodes otherwise than from 0
     is_all_training = True  # by LeRobot's `splits`
+
+    def adapt(self, before: Before) -> None:
+        """The last chance to change the optional columns, before they are compared with the table's."""
+        return
 
     @abstractmethod
     def episodes(self, before: Before) -> Episodes:

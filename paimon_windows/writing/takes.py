@@ -136,7 +136,7 @@ class Takes(Recording):
     def __init__(
         self, takes: Sequence[Take], keys: Sequence[ColumnKind], fps: float | None, texts: Sequence[str] | None
     ):
-        self.takes, self.fps, self.episode_count = takes, fps, len(takes)
+        self.takes, self.fps = takes, fps
         self._kinds = {kind.field.name: kind for kind in (*takes[0].kinds.values(), *keys)}
         self.schema = pa.schema(kind.field for kind in self._kinds.values())
         self.videos = tuple(name for name, kind in self._kinds.items() if kind.dtype == "video")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -99,11 +99,13 @@ class Container:
 
 
 def orientation_of(frame: Any) -> int:
-    """By the nearest quarter turn."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return 1
-    a, b, c, d = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].tolist()
+    return 1 if matrix is None else orientation_by(np.frombuffer(bytes(matrix), np.int32).tolist())
+
+
+def orientation_by(matrix: Sequence[int]) -> int:
+    """As EXIF counts them, by the nearest quarter turn."""
+    a, b, _, c, d = matrix[:5]
     signs = (a, 0, 0, d) if abs(a) + abs(d) >= abs(b) + abs(c) else (0, b, c, 0)
     return _ORIENTATIONS.get(tuple(np.sign(signs).tolist()), 1)
 

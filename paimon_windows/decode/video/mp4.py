@@ -9,12 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..options import Unreadable
 from .index import Unproved, VideoFile
 
 _CODECS = {b"av01": "av1", b"avc1": "h264", b"avc3": "h264", b"hvc1": "hevc", b"hev1": "hevc", b"vp09": "vp9"}
-_PARENTS = (b"mdia", b"minf", b"stbl", b"edts")
+_NESTING = {(b"trak", b"mdia"), (b"trak", b"edts"), (b"mdia", b"minf"), (b"minf", b"stbl")}
 _DESCRIPTION_BYTES = 78  # of a video's sample description, before the boxes in it
 _NORMAL_SPEED = 1 << 16
+_MOST_PACKETS, _MOST_TABLE_BYTES = 10_000_000, 512 << 20
+_TOO_LONG = f"the video states over {_MOST_PACKETS:,} frames. Cut it into shorter ones."
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Track:
     is_key: np.ndarray
     is_shown: np.ndarray  # False where the edit list cuts it away
     is_reordered: bool
+    matrix: tuple[int, ...]  # by which a player turns the frames
 
 
 def first_video_track(file: VideoFile) -> Track:
@@ -73,6 +77,8 @@ def _movie(file: VideoFile) -> memoryview:
     while True:
         kind, start, size = _header(file.read(at, at + 16), file.length - at)
         if kind == b"moov":
+            if size > _MOST_TABLE_BYTES:
+                raise Unreadable(_TOO_LONG)
             return memoryview(file.read(at + start, at + size))
         at += size
 
@@ -86,7 +92,7 @@ def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
 
 def _flattened(data: memoryview, parent: bytes = b"trak") -> Iterator[tuple[bytes, memoryview]]:
     for kind, body in _boxes(data):
-        if kind in _PARENTS:
+        if (parent, kind) in _NESTING:
             yield from _flattened(body, kind)
         elif (parent, kind) != (b"minf", b"hdlr"):  # QuickTime's second handler says nothing of the track's kind
             yield kind, body
@@ -114,6 +120,8 @@ def _places(boxes: dict[bytes, memoryview], length: int) -> tuple[np.ndarray, np
     common_size, count = struct.unpack_from(">II", boxes[b"stsz"], 4)
     if common_size * count > length:
         raise Unproved
+    if count > _MOST_PACKETS:
+        raise Unreadable(_TOO_LONG)
     sizes = np.full(count, common_size) if common_size else _entries(boxes[b"stsz"], ">u4", at=8)[0]
     (chunks,) = _entries(boxes[b"stco"], ">u4") if b"stco" in boxes else _entries(boxes[b"co64"], ">i8")
     first_chunks, per_chunk, _ = _entries(boxes[b"stsc"], ">u4", 3)
@@ -174,4 +182,5 @@ def _track(boxes: dict[bytes, memoryview], movie_ticks: int, length: int) -> Tra
         is_key=is_key[first:],
         is_shown=is_shown[first:],
         is_reordered=b"ctts" in boxes,
+        matrix=struct.unpack_from(">9i", boxes[b"tkhd"], 52 if boxes[b"tkhd"][0] else 40),
     )

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from ...errors import DataError
-from ..paths import by_numbers
+from ...table.source import MAX_EPISODES
+from ..intake import MAX_FRAMES, Intake, warn
 from .folder import INFO, Folder
 
 _V2_LIST = "meta/episodes.jsonl"
@@ -33,43 +35,90 @@ class Episode:
     length: int
     data_file: str
     videos: dict[str, Span]
+    tasks: list[Any]  # the instructions that the list gives it
 
     def __str__(self) -> str:
         return f"Episode {self.number}"
 
 
-def list_episodes(folder: Folder, cameras: Sequence[str]) -> list[Episode]:
-    """In the order of their numbers. All their files exist, and the totals are those of `meta/info.json`."""
-    episodes = sorted((_v3 if folder.is_v3 else _v2)(folder, cameras), key=lambda each: each.number)
-    if not episodes:
-        raise DataError(f"The metadata of {folder.path} lists no episodes. Record some, or download it again.")
+def list_episodes(folder: Folder, cameras: Sequence[str], intake: Intake) -> list[Episode]:
+    """All that are listed, in the order of their numbers."""
+    listed = _v3(folder, cameras, intake) if folder.is_v3 else _v2(folder, cameras)
+    episodes = sorted(listed, key=lambda each: each.number)
     for earlier, episode in pairwise(episodes):
         if earlier.number == episode.number:
             raise DataError(f"{episode} is listed twice in the metadata of {folder.path}. Remove one entry.")
-    checked: set[str] = set()
-    for episode in episodes:
-        if episode.length < 1:
-            raise DataError(f"{episode} of {folder.path} has a length of {episode.length}. Correct it, or remove it.")
-        for name in (episode.data_file, *(span.file for span in episode.videos.values())):
-            if name not in checked:
-                folder.file(name, str(episode))
-                checked.add(name)
-    if (stated := folder.info.get("total_episodes", len(episodes))) != len(episodes):
-        numbers = {episode.number for episode in episodes}
-        missing = next(number for number in range(len(numbers) + 1) if number not in numbers)
-        which = f"Episode {missing} is not listed" if isinstance(stated, int) and missing < stated else episodes[-1]
-        raise DataError(
-            f"{folder.path / INFO} has total_episodes = {stated!r}, but the metadata lists {len(episodes):,}. {which}"
-            f"{'' if isinstance(which, str) else ' is the last'}. Correct the total, or download the dataset again."
-        )
+    numbers = {episode.number for episode in episodes} | set(intake.skipped)
+    if not numbers:
+        raise DataError(f"The metadata of {folder.path} lists no episodes. Record some, or download it again.")
+    stated = folder.info.get("total_episodes", len(numbers))
+    fault = f"{folder.path / INFO} has total_episodes = {stated!r}, but the metadata lists {len(numbers):,}."
+    remedy = "Correct the total, or download the dataset again."
+    if isinstance(stated, int) and len(numbers) < stated <= MAX_EPISODES:
+        for number in (number for number in range(stated) if number not in numbers):
+            numbers.add(number)
+            if intake.wants(number):
+                intake.fail(number, DataError(f"{fault} Episode {number} is not listed. {remedy}"))
+    elif stated != len(numbers) and intake.takes_all:
+        raise DataError(f"{fault} {episodes[-1]} is the last. {remedy}")
+    intake.require_wanted_among(numbers, folder.path)
     return episodes
 
 
-def metadata_batches(folder: Folder, with_stats: bool) -> Iterator[tuple[str, pa.RecordBatch]]:
-    """Format 3.0's table of episodes, with the name of each batch's file."""
-    names = [str(path.relative_to(folder.path)) for path in (folder.path / "meta/episodes").glob("*/[!.]*.parquet")]
-    for name in sorted(names, key=by_numbers):
-        with folder.reading(name), folder.parquet(name) as file:
+def usable_episodes(
+    folder: Folder, listed: Sequence[Episode], intake: Intake, find_rows: Callable[[Episode], object]
+) -> list[Episode]:
+    """The wanted ones that have frames, rows, and videos of their own."""
+    usable, found, rivals = [], set[str](), _rivals(listed, folder.fps)
+    for episode in (episode for episode in listed if intake.wants(episode.number)):
+        if episode.length == 0:
+            intake.skipped[episode.number] = f"{episode} of {folder.path} has no frames."
+            continue
+        with intake.reading(episode.number):
+            if not 0 < episode.length <= MAX_FRAMES:
+                raise DataError(
+                    f"{episode} of {folder.path} has a length of {episode.length:,}, and not one from 1 to "
+                    f"{MAX_FRAMES:,}. Correct it, or remove it."
+                )
+            find_rows(episode)
+            for name in (span.file for span in episode.videos.values() if span.file not in found):
+                folder.file(name, str(episode))
+                found.add(name)
+            if episode.number in rivals:
+                other, file = rivals[episode.number]
+                claim = f"{episode} and episode {other} overlap in {folder.path / file}: both claim the same frames"
+                if intake.wants(other):
+                    raise DataError(
+                        f"{claim}, as after a faulty merge. Correct the metadata, or name the one that they belong to "
+                        "in --episodes (episodes=)."
+                    )
+                warn(f"{claim}. They are taken to be those of episode {episode.number}.")
+            usable.append(episode)
+    return usable
+
+
+def _rivals(episodes: Sequence[Episode], fps: float) -> dict[int, tuple[int, str]]:
+    """For each episode that shares frames of a video with another: that one, and the file."""
+    claims = sorted(
+        (span.file, camera, span.start, min(span.stop, span.start + episode.length / fps), episode.number)
+        for episode in episodes
+        for camera, span in episode.videos.items()
+        if episode.length > 0
+    )
+    rivals: dict[int, tuple[int, str]] = {}
+    for (file, _), of_file in groupby(claims, key=lambda claim: claim[:2]):
+        end, holder = -math.inf, 0
+        for *_, start, stop, number in of_file:
+            if start < end - 0.5 / fps:
+                rivals |= {number: (holder, file), holder: rivals.get(holder, (number, file))}
+            end, holder = max((end, holder), (stop, number))
+    return rivals
+
+
+def metadata_batches(folder: Folder, with_stats: bool, is_strict: bool) -> Iterator[tuple[str, pa.RecordBatch]]:
+    """Format 3.0's table of episodes, with each batch's file. Those of a file that is passed over are not listed."""
+    for name in folder.parquet_names("meta/episodes"):
+        with nullcontext() if is_strict else suppress(DataError), folder.reading(name), folder.parquet(name) as file:
             columns = [each for each in file.schema_arrow.names if with_stats or not each.startswith("stats/")]
             for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
                 yield name, batch
@@ -77,7 +126,8 @@ def metadata_batches(folder: Folder, with_stats: bool) -> Iterator[tuple[str, pa
 
 def _episode(row: dict[str, Any], data_file: str, videos: dict[str, Span]) -> Episode:
     number, length = operator.index(row["episode_index"]), operator.index(row["length"])
-    return Episode(number, length, data_file, videos)
+    tasks = row.get("tasks")
+    return Episode(number, length, data_file, videos, tasks if isinstance(tasks, list) else [tasks])
 
 
 def _v2(folder: Folder, cameras: Sequence[str]) -> Iterator[Episode]:
@@ -91,22 +141,28 @@ def _v2(folder: Folder, cameras: Sequence[str]) -> Iterator[Episode]:
             yield _episode(row, folder.name_from("data_path", **place), videos)
 
 
-def _v3(folder: Folder, cameras: Sequence[str]) -> Iterator[Episode]:
+def _v3(folder: Folder, cameras: Sequence[str], intake: Intake) -> Iterator[Episode]:
     def file_of(row: dict[str, Any], template: str, prefix: str, **more: str) -> str:
         place = {key: operator.index(row[f"{prefix}/{key}"]) for key in ("chunk_index", "file_index")}
         return folder.name_from(template, **place, **more)
 
-    for name, batch in metadata_batches(folder, with_stats=False):
+    def episode_of(row: dict[str, Any]) -> Episode:
+        videos = {
+            camera: Span(
+                file_of(row, "video_path", f"videos/{camera}", video_key=camera),
+                *(float(row[f"videos/{camera}/{end}_timestamp"]) for end in ("from", "to")),
+            )
+            for camera in cameras
+        }
+        episode = _episode(row, file_of(row, "data_path", "data"), videos)
+        if (rows := row["dataset_to_index"] - row["dataset_from_index"]) != episode.length:
+            raise ValueError(f"its length is {episode.length}, but its range of indices has {rows} frames")
+        return episode
+
+    for name, batch in metadata_batches(folder, False, intake.takes_all):
         for row in batch.to_pylist():
-            with folder.reading(name, f"Episode {row.get('episode_index')}"):
-                videos = {
-                    camera: Span(
-                        file_of(row, "video_path", f"videos/{camera}", video_key=camera),
-                        *(float(row[f"videos/{camera}/{end}_timestamp"]) for end in ("from", "to")),
-                    )
-                    for camera in cameras
-                }
-                episode = _episode(row, file_of(row, "data_path", "data"), videos)
-                if (rows := row["dataset_to_index"] - row["dataset_from_index"]) != episode.length:
-                    raise ValueError(f"its length is {episode.length}, but its range of indices has {rows} frames")
-            yield episode
+            with folder.reading(name):
+                number = operator.index(row["episode_index"])
+            reading = intake.reading(number) if intake.wants(number) else suppress(DataError)
+            with reading, folder.reading(name, f"Episode {number}"):
+                yield episode_of(row)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,8 @@ from . import language
 from .folder import INFO, Folder
 
 REQUIRED = ("timestamp", FRAME, EPISODE, "index", "task_index")
+COUNTERS = (FRAME, "index")
+_MOST_VALUES = 1 << 27  # in one frame of a feature
 _TEXTS = ("string", "language")
 
 
@@ -87,9 +89,23 @@ def _images(stored: pa.Array, folder: Folder, user: str) -> pa.Array:
     return pa.array([row["bytes"] or folder.file(row["path"], user).read_bytes() for row in rows], pa.large_binary())
 
 
+def described_features(folder: Folder) -> dict[str, Any]:
+    """Those of the info, and the counters that the import makes, which GR00T's folders leave out."""
+    with folder.reading(INFO):
+        stated = dict(folder.info["features"])
+    return stated | {name: {"dtype": "int64", "shape": [1], "names": None} for name in COUNTERS if name not in stated}
+
+
+def task_columns(folder: Folder, features: Mapping[str, Feature]) -> list[str]:
+    """GR00T's annotations, which are numbers from the list of tasks."""
+    prefix = "annotation." if folder.has("meta/modality.json") else "annotation.human."
+    whole = (name for name, each in features.items() if "int" in each.dtype and not each.stored_shape)
+    return [name for name in whole if name.startswith(prefix)]
+
+
 def list_features(folder: Folder, skip: Sequence[str]) -> dict[str, Feature]:
     with folder.reading(INFO):
-        described = folder.info["features"]
+        described = described_features(folder)
         for name in skip:
             arguments.require_column("skip", name, list(described))
             if name in REQUIRED:
@@ -104,7 +120,7 @@ def list_features(folder: Folder, skip: Sequence[str]) -> dict[str, Feature]:
                 raise ValueError(f"the feature {name!r} is not one number")
     for name, feature in features.items():
         is_known = feature.dtype in (*NUMBERS, *CAMERAS) or (feature.dtype in _TEXTS and not feature.stored_shape)
-        if not is_known or min(feature.shape, default=1) < 1 or (feature.dtype == "video" and "," in name):
+        if not is_known or min(feature.shape, default=1) < 1 or math.prod(feature.shape) > _MOST_VALUES:
             raise DataError(
                 f"The feature {name!r} of {folder.path}, with dtype {feature.dtype!r} and shape {feature.shape}, "
                 "cannot be stored as a column. Leave it out with --skip (skip=)."

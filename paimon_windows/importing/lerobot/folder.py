@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,25 @@ import pyarrow.parquet as pq
 
 from ... import arguments
 from ...errors import ArgumentError, DataError, PaimonWindowsError
-from ..paths import existing, inside
+from ..paths import by_numbers, existing, inside
 
 INFO = "meta/info.json"
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")
 _READ_BYTES = 1 << 20
+_MOST_JSON = 32 << 20  # characters in a file, or in a line of JSON Lines
+_MOST_LISTED_ROWS = 5_000_000  # of episodes or tasks
+
+
+def _parsed(text: str) -> Any:
+    if len(text) > _MOST_JSON:
+        raise ValueError(f"it has over {_MOST_JSON >> 20} MiB of JSON in one piece")
+    return json.loads(text)
 
 
 class Folder:
-    def __init__(self, given: Any):
-        self.path = existing(given)
+    def __init__(self, given: Any, follow_links: bool):
+        self.path, self._follow_links = existing(given), follow_links
         if not self.has(INFO):
             inner = [str(path.parents[1]) for depth in (1, 2) for path in self.path.glob("*/" * depth + INFO)]
             hint = f" Inside it are {arguments.listing(inner, 5)}." if inner else ""
@@ -49,7 +58,7 @@ class Folder:
         return (self.path / name).exists()
 
     def file(self, name: str, user: str = "The dataset") -> Path:
-        return inside(self.path, name, user)
+        return inside(self.path, name, user, self._follow_links)
 
     @contextmanager
     def reading(self, name: str, user: str | None = None) -> Iterator[None]:
@@ -63,6 +72,7 @@ class Folder:
             AttributeError,
             LookupError,
             OSError,
+            RecursionError,
             TypeError,
             ValueError,
             pa.ArrowException,
@@ -74,15 +84,15 @@ class Folder:
             ) from None
 
     def json(self, name: str) -> Any:
-        with self.reading(name):
-            return json.loads(self.file(name).read_text("utf-8-sig"))
+        with self.reading(name), self.file(name).open(encoding="utf-8-sig") as file:
+            return _parsed(file.read(_MOST_JSON + 1))
 
     def lines(self, name: str) -> Iterator[Any]:
         """Of a JSON Lines file."""
         with self.reading(name), self.file(name).open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, 1):
+            for number, line in enumerate(iter(partial(file.readline, _MOST_JSON + 1), ""), 1):
                 try:
-                    yield from [json.loads(line)] if line.strip() else []
+                    yield from [_parsed(line)] if line.strip() else []
                 except json.JSONDecodeError as error:
                     raise ValueError(f"line {number} is no JSON ({error.msg})") from None
 
@@ -90,7 +100,15 @@ class Folder:
         """It streams, even if the file is one row group of images."""
         path = self.file(name, user or "The dataset")
         with self.reading(name, user):
-            return pq.ParquetFile(path, buffer_size=_READ_BYTES, pre_buffer=False)
+            file = pq.ParquetFile(path, buffer_size=_READ_BYTES, pre_buffer=False)
+            if name.startswith("meta/") and file.metadata.num_rows > _MOST_LISTED_ROWS:
+                raise ValueError(f"it has over {_MOST_LISTED_ROWS:,} rows")
+            return file
+
+    def parquet_names(self, folder: str) -> list[str]:
+        """Those in the chunks of such a folder, in order."""
+        found = (self.path / folder).glob("*/[!.]*.parquet")
+        return sorted((str(path.relative_to(self.path)) for path in found), key=by_numbers)
 
     def name_from(self, template: str, **values: Any) -> str:
         """Fills in `data_path` or `video_path`. `str.format` would let the metadata reach into objects."""

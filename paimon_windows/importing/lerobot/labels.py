@@ -22,6 +22,11 @@ class Labels:
             else:
                 self.texts = texts_in(folder.lines(self.file), self.key, "task")
 
+    def unknown_among(self, numbers: np.ndarray, may_lack: bool = False) -> list[int]:
+        """Annotation tools give -1 to a frame that has no text. Only its task is a must."""
+        found = np.unique(numbers[numbers != -1] if may_lack or self.key != "task_index" else numbers)
+        return [number for number in found.tolist() if number not in self.texts]
+
     def require_texts(self, numbers: np.ndarray) -> None:
-        if unknown := [number for number in np.unique(numbers).tolist() if number not in self.texts]:
+        if unknown := self.unknown_among(numbers):
             raise ValueError(f"has the value {unknown[0]}, to which {self.file} gives no text")

@@ -3,79 +3,93 @@
 from __future__ import annotations
 
 import math
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ...errors import DataError, PaimonWindowsWarning
+from ... import arguments
+from ...errors import ArgumentError, DataError
 from ...writing.contents import EPISODE, FRAME
 from ...writing.fields import field_of
-from ...writing.recording import Before, Chunk, Episodes, Recording
+from ...writing.recording import Before, Chunk, Episodes
 from ...writing.staging import Clip
-from ...writing.video.survey import Survey, survey
-from ..paths import find_files
+from ...writing.video.survey import Survey
+from ..importer import Input
+from ..intake import Intake, warn
+from ..paths import described, find_files, require_content
+from .surveys import Surveys
 
 SUFFIXES: tuple[str, ...] = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts")
 SUFFIXES += (".mts", ".m2ts", ".3gp", ".flv", ".wmv", ".ogv", ".h264", ".h265", ".hevc", ".mjpeg")
 _COLUMNS = {EPISODE: "int64", FRAME: "int64", "video": "video", "timestamp": "float64", "source_file": "string"}
 
 
-class VideoRecording(Recording):
-    videos = ("video",)
-
-    def __init__(self, paths: Any, fps: float | None):
-        self._files = find_files(paths, SUFFIXES)
+class VideoRecording(Input):
+    def __init__(self, paths: Any, fps: float | None, intake: Intake):
+        found = find_files(paths, SUFFIXES)
+        self.name, self.intake = described(found), intake
+        intake.require_wanted_among(range(len(found)), self.name)
+        intake.require_renamed_among(list(_COLUMNS), (EPISODE, FRAME))
+        for name in intake.skip:
+            arguments.require_column("skip", name, list(_COLUMNS))
+            if name not in ("timestamp", "source_file"):
+                raise ArgumentError(f"skip names {name!r}, which every table of videos has. Leave it in.")
+        self._files = {number: each for number, each in enumerate(found.items()) if intake.wants(number)}
         self._given_fps = self.fps = fps
+        self._rates: dict[float | None, str] = {}  # with the first file that has each; None if its frames come unevenly
         self._sizes: dict[tuple[int, int], None] = {}
-        self.name = str(next(iter(self._files)))
-        self.schema = pa.schema(field_of(*column) for column in _COLUMNS.items())
+        self._surveys = Surveys()
+        columns = (field_of(*column) for column in _COLUMNS.items() if column[0] not in intake.skip)
+        self.schema, self.videos = intake.schema(columns, ["video"]), (intake.name_of("video"),)
         self.episode_count = len(self._files)
 
     def episodes(self, before: Before) -> Episodes:
-        rates: dict[float | None, str] = {}  # with the first file that has each; None if its frames come unevenly
-        for number, (path, name) in enumerate(self._files.items(), before.episodes):
-            found = survey(path, f"Episode {number}")
-            _report_damage(found, f"Episode {number}: {path}")
-            times, count = _times(found, self._given_fps), len(found.times)
-            if self._given_fps is None and count > 1:
-                rate = _even_rate(times, found.stated_fps, [before.info.get("fps"), *rates])
-                rates.setdefault(rate, name)
-                if rate is None and "fps" in before.info:
-                    raise DataError(
-                        f"Episode {number}: the frames of {path} come at no even rate, but the table has an fps of "
-                        f"{before.info['fps']:g}. Give --fps (fps=) to take them as even, or name a new table."
-                    )
-                self.fps = rate
-            self.name = str(path)
-            self._sizes[found.size] = None
-            values = {"timestamp": pa.array(times), "source_file": pa.repeat(name, count)}
-            yield iter([Chunk(values, {"video": Clip(found.source, np.arange(count))})])
-        if len(rates) > 1 or None in rates:
+        yield from self.intake.admitted(
+            (number, self._chunks(f"Episode {number}", path, name, before.info.get("fps")))
+            for number, (path, name) in self._files.items()
+        )
+        if len(rates := self._rates) > 1 or None in rates:
             self.fps = None
             shown = ", ".join(f"{name} has {f'{rate:g}' if rate else 'uneven steps'}" for rate, name in rates.items())
-            warnings.warn(
+            warn(
                 f"The videos have no common frame rate ({shown}), so no fps is recorded. The column timestamp has "
-                "each frame's time.",
-                PaimonWindowsWarning,
-                stacklevel=2,
+                "each frame's time."
             )
 
+    def _chunks(self, user: str, path: Path, name: str, table_fps: float | None) -> Iterator[Chunk]:
+        (found,) = self._surveys.of([require_content(path, user)], user)
+        _report_damage(found, f"{user}: {path}")
+        times, count = _times(found, self._given_fps), len(found.times)
+        if self._given_fps is None and count > 1:
+            rate = _even_rate(times, found.stated_fps, [table_fps, *self._rates])
+            if rate is None and table_fps:
+                raise DataError(
+                    f"{user}: the frames of {path} come at no even rate, but the table has an fps of {table_fps:g}. "
+                    "Give --fps (fps=) to take them as even, or name a new table."
+                )
+            self._rates.setdefault(rate, name)
+            self.fps = rate
+            if table_fps and rate != table_fps:
+                self.name = str(path)  # for the append's refusal
+        self._sizes[found.size[::-1] if found.orientation > 4 else found.size] = None
+        values = {"timestamp": pa.array(times), "source_file": pa.repeat(name, count)}
+        yield Chunk(values, {"video": Clip(found.source, np.arange(count))})
+
     def info(self, stored: Mapping[str, Any]) -> dict[str, Any]:
-        return {"video_sizes": list(dict.fromkeys([*map(tuple, stored.get("video_sizes", [])), *self._sizes]))}
+        sizes = list(dict.fromkeys([*map(tuple, stored.get("video_sizes", [])), *self._sizes]))
+        return {"video_sizes": sizes} | ({"has_turned_videos": True} if self._surveys.has_turned else {})
 
 
 def _report_damage(found: Survey, subject: str) -> None:
     if found.is_cut_short:
         raise DataError(f"{subject} is cut short: it ends inside its frames. Copy it again, or leave it out.")
     if found.damaged:
-        warnings.warn(
+        warn(
             f"{subject} has {found.damaged:,} damaged frames. `paimon-windows inspect --check` lists them, and "
-            'EncodedImage(on_corrupt="mask") reads past them.',
-            PaimonWindowsWarning,
-            stacklevel=2,
+            'EncodedImage(on_corrupt="mask") reads past them.'
         )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from ... import tasks
 from ...decode.options import BadValue
 from ...decode.video import Unproved, checksums, mp4
-from ...decode.video.containers import Container
+from ...decode.video.containers import Container, orientation_by, orientation_of
 from ...decode.video.packets import thinned
 from ...errors import DataError
 from ..internals import VideoSource, keyframe_index
@@ -29,6 +29,7 @@ class Survey:
     size: tuple[int, int]  # height and width
     times: np.ndarray  # of each frame, in seconds; NaN if it is damaged, and for all if the stamps are out of order
     stated_fps: float | None
+    orientation: int  # as in EXIF: 1 unless players turn or mirror the frames
     damaged: int = 0
     is_cut_short: bool = False
 
@@ -60,7 +61,7 @@ def survey(path: Path, user: str) -> Survey:
             # Threads report a fault late, and only the reader's own way tells which frames it costs.
             return _by_decoding(path, file, threads=1) if found.damaged else found
     except (BadValue, OSError) as error:
-        cause = str(error).partition(". Write the table again")[0]
+        cause = str(error).partition(". Write the table again")[0].rstrip(".")
         raise DataError(f"{user}: {path} cannot be read: {cause}. Replace it with a video that FFmpeg plays.") from None
 
 
@@ -74,7 +75,7 @@ def _from_table(path: Path, file: LocalVideo) -> Survey:
     keyframes = np.column_stack([stamps.searchsorted(track.stamps[keys]), track.stamps[keys], track.positions[keys]])
     source = VideoSource(path, file.length, keyframe_index(file.file, thinned(keyframes)))
     fps = track.ticks_per_second / int(np.sort(steps)[len(steps) // 2]) if len(steps) else None
-    return Survey(source, track.size, stamps / track.ticks_per_second, fps)
+    return Survey(source, track.size, stamps / track.ticks_per_second, fps, orientation_by(track.matrix))
 
 
 def _by_decoding(path: Path, file: LocalVideo, threads: int) -> Survey:
@@ -87,7 +88,7 @@ def _by_decoding(path: Path, file: LocalVideo, threads: int) -> Survey:
     container = Container(file)
     if threads != 1:
         container.codec.thread_count, container.codec.thread_type = threads, "AUTO"
-    shown, keyframes, size, damaged = array("d"), [], None, 0
+    shown, keyframes, size, orientation, damaged = array("d"), [], None, 1, 0
     with container.reading(file), tasks.progress(f"Decoding {path.name}", len(stamps), "frames") as bar:
         for number, (frame, _) in enumerate(checksums.outputs(container)):
             packet = None if frame is None else frame.pts  # `outputs` stamps a frame with the number of its packet
@@ -95,7 +96,8 @@ def _by_decoding(path: Path, file: LocalVideo, threads: int) -> Survey:
             if frame is None:
                 damaged += 1
             else:
-                size = size or (frame.height, frame.width)
+                if size is None:
+                    size, orientation = (frame.height, frame.width), orientation_of(frame)
                 if frame.key_frame and packet is not None:
                     keyframes.append((number, stamps[packet], positions[packet]))
             bar.update(1)
@@ -109,4 +111,5 @@ def _by_decoding(path: Path, file: LocalVideo, threads: int) -> Survey:
     track = container.track
     fps = track.guessed_rate or track.average_rate
     source = VideoSource(path, file.length, index)
-    return Survey(source, size, times * float(track.time_base), fps and float(fps), damaged, mp4.is_cut_short(file))
+    times *= float(track.time_base)
+    return Survey(source, size, times, fps and float(fps), orientation, damaged, mp4.is_cut_short(file))

@@ -1,24 +1,21 @@
-"""What an HDF5 dataset holds, and its values as a column. Cameras become images, so that they need no `decode=`."""
+"""What an array holds, and its values as a column. Cameras become images, so that they need no `decode=`."""
 
 from __future__ import annotations
 
 import io
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import imagecodecs
 import numpy as np
 import pyarrow as pa
-import tifffile
 from PIL import Image
 
-from ... import tasks
-from ...cache import machine
 from ...writing.fields import NUMBERS, describe, field_of, to_arrow
-from .files import require_h5py
+from ..pictures import SIGNATURES, column_of, decoded, encode
+from .tree import Array
 
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 _PIXELS = ("uint8", "uint16", "float16", "float32", "float64")
 _LEAST_SIDE = 16  # of an array that is taken for a picture, unless it is 8-bit RGB
 _CHANNELS = (1, 3, 4)
@@ -41,37 +38,42 @@ class Content:
         return self.kind in ("pixels", "encoded")
 
     @property
+    def has_colours(self) -> bool:
+        return self.is_camera and self.shape[2] >= 3
+
+    @property
     def row_bytes(self) -> int:
         return 256 if self.kind == "text" else math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
-    def field(self, name: str) -> pa.Field:
+    def field(self, name: str, origin: str) -> pa.Field:
         dtype = "image" if self.is_camera else self.dtype
         stated = f"{dtype}_{self.dtype}" if self.is_camera and self.dtype != "uint8" else dtype
-        return field_of(name, dtype, self.shape, describe("HDF5", stated, self.shape))
+        return field_of(name, dtype, self.shape, describe(origin, stated, self.shape))
 
-    def convert(self, values: np.ndarray) -> pa.Array:
+    def convert(self, values: np.ndarray, is_bgr: bool) -> pa.Array:
         """Some rows of the dataset. A `ValueError` says what is wrong with them."""
         if self.kind == "numbers":
             return to_arrow(values, self.dtype)
         if self.kind == "text":
             try:
-                return pa.array([each.decode() for each in values.reshape(-1).tolist()], pa.string())
-            except UnicodeDecodeError:
+                return pa.array(values.reshape(-1).tolist(), pa.binary()).cast(pa.string())
+            except (UnicodeError, pa.ArrowException):
                 raise ValueError("holds bytes that are neither UTF-8 text nor JPEG or PNG images") from None
-        if self.kind == "encoded":
-            return pa.array([_unpadded(each) for each in values], pa.large_binary())
-        pictures = np.moveaxis(values, 1, -1) if self.has_channels_first else values.reshape(-1, *self.shape)
-        images = tasks.each(_encode, list(pictures), machine.cores(), "Encoding", 0, timed=False)
-        return pa.array(images, pa.large_binary())
+        is_swapped = is_bgr and self.has_colours
+        if self.kind != "encoded":
+            pictures = np.moveaxis(values, 1, -1) if self.has_channels_first else values.reshape(-1, *self.shape)
+            return column_of(partial(encode, is_bgr=is_swapped), list(pictures))
+        if is_swapped:  # a JPEG's channels cannot be exchanged as it is, so it becomes a PNG
+            return column_of(lambda value: encode(decoded(_unpadded(value)), is_bgr=True), list(values))
+        return pa.array(list(map(_unpadded, values)), pa.large_binary())
 
 
-def content_of(dataset: Any) -> Content | None:
-    """None if no column can hold it. A dataset without axes is one value for all frames."""
-    shape, dtype = dataset.shape[1:], dataset.dtype
-    ragged = require_h5py().check_vlen_dtype(dtype)
-    is_text = require_h5py().check_string_dtype(dtype) is not None
-    holds_bytes = (is_text or ragged == np.uint8) if not shape else (dtype == np.uint8 and len(shape) == 1)
-    if holds_bytes and dataset.ndim and dataset.size and (first := bytes(dataset[0])).startswith(_SIGNATURES):
+def content_of(array: Array, first_row: int) -> Content | None:
+    """None if no column can hold it. An array without axes is one value for all frames."""
+    shape, dtype, is_text = array.shape[1:], array.dtype, array.holds == "text"
+    holds_bytes = array.holds != "numbers" if not shape else (dtype == np.uint8 and len(shape) == 1)
+    first = array.read(first_row, first_row + 1)[0] if holds_bytes and array.shape[:1] > (first_row,) else ""
+    if not isinstance(first, str) and (first := bytes(first)).startswith(SIGNATURES):
         try:
             with Image.open(io.BytesIO(first), formats=("JPEG", "PNG")) as image:
                 depth = "uint16" if image.mode.startswith("I") else "uint8"
@@ -95,17 +97,6 @@ def content_of(dataset: Any) -> Content | None:
 def _unpadded(value: Any) -> bytes:
     """Both formats end in a byte that is not zero. ALOHA's `compress_len` is no help: it does not name its cameras."""
     image = bytes(value).rstrip(b"\0")
-    if not image.startswith(_SIGNATURES):
+    if not image.startswith(SIGNATURES):
         raise ValueError("has a frame that is no JPEG or PNG, unlike its first")
     return image
-
-
-def _encode(picture: np.ndarray) -> bytes:
-    """Without loss: integers as PNG, at its fastest level, and floats as TIFF."""
-    picture = np.ascontiguousarray(picture, picture.dtype.newbyteorder("="))
-    plane = picture[..., 0] if picture.shape[2] == 1 else picture
-    if picture.dtype.kind == "u":
-        return bytes(imagecodecs.png_encode(plane, level=1, filter=imagecodecs.PNG.FILTER.SUB))
-    encoded = io.BytesIO()
-    tifffile.imwrite(encoded, plane, photometric="minisblack" if plane.ndim == 2 else "rgb", metadata=None)
-    return encoded.getvalue()

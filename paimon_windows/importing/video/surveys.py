@@ -1,0 +1,34 @@
+"""The surveys of an episode's videos, for any format that has some."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from ... import tasks
+from ...cache import machine
+from ...writing.video.survey import Survey, survey
+from ..intake import warn
+
+
+class Surveys:
+    """It keeps those of the latest episode, as the next one often has the same files."""
+
+    def __init__(self) -> None:
+        self._latest: dict[Path, Survey] = {}
+        self.has_turned = False
+
+    def of(self, paths: Sequence[Path], user: str) -> list[Survey]:
+        """`user` names the episode for a message."""
+        self._latest = {path: found for path, found in self._latest.items() if path in paths}
+        if new := [path for path in dict.fromkeys(paths) if path not in self._latest]:
+            found = tasks.each(partial(survey, user=user), new, machine.cores(), "Reading videos", 0, timed=False)
+            self._latest.update(zip(new, found, strict=True))
+        if not self.has_turned and (turned := [path for path in new if self._latest[path].orientation != 1]):
+            self.has_turned = True
+            warn(
+                f"{user}: {turned[0]} has a rotation, by which players turn its frames. Such videos are stored as "
+                "they are. To read them upright, give EncodedImage(rotate=True) in decode=, as the printed call does."
+            )
+        return [self._latest[path] for path in paths]
