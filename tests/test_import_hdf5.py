@@ -220,7 +220,7 @@ def test_a_fault_names_its_episode_and_leaves_nothing(tmp_path, fault):
     with h5py.File(folder / "1.hdf5", "r+") as file:
         FAULTS[fault][0](file)
     with pytest.raises(pw.DataError, match=f"1.hdf5.*{FAULTS[fault][1]}"):
-        pw.import_hdf5(folder, tmp_path / "robots.db/arm")
+        pw.import_hdf5(folder, tmp_path / "robots.db/arm", channels="rgb")
     assert list(tmp_path.glob("robots.db/*")) == []
 
 
@@ -236,3 +236,140 @@ def test_constants_are_left_out_by_name_links_are_followed_and_a_cut_file_is_ref
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(pw.DataError, match="0.hdf5 cannot be read as HDF5.*truncated"):
         pw.import_hdf5(path, tmp_path / "arm", append=True)
+
+
+def write(path, stored, **attributes):
+    """`attributes` are by group."""
+    with h5py.File(path, "w") as file:
+        file.update(stored)
+        for group, each in attributes.items():
+            file[group].attrs.update(each)
+    return path
+
+
+def demos(*names, **more):
+    """An action is its episode's place and its frame."""
+    arrays = {
+        name: {"actions": [[place, frame] for frame in range(2 + place)]} | more for place, name in enumerate(names)
+    }
+    return {f"{name}/{key}": value for name, each in arrays.items() for key, value in each.items()}
+
+
+def places(table):
+    samples = pw.WindowDataset(table, columns=["actions"])[:]
+    return [int(sample["actions"][0, 0]) for sample in samples if sample["frame_index"] == 0]
+
+
+def test_groups_by_any_name_are_episodes_or_a_warning_says_how_to_make_them(tmp_path):
+    path = write(tmp_path / "a.h5", demos("Trial0", "Trial1", "retry") | {"notes/text": "x"})
+    with pytest.warns(pw.PaimonWindowsWarning, match="groups 'notes' of .* are left out"):
+        assert places(pw.import_hdf5(path, tmp_path / "a").table) == [2, 0, 1]
+    path = write(tmp_path / "b.h5", {f"{name}/actions": np.full((3, 1), n) for n, name in enumerate(("cup", "mug"))})
+    with pytest.warns(pw.PaimonWindowsWarning, match="one episode, but its groups are alike"):
+        assert pw.import_hdf5(path, tmp_path / "b").episodes == range(1)
+    assert places(pw.import_hdf5(path, tmp_path / "c", episodes_by="groups").table) == [0, 1]
+
+
+@pytest.mark.parametrize("lengths", [(3, 0, 5), (4, 4)])
+def test_a_final_observation_and_an_empty_demo(tmp_path, lengths):
+    stored = {f"traj_{n}/actions": np.arange(length) for n, length in enumerate(lengths)}
+    stored |= {f"traj_{n}/obs/pos": np.arange(length + 1) + 0.5 for n, length in enumerate(lengths)}
+    with pytest.warns(pw.PaimonWindowsWarning) as caught:
+        result = pw.import_hdf5(write(tmp_path / "a.h5", stored), tmp_path / "arm")
+    assert "'obs/pos' have one row more" in str(caught[0].message)
+    assert list(result.skipped) == [1] * (0 in lengths)
+    assert_frames(result.table, [{"actions": n, "obs/pos": n + 0.5} for length in lengths for n in range(length)])
+
+
+def test_channels(tmp_path):
+    expected = write_aloha(path := tmp_path / "0.hdf5", 3, storage="padded")
+    with pytest.warns(pw.PaimonWindowsWarning, match="taken to decode as RGB.*--channels bgr"):
+        pw.import_hdf5(path, tmp_path / "as it is")
+    pw.import_hdf5(path, tmp_path / "arm", channels="bgr")
+    assert_frames(tmp_path / "arm", [{name: row[name][::-1] for name in row if "images" in name} for row in expected])
+
+
+def test_frames_that_were_never_written(tmp_path):
+    def written(name, shape, **options):
+        with h5py.File(path := write(tmp_path / "a.h5", {"action": np.ones((10, 2))}), "r+") as file:
+            file.create_dataset(name, (10, *shape), "u1", **options)[:4] = 200
+        return pw.import_hdf5(path, tmp_path / name)
+
+    with pytest.raises(pw.DataError, match="no data for 6 of the 10 frames of 'top'"):
+        written("top", (16, 16, 3), chunks=(1, 8, 16, 3))
+    with pytest.warns(pw.PaimonWindowsWarning, match="ends in frames of 'left' that are all zeros"):
+        written("left", (16, 16, 3))
+    with pytest.warns(pw.PaimonWindowsWarning, match="4 frames of 'force' were never written"):
+        written("force", (3,), chunks=(3, 3))
+
+
+def test_part_of_some_files_under_other_names(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    write(folder / "1.h5", demos("demo_0", "demo_1", "demo_2", **{"cam/a": 1}) | {"demo_0/odd": np.zeros(2)})
+    (folder / "2.h5").write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\n")
+    write(folder / "3.h5", demos("demo_0", **{"cam/a": 1}))
+    with pytest.warns(pw.PaimonWindowsWarning, match="left out episode 0,3"):
+        result = pw.import_hdf5(folder, tmp_path / "arm", on_error="skip", rename={"cam": "top"})
+    assert ["has 'odd', unlike" in result.skipped[0], "git lfs pull" in result.skipped[3]] == [True, True]
+    assert places(result.table) == [1, 2, 0]
+    pw.import_hdf5(folder, result.table, append=True, episodes=[2], rename={"cam/a": "top/a"})
+    assert places(result.table) == [1, 2, 0, 2]
+    with pytest.raises(pw.ArgumentError, match="names 7, but .* only 0..4"), pytest.warns(match="2.h5 .* counts as one"):
+        pw.import_hdf5(folder, tmp_path / "other", episodes=[1, 7])
+    with pytest.raises(pw.DataError, match="Two columns would be called 'actions'"):
+        pw.import_hdf5(folder / "3.h5", tmp_path / "other", rename={"cam/a": "actions"})
+
+
+def test_attributes_are_optional_columns_and_the_files_are_info(tmp_path):
+    first = {"seed": 1, "ok": True, "goal": [1, 2], "model": "x" * 70_000, "actions": b"odd \xff", "mixed": 1}
+    second = {"seed": 2.5, "goal": [3, 4], "mixed": "one", "nothing": h5py.Empty("f4")}
+    attributes = {"data/demo_0": first, "data/demo_1": second, "data": {"env": "Lift"}, "/": {"lab": np.int8(3)}}
+    path = write(tmp_path / "a.h5", demos("data/demo_0", "data/demo_1"), **attributes)
+    result = pw.import_hdf5(path, table := tmp_path / "robots.db/arm")
+    assert eval(result.call).columns == ["actions"]
+    assert "seed" not in pw.WindowDataset(table).columns
+    samples = pw.WindowDataset(table, columns=["seed", "goal", "mixed", "model", "attributes/actions"])[:]
+    assert [(each["seed"].item(), each["goal"].tolist(), each["mixed"]) for each in samples[1:3]] == [
+        (1, [[1, 2]], ["1"]),
+        (2.5, [[3, 4]], ["one"]),
+    ]
+    assert [each["model"] for each in samples[:2]] == [[first["model"]], [None]]
+    assert samples[0]["attributes/actions"] == ["odd \\xff"]
+    assert companion(table, "info")["files"] == [{"name": "a.h5", "attributes": {"env": "Lift", "lab": 3}}]
+
+    write(path, demos("data/demo_0"), **{"data/demo_0": {"seed": 7, "ok": "no", "new": 1}})
+    with pytest.warns(pw.PaimonWindowsWarning, match="attribute 'ok' is left out"):
+        pw.import_hdf5(path, table, append=True)
+    assert list(pw.WindowDataset(pw.Source(table, where="ok = true OR (seed = 7 AND new = 1)")).episodes) == [0, 2]
+
+
+def declared(name, shape, dtype, **stored):
+    def fill(file):
+        file.update(stored)
+        file.create_dataset(name, shape, dtype, chunks=(1, *shape[1:]))
+
+    return fill
+
+
+def own_source(file):
+    layout = h5py.VirtualLayout((4, 2), "f8")
+    layout[:] = h5py.VirtualSource(".", "action", (4, 2))
+    file.create_virtual_dataset("action", layout)
+
+
+REFUSED = {
+    "frames": (declared("action", (10**12, 7), "f4"), "never written"),
+    "mask": (declared("mask/train", (10**10,), "S8", **demos("data/demo_0")), "mask 'train' .*over 64 MiB"),
+    "text": (declared("note", (5000,), "S10000000", action=np.ones(5000)), "'note' .*never written"),
+    "its own source": (own_source, "lead in a circle"),
+    "a reserved name": (lambda file: file.update(_KEY_x=[1]), "under the name '_KEY_x'.*--rename"),
+    "a key's name": (lambda file: file.update(frame_index=[1]), "Two columns .*'frame_index'.*--rename"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_a_small_file_only_claims_is_refused(tmp_path, case):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        REFUSED[case][0](file)
+    with pytest.raises(pw.DataError, match=REFUSED[case][1]):
+        pw.import_hdf5(tmp_path / "a.h5", tmp_path / "arm")

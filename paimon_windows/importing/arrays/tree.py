@@ -47,7 +47,7 @@ class Array:
     def read(self, start: int, stop: int) -> np.ndarray:
         """Without axes, it is the same for each frame. Reads that follow each other decode no chunk twice."""
         if not self.shape:
-            return np.repeat(self.stored[...], stop - start)
+            return np.repeat(np.asarray(self.stored[...]), stop - start)
         step = self.chunks[0] if self.chunks else 1
         if self._kept is None or not self._kept[0] <= start <= stop <= self._kept[0] + len(self._kept[1]):
             first, end = start // step * step, min(-(-stop // step) * step, self.shape[0])

@@ -78,22 +78,23 @@ class ZarrTree(Tree):
         return self._children.get(self._key(group), [])
 
     def is_group(self, name: str) -> bool:
-        return isinstance(self._node(name), _zarr().Group)
+        return bool(self.names(name))
 
     def array(self, name: str) -> Array | None:
-        return None if self.is_group(name) else self._array(name)
+        return self._array(name)
 
-    def _open_array(self, name: str) -> Array:
-        stored = self._node(name)
-        described = stored.metadata.to_dict()
-        codecs = json.dumps([described.get(key) for key in ("compressor", "filters", "codecs")], default=repr)
-        if "pickle" in codecs.lower():
+    def _open_array(self, name: str) -> Array | None:
+        """zarr refuses arrays of pickled objects, whose reading could run any code."""
+        try:
+            stored = self._node(name)
+        except (LookupError, TypeError, ValueError) as error:
             raise DataError(
-                f"{self.path}: {name!r} is stored with pickle, and reading it could run any code. Store it as numbers "
-                "or text, or leave it out with --skip (skip=)."
-            )
-        holds = "text" if stored.dtype.kind in "OSTU" else "numbers"
-        chunks = self._chunks[self._key(name)]
+                f"{self.path}: {name!r} cannot be read as Zarr: {str(error).rstrip('.')}. Store it as numbers or text "
+                "with another codec, or leave it out with --skip (skip=)."
+            ) from None
+        if isinstance(stored, _zarr().Group):
+            return None
+        holds, chunks = "text" if stored.dtype.kind in "OSTU" else "numbers", self._chunks[self._key(name)]
         return Array(stored, holds, stored.shards or stored.chunks, lambda: chunks)
 
     def attributes(self, group: str) -> Mapping[str, Any]:
