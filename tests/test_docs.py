@@ -177,6 +177,11 @@ def test_the_reference_has_every_public_name_and_signature():
         assert spelled == str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
 
 
+def test_the_readme_lists_every_page():
+    manual = PAGES[0].read_text().partition("## Manual")[2]
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in manual] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
