@@ -20,6 +20,8 @@ from .support.servers import SECRET
 from .support.tables import Table
 from .support.writable_catalog import writable_catalog
 from .test_import_hdf5 import write_aloha, write_robomimic
+from .test_import_rosbag import robot
+from .test_import_zarr import write_buffer
 
 
 @pytest.fixture(scope="module")
@@ -205,16 +207,17 @@ def test_the_manuals_commands_and_example_run(tmp_path, monkeypatch):
     write_aloha(tmp_path / "aloha/episode_0.hdf5", 3)
     write_robomimic(tmp_path / "lift.hdf5", {0: 2, 1: 4}, {"train": ["demo_1"]})
     (tmp_path / "footage/0.mp4").write_bytes(video(1, 5)[0])
-    blocks = dict(
-        re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/importing.md").read_text(), re.DOTALL | re.MULTILINE)
-    )
+    write_buffer(tmp_path / "buffer"), shutil.make_archive("cups.zarr", "zip", "buffer")
+    robot().write(tmp_path / "bags/0")
+    found = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/importing.md").read_text(), re.DOTALL | re.MULTILINE)
+    blocks = dict(reversed(found))
     lengths = []
     for line in blocks["sh"].splitlines():
         result = CliRunner().invoke(main, shlex.split(line)[1:])
         assert result.exit_code == 0, result.output
         exec(result.stdout.partition("\n")[2], names := {})
         lengths.append(len(names["dataset"]))
-    assert lengths == [5, 10, 3, 4, 5]
+    assert lengths == [5, 10, 3, 4, 8, 4, 5]
     exec(blocks["python"], {})
 
 

@@ -314,7 +314,10 @@ def test_part_of_some_files_under_other_names(tmp_path):
     assert places(result.table) == [1, 2, 0]
     pw.import_hdf5(folder, result.table, append=True, episodes=[2], rename={"cam/a": "top/a"})
     assert places(result.table) == [1, 2, 0, 2]
-    with pytest.raises(pw.ArgumentError, match="names 7, but .* only 0..4"), pytest.warns(match="2.h5 .* counts as one"):
+    with (
+        pytest.raises(pw.ArgumentError, match="names 7, but .* only 0..4"),
+        pytest.warns(match="2.h5 .* counts as one"),
+    ):
         pw.import_hdf5(folder, tmp_path / "other", episodes=[1, 7])
     with pytest.raises(pw.DataError, match="Two columns would be called 'actions'"):
         pw.import_hdf5(folder / "3.h5", tmp_path / "other", rename={"cam/a": "actions"})

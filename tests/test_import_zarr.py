@@ -65,7 +65,7 @@ def test_versions_codecs_and_archives(tmp_path, monkeypatch, version, codec, pac
     assert (result.fps, eval(result.call).columns) == (10, ["action", "camera0_rgb"])
     assert "taken to decode as RGB" in result.notes[0]
     assert companion(table, "info")["files"][0]["attributes"] == {"fps": 10, "robot": {"arm": "ur5"}}
-    assert pw.WindowDataset(pw.Source(table, where="score > 0.7")).episode_lengths.tolist() == [5, 4]
+    assert pw.WindowDataset(pw.Source(table, where="score > 0.7")).episode_lengths == [5, 4]
 
 
 @pytest.mark.parametrize("name", ["imagecodecs_jpegxl", "numcodecs.imagecodecs_jpeg2k"])

@@ -129,7 +129,7 @@ class Tables:
     def component_names(self, name: str) -> list[str]:
         number, stored = self.joined.get(name, (-1, name))
         metadata = self.metadata if number < 0 else Metadata(self.joins[number].source, self.snapshots[1 + number])
-        return metadata.component_names(stored)
+        return metadata.component_names(stored) or self.metadata.component_names(name)  # the latter for a bag's topics
 
     def is_video(self, name: str) -> bool:
         number, stored = self.joined.get(name, (-1, name))
