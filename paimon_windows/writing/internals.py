@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import io
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,7 +27,7 @@ from ..table import internals as reading
 from ..table.location import local_path
 from ..table.snapshot import MAX_THREADS
 
-_COPY_BYTES = 1 << 20
+_COPY_BYTES, _LOCAL_COPY_BYTES = 1 << 20, 32 << 20
 _INDEX_FILE_ROWS = 1 << 20
 
 
@@ -236,6 +238,8 @@ class VideoWriter:
                 writer.open_current_writer()
             file, others = writer.current_writer.writer, stop - start - 1
             file._keyframe_index = lambda *_: video.keyframe_index  # in place of decoding the video
+            if sys.platform == "linux" and isinstance(file.output_stream, io.BufferedWriter):
+                file._write_video_payload = partial(_copy_locally, file, video)
             writer.write_blob(BlobRef(video, first), pa.large_binary())
             # The rest of the run only makes it longer.
             file._current_run_length += others
@@ -249,6 +253,20 @@ class VideoWriter:
 
     def abort(self) -> None:
         self._writer.abort()
+
+
+def _copy_locally(file: Any, video: VideoSource, _: Any) -> int:
+    """Within the kernel, which is also asked to start on the way to the disk, so that the commit need not wait long."""
+    file.output_stream.flush()
+    target = file.output_stream.fileno()
+    with video.new_input_stream("") as source:
+        while count := os.sendfile(target, source.fileno(), None, _LOCAL_COPY_BYTES):
+            tasks.check()
+            os.posix_fadvise(target, file.position, count, os.POSIX_FADV_DONTNEED)
+            file.position += count
+        if source.tell() != video.length:
+            raise DataError(f"{video.path} has changed during the import. Run it again once the file is complete.")
+    return video.length
 
 
 def index_counter(table: Any, column: str, values: range, first_row: int) -> list[Any]:

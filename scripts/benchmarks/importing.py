@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import os
 import shutil
 import subprocess
 import time
@@ -89,20 +90,24 @@ def write_input(case: str, copies: int, root: Path, folder: Path) -> None:
 
 
 def one_round(case: str, folder: Path, scratch: Path) -> dict[str, float]:
-    """Both read from the page cache and write into it, which is the hardest case to keep up with."""
+    """All read from the page cache. An import waits for the disk before it commits, and `cp` alone does not."""
     files = [path for path in folder.rglob("*") if path.is_file()]
     megabytes, seconds = sum(path.stat().st_size for path in files) / 1e6, {}
     page_in(files)
+    os.sync()
     for side in ("copy", "import"):
         start = time.perf_counter()
         if side == "copy":
             subprocess.run(["cp", "-r", folder, scratch], check=True)
+            seconds["cached"] = time.perf_counter() - start
+            subprocess.run(["sync", *scratch.rglob("*")], check=True)
         else:
             getattr(pw, CASES[case][1])(folder, scratch / "bench.db/imported")
         seconds[side] = time.perf_counter() - start
         shutil.rmtree(scratch)
     rates = {side: megabytes / taken for side, taken in seconds.items()}
-    return rates | {"share": rates["import"] / rates["copy"], "input": megabytes, "memory": peak_megabytes()}
+    shares = {"share": rates["import"] / rates["copy"], "share of cached": rates["import"] / rates["cached"]}
+    return rates | shares | {"input": megabytes, "memory": peak_megabytes()}
 
 
 def run(directory: Path, rounds: int) -> dict[str, Any]:
@@ -122,12 +127,13 @@ def render(results: dict[str, Any]) -> str:
     rows = [
         [
             f"{CASES[case][0]}, {copies}×",
-            *(median_text(figures[name]) for name in ("input", "copy", "import")),
+            *(median_text(figures[name]) for name in ("input", "import")),
+            spread_text(figures["share of cached"]),
             spread_text(figures["share"]),
             median_text(figures["memory"]),
         ]
         for case, scales in results.items()
         for copies, figures in scales.items()
     ]
-    header = ["", "MB", "`cp -r`, MB/s", "Import, MB/s", "Share of the speed of `cp`", "Peak memory, MB"]
+    header = ["", "MB", "Import, MB/s", "Share of the speed of `cp -r`", "Of `cp -r` and `sync`", "Peak memory, MB"]
     return table_text("Importing", header, rows)

@@ -22,6 +22,7 @@ INFO = "meta/info.json"
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _PLACEHOLDER = re.compile(r"\{(\w+)(?::(0?\d?d))?\}")
 _READ_BYTES = 1 << 20
+_REMEMBERED_FILES = 1024
 _MOST_JSON = 32 << 20  # characters in a file, or in a line of JSON Lines
 _MOST_LISTED_ROWS = 5_000_000  # of episodes or tasks
 
@@ -35,6 +36,7 @@ def _parsed(text: str) -> Any:
 class Folder:
     def __init__(self, given: Any, follow_links: bool):
         self.path, self._follow_links = existing(given), follow_links
+        self._found: dict[str, Path] = {}  # since many episodes share a video
         if not self.has(INFO):
             inner = [str(path.parents[1]) for depth in (1, 2) for path in self.path.glob("*/" * depth + INFO)]
             hint = f" Inside it are {arguments.listing(inner, 5)}." if inner else ""
@@ -58,7 +60,10 @@ class Folder:
         return (self.path / name).exists()
 
     def file(self, name: str, user: str = "The dataset") -> Path:
-        return inside(self.path, name, user, self._follow_links)
+        if name not in self._found:
+            self._found = self._found if len(self._found) < _REMEMBERED_FILES else {}
+            self._found[name] = inside(self.path, name, user, self._follow_links)
+        return self._found[name]
 
     @contextmanager
     def reading(self, name: str, user: str | None = None) -> Iterator[None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -44,8 +45,9 @@ class FrameReader:
         videos = dict(zip(episode.videos, self.surveys.of(paths, str(episode)), strict=True))
         firsts = {camera: self._first_frame(episode, episode.videos[camera], videos[camera]) for camera in videos}
         count, start, tasks = 0, None, set()
-        for batch in self.rows.of(episode):
-            values = self._converted(batch, episode)
+        for batch in self.rows.of(episode, partial(self._converted, episode)):
+            values = dict(zip(batch.schema.names, batch.columns, strict=True))
+            self._check_annotations(episode, values)
             frames, times = np.arange(count, count := count + len(batch)), np.asarray(values["timestamp"], np.float64)
             if (is_wrong := (stated := np.asarray(values.pop(FRAME, frames))) != frames).any():
                 at = is_wrong.argmax()
@@ -69,7 +71,7 @@ class FrameReader:
     def _doubt(self, kind: str, episode: Episode, text: str) -> None:
         self.doubts.add(kind, episode.number, f"{episode} of {self._folder.path} {text}")
 
-    def _converted(self, batch: pa.RecordBatch, episode: Episode) -> dict[str, pa.Array]:
+    def _converted(self, episode: Episode, batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = {}
         for name in (name for name in batch.schema.names if name not in (EPISODE, "index")):
             try:
@@ -80,6 +82,9 @@ class FrameReader:
                 raise
             except (ValueError, pa.ArrowException) as fault:
                 raise DataError(f"{episode} of {self._folder.path}: {name!r} {fault}. {REMEDY}", name) from None
+        return pa.record_batch(columns)
+
+    def _check_annotations(self, episode: Episode, columns: Mapping[str, pa.Array]) -> None:
         for name in self._annotations:
             for number in self._labels["task_index"].unknown_among(np.asarray(columns[name]), may_lack=True)[:1]:
                 self._doubt(
@@ -88,7 +93,6 @@ class FrameReader:
                     f"has {number} in {name!r}, which is no task. As in GR00T, that column's other numbers are taken "
                     "for tasks, and follow theirs in the table. If they are none, rename the feature in the folder.",
                 )
-        return columns
 
     def _check_tasks(self, episode: Episode, of_rows: list[str]) -> None:
         listed = [task for task in episode.tasks if isinstance(task, str)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -40,9 +40,11 @@ class Rows:
         # The open file, the batch that was read last, and the number of its first row.
         self._name, self._start = "", 0
         self._batch: pa.RecordBatch | None = None
+        self._is_converted = False
         self._batches: Generator[tuple[int, pa.RecordBatch], None, None] | None = None
 
-    def of(self, episode: Episode) -> Iterator[pa.RecordBatch]:
+    def of(self, episode: Episode, convert: Callable[[pa.RecordBatch], pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """A batch of several episodes is converted at once, unless that fails: the fault may be another's."""
         name = self.file_of(episode)
         (start, stop, count), self._used[name] = self._places[name][episode.number], None
         wrong_count = DataError(
@@ -62,7 +64,12 @@ class Rows:
                 while start < stop:
                     while self._batch is None or start >= self._start + len(self._batch):
                         self._start, self._batch = next(self._batches)
-                    yield (rows := self._batch[start - self._start : stop - self._start])
+                        self._is_converted = False
+                        with suppress(DataError):
+                            if start < self._start + len(self._batch):
+                                self._batch, self._is_converted = convert(self._batch), True
+                    rows = self._batch[start - self._start : stop - self._start]
+                    yield rows if self._is_converted else convert(rows)
                     start += len(rows)
         except DataError:
             self.close()
