@@ -2,8 +2,11 @@
 
 import io
 import random
+import shutil
+import sqlite3
 import struct
 import warnings
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -87,6 +90,8 @@ def test_appends_new_names_another_clock_and_upkeep(tmp_path):
     words = ["import", "rosbag", str(first), str(tmp_path / "fast"), "--clock", "/joints"]
     exec(CliRunner().invoke(main, words).stdout.partition("\n")[2], names := {})
     assert len(by_joints := names["dataset"]) == 40
+    exec("import" + CliRunner().invoke(main, ["inspect", words[3]]).stdout.partition("\nimport")[2], names)
+    assert names["dataset"].columns == by_joints.columns
     assert np.array_equal(by_joints[11]["cam/image_raw"][0].permute(1, 2, 0), noise(1, (6, 8, 3))[..., ::-1])
 
 
@@ -112,6 +117,20 @@ def test_an_old_split_bag_without_metadata_and_definitions(tmp_path):
         result = pw.import_rosbag(tmp_path, tmp_path / "arm")
     assert_robot(eval(result.call), [0])
     assert f"{folder} has no usable metadata.yaml" in result.notes[0]
+
+
+def test_a_definition_in_idl_and_the_log_of_a_recorder_that_was_killed(tmp_path):
+    bag, idl = Bag("db3"), "module std_msgs { module msg { struct Float64 { double data; }; }; };"
+    bag.add("/force", "std_msgs/Float64", 1, data=2.5)
+    (path,) = bag.write(tmp_path / "live").glob("*.db3")
+    with closing(sqlite3.connect(path, isolation_level=None)) as recorder:
+        recorder.execute("PRAGMA journal_mode = WAL")
+        text = f"{'=' * 80}\nIDL: std_msgs/msg/Float64\n{idl}"
+        recorder.execute("UPDATE message_definitions SET encoded_message_definition = ?", [text])
+        recorder.execute("INSERT INTO messages SELECT id + 1, topic_id, timestamp + 9, data FROM messages")
+        shutil.copytree(tmp_path / "live", tmp_path / "killed", ignore=shutil.ignore_patterns("*-shm"))
+    dataset = eval(pw.import_rosbag(tmp_path / "killed", tmp_path / "arm").call)
+    assert [sample["force/data"].item() for sample in dataset[:]] == [2.5, 2.5]
 
 
 def test_bad_bags_cost_only_themselves(tmp_path):

@@ -102,6 +102,7 @@ def test_clock_times_missing_counters_and_stale_file_numbers(tmp_path, version):
         times = np.asarray(rows["timestamp"]) + 1 / 30 + jitter.uniform(-0.012, 0.012, len(rows))
         pq.write_table(rows.drop_columns("timestamp").append_column("timestamp", pa.array(times)), path, 3)
     change_info(folder, lambda info: info["features"].pop("frame_index"))
+    change_info(folder, lambda info: info["features"]["state"].update(dtype="object"))
     if version == "v3.0":
         stale = iter([0, 1, 0, 7, 1])
         change_rows(folder / V3_EPISODES, lambda rows: [row | {"data/file_index": next(stale)} for row in rows])

@@ -92,7 +92,7 @@ def test_videos_beside_the_store_by_count_or_by_time(tmp_path):
         for name, file, step in (("camera_0", "0.mp4", 3), ("wrist", "wrist.mp4", 1)):
             content, pictures = video(episode + step, step * length)
             (folder / file).write_bytes(content)
-            shown[name] += [np.transpose(picture, (1, 2, 0)) for picture in pictures[::step]]
+            shown[name] += [np.asarray(picture).transpose(1, 2, 0) for picture in pictures[::step]]
     data |= {name: np.array(pictures) for name, pictures in shown.items()}
     assert "first frame at or after" in pw.import_zarr(tmp_path / "in", tmp_path / "all").notes[0]
     assert_frames(tmp_path / "all", frames_of(data))

@@ -22,6 +22,7 @@ from ..reading.table_member import TableMember
 from ..store.hints import ReadHints
 from .options import cache_options, json_option, table_options, table_text
 from .target import Target, readable
+from .terminal import echo
 
 _KINDS = {"frames": "decoded frames", "index": "indexes and statistics", "draft": "unfinished writes"}
 
@@ -35,11 +36,11 @@ def _describe(disk: DiskCache) -> dict[str, Any]:
 
 def _show(found: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps(found, indent=2))
+        echo(json.dumps(found, indent=2))
         return
-    click.echo(f"{found['directory']} holds {size_text(found['bytes'])} of at most {size_text(found['max_bytes'])}")
+    echo(f"{found['directory']} holds {size_text(found['bytes'])} of at most {size_text(found['max_bytes'])}")
     if found["contents"]:
-        click.echo(table_text([(kind, size_text(size)) for kind, size in sorted(found["contents"].items())]))
+        echo(table_text([(kind, size_text(size)) for kind, size in sorted(found["contents"].items())]))
 
 
 def _decode(column: PixelColumn, rows: np.ndarray) -> None:

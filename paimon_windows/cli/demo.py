@@ -16,6 +16,7 @@ from ..dataset.window_dataset import WindowDataset
 from ..loading.loader import WindowLoader
 from ..transforms.image import ImageTransform
 from .demo_table import write_episodes
+from .terminal import echo
 
 _EPISODES, _EPOCHS, _HORIZON = 48, 3, 4
 
@@ -83,16 +84,16 @@ def demo(directory: Path | None) -> None:
     with tempfile.TemporaryDirectory(prefix="paimon-windows-demo-") as scratch:
         warehouse, cache, checkpoint = directory or Path(scratch), Cache(scratch), Path(scratch, "checkpoint.pt")
         table = write_episodes(warehouse, range(_EPISODES))
-        click.echo(f"1. Wrote {_EPISODES} episodes of a rolling ball to {table}")
+        echo(f"1. Wrote {_EPISODES} episodes of a rolling ball to {table}")
 
         unbroken = _Run(table, cache)
-        click.echo(f"2. Training on {len(unbroken.loader.dataset):,} windows, without a break")
+        echo(f"2. Training on {len(unbroken.loader.dataset):,} windows, without a break")
         unbroken.train("   unbroken")
         first, last = (sum(losses) / len(losses) for losses in (unbroken.losses[:10], unbroken.losses[-10:]))
-        click.echo(f"   The loss fell from {first:.2f} to {last:.2f}")
+        echo(f"   The loss fell from {first:.2f} to {last:.2f}")
 
         stopped = _Run(table, cache)
-        click.echo("3. The same again, stopped in the middle of the second epoch")
+        echo("3. The same again, stopped in the middle of the second epoch")
         stopped.train("   stopped", stop_after=len(stopped.loader) * 3 // 2)
         stopped.save(checkpoint)
 
@@ -100,14 +101,14 @@ def demo(directory: Path | None) -> None:
         resumed = _Run(table, cache)
         newest = resumed.loader.dataset
         resumed.load(checkpoint)
-        click.echo(
+        echo(
             f"4. Meanwhile the table grows to {len(newest):,} windows. "
             f"The checkpoint takes the loader back to its own {len(resumed.loader.dataset):,}"
         )
         resumed.train("   resumed")
 
         if not all(map(torch.equal, unbroken.model.parameters(), resumed.model.parameters())):
-            click.echo("5. The weights differ from those of the unbroken run. Please report this.")
+            echo("5. The weights differ from those of the unbroken run. Please report this.")
             sys.exit(1)
         count = sum(parameter.numel() for parameter in resumed.model.parameters())
-        click.echo(f"5. All {count:,} weights equal those of the unbroken run, bit for bit")
+        echo(f"5. All {count:,} weights equal those of the unbroken run, bit for bit")

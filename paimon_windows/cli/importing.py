@@ -17,6 +17,7 @@ from ..table.notes import spelled
 from .call import LOADER_LINE
 from .editing import _episodes as episodes_option
 from .options import all_of, json_option, location_options, repeated
+from .terminal import echo
 
 _MOST_REASONS = 50
 
@@ -152,15 +153,15 @@ def _run(
     result = function(catalog=catalog or None, storage_options=storage_option, **rest)
     first, last = result.episodes[0], result.episodes[-1]
     if as_json:
-        click.echo(json.dumps(vars(result) | {"episodes": list(result.episodes)}, indent=2))
+        echo(json.dumps(vars(result) | {"episodes": list(result.episodes)}, indent=2))
         return
     episodes = f"episodes {first:,} to {last:,}" if last > first else f"episode {first:,}"
     rate = f" at {result.fps:g} fps" if result.fps else ""
-    click.echo(f"Imported {result.frames:,} frames{rate} into {result.table}, as {episodes}.")
+    echo(f"Imported {result.frames:,} frames{rate} into {result.table}, as {episodes}.")
     # As comments, so that all that follows the first line can be pasted.
     remarks = [f"Left out {number}: {reason}" for number, reason in result.skipped.items()]
     if len(remarks) > _MOST_REASONS:
         remarks[_MOST_REASONS:] = [f"Also left out: {spelled(list(result.skipped)[_MOST_REASONS:], len(remarks))}"]
     for remark in (*remarks, *result.notes):
-        click.echo(f"# {' '.join(remark.splitlines())}")
-    click.echo(f"\nimport paimon_windows as pw\n\ndataset = {result.call}\n{LOADER_LINE}")
+        echo(f"# {' '.join(remark.splitlines())}")
+    echo(f"\nimport paimon_windows as pw\n\ndataset = {result.call}\n{LOADER_LINE}")

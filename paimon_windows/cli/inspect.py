@@ -9,11 +9,14 @@ from typing import Any
 
 import click
 
+from ..importing.result import bag_call
 from ..loading.report import size_text
+from ..writing.destination import Destination
 from .call import LOADER_LINE
-from .options import json_option, table_options, table_text
+from .options import json_option, place_of, table_options, table_text
 from .survey import survey
 from .target import Target
+from .terminal import echo
 
 _SHOWN = 10
 
@@ -27,8 +30,10 @@ def inspect(check: bool, as_json: bool, **options: Any) -> None:
 
     Ends with a WindowDataset(...) call to paste.
     """
-    found = survey(Target.of(options, decoded=False), check)
-    click.echo(json.dumps(found, indent=2) if as_json else "\n\n".join(_sections(found)))
+    found = survey(target := Target.of(options, decoded=False), check)
+    if "topics" in (info := target.metadata.info) and not options["branch"]:
+        found["call_with_topics"] = bag_call(Destination.of(options["table"], **place_of(options)), info)
+    echo(json.dumps(found, indent=2) if as_json else "\n\n".join(_sections(found)))
     if found.get("bad_frames") or found.get("unchecked_columns"):
         sys.exit(1)
 
@@ -83,4 +88,5 @@ def _sections(found: dict[str, Any]) -> Iterator[str]:
         if found["unchecked_columns"]:
             yield _list("Not checked, as nothing in them decodes (see --raw and --columns)", found["unchecked_columns"])
     imports = "import paimon_windows as pw" + ("\nimport torch" if "dtype=torch." in found["call"] else "")
-    yield f"{imports}\n\ndataset = {found['call']}\n{LOADER_LINE}"
+    with_topics = f"# Or all of it, with the other topics of its bags:\ndataset = {found.get('call_with_topics')}\n"
+    yield f"{imports}\n\ndataset = {found['call']}\n{with_topics * ('call_with_topics' in found)}{LOADER_LINE}"

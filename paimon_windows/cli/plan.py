@@ -13,6 +13,7 @@ from ..loading.loader import WindowLoader
 from ..loading.report import describe_room, size_text
 from .options import json_option, table_options, table_text, window_arguments, window_options
 from .target import Target, readable, table_member
+from .terminal import echo
 
 _SHUFFLES: dict[str, bool | str] = {"true": True, "false": False, "stratified": "stratified", "uniform": "uniform"}
 
@@ -68,11 +69,9 @@ def plan(world_size: int, lists_splits: bool, as_json: bool, **options: Any) -> 
     if as_json:
         totals = {"windows": windows, "steps": len(loader), "splits": len(member.splits), "ranks": ranks}
         totals |= {name: getattr(report, name) for name in ("cache_max_bytes", "cache_open_bytes", "cache_table_bytes")}
-        click.echo(json.dumps({**totals, "assignments": [asdict(each) for each in assignments]}, indent=2, default=str))
+        echo(json.dumps({**totals, "assignments": [asdict(each) for each in assignments]}, indent=2, default=str))
         return
-    click.echo(
-        f"Epoch {loader.epoch}: {windows:,} windows from {len(member.splits):,} splits, in {len(loader):,} steps\n"
-    )
+    echo(f"Epoch {loader.epoch}: {windows:,} windows from {len(member.splits):,} splits, in {len(loader):,} steps\n")
     lines = [
         (
             r["rank"],
@@ -83,8 +82,8 @@ def plan(world_size: int, lists_splits: bool, as_json: bool, **options: Any) -> 
         )
         for r in ranks
     ]
-    click.echo(table_text([("RANK", "WINDOWS", "SPLITS", "CACHE", "WITH DECODED FRAMES"), *lines]))
-    click.echo("\n" + describe_room(report))
+    echo(table_text([("RANK", "WINDOWS", "SPLITS", "CACHE", "WITH DECODED FRAMES"), *lines]))
+    echo("\n" + describe_room(report))
     if lists_splits:
         listed = [(each.rank, each.worker, each.split, f"{each.windows:,}", each.files[0]) for each in assignments]
-        click.echo("\n" + table_text([("RANK", "WORKER", "SPLIT", "WINDOWS", "FIRST FILE"), *listed]))
+        echo("\n" + table_text([("RANK", "WORKER", "SPLIT", "WINDOWS", "FIRST FILE"), *listed]))

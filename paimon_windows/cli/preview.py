@@ -16,6 +16,7 @@ from .options import table_options, window_arguments, window_options
 from .shapes import evened
 from .sheet import draw_sheet
 from .target import Target, readable, table_member
+from .terminal import echo
 
 
 @click.command()
@@ -36,7 +37,7 @@ def preview(output: Path, count: int, seed: int, **options: Any) -> None:
     member = target.member()
     target, uneven = evened(with_ragged(target, member)[0], member)
     for problem in (*target.notes, *problems.values(), *uneven.values()):
-        click.echo(f"Warning: {problem}", err=True)
+        echo(f"Warning: {problem}", err=True)
     decoders = member.decoders | target.decode
     images = {
         name: replace(each, on_corrupt="mask") for name, each in decoders.items() if isinstance(each, EncodedImage)
@@ -63,4 +64,4 @@ def preview(output: Path, count: int, seed: int, **options: Any) -> None:
         raise click.ClickException(
             f"Cannot write {output}: {error}. Give -o a .png or .jpg in a folder that exists."
         ) from None
-    click.echo(f"Wrote {len(samples)} windows to {output}")
+    echo(f"Wrote {len(samples)} windows to {output}")

@@ -15,6 +15,7 @@ from ..writing import history as versions
 from ..writing.destination import Destination
 from ..writing.open_table import OpenTable
 from .options import json_option, location_options, place_of, table_text
+from .terminal import echo
 
 
 def _opened(options: dict[str, Any]) -> OpenTable:
@@ -51,10 +52,10 @@ def history(as_json: bool, **options: Any) -> None:
             }
         )
     if as_json:
-        click.echo(json.dumps(rows, indent=2))
+        echo(json.dumps(rows, indent=2))
         return
     cells = [[", ".join(v) if isinstance(v, list) else "" if v is None else v for v in row.values()] for row in rows]
-    click.echo(table_text([["Snapshot", "Time", "Episodes", "Frames", "Change", "Tags"], *cells]))
+    echo(table_text([["Snapshot", "Time", "Episodes", "Frames", "Change", "Tags"], *cells]))
 
 
 @click.command()
@@ -69,9 +70,9 @@ def compact(as_json: bool, **options: Any) -> None:
     snapshot = compaction.compact(options["table"], **place_of(options))
     after = len(_opened(options).contents.entries)
     if as_json:
-        click.echo(json.dumps({"snapshot_id": snapshot, "files_before": before, "files": after}))
+        echo(json.dumps({"snapshot_id": snapshot, "files_before": before, "files": after}))
     else:
-        click.echo(f"Snapshot {snapshot} has {after:,} data files, from {before:,}. `expire` frees the merged ones.")
+        echo(f"Snapshot {snapshot} has {after:,} data files, from {before:,}. `expire` frees the merged ones.")
 
 
 @click.command()
@@ -87,7 +88,7 @@ def expire(older_than: str, dry_run: bool, as_json: bool, **options: Any) -> Non
     """
     freed = expiry.expire(options["table"], older_than=older_than, dry_run=dry_run, **place_of(options))
     text = f"{freed.versions:,} versions and {freed.files:,} files, with {freed.bytes / 1e6:,.1f} MB."
-    click.echo(json.dumps(freed._asdict()) if as_json else f"{'Would free' if dry_run else 'Freed'} {text}")
+    echo(json.dumps(freed._asdict()) if as_json else f"{'Would free' if dry_run else 'Freed'} {text}")
 
 
 @click.command()
@@ -97,6 +98,4 @@ def expire(older_than: str, dry_run: bool, as_json: bool, **options: Any) -> Non
 def unpin(name: str, as_json: bool, **options: Any) -> None:
     """Remove a pin or a tag, so that `expire` may free its version."""
     names = versions.unpin(_opened(options), name)
-    click.echo(
-        json.dumps({"tags": names}) if as_json else f"Removed {', '.join(names)}. `expire` may now free what it held."
-    )
+    echo(json.dumps({"tags": names}) if as_json else f"Removed {', '.join(names)}. `expire` may now free what it held.")

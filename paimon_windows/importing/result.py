@@ -13,6 +13,7 @@ from ..table.location import Location
 from ..writing import companions
 from ..writing.append import Append
 from ..writing.contents import EPISODE, FRAME
+from ..writing.destination import Destination
 from ..writing.fields import is_optional
 from ..writing.open_table import OpenTable
 from ..writing.recording import ACTIONS, BOOKKEEPING
@@ -47,10 +48,13 @@ class Imported:
 def summarise(append: Append, intake: Intake, has_tasks: bool) -> Imported:
     table, info = append.table, append.info
     assert table is not None
-    lines = _bag_arguments(table, info) if "topics" in info else _arguments(table, info, has_tasks)
-    call = "pw.WindowDataset(\n" + "".join(f"    {line},\n" for line in lines) + ")"
+    call = bag_call(table.destination, info) if "topics" in info else _call(_arguments(table, info, has_tasks))
     skipped, notes = dict(sorted(intake.skipped.items())), tuple(intake.notes)
     return Imported(str(table.destination), append.episodes, append.frames, info.get("fps"), call, skipped, notes)
+
+
+def _call(lines: list[str]) -> str:
+    return "pw.WindowDataset(\n" + "".join(f"    {line},\n" for line in lines) + ")"
 
 
 def _arguments(table: OpenTable, info: Mapping[str, Any], has_tasks: bool) -> list[str]:
@@ -74,7 +78,7 @@ def _arguments(table: OpenTable, info: Mapping[str, Any], has_tasks: bool) -> li
     return lines + _decode({name: f"pw.EncodedImage({each})" for name, each in decode.items()})
 
 
-def _bag_arguments(table: OpenTable, info: Mapping[str, Any]) -> list[str]:
+def bag_call(frames: Destination, info: Mapping[str, Any]) -> str:
     """Each topic but the clock's is a stream."""
     joins, columns, decode = [], list[str](), dict[str, str]()
     for topic, entry in info["topics"].items():
@@ -83,16 +87,12 @@ def _bag_arguments(table: OpenTable, info: Mapping[str, Any]) -> list[str]:
         columns += own
         decode |= {name: f"pw.Ragged({lengths[name][1]})" for name in own if len(set(lengths.get(name, ()))) > 1}
         if own and topic != info["clock"]:
-            place = str(companions.stream_place(table.destination, topic).location)
+            place = str(companions.stream_place(frames, topic).location)
             joins.append(f"pw.Join({place!r}, {BAG!r}, columns={own!r}, time_key={TIME!r}, time_unit='ns')")
     joined = "join=[\n" + "".join(f"        {join},\n" for join in joins) + "    ]"
-    source = _source(table.destination.location, *[joined] * bool(joins))
-    return [
-        source,
-        f"columns={columns or [TIME]!r}",
-        *[f"time_key={TIME!r}", "time_unit='ns'"] * bool(joins),
-        *_decode(decode),
-    ]
+    source = _source(frames.location, *[joined] * bool(joins))
+    clock = [f"time_key={TIME!r}", "time_unit='ns'"] * bool(joins)
+    return _call([source, f"columns={columns or [TIME]!r}", *clock, *_decode(decode)])
 
 
 def _decode(by_column: Mapping[str, str]) -> list[str]:

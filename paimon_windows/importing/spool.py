@@ -31,9 +31,10 @@ class Spool(AbstractContextManager["Spool"]):
             return
         try:
             if self._file is None:
-                self._file = self._stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+                self._file = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
                 self._writer = pa.ipc.new_stream(self._file, batch.schema)
             self._writer.write_batch(batch)
+            self._file.flush()
         except OSError as error:
             raise StorageError(
                 f"An episode could not be put aside in {tempfile.gettempdir()}: {error}. Make room there, or point "

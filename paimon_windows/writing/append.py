@@ -68,7 +68,7 @@ class Append:
         self._staging: Staging | None = None
         self._entries: list[EpisodeEntry] = []  # in the recording's own numbers
         self._part = Part()
-        self._before = Before(0, {})
+        self._before = Before({})
         self._staged: list[_Numbers] = []  # of each part
         self._numbers = _Numbers(0, 0, {})  # of the latest attempt
         self.table: OpenTable | None = None  # right after the commit
@@ -93,13 +93,13 @@ class Append:
     def begin(self) -> Before:
         """`stage` in steps, for those who feed several tables at once: this, `add` for each episode, and `end`."""
         recording, destination, table = self._recording, self._destination, self._found()
-        notes, info = (totals.notes_of(table), companions.read_info(table)) if table else (Notes(), {})
-        self._before = Before(notes.next_episode, info, table.schema if table else None)
+        self._before = Before(companions.read_info(table), table.schema) if table else Before({})
         recording.adapt(self._before)
         if table is not None:
             self._require_fit(table)
         elif destination.directory is None:
             table = self._created()  # since only that tells where the files go
+        notes = totals.notes_of(table) if table else Notes()
         if table is None:
             target = OpenTable(destination, destination.draft(recording.schema, self._options(), None), None)
         else:

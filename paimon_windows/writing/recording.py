@@ -29,9 +29,8 @@ Episodes = Generator[Iterator[Chunk], None, None]
 
 
 class Before(NamedTuple):
-    """The table as the append finds it. Other writers may come between, so `episodes` is good only for messages."""
+    """The table as the append finds it. Other writers may yet come between."""
 
-    episodes: int
     info: Mapping[str, Any]
     schema: pa.Schema | None = None  # None if there is no table yet
 

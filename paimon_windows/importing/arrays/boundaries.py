@@ -98,7 +98,7 @@ def _ends(tree: Tree, names: list[str]) -> list[int]:
     if len({len(each) for each in lists}) > 1:
         raise DataError(f"{tree.path}: {' and '.join(names)} differ in length. Name one in {_OPTION}.")
     values = lists[0]
-    if "end" in name.rpartition("/")[2].lower() and values.dtype.kind != "b" and values.max(initial=2) > 1:
+    if name in _ENDS or ("end" in name.rpartition("/")[2].lower() and not _are_flags(name, values)):
         if (np.diff(values, prepend=0) < 0).any() or (values != np.rint(values)).any():
             raise DataError(f"{tree.path}: {name!r} must rise, as it counts the frames so far. Correct it.", name)
         ends = values.astype(np.int64)

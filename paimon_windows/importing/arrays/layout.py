@@ -101,7 +101,7 @@ class Layout:
         is_constant = (
             has_one_shape and not fits_somewhere and (lengths_differ or not (is_stream or name in self._longer))
         )
-        return None if is_constant else content
+        return None if is_constant and self._alike[0].episode.rows is None else content
 
     def _require_fit(self, each: Outline) -> None:
         episode, length, shapes = each

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DataError, PaimonWindowsError
+from ...errors import DataError, PaimonWindowsError, PaimonWindowsWarning
 from ..paths import by_numbers
 
 _MOST_DEPTH = 32
@@ -45,7 +45,7 @@ class Array:
             raise ValueError(f"has chunks of {self.chunks[0]:,} frames, which are over 1 GiB. Store smaller ones")
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """Without axes, it is the same for each frame. Reads that follow each other decode no chunk twice."""
+        """Without axes, it is the same for each frame. Whole chunks are read and kept, as the next read is near."""
         if not self.shape:
             return np.repeat(np.asarray(self.stored[...]), stop - start)
         step = self.chunks[0] if self.chunks else 1
@@ -143,7 +143,7 @@ def reading(subject: object, format: str) -> Iterator[None]:
     """Surrounds calls into the format's library. It and its codecs report a damaged file in every way there is."""
     try:
         yield
-    except (PaimonWindowsError, MemoryError):
+    except (PaimonWindowsError, PaimonWindowsWarning, MemoryError):
         raise
     except Exception as error:
         cause = str(error).rstrip(".") or type(error).__name__

@@ -90,9 +90,10 @@ def _images(stored: pa.Array, folder: Folder, user: str) -> pa.Array:
 
 
 def described_features(folder: Folder) -> dict[str, Any]:
-    """Those of the info, and the counters that the import makes, which GR00T's folders leave out."""
+    """Those of the info. GR00T's folders may lack the counters, and give lists of floats the dtype "object"."""
     with folder.reading(INFO):
         stated = dict(folder.info["features"])
+        stated |= {name: each | {"dtype": "float64"} for name, each in stated.items() if each.get("dtype") == "object"}
     return stated | {name: {"dtype": "int64", "shape": [1], "names": None} for name in COUNTERS if name not in stated}
 
 

@@ -72,7 +72,7 @@ class LeRobotRecording(Input):
     def adapt(self, before: Before) -> None:
         """A whole folder that is appended keeps its order, and so does not change the table's columns."""
         has_gaps = self._episodes[-1].number != self.episode_count - 1
-        is_shifted = before.episodes > 0 and self.intake.wanted is not None
+        is_shifted = before.schema is not None and self.intake.wanted is not None
         is_kept = before.schema is not None and SOURCE_EPISODE in before.schema.names
         self._adds_numbers = has_gaps or is_shifted or self.intake.skips_errors
         self._adds_numbers |= is_kept and SOURCE_EPISODE not in self.schema.names

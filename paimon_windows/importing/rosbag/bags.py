@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from ...errors import ArgumentError, DataError, PaimonWindowsError
+from ...errors import ArgumentError, DataError, PaimonWindowsError, PaimonWindowsWarning
 from ..paths import by_numbers, require_content
 
 try:
@@ -87,7 +87,7 @@ def reading(subject: object) -> Iterator[None]:
     """The libraries of the containers and the messages report damage in every way there is."""
     try:
         yield
-    except (PaimonWindowsError, MemoryError):
+    except (PaimonWindowsError, PaimonWindowsWarning, MemoryError):
         raise
     except Exception as error:
         raise DataError(

@@ -95,6 +95,8 @@ class TopicReader:
         self._put_aside()
         if self.joints and (unseen := self.joints.unseen):
             raise self._fault("in all messages", ValueError(f"it lacks the joints {unseen}, which the table has"))
+        if not self._received:
+            raise self._fault("in all messages", ValueError("the bag counts some, but has none"))
         return clocks.Times(np.array(self._received), np.array(self._stamps) if self._kind.has_stamps else None)
 
     def _fault(self, place: str, error: Exception) -> DataError:
