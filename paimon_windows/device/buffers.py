@@ -18,6 +18,7 @@ import torch
 from ..errors import PaimonWindowsWarning
 
 SMALL_BYTES = 256 << 10
+_ALIGNMENT = 64  # JAX copies memory that is less aligned
 
 
 class Allocator(Protocol):
@@ -61,7 +62,8 @@ class BufferPool:
 
     def _new(self, size: int) -> np.ndarray:
         if self.device.type != "cuda":
-            return np.empty(size, np.uint8)
+            memory = np.empty(size + _ALIGNMENT, np.uint8)
+            return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
         with torch.cuda.device(self.device):  # a new thread would otherwise make a context on the first GPU
             return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
 

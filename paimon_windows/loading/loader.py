@@ -50,6 +50,8 @@ class WindowLoader:
         process_group: The ranks that divide the data, if not all do.
     """
 
+    _cursor_type = Cursor
+
     def __init__(
         self,
         dataset: BaseDataset,
@@ -68,7 +70,7 @@ class WindowLoader:
     ):
         target = parse_device(device)
         ranks = Ranks(rank, world_size, process_group)
-        self._cursor = Cursor(dataset, batch_size, global_batch_size, shuffle, seed, drop_last, ranks)
+        self._cursor = self._cursor_type(dataset, batch_size, global_batch_size, shuffle, seed, drop_last, ranks)
         worker_settings = WorkerSettings.of(
             num_workers, worker_type, self._cursor.reader, self._cursor.share.world_size
         )

@@ -1,0 +1,68 @@
+"""A `WindowLoader` as Trainer sees it, in place of a `DataLoader`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ..dataset.base import BaseDataset
+from ..device.copies import BatchDict
+from ..errors import ArgumentError
+from ..loading.loader import WindowLoader
+from ..plan.hashing import derive
+from ..plan.order import epoch_key
+from ..reading.reader import Reader
+from ..trainers.collation import Collation
+from ..transforms.randomness import borrowed_globals
+from ..transforms.stages import Stage
+
+
+class Batches:
+    """A loader's batches as a model's inputs. `settings` are the loader's arguments."""
+
+    loader_type = WindowLoader
+
+    def __init__(self, dataset: BaseDataset, collation: Collation, keeps_workers: bool, **settings: Any):
+        self.loader = self.loader_type(
+            _ending_with(collation, dataset) if collation.is_in_workers else dataset, **settings
+        )
+        self._collation = collation
+        self._keeps_workers = keeps_workers
+
+    @property
+    def dataset(self) -> BaseDataset:
+        return self.loader.dataset
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.loader.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        epoch = self.loader.epoch
+        for batch in self.loader:
+            if self.loader.epoch != epoch and not self._keeps_workers:
+                self.loader.close()  # now, since Trainer counts the batches and never asks for one more
+            yield batch if self._collation.is_in_workers else self._collated(batch)
+
+    def _collated(self, batch: BatchDict) -> Any:
+        """A collator's draws follow from the position. Trainer restores the generators only after it has collated."""
+        cursor = self.loader._cursor
+        with borrowed_globals(torch.device("cpu")) as seed:
+            seed(derive(epoch_key(cursor.seed, cursor.position.epoch), cursor.position.done, cursor.share.rank))
+            return self._collation(batch)
+
+
+def _ending_with(collation: Collation, dataset: BaseDataset) -> BaseDataset:
+    """The same windows, with the collation as a last `InWorkers` step of the transform."""
+    reader = dataset._reader
+    if late := [stage.function for own in reader.stages for stage in own if not stage.is_in_workers]:
+        raise ArgumentError(
+            f"The data_collator is InWorkers, but it follows {late[0]!r}, which is not. Wrap every step of the "
+            "dataset's transform= in InWorkers, or pass the bare collator."
+        )
+    last = Stage(None, collation, repeat=max(map(len, reader.stages)), is_in_workers=True)
+    return dataset._with_reader(Reader(reader.given, [(*own, last) for own in reader.stages], reader.mixing))

@@ -1,0 +1,118 @@
+"""What one of Trainer's checkpoints needs in order to resume exactly."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import random
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel, TrainerState
+from transformers.trainer import TRAINER_STATE_NAME
+
+from ..errors import CheckpointMismatch
+from ..loading.loader import WindowLoader
+from ..plan.schedule import Position
+from ..transforms.randomness import borrowed_globals
+from .replacing import replaced
+
+STATE_FILE = "window_loader.json"
+_OR_START_OVER = "pass ignore_data_skip=True, which starts the epoch over, on the data as it was opened."
+
+
+class Generators:
+    """The global generators, as they are when this is made."""
+
+    def __init__(self, device: torch.device):
+        self._device = device
+        self._python, self._numpy, self._torch = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        self._cuda = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+
+    @contextmanager
+    def brought_back(self) -> Iterator[None]:
+        with borrowed_globals(self._device):
+            random.setstate(self._python)
+            np.random.set_state(self._numpy)
+            torch.set_rng_state(self._torch)
+            if self._cuda is not None:
+                torch.cuda.set_rng_state(self._cuda, self._device)
+            yield
+
+
+@dataclass(frozen=True)
+class Moment:
+    """Where the data and the generators stand when the weights have had `updates`, and the next one has not begun."""
+
+    updates: int
+    position: Position
+    generators: Generators
+
+
+def keeping_weight_names(model: torch.nn.Module) -> AbstractContextManager[None]:
+    """Around saving. Many models, ViT and PaliGemma among them, would give their weights the names of an older layout.
+
+    `from_pretrained` takes either. But Trainer's resume skips the renamed weights, with no more than a line in the log.
+    """
+    if not isinstance(model, PreTrainedModel):
+        return nullcontext()
+    if "save_original_format" in inspect.signature(PreTrainedModel.save_pretrained).parameters:
+        return replaced(model, "save_pretrained", partial(model.save_pretrained, save_original_format=False))
+    return replaced(model, "_checkpoint_conversion_mapping", {})  # transformers 4
+
+
+def require_weights_loaded(load_result: Any, checkpoint: Path) -> None:
+    """Tied weights are always missing, so only a checkpoint that also has others in their place is refused."""
+    if load_result.missing_keys and load_result.unexpected_keys:
+        raise CheckpointMismatch(
+            f"{checkpoint} has weights such as {load_result.unexpected_keys[0]!r}, but the model has "
+            f"{load_result.missing_keys[0]!r}, so {len(load_result.missing_keys):,} would not be restored. Resume with "
+            "the same model and version of transformers, or load it with from_pretrained and start a new run."
+        )
+
+
+def save_position(loader: WindowLoader, position: Position, checkpoint: Path) -> None:
+    checkpoint.mkdir(parents=True, exist_ok=True)
+    (checkpoint / STATE_FILE).write_text(json.dumps(loader._cursor.state_dict(position), indent=2))
+
+
+def load_position(loader: WindowLoader, checkpoint: Path, accumulation: int) -> None:
+    """All ranks call it. If it fails on one, all raise."""
+
+    def load() -> None:
+        try:
+            saved = json.loads((checkpoint / STATE_FILE).read_text())
+        except (FileNotFoundError, ValueError) as error:
+            raise CheckpointMismatch(
+                f"{checkpoint / STATE_FILE} is missing or damaged, so the place in the data is unknown: {error}. "
+                f"Resume from a checkpoint that WindowTrainer wrote, or {_OR_START_OVER}"
+            ) from None
+        try:
+            loader.load_state_dict(saved)
+        except CheckpointMismatch as error:
+            raise CheckpointMismatch(f"{checkpoint}: {error} For that, {_OR_START_OVER}") from error
+        _require_trainers_place(loader, checkpoint, accumulation)
+
+    loader._cursor.ranks.together("resume", load)
+
+
+def _require_trainers_place(loader: WindowLoader, checkpoint: Path, accumulation: int) -> None:
+    """Trainer works out the epoch, and the batches that are left of it, from its count of updates alone."""
+    updates = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE_NAME)).global_step
+    epoch, updates_in_epoch = divmod(updates, -(-len(loader) // accumulation))
+    cursor = loader._cursor
+    saved, expected = cursor.position, cursor.position_after(epoch, updates_in_epoch * accumulation)
+    if (saved.epoch, saved.done) != (expected.epoch, expected.done):
+        raise CheckpointMismatch(
+            f"{checkpoint} was saved after {saved.done:,} windows of epoch {saved.epoch}, but with "
+            f"{cursor.share.global_batch_size * accumulation:,} windows in an update, Trainer takes its step {updates:,} "
+            f"to be after {expected.done:,} of epoch {expected.epoch}. Keep dataloader_drop_last, and the product of "
+            "per_device_train_batch_size, the processes and gradient_accumulation_steps, as they were. If they are, "
+            f"an epoch of that run was cut short or started over. To go on all the same, {_OR_START_OVER}"
+        )
