@@ -16,11 +16,18 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _UNSHARE = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--fork", "--kill-child"]
 
 
-def launcher():
-    """What to put before Python's arguments, or None if this machine gives no such namespace."""
-    command = [*_UNSHARE, *(["--map-root-user"] if os.geteuid() else []), sys.executable, "-P", __file__]
-    works = shutil.which("unshare") and not subprocess.run([*command, "-c", ""], capture_output=True).returncode
-    return command if works else None
+def run_isolated(*arguments, env, timeout=250, cwd=None):
+    """Skips the test, and starts nothing, if this machine gives no such namespace."""
+    import pytest
+
+    from .programs import ENVIRONMENT
+
+    python = [*_UNSHARE, *(["--map-root-user"] if os.geteuid() else []), sys.executable, "-P", __file__]
+    if not shutil.which("unshare") or subprocess.run([*python, "-c", ""], capture_output=True).returncode:
+        pytest.skip("This machine gives no network namespace that has only loopback")
+    options = {"env": os.environ | ENVIRONMENT | env, "cwd": cwd, "timeout": timeout}
+    done = subprocess.run([*python, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
 
 
 def require_only_loopback():
