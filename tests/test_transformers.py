@@ -1,4 +1,4 @@
-"""`WindowTrainer`, under Hugging Face's real Trainer. CI also runs this with the oldest version that the extra allows."""
+"""`WindowTrainer`, under Hugging Face's real Trainer. CI also runs this with the extra's oldest version."""
 
 import dataclasses
 import json

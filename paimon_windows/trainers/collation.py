@@ -64,11 +64,12 @@ def _samples(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
     lengths = {name: _length(values) for name, values in columns.items()}
     if len(set(lengths.values())) > 1 or None in lengths.values():
         raise ArgumentError(
-            f"A data_collator takes one sample for each window, but the transformed batch has these lengths: {lengths}. "
+            f"A data_collator takes one sample for each window, but the batch has these lengths: {lengths}. "
             "Let the transform keep an entry for each window, or do without the data_collator."
         )
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
 def _length(values: Any) -> int | None:
-    return len(values) if isinstance(values, list | tuple) or getattr(values, "ndim", 0) else None
+    has_axis = isinstance(values, torch.Tensor | np.ndarray) and values.ndim > 0
+    return len(values) if has_axis or isinstance(values, list | tuple) else None

@@ -111,8 +111,9 @@ def _require_trainers_place(loader: WindowLoader, checkpoint: Path, accumulation
     if (saved.epoch, saved.done) != (expected.epoch, expected.done):
         raise CheckpointMismatch(
             f"{checkpoint} was saved after {saved.done:,} windows of epoch {saved.epoch}, but with "
-            f"{cursor.share.global_batch_size * accumulation:,} windows in an update, Trainer takes its step {updates:,} "
-            f"to be after {expected.done:,} of epoch {expected.epoch}. Keep dataloader_drop_last, and the product of "
+            f"{cursor.share.global_batch_size * accumulation:,} windows in an update, Trainer takes its step "
+            f"{updates:,} to be after {expected.done:,} of epoch {expected.epoch}. "
+            "Keep dataloader_drop_last, and the product of "
             "per_device_train_batch_size, the processes and gradient_accumulation_steps, as they were. If they are, "
             f"an epoch of that run was cut short or started over. To go on all the same, {_OR_START_OVER}"
         )
