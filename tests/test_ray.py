@@ -39,6 +39,7 @@ def test_a_job_that_loses_a_worker_goes_on_exactly_also_on_another_number(tmp_pa
     (tmp_path / "with_ray.py").write_text(example("# with_ray.py"))
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")  # without which Ray asks which cloud it is on
     limits = {"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    limits["RAY_worker_niceness"] = "0"  # or on a busy machine its workers hardly get a turn
     with tempfile.TemporaryDirectory() as short:  # as the path of a socket must be
         program = "from tests.support.ray_job import main; main()"
         run_isolated("-c", program, env=limits | {"RAY_TMPDIR": short}, timeout=800, cwd=tmp_path)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers.trainer
 from transformers import Trainer, default_data_collator
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
@@ -122,6 +123,12 @@ class WindowTrainer(Trainer):
 
     def _now(self) -> Moment:
         return Moment(self.state.global_step, self._training_loader._cursor.position, Generators(self.args.device))
+
+    def _load_optimizer_and_scheduler(self, checkpoint: Any) -> None:
+        """On several CPU processes, transformers 4 would load it to "cpu:0", which `torch.load` does not know."""
+        device = self.args.device
+        with replaced(self.args, "_setup_devices", torch.device("cpu") if device.type == "cpu" else device):
+            super()._load_optimizer_and_scheduler(checkpoint)
 
     def _load_rng_state(self, checkpoint: Any) -> None:
         """Within an epoch, Trainer calls this after it has fetched the first update's batches."""
