@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import math
 import warnings
+from bisect import bisect_right
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from .. import arguments
 from ..errors import ArgumentError, PaimonWindowsWarning, TableError
 from .lerobot import companion, task_join, tasks_at
+from .notes import SHOWS
 from .snapshot import Snapshot
 from .source import Source
 
@@ -47,6 +49,14 @@ class Metadata:
         tasks = tasks_at(join.source, self._snapshot) or join.source.open()
         return [text for _, text in sorted(_rows(tasks, [*join.on, *join.renamed]))]
 
+    def statistics(self) -> dict[str, Any]:
+        """As LeRobot's `meta/stats.json`. It is empty unless the companion still has a version for these frames."""
+        with suppress(TableError):
+            table = companion(self._source, self._snapshot, "stats")
+            if table is not None and (stats := _version_showing(table, self._snapshot)) is not None:
+                return {key: json.loads(value) for key, value in _rows(stats, ["key", "value"])}
+        return {}
+
     def feature(self, column: str) -> dict[str, Any]:
         return dict((self.info.get("optional_features", {}) | self.info.get("features", {})).get(column, {}))
 
@@ -75,6 +85,22 @@ class Metadata:
                 f"fps={given!r}, but {location} was recorded at {stored:g} frames a second. Leave fps out."
             )
         return stored if given is None else given
+
+
+def _version_showing(table: Source, frames: Snapshot) -> Snapshot | None:
+    """A companion's version for those frames. Other programs note nothing, so theirs is taken on trust."""
+
+    @cache
+    def opened(number: int) -> Snapshot:
+        return table.open_version(table.version_by_id(number))
+
+    def shown(number: int) -> str:
+        return opened(number).properties.get(SHOWS, "0")
+
+    ids, version = table.history()[0], frames.version
+    place = bisect_right(ids, version.snapshot_id, key=lambda number: int(shown(number).split()[0]))
+    fitting = [f"{version.snapshot_id} {version.fingerprint}", *(["0"] if frames.notes is None else [])]
+    return opened(ids[place - 1]) if place and shown(ids[place - 1]) in fitting else None
 
 
 def _rows(snapshot: Snapshot, columns: list[str]) -> list[tuple[Any, ...]]:

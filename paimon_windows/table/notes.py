@@ -12,6 +12,7 @@ import numpy as np
 from .versions import Version
 
 _PROPERTY = "paimon-windows.notes-1"  # another format gets another name, and is then like another program's snapshot
+SHOWS = "paimon-windows.frames"  # on a companion's snapshot: the id and the fingerprint of the frames that it shows
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,7 @@ class Snapshot:
         self.column_names = list(self.fields)
         self.optional = {name for name, field in self.fields.items() if (field.description or "").startswith(OPTIONAL)}
         self.notes = Notes.of(snapshot)
+        self.properties: dict[str, str] = dict(getattr(snapshot, "properties", None) or {})
         self.options: dict[str, str] = dict(table.table_schema.options)
         self.partition_keys = list(table.partition_keys)
         self.blobs = {field.name for field in table.fields if is_blob_type(field.type)}

@@ -13,7 +13,7 @@ import click
 import platformdirs
 import torch
 
-from . import accuracy, importing, options, recording, scale, tables, training, transforms, upkeep
+from . import accuracy, importing, lerobot_train, options, recording, scale, tables, training, transforms, upkeep
 from .measuring import isolated, summary
 from .s3 import seaweedfs
 from .sides import TITLES
@@ -29,6 +29,7 @@ _SELF_CONTAINED = {
     "options": options,
     "accuracy": accuracy,
     "import": importing,
+    "lerobot-train": lerobot_train,
     "recording": recording,
     "upkeep": upkeep,
 }

@@ -1,0 +1,101 @@
+"""A table's columns as LeRobot's features, and how each is decoded."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+
+from ..cache.settings import Cache
+from ..columns.encoded_image import EncodedImage
+from ..dataset.window_dataset import WindowDataset
+from ..decode.depth import depth_settings, has_known_scale
+from ..errors import DataError, TableError
+from ..table.lerobot import TASK
+from ..table.source import Source
+
+KEYS = ("episode_index", "frame_index")
+Feature = Mapping[str, Any]  # an entry of the features in LeRobot's meta/info.json
+
+logger = logging.getLogger("paimon_windows")
+
+
+def is_camera(feature: Feature) -> bool:
+    return feature["dtype"] in ("image", "video")
+
+
+def is_depth(feature: Feature) -> bool:
+    return depth_settings(feature) is not None
+
+
+def is_for_policy(name: str) -> bool:
+    return name.startswith(("observation.", "action"))
+
+
+def decoder_of(feature: Feature, depth_unit: str) -> EncodedImage:
+    if is_depth(feature):
+        return EncodedImage(unit=depth_unit if feature["dtype"] == "video" or has_known_scale(feature) else None)
+    return EncodedImage(mode="RGB" if feature["dtype"] == "video" else None)  # as LeRobot's decoders give grey video
+
+
+def features_of(
+    source: Source, info: Mapping[str, Any], cache: Cache, renamed: Collection[str]
+) -> tuple[dict[str, str], dict[str, dict[str, Any]]]:
+    """The column of each feature, and the features. Like a dataset, it leaves out labels and other later columns."""
+    snapshot = source.open()
+    available = [name for name in snapshot.column_names if name not in snapshot.optional and name != TASK]
+    if "features" in info:
+        found = {name: feature for name, feature in info["features"].items() if name in available}
+    else:
+        found = {name: feature for name in available if (feature := _inferred(source, name, cache))}
+    columns: dict[str, str] = {}
+    for column, feature in found.items():
+        name = column if column in renamed else _name_for_policy(column, feature)
+        columns[column if name in (*snapshot.column_names, *columns) else name] = column
+        if name != column and name in columns:
+            logger.info(f"LeRobot gets the column {column!r} as {name!r}.")
+    return columns, {name: found[column] for name, column in columns.items()}
+
+
+def _name_for_policy(column: str, feature: Feature) -> str:
+    """LeRobot passes a policy only what is named `observation.*` or `action`."""
+    if is_camera(feature) and not column.startswith("observation."):
+        return "observation.images." + re.split("[/.]", column)[-1]
+    states = ("state", "observations/qpos")  # the second is ALOHA's
+    return "observation.state" if column in states else "action" if column == "actions" else column
+
+
+def _inferred(source: Source, column: str, cache: Cache) -> dict[str, Any] | None:
+    """From the first frame, for a table that LeRobot has not described. None if LeRobot has no such feature."""
+    if column in KEYS:
+        return {"dtype": "int64", "shape": [1], "names": None}
+    dataset, snapshot = WindowDataset(source, columns=[column], frame_offsets={column: 0}, cache=cache), source.open()
+    try:
+        value = dataset[0][column]
+    except DataError as error:
+        if is_for_policy(column):
+            raise
+        logger.warning(f"LeRobot does not get the column {column!r}. {error}")
+        return None
+    if not isinstance(value, torch.Tensor):
+        return {"dtype": "string", "shape": [1], "names": None} if isinstance(value, str) else None
+    if dataset._member.filled().columns[column].is_image:
+        kind, (channels, height, width) = "video" if column in snapshot.videos else "image", value.shape
+        shape = [height, width, 3 if kind == "video" else channels]
+        return {"dtype": kind, "shape": shape, "names": ["height", "width", "channels"]}
+    dtype = str(value.dtype).removeprefix("torch.")
+    return {"dtype": dtype, "shape": list(value.shape or [1]), "names": dataset.names.get(column)}
+
+
+def require_eight_bits(dataset: WindowDataset, features: Mapping[str, Feature]) -> None:
+    """LeRobot's decoders narrow deeper video to 0..255, and its policies count on that."""
+    for name, spec in dataset._member.filled().frame_specs().items():
+        feature = features.get(name, {"dtype": None})
+        if feature["dtype"] == "video" and not is_depth(feature) and spec.dtype != torch.uint8:
+            raise TableError(
+                f"The video {name!r} has more than 8 bits a value, and is not marked as a depth map. Encode it with "
+                "8 bits, import the data without it (--skip), or scale it in a training loop of your own."
+            )

@@ -1,0 +1,108 @@
+"""Replaces functions of LeRobot's training script. On anything but a table, each does what it did before."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lerobot.datasets import register_dataset_reader
+from lerobot.scripts import lerobot_train
+
+from ..errors import CheckpointMismatch
+from ..table.location import local_path
+from . import reader
+from .compatibility import require_functions
+from .description import STORAGE_FORMAT
+from .options import names_table, refuse_secrets, refuse_unsupported
+from .run import START_ANEW, STATE_FILE, Run, state_folder
+
+_CHECKPOINT_PARTS = ("policy", "optimizer", "scheduler", "preprocessor", "postprocessor", "accelerator", "ema")
+# In the order in which the script calls them, each with its parameters.
+REPLACED = {
+    "submit_to_hf": ("cfg",),
+    "make_accelerator": ("cfg",),
+    "make_train_eval_datasets": ("cfg",),
+    "_make_image_augmentation": ("cfg", "dataset", "device", "process_index"),
+    "make_dataloaders": ("cfg", "dataset", "eval_dataset", "step", "parallel_dims"),
+    "save_checkpoint": ("checkpoint_dir", "step", "cfg", *_CHECKPOINT_PARTS),
+}
+Original = Callable[..., Any]
+
+logger = logging.getLogger("paimon_windows")
+
+
+class Hooks:
+    """A method for each of `REPLACED`, which gets the function that it replaces first."""
+
+    _run: Run | None = None
+
+    def submit_to_hf(self, original: Original, cfg: Any) -> Any:
+        if names_table(cfg.dataset.root):
+            refuse_unsupported(cfg)
+        return original(cfg)
+
+    def make_accelerator(self, original: Original, cfg: Any) -> Any:
+        """The last call before the options are logged, and the first that all ranks make together."""
+        self._run, given = None, cfg.dataset
+        if not names_table(given.root):
+            if (folder := state_folder(cfg)) is not None and (folder / STATE_FILE).exists():
+                raise CheckpointMismatch(f"The run began on a table, and --dataset.root names none. {START_ANEW}")
+            return original(cfg)
+        refuse_secrets(cfg)
+        refuse_unsupported(cfg)
+        # What the checkpoints will say. Without the plug-in, LeRobot would download into a table's plain path.
+        given.video_backend = "pyav"
+        if (path := local_path(given.root)) is not None:
+            given.root = Path(path).expanduser().absolute().as_uri()
+        accelerator = original(cfg)
+        lerobot_train.init_logging(accelerator=accelerator)
+        logging.getLogger("pypaimon").setLevel(logging.WARNING)  # or LeRobot's log gets a line for each scan
+        self._run = Run(cfg, accelerator)
+        return accelerator
+
+    def make_train_eval_datasets(self, original: Original, cfg: Any) -> Any:
+        if self._run is None:
+            logger.warning("--dataset.root names no Paimon table, so LeRobot's own loader reads this dataset.")
+            return original(cfg)
+        return self._run.make_datasets(original)
+
+    def _make_image_augmentation(self, original: Original, *arguments: Any, **named: Any) -> Any:
+        step = original(*arguments, **named)
+        if self._run is not None:
+            self._run.note_augmentation(step)
+        return step
+
+    def make_dataloaders(
+        self, original: Original, cfg: Any, dataset: Any, eval_dataset: Any, step: int, parallel_dims: Any
+    ) -> Any:
+        if self._run is None:
+            return original(cfg, dataset, eval_dataset, step, parallel_dims)
+        return self._run.make_loaders(original, dataset, eval_dataset, parallel_dims)
+
+    def save_checkpoint(self, original: Original, checkpoint_dir: Path, *arguments: Any, **named: Any) -> Any:
+        if self._run is not None:
+            self._run.save(checkpoint_dir)  # first, so that no checkpoint that looks whole lacks it
+            self._run.report()
+        return original(checkpoint_dir, *arguments, **named)
+
+
+def _scripts() -> list[ModuleType]:
+    """Under `python -m` or `accelerate launch -m`, the script that runs is a second copy of the module."""
+    main = sys.modules["__main__"]
+    is_copy = Path(getattr(main, "__file__", None) or "").name == Path(lerobot_train.__file__).name
+    return [lerobot_train, main] if is_copy and hasattr(main, "train") else [lerobot_train]
+
+
+def install() -> None:
+    hooks = Hooks()
+    for script in _scripts():
+        require_functions(script, REPLACED)
+        for name in REPLACED:
+            original = getattr(script, name)
+            setattr(script, name, functools.wraps(original)(functools.partial(getattr(hooks, name), original)))
+    register_dataset_reader(STORAGE_FORMAT, reader.__name__)
