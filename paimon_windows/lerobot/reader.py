@@ -78,6 +78,7 @@ class TableReader(BaseDatasetReader):
 
     def as_lerobot(self, read: Mapping[str, Any], is_batch: bool) -> dict[str, Any]:
         """A batch or a sample of `_windows`, with LeRobot's keys, shapes and dtypes."""
+        read = {**read, **{key: torch.as_tensor(read[key]) for key in KEYS}}
         result = {name: self._converted(name, read[name], is_batch) for name in self._features}
         result |= {mask_name(name): read[mask_name(name)] for name in self._offsets}
         if self._has_own_texts:
