@@ -18,21 +18,18 @@ environment() {
 # `lerobot_environment [EXTRAS [PACKAGE...]]` does the same for .venv-lerobot, with the command of docs/policy.md.
 # LeRobot needs Python 3.12, which uv finds or fetches, and a newer pyarrow than pypaimon asks for.
 lerobot_environment() {
-    local folder="$root/.venv-lerobot" uv="$root/.venv-uv/bin/uv" wanted
-    local packages=("lerobot[training,diffusion]>=0.7.1,<0.8" "${TORCH:-torch}" "${@:2}")
-    wanted="$(cksum <"$root/pyproject.toml") $root ${1:-video} ${packages[*]}"
-    if ! grep --quiet --no-messages --line-regexp --fixed-strings "$wanted" "$folder/installed"; then
-        echo "Installing into $folder. The first time, this takes a few minutes." >&2
-        if [ ! -x "$uv" ]; then
-            python3 -m venv "$root/.venv-uv"
-            "$root/.venv-uv/bin/pip" install --quiet uv
-        fi
-        # pyenv hides every version but the chosen one.
-        [ -d "$folder" ] || PYENV_VERSION=3.12 "$uv" venv --quiet --python "${PYTHON:-3.12}" "$folder"
-        "$uv" pip install --quiet --python "$folder" --override <(echo "pyarrow>=21") \
-            --editable "$root[${1:-video}]" "${packages[@]}"
-        echo "$wanted" >>"$folder/installed"
+    local folder="$root/.venv-lerobot" uv="$root/.venv-uv/bin/uv"
+    if [ ! -x "$uv" ]; then
+        python3 -m venv "$root/.venv-uv"
+        "$root/.venv-uv/bin/pip" install --quiet uv
     fi
+    if [ ! -d "$folder" ]; then
+        echo "Installing into $folder. The first time, this takes a few minutes." >&2
+        # pyenv hides every version but the chosen one.
+        PYENV_VERSION=3.12 "$uv" venv --quiet --python "${PYTHON:-3.12}" "$folder"
+    fi
+    "$uv" pip install --quiet --python "$folder" --override <(echo "pyarrow>=21") \
+        --editable "$root[${1:-video}]" "lerobot[training,diffusion]>=0.7.1,<0.8" "${TORCH:-torch}" "${@:2}"
     unset PYTHONDONTWRITEBYTECODE # uv compiles nothing, so each start would compile torch again
     export PATH="$folder/bin:$PATH"
 }

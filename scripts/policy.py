@@ -1,75 +1,84 @@
-"""Runs docs/policy.md as it is written, and checks that a resumed run has the losses of an unbroken one."""
+"""Runs the commands of docs/policy.md, and checks that a resumed run ends with the weights of an unbroken one."""
 
 from __future__ import annotations
 
-import math
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import click
 
 SCRIPTS = Path(__file__).resolve().parent
 PAGE = SCRIPTS.parent / "docs" / "policy.md"
-POLICIES = ("act", "diffusion")
-STOP, STEPS = 5, 15  # on the recorded dataset, a stop within the first epoch, and an end in a later one
+STOP, STEPS = 10, 20  # on the recorded dataset, a stop within the first epoch, and an end in the second
+SMALL = ["--policy.device=cpu", "--policy.pretrained_backbone_weights=null", "--trackio.enable=false"]
+SMALL += [f"--steps={STEPS}", f"--save_freq={STOP}", "--log_freq=1", "--num_workers=1"]
+POLICIES = {
+    "act": ["--policy.chunk_size=16", "--policy.n_action_steps=16", "--policy.dim_model=64"],
+    "diffusion": ["--policy.down_dims=[32,64]", "--policy.use_separate_rgb_encoder_per_camera=false"],
+}
 
 
-def block(language: str) -> str:
-    (text,) = re.findall(rf"^```{language}\n(.*?)^```", PAGE.read_text(), re.DOTALL | re.MULTILINE)
-    return text
+def commands() -> list[list[str]]:
+    blocks = re.findall(r"^```sh\n(.*?)^```", PAGE.read_text(), re.DOTALL | re.MULTILINE)
+    return [shlex.split(line) for line in "".join(blocks).replace("\\\n", "").splitlines()]
 
 
 def run(*command: str) -> str:
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode:
-        raise click.ClickException(f"`{shlex.join(command)}` failed:\n{result.stderr}")
+        raise click.ClickException(f"`{shlex.join(command)}` failed:\n{result.stdout}")
     return result.stdout
 
 
-def train(policy: str, last_step: int) -> list[float]:
-    output = run(sys.executable, "train.py", policy, str(last_step))
-    return [float(loss) for loss in re.findall(r"^step \d+: loss (\S+)", output, re.MULTILINE)]
+def check(policy: str) -> None:
+    _, importing, training, resuming = commands()
+    table, checkpoints = importing[-1], Path("outputs/run-1/checkpoints")
+    run(*importing)
+    log = run(*(word.replace("type=act", f"type={policy}") for word in training), *SMALL, *POLICIES[policy])
+    losses = re.findall(r" loss:(\d+\.\d+)", log)
+    if len(losses) != STEPS:
+        raise click.ClickException(f"{policy} should give {STEPS} finite losses:\n{log}")
+    click.echo(f"{policy}: over {STEPS} steps, the loss went from {losses[0]} to {losses[-1]}")
 
-
-def check(policy: str, importing: list[str]) -> None:
-    unbroken = train(policy, STEPS)
-    if len(unbroken) != STEPS or not all(map(math.isfinite, unbroken)):
-        raise click.ClickException(f"{policy} should give {STEPS} finite losses, and gave {unbroken}.")
-    click.echo(f"{policy}: over {STEPS} steps, the loss went from {unbroken[0]:.3f} to {unbroken[-1]:.3f}")
-    Path(f"{policy}.pt").unlink()
-    stopped = train(policy, STOP)
+    # As if the run had been killed after its first checkpoint.
+    weights = checkpoints / f"{STEPS:06}/pretrained_model/model.safetensors"
+    unbroken = weights.read_bytes()
+    shutil.rmtree(weights.parents[1])
+    (checkpoints / "last").unlink()
+    (checkpoints / "last").symlink_to(f"{STOP:06}")
     run(*importing, "--append")
-    resumed = train(policy, STEPS)
-    if (stopped, resumed) != (unbroken[:STOP], unbroken[STOP:]):
-        raise click.ClickException(f"{policy} gave {unbroken} unbroken, but {stopped} and then {resumed}.")
-    click.echo(f"{policy}: stopped after step {STOP} and resumed on a grown table, all {STEPS} losses are equal")
+    run("paimon-windows", "label", table, "--episodes", "0", "success=false", "task=something else")
+    run("paimon-windows", "expire", table, "--older-than", "0s")
+    run(*resuming)
+    if weights.read_bytes() != unbroken:
+        raise click.ClickException(f"{policy} ended with other weights after a resume.")
+    click.echo(f"{policy}: resumed from step {STOP} after an append, a label and an expiry, with the same weights")
 
 
 @click.command()
 @click.argument("folder", required=False, type=click.Path(exists=True, file_okay=False, resolve_path=True))
 def main(folder: str | None) -> None:
-    """Train LeRobot's ACT and Diffusion policies as docs/policy.md does, and check that they resume exactly.
+    """Have lerobot-train train ACT and Diffusion on a table as docs/policy.md does, and check that they resume exactly.
 
-    FOLDER is a small LeRobot dataset, whose action has the shape of its state. Without it, one is recorded.
+    FOLDER is a small LeRobot dataset. Without it, one is recorded.
     """
     with tempfile.TemporaryDirectory(prefix="paimon-windows-policy-") as scratch:
-        os.chdir(scratch)
         os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=f"{scratch}/hf", XDG_CACHE_HOME=f"{scratch}/cache")
-        if folder:
-            Path("my_dataset").symlink_to(folder)
-        else:
+        if folder is None:
             click.echo("Recording a small dataset with LeRobot")
-            run(sys.executable, str(SCRIPTS / "policy_dataset.py"), "my_dataset")
-        importing = shlex.split(block("sh"))
-        click.echo(run(*importing).splitlines()[0])
-        Path("train.py").write_text(block("python"))
+            run(sys.executable, str(SCRIPTS / "policy_dataset.py"), folder := f"{scratch}/recorded")
         for policy in POLICIES:
-            check(policy, importing)
+            Path(scratch, policy).mkdir()
+            with chdir(Path(scratch, policy)):
+                Path("my_dataset").symlink_to(folder)
+                check(policy)
 
 
 if __name__ == "__main__":

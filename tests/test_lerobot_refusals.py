@@ -57,7 +57,7 @@ def test_a_remote_job_is_refused_before_it_is_submitted(table):
 
 def test_options_that_ask_for_what_a_table_does_anyway_are_taken(table, tmp_path):
     flags = ["--dataset.video_backend=pyav", "--tolerance_s=0.01", "--sample_weighting.type=uniform"]
-    assert train(*new(table, tmp_path / "out", "diffusion"), *flags, "--steps=1", "--save_checkpoint=false").batches
+    assert train(*new(table, tmp_path / "out"), *flags, "--steps=1", learns=False).batches
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,9 @@ def test_a_mistyped_path_is_no_place_to_download_to(table, tmp_path):
     assert not table.with_name("arn").exists()
 
 
-@pytest.mark.parametrize(("version", "message"), [("0.4.4", "lerobot 0.4.4"), ("0.8.0", "0.8.0"), (None, "not installed")])
+@pytest.mark.parametrize(
+    ("version", "message"), [("0.4.4", "lerobot 0.4.4"), ("0.8.0", "0.8.0"), (None, "not installed")]
+)
 def test_another_version_gets_a_message_before_any_of_it_is_imported(monkeypatch, version, message):
     for name in [name for name in sys.modules if name.startswith(("lerobot.", "paimon_windows.lerobot"))]:
         monkeypatch.delitem(sys.modules, name)

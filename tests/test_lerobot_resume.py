@@ -122,6 +122,7 @@ def test_a_resume_on_other_data_is_refused_and_one_with_other_batches_loses_noth
 def test_a_table_on_s3_trains_and_resumes_and_no_file_has_the_secret(s3, table, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3.options["s3.access-key"])
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+    monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")  # the server takes no chunked upload
     record(remote := "s3://bucket/lerobot.db/arm", range(3), storage_options=s3.options)
     options = {key: value for key, value in s3.options.items() if "key" not in key}
     options |= {"cache.directory": str(tmp_path / "cache"), "cache.max_bytes": "5e8"}

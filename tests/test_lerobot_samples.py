@@ -58,7 +58,9 @@ def assert_same(ours, theirs, videos=(TOP,)):
         if (found.dtype, expected.dtype) == (torch.uint8, torch.float32):
             found = found / 255
         rounding = (3 if expected.dtype == torch.uint8 else 3 / 255) if name in videos else 0
-        torch.testing.assert_close(found, expected, atol=rounding, rtol=0, msg=lambda text, name=name: f"{name}: {text}")
+        torch.testing.assert_close(
+            found, expected, atol=rounding, rtol=0, msg=lambda text, name=name: f"{name}: {text}"
+        )
 
 
 def assert_same_statistics(ours, theirs):
@@ -119,7 +121,9 @@ def test_augmentation_is_drawn_for_each_window_and_camera_whatever_the_workers(f
     )
     for found, expected in zip(with_worker.batches, alone.batches, strict=True):
         assert_same(found, expected, videos=())
-    blues = torch.tensor([[each[name][:, 2, 0, 0].tolist() for name in (TOP, WRIST)] for each in samples(alone.batches)])
+    blues = torch.tensor(
+        [[each[name][:, 2, 0, 0].tolist() for name in (TOP, WRIST)] for each in samples(alone.batches)]
+    )
     assert 0.2 * 128 - 3 <= blues.min() < blues.max() <= 0.9 * 128 + 3
     assert (blues[..., 0] - blues[..., 1]).abs().max() <= 2  # the frames of a window share a draw
     assert (blues[:, 0] - blues[:, 1]).abs().float().mean() > 10
@@ -133,7 +137,9 @@ def test_lerobots_dataset_reads_a_table_as_it_reads_the_folder(shared, tmp_path,
     pw.import_lerobot(root := shared / "lerobot" / name, table := tmp_path / "robots.db/arm")
     meta = LeRobotDataset("local/test", root).meta
     deltas = {"action": [-1 / meta.fps, 0, 2 / meta.fps], meta.video_keys[0]: [1 / meta.fps]}
-    theirs, ours = (LeRobotDataset("a/b", each, delta_timestamps=deltas, **arguments) for each in (root, table.as_uri()))
+    theirs, ours = (
+        LeRobotDataset("a/b", each, delta_timestamps=deltas, **arguments) for each in (root, table.as_uri())
+    )
     assert (len(ours), ours.num_episodes) == (len(theirs), theirs.num_episodes)
     for index in range(len(theirs)):
         assert_same(ours[index], theirs[index], set(meta.video_keys) - set(meta.depth_keys))
@@ -228,7 +234,12 @@ def test_a_bad_or_missing_number_matters_only_where_the_policy_would_get_it(tmp_
 
 def test_a_table_without_any_of_lerobots_metadata_trains(tmp_path):
     rows = [
-        {"episode_index": 2 * episode, "frame_index": index, "state": [episode, index], "action": [index, 1.0 * episode]}
+        {
+            "episode_index": 2 * episode,
+            "frame_index": index,
+            "state": [episode, index],
+            "action": [index, 1.0 * episode],
+        }
         | {"image": encode(noise(index, (32, 64, 3)), "PNG"), "task": "ba"[episode % 2], "raw": b"no image"}
         for episode in range(4)
         for index in range(5)

@@ -72,7 +72,9 @@ def refuse_secrets(cfg: Any) -> None:
     # By now LeRobot has dropped the usual ones, and the run would go on under whichever other credentials it finds.
     typed = yaml.safe_load(parser.parse_arg("dataset.storage_options") or "null")
     options = (typed if isinstance(typed, dict) else {}) | storage_options_of(cfg)
-    secrets = [key for key, value in options.items() if holds_secret(key, str(value)) or re.search("(?i)key|token", key)]
+    secrets = [
+        key for key, value in options.items() if holds_secret(key, str(value)) or re.search("(?i)key|token", key)
+    ]
     if secrets:
         raise ArgumentError(
             f"--dataset.storage_options has a secret in {arguments.listing(secrets)}, and {_USE_THE_ENVIRONMENT}"

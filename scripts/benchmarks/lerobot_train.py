@@ -5,7 +5,6 @@ The policy's own work is left out, as a GPU would take it off the cores. So what
 
 from __future__ import annotations
 
-import importlib.util
 import itertools
 import json
 import logging
@@ -75,7 +74,11 @@ def _measure(folder: Path, side: str, policy: str, workers: int) -> dict[str, fl
         lerobot_train.inside_slurm = lambda: True  # which turns the progress bar off
         logging.disable(logging.WARNING)
         sys.argv[1:] = ["--dataset.discover_packages_path=paimon_windows.lerobot"] * (side == "table")
-        sys.argv += [f"--dataset.root={root}", "--dataset.repo_id=local/bench", f"--dataset.episodes={[*range(EPISODES)]}"]
+        sys.argv += [
+            f"--dataset.root={root}",
+            "--dataset.repo_id=local/bench",
+            f"--dataset.episodes={[*range(EPISODES)]}",
+        ]
         sys.argv += [f"--policy.type={policy}", "--policy.device=cpu", "--policy.pretrained_backbone_weights=null"]
         sys.argv += [*flags, "--policy.push_to_hub=false", "--trackio.enable=false", "--save_checkpoint=false"]
         sys.argv += [f"--batch_size={BATCH}", f"--num_workers={workers}", f"--steps={steps}", "--log_freq=0"]
@@ -90,9 +93,6 @@ def _measure(folder: Path, side: str, policy: str, workers: int) -> dict[str, fl
 
 
 def run(root: Path, rounds: int) -> dict[str, Any]:
-    if not all(map(importlib.util.find_spec, ("lerobot", "accelerate", "diffusers"))):
-        click.echo("lerobot-train is left out, as it needs LeRobot. Run this with PYTHON=python3.12.", err=True)
-        return {}
     results = {}
     for policy, codec in itertools.product(POLICIES, CODECS):
         folder, runs = isolated(_write, codec, root), []
@@ -109,11 +109,22 @@ def render(results: dict[str, Any]) -> str:
     def both(figures: dict[str, Any], name: str) -> str:
         return " / ".join(median_text(figures[f"{side}_{name}"]) for side in ("folder", "table"))
 
-    header = ["Folder / table", "data_s, in ms a window", "Ratio", "CPU ms a window", "Ratio", "Seconds to the first batch"]
+    header = [
+        "Folder / table",
+        "data_s, in ms a window",
+        "Ratio",
+        "CPU ms a window",
+        "Ratio",
+        "Seconds to the first batch",
+    ]
     rows = [
         [
             title,
-            *(cell for name in ("data_ms", "cpu_ms") for cell in (both(each, name), spread_text(each[f"ratio_{name}"]))),
+            *(
+                cell
+                for name in ("data_ms", "cpu_ms")
+                for cell in (both(each, name), spread_text(each[f"ratio_{name}"]))
+            ),
             both(each, "first_batch"),
         ]
         for title, each in results.items()

@@ -32,7 +32,11 @@ def new(root, output, policy="act"):
 
 
 def resumed(output, step):
-    return [PLUG_IN, "--resume=true", f"--config_path={output}/checkpoints/{step:06}/pretrained_model/train_config.json"]
+    return [
+        PLUG_IN,
+        "--resume=true",
+        f"--config_path={output}/checkpoints/{step:06}/pretrained_model/train_config.json",
+    ]
 
 
 def train(*flags, learns=True):
