@@ -64,6 +64,7 @@ def test_options_that_ask_for_what_a_table_does_anyway_are_taken(table, tmp_path
     "flag",
     [
         f"--dataset.root=file://user:{SECRET}@localhost/robots.db/arm",
+        f"--dataset.root=file://user:{SECRET}/more@localhost/robots.db/arm",
         f'--dataset.storage_options={{"s3.secret-key": "{SECRET}"}}',
         f'--dataset.storage_options={{"fs.password": "{SECRET}"}}',
         f'--dataset.storage_options={{"s3.endpoint": "http://user:{SECRET}@127.0.0.1:1"}}',

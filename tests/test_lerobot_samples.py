@@ -205,6 +205,7 @@ def test_a_recorded_and_edited_table_has_its_frames_tasks_and_exact_statistics(e
         (["--dataset.episodes=[6,3,2]"], {2, 6}, set()),
         (["--dataset.exclude_episodes=[0,5]"], {1, 2, 4, 6}, set()),
         (['--dataset.storage_options={"where": "success IS NOT FALSE"}'], {1, 5, 6}, set()),
+        (["--dataset.revision=2"], {0, 1}, set()),
         (["--dataset.eval_split=0.2", "--eval_steps=8"], {1, 2}, {4, 5, 6}),
     ],
 )

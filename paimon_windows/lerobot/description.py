@@ -43,7 +43,7 @@ class Description:
     columns: dict[str, str]  # the column of each feature
     info: dict[str, Any]
     stats: dict[str, dict[str, Any]]
-    tasks: list[list[Any]]  # each as its number and its text
+    tasks: list[tuple[int, str]]  # each as its number and its text
     episodes: dict[str, list[Any]]  # by column, as in LeRobot's meta/episodes
 
     def source(self, secrets: Mapping[str, str] | None = None, **selection: Any) -> Source:
@@ -125,7 +125,7 @@ def describe(
     source, cache = Source(table, storage_options=for_storage(options), **version), cache_of(options)
     snapshot = source.open()
     stored = Metadata(source, snapshot).info
-    tasks, listed = list_episodes(source, cache)
+    tasks, listed = list_episodes(source, cache, has_index="index" in stored.get("features", {}))
     columns, features = features_of(source, stored, cache, renamed)
     if not stored.get("fps"):
         logger.warning(f"{source.location} has no fps, so LeRobot is told {_NOMINAL_FPS}.")

@@ -36,10 +36,11 @@ def episode_lengths(source: Source, cache: Cache, gaps: str = "error") -> dict[A
     return dict(zip(frames.episodes, frames.episode_lengths, strict=True))
 
 
-def list_episodes(source: Source, cache: Cache) -> tuple[list[list[Any]], dict[str, list[Any]]]:
+def list_episodes(source: Source, cache: Cache, has_index: bool) -> tuple[list[tuple[int, str]], dict[str, list[Any]]]:
     """Each task as its number and its text, and the columns of LeRobot's `meta/episodes`.
 
     LeRobot finds an episode by its place in that list, so a deleted one keeps a row, with the length 0.
+    `has_index` says that the column `index` counts the frames as LeRobot does.
     """
     found = episode_lengths(source, cache)
     numbers, lengths = np.array(list(found)), np.array(list(found.values()))
@@ -51,7 +52,7 @@ def list_episodes(source: Source, cache: Cache) -> tuple[list[list[Any]], dict[s
     starts = np.cumsum(lengths) - lengths
     texts, task_of_frame = _tasks(source, cache, int(lengths.sum()))
     first_indices = starts
-    if "index" in source.open().column_names:
+    if has_index:
         counter = WindowDataset(source, columns=["index"], frame_offsets={"index": 0}, cache=cache)
         first_indices = np.array([sample["index"].item() for sample in counter.__getitems__(starts)])
     count = int(numbers[-1]) + 1
@@ -62,7 +63,7 @@ def list_episodes(source: Source, cache: Cache) -> tuple[list[list[Any]], dict[s
     length[numbers], first[numbers] = lengths, first_indices
     columns = {"episode_index": list(range(count)), "tasks": tasks, "length": length.tolist()}
     columns |= {"dataset_from_index": first.tolist(), "dataset_to_index": (first + length).tolist()}
-    return [list(task) for task in texts.items()], columns  # type: ignore[return-value]
+    return list(texts.items()), columns
 
 
 def _tasks(source: Source, cache: Cache, frames: int) -> tuple[dict[int, str], np.ndarray]:

@@ -87,7 +87,6 @@ class Hooks:
     def save_checkpoint(self, original: Original, checkpoint_dir: Path, *arguments: Any, **named: Any) -> Any:
         if self._run is not None:
             self._run.save(checkpoint_dir)  # first, so that no checkpoint that looks whole lacks it
-            self._run.report()
         return original(checkpoint_dir, *arguments, **named)
 
 

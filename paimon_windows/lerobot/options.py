@@ -14,7 +14,7 @@ from lerobot.configs import parser
 from .. import arguments
 from ..cache.settings import Cache
 from ..errors import ArgumentError
-from ..table.location import Location, is_secret, local_path
+from ..table.location import is_secret, local_path
 
 # The entries of --dataset.storage_options that are for this library, and not for the storage.
 WHERE, CACHE_DIRECTORY, CACHE_BYTES = OWN_OPTIONS = ("where", "cache.directory", "cache.max_bytes")
@@ -30,6 +30,7 @@ _REASONS = {
     "prefetch_factor": "each worker reads two to four batches ahead, as memory allows",
     "dataloader_multiprocessing_context": "the workers always come from a fresh interpreter",
 }
+_SECRET_ADDRESS = re.compile(r"://([^/]*@|[^/]*:.*@|.*\?[\w.-]+=)")  # a password may have slashes
 _USE_THE_ENVIRONMENT = (
     "lerobot-train logs its options and saves them with each checkpoint. Give credentials through the environment, "
     "as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or through an AWS profile or role."
@@ -63,7 +64,7 @@ def cache_of(options: Mapping[str, str]) -> Cache:
 
 def holds_secret(key: str, value: str) -> bool:
     """By its name, or as an address with a password or a signature."""
-    return key != WHERE and (is_secret(key) or Location("", {}, False, None, 1).redact(value) != value)
+    return key != WHERE and (is_secret(key) or bool(_SECRET_ADDRESS.search(value)))
 
 
 def refuse_secrets(cfg: Any) -> None:

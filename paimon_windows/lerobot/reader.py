@@ -40,7 +40,7 @@ class TableReader(BaseDatasetReader):
     ):
         self._description = description = Description.of_folder(meta.root)
         self._features = description.info["features"]
-        self._texts = {number: text for number, text in description.tasks}
+        self._texts = dict(description.tasks)
         self._return_uint8, self._depth_unit = return_uint8, depth_output_unit
         self.set_image_transforms(image_transforms)
         self.episodes = description.select(episodes, storage_options)

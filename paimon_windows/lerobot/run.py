@@ -6,6 +6,7 @@ import copy
 import json
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from lerobot.utils.constants import TRAINING_STATE_DIR
 from lerobot.utils.random_utils import deserialize_rng_state, serialize_rng_state
 
 from ..device.copies import BatchDict
-from ..errors import ArgumentError, CheckpointMismatch, TableError
+from ..errors import ArgumentError, CheckpointMismatch, StorageError, TableError
 from ..loading.loader import WindowLoader
 from ..loading.ranks import Ranks
 from ..table.notes import spelled
@@ -81,7 +82,6 @@ class Run:
 
     def __init__(self, cfg: Any, accelerator: Any):
         self._cfg, self._accelerator = cfg, accelerator
-        self._saved_loader: dict[str, Any] | None = None
         self._augmentation_generator: torch.Generator | None = None
         # One rank looks at the table, so that all get one version and one set of statistics, whatever is committed.
         opened = _ALL_RANKS.together("open the table", lambda: self._open() if accelerator.is_main_process else None)
@@ -204,6 +204,5 @@ class Run:
             torch.save({"batch_size": self._cfg.batch_size, "ranks": ranks}, folder / RANDOM_FILE)
             state = {"description": asdict(self._description), "loader": self._loader.state_dict()}
             (folder / STATE_FILE).write_text(json.dumps({"state_version": _STATE_VERSION, **state}))
-
-    def report(self) -> None:
-        logger.info(f"The table's loader so far:\n{self._loader.report()}")
+            with suppress(StorageError):  # which must not cost the checkpoint, and which the next batch will raise
+                logger.info(f"The table's loader so far:\n{self._loader.report()}")
