@@ -20,7 +20,12 @@ STOP, STEPS = 10, 20  # on the recorded dataset, a stop within the first epoch, 
 SMALL = ["--policy.device=cpu", "--policy.pretrained_backbone_weights=null", "--trackio.enable=false"]
 SMALL += [f"--steps={STEPS}", f"--save_freq={STOP}", "--log_freq=1", "--num_workers=1"]
 POLICIES = {
-    "act": ["--policy.chunk_size=16", "--policy.n_action_steps=16", "--policy.dim_model=64"],
+    "act": [
+        "--policy.chunk_size=16",
+        "--policy.n_action_steps=16",
+        "--policy.dim_model=64",
+        "--policy.n_encoder_layers=1",
+    ],
     "diffusion": ["--policy.down_dims=[32,64]", "--policy.use_separate_rgb_encoder_per_camera=false"],
 }
 
@@ -71,6 +76,7 @@ def main(folder: str | None) -> None:
     """
     with tempfile.TemporaryDirectory(prefix="paimon-windows-policy-") as scratch:
         os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=f"{scratch}/hf", XDG_CACHE_HOME=f"{scratch}/cache")
+        os.environ["OMP_NUM_THREADS"] = "1"  # such small models gain nothing from more, and crawl on a busy machine
         if folder is None:
             click.echo("Recording a small dataset with LeRobot")
             run(sys.executable, str(SCRIPTS / "policy_dataset.py"), folder := f"{scratch}/recorded")
