@@ -84,13 +84,14 @@ def test_a_mistyped_path_is_no_place_to_download_to(table, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("version", "message"), [("0.4.4", "lerobot 0.4.4"), ("0.8.0", "0.8.0"), (None, "not installed")]
+    ("version", "message"),
+    [("0.4.4", "lerobot 0.4.4"), ("0.8.0", "0.8.0"), ("0.7.1", "an import fails"), (None, "not installed")],
 )
 def test_another_version_gets_a_message_before_any_of_it_is_imported(monkeypatch, version, message):
     for name in [name for name in sys.modules if name.startswith(("lerobot.", "paimon_windows.lerobot"))]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "lerobot", version and types.SimpleNamespace(__version__=version))
-    with pytest.raises(ImportError, match=f"{message}.*Install lerobot==0.7"):
+    with pytest.raises(ImportError, match=f"{message}.*Install lerobot.training.==0.7"):
         importlib.import_module("paimon_windows.lerobot")
 
 

@@ -5,10 +5,13 @@
 Importing it registers a reader with LeRobot, and replaces the functions of the training script that `hooks` lists.
 """
 
-from .compatibility import require_known_version
+from .compatibility import changed, require_known_version
 
 require_known_version()  # before the imports that another version would fail at, with no word of why
 
-from .hooks import install  # noqa: E402
+try:
+    from .hooks import install
+except ImportError as error:
+    raise changed(f"an import fails: {error}") from error
 
 install()

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from lerobot.datasets import DatasetInfo
+from lerobot.datasets.utils import DatasetInfo
 from lerobot.utils.constants import HF_LEROBOT_HOME
 
 from ..cache.settings import Cache
