@@ -72,7 +72,7 @@ def check(policy: str) -> None:
 def main(folder: str | None) -> None:
     """Have lerobot-train train ACT and Diffusion on a table as docs/policy.md does, and check that they resume exactly.
 
-    FOLDER is a small LeRobot dataset. Without it, one is recorded.
+    FOLDER is a small LeRobot dataset, whose cameras have one size. Without it, one is recorded.
     """
     with tempfile.TemporaryDirectory(prefix="paimon-windows-policy-") as scratch:
         os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=f"{scratch}/hf", XDG_CACHE_HOME=f"{scratch}/cache")

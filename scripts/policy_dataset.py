@@ -10,7 +10,7 @@ import numpy as np
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
 TASKS = ("move the cube right", "move the cube left", "reset the scene")
-CAMERAS = {"observation.images.top": (72, 96), "observation.images.wrist": (64, 64)}
+CAMERAS = {"observation.images.top": (64, 96), "observation.images.wrist": (64, 96)}  # Diffusion takes one size
 EPISODES, FRAMES = 6, 24
 
 

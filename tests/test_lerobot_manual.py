@@ -16,7 +16,11 @@ PAGE = (ROOT / "docs/policy.md").read_text()
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    record("warehouse/robots.db/arm", range(2))
+
+    def as_imported(frame):
+        return frame | {name: frame[name].astype("float32") for name in ("observation.state", "action")}
+
+    record("warehouse/robots.db/arm", range(2), change=as_imported)
 
 
 def test_the_commands_train_and_resume():
