@@ -61,15 +61,21 @@ def _measure(folder: Path, side: str, policy: str, workers: int) -> dict[str, fl
         from lerobot.scripts import lerobot_train
 
         waits, windows, cpu = [], [], []
+        # The folder's first batch waits for its workers' imports. The table's decodes frames that later ones use.
+        skipped = int(side == "folder")
 
         def update_policy(tracker: Any, policy: Any, batch: Any, *_: Any, **__: Any) -> tuple[Any, None]:
             waits.append(tracker.dataloading_s.val)  # what the script logs as data_s
             windows.append(len(batch["action"]))
-            if len(waits) in (1, steps):
+            if len(waits) in (skipped, steps):
                 cpu.append(cpu_seconds())
             return tracker, None
 
-        lerobot_train.update_policy = update_policy
+        def cycle(loader: Any, original: Any = lerobot_train.cycle) -> Any:
+            cpu.append(cpu_seconds())
+            return original(loader)
+
+        lerobot_train.update_policy, lerobot_train.cycle = update_policy, cycle
         lerobot_train._preprocess_dataset_batch = lambda batch, *_: batch
         lerobot_train.inside_slurm = lambda: True  # which turns the progress bar off
         logging.disable(logging.WARNING)
@@ -87,8 +93,8 @@ def _measure(folder: Path, side: str, policy: str, workers: int) -> dict[str, fl
         start = time.perf_counter()
         lerobot_train.main()
         seconds = time.perf_counter() - start
-    count = sum(windows[1:])
-    figures = {"data_ms": 1000 * sum(waits[1:]) / count, "cpu_ms": 1000 * (cpu[1] - cpu[0]) / count}
+    count = sum(windows[skipped:])
+    figures = {"data_ms": 1000 * sum(waits[skipped:]) / count, "cpu_ms": 1000 * (cpu[-1] - cpu[-2]) / count}
     return figures | {"first_batch": waits[0], "seconds": seconds}
 
 
@@ -129,4 +135,6 @@ def render(results: dict[str, Any]) -> str:
         ]
         for title, each in results.items()
     ]
-    return table_text(f"lerobot-train: one epoch with {WORKERS} workers, after its first batch", header, rows)
+    return table_text(
+        f"lerobot-train: one epoch with {WORKERS} workers, without the folder's first batch", header, rows
+    )
