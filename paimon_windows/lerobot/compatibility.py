@@ -13,8 +13,8 @@ from ..errors import PaimonWindowsWarning
 
 TESTED = ("0.7.0", "0.7.1")
 _REMEDY = (
-    f"Install lerobot[training]=={TESTED[-1]} under Python 3.12, as docs/policy.md shows, or upgrade paimon_windows. A training "
-    "loop of your own works with any version."
+    f"Install lerobot[training]=={TESTED[-1]} under Python 3.12, as docs/policy.md shows, or upgrade "
+    "paimon_windows. A training loop of your own works with any version."
 )
 
 
