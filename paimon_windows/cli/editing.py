@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import re
 import shlex
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,7 @@ import pyarrow as pa
 from ..dataset.window_dataset import WindowDataset
 from ..errors import ArgumentError
 from ..table.notes import spelled
-from ..table.source import MAX_EPISODES, Source
+from ..table.source import Source
 from ..writing.contents import EPISODE, FRAME
 from ..writing.deletion import delete_episodes
 from ..writing.destination import Destination
@@ -23,32 +21,13 @@ from ..writing.editing import unknown_episodes
 from ..writing.labels import set_labels
 from ..writing.open_table import OpenTable
 from . import sheets
-from .options import json_option, location_options, place_of
-
-
-def _numbers(context: click.Context, option: click.Option, texts: tuple[str, ...]) -> list[int] | None:
-    parts = [
-        re.fullmatch(r"\s*(\d{1,18})\s*(?:(?:\.\.|-)\s*(\d{1,18})\s*)?", part)
-        for text in texts
-        for part in text.split(",")
-    ]
-    spans = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
-    if len(spans) < len(parts) or not all(spans):
-        raise click.BadParameter("it must look like 3,7..9, with the lower number of a range first.")
-    if len(numbers := list(islice(chain(*spans), MAX_EPISODES + 1))) > MAX_EPISODES:
-        raise click.BadParameter(f"it names over {MAX_EPISODES:,} episodes.")
-    return numbers or None
-
-
-_episodes = click.option(
-    "--episodes", metavar="3,7..9", multiple=True, callback=_numbers, help="Their numbers. A range includes both ends."
-)
+from .options import episodes_option, json_option, location_options, place_of
 
 
 @click.command()
 @location_options
 @click.argument("values", metavar="[NAME=VALUE]...", nargs=-1)
-@_episodes
+@episodes_option
 @click.option(
     "--file",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -95,7 +74,7 @@ def _lengths(table: str, **source: Any) -> dict[Any, int]:
 
 @click.command()
 @location_options
-@_episodes
+@episodes_option
 @click.option("--where", metavar="SQL", help="The episodes whose frames pass this filter.")
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 @json_option

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import logging
 import warnings
 from typing import Any
@@ -9,17 +10,34 @@ from typing import Any
 import click
 
 from ..errors import PaimonWindowsError, PaimonWindowsWarning
-from .caching import cache, warm
-from .demo import demo
-from .editing import delete, label
-from .importing import import_
-from .inspect import inspect
-from .plan import plan
-from .preview import preview
-from .upkeep import compact, expire, history, unpin
+
+# Each command's module is imported only when it is wanted, so that `view` need not wait for what the others import.
+_MODULES = {
+    "caching": ["cache", "warm"],
+    "demo": ["demo"],
+    "editing": ["delete", "label"],
+    "exporting": ["export"],
+    "importing": ["import"],
+    "inspect": ["inspect"],
+    "plan": ["plan"],
+    "preview": ["preview"],
+    "upkeep": ["compact", "expire", "history", "unpin"],
+    "view": ["view"],
+}
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(name for names in _MODULES.values() for name in names)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """For a name that none has, all are loaded, so that click can suggest one."""
+        for module in [module for module, names in _MODULES.items() if cmd_name in names] or _MODULES:
+            for each in vars(importlib.import_module(f".{module}", __package__)).values():
+                if isinstance(each, click.Command) and each.name in _MODULES[module]:
+                    self.add_command(each)
+        return self.commands.get(cmd_name)
+
     def invoke(self, ctx: click.Context) -> Any:
         shown = set()
         # pypaimon logs a traceback of each failure, which the error here says better, and without secrets.
@@ -43,7 +61,6 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[import_, inspect, preview, plan, warm, cache, demo, label, delete, history, compact, expire, unpin],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="paimon-windows")

@@ -1,23 +1,28 @@
-"""The options that several commands share, and how their text is read."""
+"""The options that several commands share, and how their text is read.
+
+What needs torch is imported where it is used, as `view` has no time for it.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-import torch
 
-from ..columns.encoded_image import EncodedImage
-from ..columns.raw_array import RawArray
 from ..decode.options import MODE_CHANNELS
 from ..errors import ArgumentError
 from ..plan.spec import ENDS
 from ..plan.times import UNITS
 from ..plan.window_arguments import MAX_WINDOW_FRAMES
 from ..table.joins import Join
+from ..table.source import MAX_EPISODES, Source
+
+if TYPE_CHECKING:
+    from ..columns.encoded_image import EncodedImage
+    from ..columns.raw_array import RawArray
 
 Decorator = Callable[[Any], Any]
 
@@ -49,11 +54,17 @@ def _offsets(text: str) -> list[int | str]:
 
 
 def _raw(text: str) -> RawArray:
+    from ..columns.raw_array import RawArray
+
     shape, _, dtype = text.partition(":")
     return RawArray([int(extent) for extent in shape.split("x")], dtype or "uint8")
 
 
 def _image(text: str) -> EncodedImage:
+    import torch
+
+    from ..columns.encoded_image import EncodedImage
+
     given: dict[str, Any] = {}
     for part in text.split(":"):
         name, _, value = part.partition("=")
@@ -99,6 +110,20 @@ def _bytes(context: click.Context, option: click.Option, text: str | None) -> in
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
+def _numbers(context: click.Context, option: click.Option, texts: tuple[str, ...]) -> list[int] | None:
+    parts = [
+        re.fullmatch(r"\s*(\d{1,18})\s*(?:(?:\.\.|-)\s*(\d{1,18})\s*)?", part)
+        for text in texts
+        for part in text.split(",")
+    ]
+    spans = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
+    if len(spans) < len(parts) or not all(spans):
+        raise click.BadParameter("it must look like 3,7..9, with the lower number of a range first.")
+    if len(numbers := list(islice(chain(*spans), MAX_EPISODES + 1))) > MAX_EPISODES:
+        raise click.BadParameter(f"it names over {MAX_EPISODES:,} episodes.")
+    return numbers or None
+
+
 def _all(*decorators: Decorator) -> Decorator:
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -117,7 +142,16 @@ def place_of(options: dict[str, Any]) -> dict[str, Any]:
     return {"catalog": options["catalog"] or None, "storage_options": options["storage_option"]}
 
 
+def source_of(options: dict[str, Any]) -> Source:
+    """What `source_options` and `episodes_option` select."""
+    same = ("snapshot_id", "tag", "branch", "where", "join", "episodes")
+    return Source(options["table"], **place_of(options), **{name: options[name] for name in same})
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+episodes_option = click.option(
+    "--episodes", metavar="3,7..9", multiple=True, callback=_numbers, help="Their numbers. A range includes both ends."
+)
 cache_options = _all(
     click.option("--cache-dir", metavar="DIR", help="As Cache(directory=...)."),
     click.option("--max-bytes", metavar="SIZE", callback=_bytes, help="The cache's budget, such as 50GB."),
@@ -127,7 +161,7 @@ location_options = _all(
     _repeated("--catalog", "KEY=VALUE", str, "A catalog option; TABLE is then db.table."),
     _repeated("--storage-option", "KEY=VALUE", str, "A storage option, such as s3.endpoint=URL."),
 )
-table_options = _all(
+source_options = _all(
     location_options,
     click.option("--snapshot-id", type=int, help="Read this snapshot."),
     click.option("--tag", help="Read this tag."),
@@ -140,6 +174,9 @@ table_options = _all(
         callback=_joins,
         help="Look up another table's columns by KEY, which may be A,B. Repeatable.",
     ),
+)
+table_options = _all(
+    source_options,
     click.option("--columns", metavar="A,B", type=_names, help="The columns to read.  [default: all]"),
     _repeated("--alias", "NAME=COLUMN", str, "Read a column again under another name."),
     click.option("--group-key", metavar="COLUMN", help="The episode column, or 'none'.  [default: episode_index]"),

@@ -1,4 +1,7 @@
-"""What all codecs share: the options of an image, the faults of a value, and dtypes."""
+"""What all codecs share: the options of an image, the faults of a value, and dtypes.
+
+Here and in `pixels`, torch is imported only where it is used, as `paimon-windows view` has no time for it.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +9,19 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from .. import arguments
 from ..errors import ArgumentError
 
+if TYPE_CHECKING:
+    import torch
+
 MAX_PIXELS = 2**27
 MODE_CHANNELS = {"L": 1, "LA": 2, "RGB": 3, "RGBA": 4}
-_PIXEL_DTYPES = (
-    *(torch.uint8, torch.uint16, torch.int16, torch.int32, torch.uint32, torch.int64),
-    *(torch.float16, torch.float32, torch.float64),
-)
+_PIXEL_DTYPES = ("uint8", "uint16", "int16", "int32", "uint32", "int64", "float16", "float32", "float64")
 
 
 class BadValue(Exception):
@@ -35,11 +38,15 @@ class Unreadable(Corrupt):
 
 @functools.cache
 def numpy_dtype(dtype: torch.dtype) -> np.dtype:
+    import torch
+
     return torch.empty(0, dtype=dtype).numpy().dtype
 
 
 @functools.cache
 def torch_dtype(dtype: np.dtype) -> torch.dtype:
+    import torch
+
     return torch.from_numpy(np.empty(0, dtype)).dtype
 
 
@@ -57,8 +64,10 @@ class ImageOptions:
     rotate: bool = False
 
     def __post_init__(self) -> None:
+        import torch
+
         arguments.choice("mode", self.mode, (None, *MODE_CHANNELS))
-        arguments.choice("dtype", self.dtype, (None, *_PIXEL_DTYPES))
+        arguments.choice("dtype", self.dtype, (None, *(getattr(torch, name) for name in _PIXEL_DTYPES)))
         arguments.choice("on_corrupt", self.on_corrupt, ("error", "mask"))
         arguments.choice("fit", self.fit, ("stretch", "cover", "pad"))
         arguments.choice("interpolation", self.interpolation, ("bilinear", "nearest"))

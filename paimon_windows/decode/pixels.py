@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import simplejpeg
-import torch
 from PIL import Image
 
 from .options import MAX_PIXELS, MODE_CHANNELS, BadValue, ImageOptions, Unreadable, torch_dtype
@@ -99,6 +98,8 @@ def _bilinear(frame: np.ndarray, size: tuple[int, ...], extent: Extent | None) -
     if frame.shape[:2] == size:
         return frame
     if frame.dtype == np.uint8 and extent in (None, frame.shape[:2]) and 1 not in (*size, *frame.shape[:2]):
+        import torch
+
         # With channels last, torch has vector code for this, which runs on the calling thread alone.
         planes = torch.from_numpy(np.require(frame, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
         resized = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)

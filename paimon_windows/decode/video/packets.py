@@ -8,7 +8,7 @@ while decoding, is `Unproved`.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -115,9 +115,10 @@ def span_of(index: VideoIndex, group: int) -> tuple[int, int]:
 class Decoder:
     """Serves all videos of one signature, and goes on from where it is in a group if it can."""
 
-    def __init__(self, file: VideoFile, index: VideoIndex):
+    def __init__(self, file: VideoFile, index: VideoIndex, convert: Callable[[Any], Any] | None = None):
+        """`convert` makes what `frames` gives of each of PyAV's frames. By default, that is its pixels."""
         self._av = require_av()
-        self._converter = Converter()
+        self._convert = convert or Converter().pixels
         # Before FFmpeg 8, a lost HEVC picture is made up from whatever the decoder's buffers held, without a sign.
         self._is_for_one_group = index.facts["codec"] == "hevc" and self._av.library_versions["libavcodec"][0] < 62
         self._open(file, index)
@@ -176,7 +177,7 @@ class Decoder:
                         raise Unproved
                     self._next_frame = int(numbers[frame.pts])
                 self._next_frame, is_new = self._next_frame + int(sizes[frame.pts] > 0), False
-            yield number, self._converter.pixels(frame)
+            yield number, self._convert(frame)
         tasks.count("frames_decoded", decoded)
 
     def _require_no_loss(self, data: memoryview) -> None:

@@ -44,6 +44,11 @@ def read_head(codec: str, extradata: bytes, data: bytes | memoryview) -> Head:
     return Head(False, parameters, version)
 
 
+def is_idr(codec: str, extradata: bytes, data: bytes | memoryview) -> bool:
+    """Whether a packet makes the decoder forget all earlier pictures, and so may follow those of another video."""
+    return any(kind in ((5,) if codec == "h264" else (19, 20)) for kind, _ in _units(codec, extradata, data))
+
+
 _frame_bits = lru_cache(64)(h264_frame_bits)
 
 

@@ -1,0 +1,51 @@
+"""`paimon-windows export`."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import click
+
+from ..exporting.lerobot.export import export_lerobot
+from ..exporting.lerobot.layout import FORMATS
+from .options import episodes_option, json_option, source_of, source_options
+
+
+@click.group()
+def export() -> None:
+    """Write a table's episodes in another format."""
+
+
+@export.command()
+@source_options
+@click.argument("folder")
+@episodes_option
+@click.option(
+    "--format", type=click.Choice(list(FORMATS)), default="3.0", show_default=True, help="2.1 is for openpi and GR00T."
+)
+@click.option("--fps", type=float, help="The frames per second, if the table records none.")
+@json_option
+def lerobot(folder: str, format: str, fps: float | None, as_json: bool, **options: Any) -> None:
+    """Write a LeRobot dataset, with the tasks and labels of its frames.
+
+    FOLDER must be new, and appears once it is whole. Video is copied wherever the cut allows.
+    """
+    result = export_lerobot(source_of(options), folder, format=format, fps=fps)
+    if as_json:
+        click.echo(json.dumps(vars(result)))
+        return
+    count = len(result.source_episodes)
+    click.echo(
+        f"Exported {result.frames:,} frames at {result.fps:g} fps into {result.folder}, as {count:,} "
+        f"episode{'s' * (count != 1)} of LeRobot's format {format}."
+    )
+    if result.source_episodes != list(range(count)):
+        click.echo("They are numbered from 0, and source_episode has their numbers in the table.")
+    for column, name in result.renamed.items():
+        click.echo(f"Column {column!r} is named {name!r}.")
+    if result.spare_frames:
+        click.echo(
+            f"The videos also hold {result.spare_frames:,} frames from just outside the selection, which no row "
+            "points to. They let a cut be copied."
+        )

@@ -1,0 +1,1 @@
+"""Writes a LeRobot dataset, of format 3.0 or 2.1."""

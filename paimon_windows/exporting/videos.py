@@ -1,0 +1,115 @@
+"""A video in a table: its packets where they can be sent on as they are, and otherwise its frames."""
+
+from __future__ import annotations
+
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from .. import tasks
+from ..decode.options import Corrupt, Unreadable
+from ..decode.video import Unproved, VideoIndex, checksums, packets, require_av
+from ..decode.video.containers import Container
+from ..store.descriptors import Video
+from ..table.internals import stored_keyframes
+from ..writing.video.survey import LocalVideo
+from .files import Files, VideoBytes
+from .packets import Packets, stream_like
+
+_LEAD_TICKS = 1 << 17
+_REMEDY = "Leave the episode out, or the frames that `paimon-windows inspect --check` lists"
+
+
+class StoredVideo:
+    """As for the library's readers, frame n is the n-th that decoding it from its start gives."""
+
+    def __init__(self, files: Files, video: Video):
+        self.file = VideoBytes(files, video)
+        self._decoder: packets.Decoder | None = None
+        self._in_order: Iterator[tuple[int, checksums.Output]] = iter(())
+        self._latest: tuple[float, Any] = (np.inf, None)  # the number and the frame that `_in_order` gave last
+
+    @cached_property
+    def keyframes(self) -> np.ndarray | None:
+        """The number and the position of each, if the table has stored them."""
+        return stored_keyframes(self.file.stored_index())
+
+    @cached_property
+    def index(self) -> VideoIndex | None:
+        """If it is proved that its packets are its frames, and that its keyframes are clean starts."""
+        with suppress(Unproved):
+            return packets.build(self.file, self.keyframes)
+        return None
+
+    @cached_property
+    def packets(self) -> Packets | None:
+        """None if they do not go into an MP4. Those of another container are put into a temporary one."""
+        with suppress(Unproved):
+            return Packets(self.file)
+        av, source = require_av(), Container(self.file)
+        if source.codec.codec.canonical_name not in ("av1", "h264", "hevc", "vp9"):
+            return None
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        with suppress(Unproved, av.FFmpegError), source.reading(self.file):
+            with av.open(copy, "w", format="mp4", options={"use_editlist": "0"}) as output:
+                stream, first = stream_like(output, source), 0
+                for number, packet in enumerate(filter(None, checksums.demuxed(source))):
+                    tasks.check()
+                    if packet.pts is None:
+                        raise Unproved
+                    # Only the order of the stamps counts, and some containers have none for decoding.
+                    first = packet.pts if number == 0 else first
+                    packet.stream, packet.dts, packet.pts = stream, number, packet.pts - first + _LEAD_TICKS
+                    output.mux(packet)
+            copy.flush()
+            return Packets(LocalVideo(copy))
+        return None
+
+    def frames(self, numbers: Sequence[int]) -> Iterator[Any]:
+        """PyAV's frame for each number. It is quickest if they ascend, also from one call to the next."""
+        done = 0
+        if (index := self.index) is not None:
+            try:
+                self._decoder = self._decoder or packets.Decoder(self.file, index, lambda frame: frame)
+                for number, repeats in groupby(numbers):
+                    ((_, frame),) = self._decoder.frames(self.file, index, index.group_of(number), [number])
+                    for _ in repeats:
+                        yield frame
+                        done += 1
+            except Unproved:
+                self.index = None
+        yield from map(self._from_the_start, numbers[done:])
+
+    def _from_the_start(self, wanted: int) -> Any:
+        if wanted < self._latest[0]:
+            self._in_order, self._latest = enumerate(checksums.outputs(Container(self.file))), (-1, None)
+        while self._latest[0] < wanted:
+            if (output := next(self._in_order, None)) is None:
+                raise Unreadable(f"it points to frame {wanted} of a video that has {self._latest[0] + 1}. {_REMEDY}")
+            self._latest = output[0], output[1][0]
+            tasks.count("frames_decoded")
+        if self._latest[1] is None:
+            raise Corrupt(f"frame {wanted} of the video is damaged. {_REMEDY}")
+        return self._latest[1]
+
+
+class Camera:
+    """The videos of one column. It keeps the latest open, since neighbouring episodes may share it."""
+
+    def __init__(self, files: Files):
+        self._files = files
+        self._open: dict[Video, StoredVideo] = {}
+
+    def shots(self, places: Sequence[tuple[Any, ...]]) -> Iterator[tuple[StoredVideo | None, list[int]]]:
+        """Divides an episode's rows by their video, which is None for nulls, and gives the numbers of their frames."""
+        for key, rows in groupby(places, lambda place: place[:3] + place[4:]):
+            if (video := Video(*key)).uri and video not in self._open:
+                self._open = {video: StoredVideo(self._files, video)}
+            yield self._open.get(video), [place[3] for place in rows]
