@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 
 import paimon_windows as pw
-from paimon_windows.decode.video import packets
+from paimon_windows.decode.video import mp4, packets
 from paimon_windows.exporting.lerobot import cameras
+from paimon_windows.writing.video.survey import LocalVideo
 
 from .support.episodes import record
 from .support.exports import assert_rows, export, meta, packets_of, read_folder, renumbered
 from .support.videos import CODECS, FRAMES, encode_video, remux, sequential, video_table
 
-# Their packets do not go into an MP4, or have no stamps to tell their order by.
-ENCODED = {"vp8 with hidden frames", "mpeg4 in avi", "h264 in avi", "bare h264"}
-QUICK = {"h264 with b-frames", "hevc with open groups", "h264 in matroska", "mpeg4 in avi"}
+# Their packets do not go into an MP4, have no stamps to tell their order by, or have keyframes that start nothing.
+ENCODED = {"h264 with intra refresh", "vp8 with hidden frames", "mpeg4 in avi", "h264 in avi", "bare h264"}
+QUICK = {"h264 with b-frames"}
 
 
 def rows_of(video, numbers=range(FRAMES), layout="rgb24"):
@@ -47,12 +48,24 @@ def test_every_cut_of_a_shared_video_has_its_frames(tmp_path, codec):
             assert ("encoded again" in said) == bool(result.encoded)
             assert sum(len(packets_of(each)) for each in videos_in(folder)) == len(kept) + result.spare_frames
             if format == "3.0" and where is None:
-                assert bool(result.encoded) == (codec in ENCODED)
                 assert codec in ENCODED or (len(videos_in(folder)), result.spare_frames) == (1, 0)
-                if CODECS[codec][1] == "mp4":
+                if CODECS[codec][1] == "mp4" and codec not in ENCODED:
                     assert packets_of(*videos_in(folder)) == packets_of(video)
-            elif format == "3.0" and codec not in (*ENCODED, "h264 with intra refresh", "h264 with open groups"):
-                assert not result.encoded
+            assert format == "2.1" or bool(result.encoded) == (codec in ENCODED)
+
+
+def test_open_groups_are_no_keyframes_for_lerobot_and_keep_their_files_short(tmp_path, monkeypatch):
+    video = encode_video(0, "h264 with open groups")
+    table = video_table(tmp_path, {"top": video}).path
+    for module in (cameras, pw.exporting.lerobot.export):
+        monkeypatch.setattr(module, "SLOW_SEEK_FRAMES", 16)
+    result, said = export(table, tmp_path / "out", fps=30)
+    assert_rows(read_folder(tmp_path / "out"), rows_of(video))
+    assert (result.encoded, len(videos_in(tmp_path / "out"))) == ({}, 3)
+    assert "'top' has open groups of pictures" in said
+    for path in videos_in(tmp_path / "out"):
+        with path.open("rb") as file:
+            assert np.flatnonzero(mp4.first_video_track(LocalVideo(file)).is_key).tolist() == [0]
 
 
 def test_format_2_1_copies_the_episodes_that_start_and_end_with_a_group(tmp_path):

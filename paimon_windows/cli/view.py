@@ -59,7 +59,7 @@ def view(output: Path | None, port: int, **options: Any) -> None:
     with streams.to_file(output, name) if output else streams.to_viewer(port, name) as stream:
         sender = Sender(selection, stream, streams.CODECS if output else streams.playable_here())
         reading = selection.read(episodes, sender.scene.columns)
-        with closing(reading), tasks.progress("Sending", len(options["episodes"] or ()), "episodes") as bar:
+        with closing(reading), tasks.progress("Sending", len(options["episodes"] or range(_FIRST)), "episodes") as bar:
             for episode, rows in reading:
                 sender.send(episode, rows)
                 stream.flush()  # or episodes that the viewer has yet to take would pile up in memory

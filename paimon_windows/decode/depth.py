@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..errors import ArgumentError
 from .options import BadValue
@@ -60,6 +59,8 @@ class DepthScale:
     @cached_property
     def _depth_of_code(self) -> np.ndarray:
         """In float32 and with millimetres rounded, so that it is what LeRobot gives."""
+        import torch  # only here, as in `options`
+
         low, high, shift, is_log = ((_VIDEO_DEFAULTS | self.settings)[key] for key in _VIDEO_DEFAULTS)
         first, last = (math.log(low + shift), math.log(high + shift)) if is_log else (low, high)
         steps = torch.arange(_CODES, dtype=torch.float32, device="cpu") * ((last - first) / (_CODES - 1)) + first

@@ -15,9 +15,11 @@ from .. import tasks
 from ..decode.video import Unproved, VideoFile, require_av
 from ..decode.video.containers import Container
 from ..decode.video.mp4 import first_video_track
+from ..decode.video.units import is_idr
 
 _READ_BYTES = 8 << 20
-_TRACK_HEADER = re.compile(rb"moov....mvhd.{100,112}....trak....tkhd(\0.{39}|\1.{51})", re.DOTALL)  # up to its matrix
+# An MP4's table, up to the matrix of its first track.
+_TRACK_HEADER = re.compile(rb"moov....mvhd.{100,112}....trak....tkhd(\x00.{39}|\x01.{51})", re.DOTALL)
 _UPRIGHT = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 
 
@@ -46,18 +48,25 @@ class Packets:
         self.delay = int((np.arange(len(ranks)) - ranks).max())  # the most frames by which decoding lags behind
         if self.delay and track.codec not in ("h264", "hevc"):  # the only ones that reorder their packets
             raise Unproved
+        # In an open group, some packets after the keyframe are shown before it. They need the group before.
+        self._opens_group = self.numbers > np.minimum.accumulate(self.numbers[::-1])[::-1]
 
     def cut(self, wanted: range) -> Cut | None:
         """From the last keyframe that is not after the first frame, up to where no frame in between is left to come."""
         if not len(keyframes := np.flatnonzero(self.track.is_key & (self.numbers <= wanted.start))):
             return None
         start, low = int(keyframes[-1]), int(self.numbers[keyframes[-1]])
-        # In an open group, some packets after the keyframe are shown before it. They need the group before.
         packets = start + np.flatnonzero(self.numbers[start:] >= low)
         highest = np.maximum.accumulate(self.numbers[packets])
         can_end = (highest >= wanted[-1]) & (highest - low == np.arange(len(packets)))
         count = int(can_end.argmax()) + 1
         return Cut(packets[:count], range(low, low + count)) if can_end.any() else None
+
+    def is_clean_start(self, packet: int, data: memoryview) -> bool:
+        """Whether a player that seeks to this packet gets all frames from its time on. LeRobot counts on that."""
+        track = self.track
+        is_closed = track.is_key[packet] and not self._opens_group[packet]
+        return bool(is_closed and (track.codec != "h264" or is_idr(track.codec, track.configuration, data)))
 
     def read(self, packets: np.ndarray) -> Iterator[memoryview]:
         starts, sizes = self.track.positions[packets], self.track.sizes[packets]
@@ -69,10 +78,14 @@ class Packets:
 
 
 class Mp4Writer:
-    """Frame n of its file is shown at `n / rate`, whatever the stamps were. All packets are encoded as `like` is."""
+    """Frame n of its file is shown at `n / rate`, whatever the stamps were. All packets are encoded as `like` is.
+
+    Only clean starts stay keyframes. `longest_seek` is the most frames that a player has to decode as a result.
+    """
 
     def __init__(self, file: IO[bytes], like: Packets, rate: Fraction):
-        self.frames = self.size = 0
+        self.frames = self.size = self.longest_seek = 0
+        self._last_start, self._has_lost_keyframe = 0, False
         self.delay, self._step = like.delay, 1 / rate
         self._file, self._container = file, require_av().open(file, "w", format="mp4")
         self._stream = stream_like(self._container, Container(like.file))
@@ -82,11 +95,16 @@ class Mp4Writer:
         """Their frames are consecutive, and follow those that it has."""
         av, numbers = require_av(), source.numbers[packets]
         places = (numbers - numbers.min(initial=2**62) + self.frames).tolist()
-        for data, place, is_key in zip(source.read(packets), places, source.track.is_key[packets], strict=True):
+        for number, data, place in zip(packets.tolist(), source.read(packets), places, strict=True):
             tasks.check()
+            if is_key := not self.frames or source.is_clean_start(number, data):
+                self._last_start, self._has_lost_keyframe = self.frames, False
+            elif self._has_lost_keyframe or source.track.is_key[number]:
+                self.longest_seek = max(self.longest_seek, self.frames + 1 - self._last_start)
+                self._has_lost_keyframe = True
             packet = av.Packet(len(data))
             packet.update(data)
-            packet.stream, packet.time_base, packet.is_keyframe = self._stream, self._step, bool(is_key)
+            packet.stream, packet.time_base, packet.is_keyframe = self._stream, self._step, is_key
             packet.pts, packet.dts, packet.duration = place, self.frames - self.delay, 1
             self._container.mux(packet)
             self.frames, self.size = self.frames + 1, self.size + len(data)

@@ -25,6 +25,7 @@ from .features import Feature
 from .layout import VIDEO_MEGABYTES, Layout, VideoSpan
 from .pictures import MOST_FRAMES, PictureSample, spread
 
+SLOW_SEEK_FRAMES = 300  # a little more than encoders put between keyframes by default
 _MOST_SECONDS = 1000  # of a shared file. Some LeRobot versions hold times in float32, and miss frames much after that
 
 
@@ -45,7 +46,7 @@ class CameraWriter:
     def __init__(self, feature: Feature, files: Files, layout: Layout, rate: Fraction):
         self.feature, self.sample = feature, PictureSample(feature)
         self.encoded: list[int | str] = []  # the episodes
-        self.spare_frames = 0
+        self.spare_frames = self.longest_seek = 0
         self._camera, self._layout, self._rate, self._converter = Camera(files), layout, rate, Converter()
         self._file, self._open = -1, ExitStack()
         self._writer: Mp4Writer | None = None
@@ -102,8 +103,7 @@ class CameraWriter:
             return None
 
         writer, tail, packets = self._writer, self._tail, cut.packets
-        is_full = writer is None or writer.size > VIDEO_MEGABYTES << 20 or writer.frames > _MOST_SECONDS * self._rate
-        tail = tail if self._layout.shares_files and not is_full else None
+        tail = tail if self._layout.shares_files and writer and self._has_room(writer, len(wanted)) else None
         if writer and tail and tail.video is video and packets[0] <= tail.next_packet and wanted[0] >= tail.next_frame:
             packets = np.arange(tail.next_packet, packets[-1] + 1)  # the video simply goes on
             tail.next_packet, tail.next_frame = tail.next_packet + len(packets), wanted.stop
@@ -115,7 +115,14 @@ class CameraWriter:
         self._tail = tail
         writer.add(source, packets)
         self.spare_frames += len(packets) - len(wanted)
+        self.longest_seek = max(self.longest_seek, writer.longest_seek)
         return wanted.start + tail.shift
+
+    def _has_room(self, writer: Mp4Writer, frames: int) -> bool:
+        """In open groups, a new file is the only clean start that can be made."""
+        if writer.longest_seek and writer.frames + frames > SLOW_SEEK_FRAMES:
+            return False
+        return writer.size <= VIDEO_MEGABYTES << 20 and writer.frames <= _MOST_SECONDS * self._rate
 
     def _look_at_some(self, video: StoredVideo, wanted: range) -> None:
         """Of a long episode only keyframes, which are cheap, and its first frame, which tries out the start."""

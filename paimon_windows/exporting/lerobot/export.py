@@ -15,6 +15,7 @@ from ...errors import ArgumentError, PaimonWindowsWarning
 from ...table.lerobot import TASK
 from ...table.source import Source
 from ..selection import Episode, Selection
+from .cameras import SLOW_SEEK_FRAMES, CameraWriter
 from .destination import appearing_at, new_folder
 from .layout import FORMATS
 from .survey import Survey
@@ -91,15 +92,9 @@ def export_lerobot(
                 writer.add(episode, rows)
                 bar.update(len(episode.frames))
         writer.finish()
-        encoded = {camera.feature.column: camera.encoded for camera in writer.cameras if camera.encoded}
-        for column, keys in encoded.items():
-            warnings.warn(
-                f"{column!r} had to be encoded again in {len(keys):,} of {len(episodes):,} episodes "
-                f"({arguments.listing(keys, 10)}), as its packets cannot be cut there, or do not go into an MP4. That "
-                f"loses nothing, but takes more room.{' Format 3.0 can copy more cuts.' * (format != '3.0')}",
-                PaimonWindowsWarning,
-                stacklevel=2,
-            )
+        for caution in _video_cautions(writer.cameras, len(episodes), format):
+            warnings.warn(caution, PaimonWindowsWarning, stacklevel=2)
+    encoded = {camera.feature.column: camera.encoded for camera in writer.cameras if camera.encoded}
     renamed = {column: each.name for column, each in survey.features.items() if each.name != column}
     keys, spare = [episode.key for episode in episodes], sum(camera.spare_frames for camera in writer.cameras)
     return Exported(str(path), keys, survey.frames, survey.fps, renamed, survey.left_out, encoded, spare)
@@ -123,3 +118,19 @@ def _cautions(survey: Survey, episodes: Sequence[Episode]) -> Iterator[str]:
             f"{'Some' if len(survey.tasks) > 1 else 'The'} frames have no task, and get an empty one. To give them "
             'one, run `paimon-windows label TABLE --episodes ... "task=..."` first.'
         )
+
+
+def _video_cautions(cameras: Sequence[CameraWriter], episodes: int, format: str) -> Iterator[str]:
+    for camera in cameras:
+        if keys := camera.encoded:
+            yield (
+                f"{camera.feature.column!r} had to be encoded again in {len(keys):,} of {episodes:,} episodes "
+                f"({arguments.listing(keys, 10)}), as its packets cannot be cut there, or do not go into an MP4. That "
+                f"loses nothing, but takes more room.{' Format 3.0 can copy more cuts.' * (format != '3.0')}"
+            )
+        if camera.longest_seek > SLOW_SEEK_FRAMES:
+            yield (
+                f"{camera.feature.column!r} has open groups of pictures, in which LeRobot cannot seek. It reads the "
+                f"right frames, but decodes up to {camera.longest_seek:,} for one. Record with closed "
+                "groups to avoid that."
+            )

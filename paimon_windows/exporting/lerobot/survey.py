@@ -104,9 +104,9 @@ class Survey:
             return f"episode {episode.key!r} lacks it, and LeRobot needs a picture in every frame"
         if feature.dtype == "image" and feature.shape is None:
             return _examine_image(feature, self._files.values(feature.column, stored[:1])[0])
-        if not feature.is_number:
-            feature.shape = feature.shape or (None if nulls == len(stored) else ())
-        elif nulls < len(stored):
+        if feature.shape is None and not feature.is_number and nulls < len(stored):
+            feature.shape = ()  # a video's follows from its first frame
+        elif feature.is_number and nulls < len(stored):
             feature.shape = numbers.shape_of(stored.drop_null()) if feature.shape is None else feature.shape
             if feature.shape is None or len(feature.shape) > _MOST_AXES:
                 return f"it has an empty list, or over {_MOST_AXES} axes"

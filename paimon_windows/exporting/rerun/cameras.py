@@ -12,6 +12,7 @@ import numpy as np
 import rerun as rr
 
 from ...decode import pixels
+from ...decode.depth import DepthScale, depth_settings, has_known_scale
 from ...decode.headers import png_header
 from ...decode.options import BadValue, ImageOptions
 from ...decode.video.containers import Converter
@@ -38,7 +39,8 @@ class CameraSender:
         self.decoded = 0  # frames of video
         self._feature, self._files, self._codecs = feature, files, codecs
         self._videos = Camera(files) if is_video else None
-        self._depth: Any = None
+        self.is_depth = depth_settings(feature) is not None
+        self._depth: DepthScale | None = None
         self._place = 0  # in the episode, of the next frame to send
 
     def send(self, episode: Episode, stored: Any, stretch: Stretch) -> None:
@@ -72,17 +74,12 @@ class CameraSender:
 
     def _playable(self, video: StoredVideo) -> Packets | None:
         """Its packets, if the keyframes that the table has stored agree with their numbers. That decodes nothing."""
-        if self._is_depth or (source := video.packets) is None or source.track.codec not in self._codecs:
+        if self.is_depth or (source := video.packets) is None or source.track.codec not in self._codecs:
             return None
         listed = thinned(source.numbers[source.track.is_key & source.track.is_shown])
         if video.keyframes is None:
             return source if source.track.codec == "av1" else None
         return source if np.array_equal(video.keyframes[:, 0], listed) else None
-
-    @property
-    def _is_depth(self) -> bool:
-        about = {**(self._feature.get("video_info") or {}), **(self._feature.get("info") or {})}
-        return bool(about.get("is_depth_map") or about.get("video.is_depth_map"))
 
     def _send_images(self, stored: Any, stretch: Stretch) -> None:
         for start in range(0, len(stored), _IMAGES_AT_ONCE):
@@ -113,7 +110,7 @@ class CameraSender:
             shown = rr.EncodedImage(contents=pixels.to_jpeg(picture, _JPEG_QUALITY), media_type="image/jpeg")
         elif picture.shape[2] != 1:
             shown = rr.Image(picture)
-        elif self._is_depth and self._videos is not None:
+        elif self.is_depth and self._videos is not None:
             shown = self._in_millimetres(picture)
         else:
             shown = rr.DepthImage(picture[..., 0])
@@ -121,8 +118,6 @@ class CameraSender:
 
     def _in_millimetres(self, codes: np.ndarray) -> Any:
         import imagecodecs
-
-        from ...decode.depth import DepthScale, has_known_scale  # which imports torch
 
         if not has_known_scale(self._feature):
             return rr.DepthImage(codes[..., 0])

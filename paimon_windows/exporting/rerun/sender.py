@@ -57,7 +57,7 @@ class Sender:
             values[is_bad if is_bad is not None else []] = np.nan  # which leaves a gap
             for line, series in zip(lines, values.T, strict=True):
                 stretch.send(line.path, places, rr.Scalars.columns(scalars=series))
-        for camera in self.cameras:
+        for camera in sorted(self.cameras, key=lambda camera: camera.is_depth):  # which is slow, and so comes last
             camera.send(episode, rows[camera.column], stretch)
         self._steps += len(places)
 
