@@ -81,6 +81,7 @@ __all__ = [
     "set_labels",
 ]
 
+# Those of the imports above.
 _MODULES = (
     "cache.settings",
     "columns.encoded_image",
@@ -116,9 +117,9 @@ if not TYPE_CHECKING:
         """The whole library is imported when any of it is first used. So `paimon-windows view` starts without torch."""
         # The package's own modules ask for these four, in `from .. import tasks`.
         if not name.startswith("_") and name not in ("arguments", "digests", "errors", "tasks"):
-            for module in _MODULES:
-                found = vars(importlib.import_module(f".{module}", __name__))
-                globals().update({each: found[each] for each in __all__ if each in found})
+            for module in (importlib.import_module(f".{path}", __name__) for path in _MODULES):
+                found = {each: getattr(module, each) for each in __all__ if hasattr(module, each)}
+                globals().update({each: value for each, value in found.items() if value.__module__ == module.__name__})
         if name not in globals():
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return globals()[name]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from ..table.notes import spelled
 from .options import episodes_option, source_of, source_options
 
 _FIRST = 10  # episodes, if none are named
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 @click.command()
@@ -40,6 +43,9 @@ def view(output: Path | None, port: int, **options: Any) -> None:
         raise ArgumentError("view needs Rerun. Install paimon-windows with its [view] extra.")
     if output is not None and output.suffix != ".rrd":
         raise click.BadParameter("its name must end in .rrd, by which Rerun knows it.", param_hint="-o")
+    # Starting makes many objects that stay, and the collector would look through them again and again.
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from ..exporting.rerun import streams
     from ..exporting.rerun.sender import Sender
 

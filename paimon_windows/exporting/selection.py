@@ -22,11 +22,11 @@ from ..selection.tables import Tables
 from ..store.outlines import FrameRuns
 from ..table import filter_syntax
 from ..table.lerobot import TASK
-from ..table.snapshot import Snapshot, Split
+from ..table.snapshot import Split
 from ..table.source import Source
 from ..writing.contents import EPISODE, FRAME
-from ..writing.internals import noted_bounds
 from .lookups import Lookup
+from .splits import Cursor, places_in, with_bounds
 
 _OPEN_SPLITS = 16
 Rows = dict[str, Any]  # an Arrow array for each column; for a BLOB or video column, a list of where its values lie
@@ -103,7 +103,7 @@ class Selection:
         numbers = np.array(sorted(key for key in asked or () if isinstance(key, int) and abs(key) < 2**63), np.int64)
         runs: dict[Any, list[Run]] = defaultdict(list)
         found = set()
-        for (low, high), split in sorted(_with_bounds(self.snapshot, self._splits), key=lambda each: each[0]):
+        for (low, high), split in sorted(with_bounds(self.snapshot, self._splits), key=lambda each: each[0]):
             if low > -math.inf:
                 if asked and numbers.searchsorted(low) == numbers.searchsorted(high, "right"):
                     continue
@@ -137,12 +137,12 @@ class Selection:
 
     def read(self, episodes: Iterable[Episode], columns: Sequence[str]) -> Generator[tuple[Episode, Rows], None, None]:
         """A split is read once if it has its episodes in order."""
-        own, cursors = self._own_columns(columns), dict[str, _Cursor]()
+        own, cursors = self._own_columns(columns), dict[str, Cursor]()
         try:
             for episode in episodes:
                 parts = {}
                 for run in sorted(episode.runs, key=lambda run: (run.split.key, run.row)):
-                    cursor = cursors.pop(run.split.key, None) or _Cursor(self.snapshot, run.split, own)
+                    cursor = cursors.pop(run.split.key, None) or Cursor(self.snapshot, run.split, own)
                     cursors[run.split.key] = cursor
                     parts[run.frame] = cursor.take(run.row, run.row + run.length)
                     if len(cursors) > _OPEN_SPLITS or cursor.is_at_end:
@@ -156,31 +156,11 @@ class Selection:
                         "one of its files was changed in place, restore it."
                     )
                 blobs = self.snapshot.blobs
-                rows = {name: _places(table[name]) if name in blobs else table[name].combine_chunks() for name in own}
+                rows = {name: places_in(table[name]) if name in blobs else table[name].combine_chunks() for name in own}
                 yield episode, self._with_lookups(rows)
         finally:
             for cursor in cursors.values():
                 cursor.close()
-
-
-def _places(descriptors: pa.ChunkedArray) -> list[tuple[Any, ...]]:
-    """Each has the fields that `Snapshot` lists, of which the first is an empty URI for a null."""
-    places: list[tuple[Any, ...]] = []
-    for chunk in descriptors.chunks:
-        uris, *numbers = chunk.flatten()
-        texts = np.array(uris.dictionary.to_pylist(), object)[np.asarray(uris.indices)]
-        places += zip(texts, *(np.asarray(each).tolist() for each in numbers), strict=True)
-    return places
-
-
-def _with_bounds(snapshot: Snapshot, splits: list[Split]) -> Iterator[tuple[tuple[float, float], Split]]:
-    """The least and the greatest episode that each may have, by what this library's writers note in the manifests."""
-    for split in splits:
-        files = [file for file in snapshot._plan()[split.key].files if EPISODE in (file.write_cols or [EPISODE])]
-        noted = [noted_bounds(file, EPISODE) or (None, None) for file in files]
-        ends: list[Any] = [end for each in noted for end in each]
-        is_known = ends and not snapshot.restrictions and all(isinstance(end, int) for end in ends)
-        yield (min(ends), max(ends)) if is_known else (-math.inf, math.inf), split
 
 
 def _unbroken(key: Any, runs: list[Run]) -> Iterator[Episode]:
@@ -193,36 +173,3 @@ def _unbroken(key: Any, runs: list[Run]) -> Iterator[Episode]:
             yield Episode(key, runs[start:place])
             start = place
     yield Episode(key, runs[start:])
-
-
-class _Cursor:
-    """Reads a split from its start, and goes on from where it is if it can."""
-
-    def __init__(self, snapshot: Snapshot, split: Split, columns: list[str]):
-        self._snapshot, self._split, self._columns = snapshot, split, columns
-        self.is_at_end = False
-        self._open()
-
-    def _open(self) -> None:
-        row_bytes = 2 * self._split.bytes // max(1, self._split.stored_rows) + 256 * len(self._snapshot.blobs)
-        self._batches = self._snapshot.read(self._split, self._columns, row_bytes)
-        self._batch, self._start = pa.record_batch({}), 0
-
-    def take(self, start: int, stop: int) -> list[pa.RecordBatch]:
-        if start < self._start:
-            self.close()
-            self._open()
-        parts = []
-        while start < stop:
-            if start < (end := self._start + len(self._batch)):
-                parts.append(self._batch[start - self._start : stop - self._start])
-                start = min(end, stop)
-            elif (batch := next(self._batches, None)) is not None:
-                self._batch, self._start = batch, end
-            else:
-                raise TableError(f"{self._split.files[0]} has fewer rows than a moment ago. Restore the file.")
-        self.is_at_end = stop >= self._split.stored_rows
-        return parts
-
-    def close(self) -> None:
-        self._batches.close()

@@ -127,9 +127,8 @@ class Format3(Layout):
             self._episodes.write_table(rows)
 
     def write_texts(self, kind: str, texts: Mapping[int, str]) -> None:
-        import pandas  # which pypaimon brings. LeRobot takes the texts from the index of a data frame
-
-        frame = pandas.DataFrame({f"{kind}_index": list(texts)}, pandas.Index(list(texts.values()), object, name=kind))
+        """LeRobot takes them from the index of a data frame."""
+        frame = pa.table({f"{kind}_index": list(texts), kind: list(texts.values())}).to_pandas().set_index(kind)
         pq.write_table(pa.Table.from_pandas(frame), self._file(f"meta/{kind}s.parquet"))
 
     def finish(self, episodes: int, cameras: Sequence[str]) -> dict[str, Any]:

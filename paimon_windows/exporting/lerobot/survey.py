@@ -161,7 +161,7 @@ def _examine_image(feature: Feature, data: bytes | None) -> str | None:
         return f"LeRobot has no bytes, and its first value is no picture: {str(fault).partition(' (')[0].rstrip('.')}"
     try:
         with Image.open(io.BytesIO(data or b"")) as image:
-            theirs = np.atleast_3d(ImageOps.exif_transpose(image))
+            theirs = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image)))
     except (OSError, ValueError):
         theirs = np.zeros(0)
     if theirs.shape != ours.shape or theirs.dtype.itemsize < ours.dtype.itemsize or theirs.dtype == bool:

@@ -46,8 +46,8 @@ class DatasetWriter(ExitStack):
         features = survey.features.values()
         self.cameras = [CameraWriter(f, self._files, self._layout, self._rate) for f in features if f.dtype == "video"]
         self._images = [(each, PictureSample(each)) for each in features if each.dtype == "image"]
-        for closable in (self._layout, *self.cameras):
-            self.callback(closable.close)
+        for close in (self._layout.close, *(camera.close for camera in self.cameras)):
+            self.callback(close)
         self._tasks = pa.array(survey.tasks, pa.string())
         self._added: dict[str, Feature] = {}  # those that are no column of the table
         self._summaries: dict[str, Summary] = {}
@@ -57,7 +57,7 @@ class DatasetWriter(ExitStack):
         length, columns, observed = len(episode.frames), {}, {}
         indices = range(self._frames, self._frames + length)
         texts = rows[TASK].fill_null("") if self._survey.has_tasks else pa.repeat("", length)
-        added = {
+        added: dict[str, np.ndarray] = {
             TIMESTAMP: (np.arange(length) / self._fps).astype(np.float32),
             FRAME: np.arange(length),
             EPISODE: np.full(length, self._episodes),

@@ -106,6 +106,7 @@ class CameraSender:
             self._place += 1
 
     def _send_picture(self, picture: np.ndarray, stretch: Stretch) -> None:
+        shown: Any
         if picture.dtype == np.uint8 and picture.shape[2] in (1, 3):
             shown = rr.EncodedImage(contents=pixels.to_jpeg(picture, _JPEG_QUALITY), media_type="image/jpeg")
         elif picture.shape[2] != 1:

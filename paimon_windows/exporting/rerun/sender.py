@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,21 +21,20 @@ from .timeline import STEP, TIME, Stretch
 
 class Sender:
     def __init__(self, selection: Selection, stream: Any, codecs: Collection[str]):
-        self.scene, self._stream, self._steps = Scene(selection), stream, 0
         metadata, snapshot, files = selection.tables.metadata, selection.snapshot, Files(selection.snapshot)
-        self._fps = metadata.fps
+        self.scene, self._stream, self._fps, self._steps = Scene(selection, files), stream, metadata.fps, 0
         self.cameras = [
             CameraSender(name, name in snapshot.videos, metadata.feature(name), files, codecs)
-            for name in self.scene.cameras
+            for name in self.scene.binary
         ]
 
     def send(self, episode: Episode, rows: Rows) -> None:
         stream, scene, places = self._stream, self.scene, np.arange(len(episode.frames))
         stretch = Stretch(stream, self._steps, self._fps)
-        if (new := scene.discover(rows)) or not self._steps:
-            stream.send_blueprint(scene.blueprint(scene.cameras, TIME if self._fps else STEP))
-        for line in new:
-            stream.log(line.path, rr.SeriesLines(names=line.name), static=True)
+        if scene.discover(rows) or not self._steps:
+            stream.send_blueprint(scene.blueprint(TIME if self._fps else STEP))
+            for line in chain(*scene.lines.values()):
+                stream.log(line.path, rr.SeriesLines(names=line.name, colors=line.colour), static=True)
 
         lanes = {name: [_text(value) for value in rows[name].to_pylist()] for name in scene.lanes}
         captions = [
@@ -58,7 +58,8 @@ class Sender:
             for line, series in zip(lines, values.T, strict=True):
                 stretch.send(line.path, places, rr.Scalars.columns(scalars=series))
         for camera in sorted(self.cameras, key=lambda camera: camera.is_depth):  # which is slow, and so comes last
-            camera.send(episode, rows[camera.column], stretch)
+            if camera.column in scene.cameras:
+                camera.send(episode, rows[camera.column], stretch)
         self._steps += len(places)
 
 

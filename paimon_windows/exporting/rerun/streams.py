@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import rerun as rr
-import rerun_cli
 
 from ...errors import ArgumentError, StorageError
 
@@ -56,7 +55,7 @@ def to_viewer(port: int, name: str) -> Iterator[Any]:
         )
     with _sending(_new_stream(name), f"Rerun's viewer at {_HOST}:{port} did not start, or was closed") as stream:
         # The viewer of the same release as the library, also if its environment is not on the PATH.
-        own = shutil.which("rerun", path=str(Path(rerun_cli.__file__).parent))
+        own = shutil.which("rerun", path=str(Path(rr.__file__).parents[1] / "rerun_cli"))
         viewer = rr.Viewer.spawn(port=port, hide_welcome_screen=True, executable_path=own, extra_args=["--bind", _HOST])
         stream.connect_grpc(viewer.url)
         yield stream
