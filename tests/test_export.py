@@ -19,7 +19,7 @@ from paimon_windows.table.snapshot import Snapshot
 from .support.episodes import add, record, shade, writer_for
 from .support.exports import assert_rows, export, meta, read_folder, renumbered
 from .support.programs import code
-from .support.recordings import JOINTS, assert_frames, write_lerobot
+from .support.recordings import JOINTS, assert_frames, change_info, change_rows, write_lerobot
 from .support.tables import Table, noise
 
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
@@ -279,3 +279,15 @@ def test_a_killed_export_leaves_no_dataset_and_can_be_run_again(imported, tmp_pa
     assert_rows(read_folder(tmp_path / "out"), imported[1])
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
     assert not list(tmp_path.rglob("file-*"))
+
+
+@pytest.mark.slow
+def test_subtasks_keep_their_texts(tmp_path):
+    write_lerobot(folder := tmp_path / "in", per_file=(3, 3, 3))
+    change_info(folder, lambda info: info["features"].update(subtask_index=info["features"]["task_index"]))
+    data = folder / "data/chunk-000/file-000.parquet"
+    change_rows(data, lambda rows: [row | {"subtask_index": row["frame_index"] % 2} for row in rows])
+    pq.write_table(pa.table({"subtask_index": [0, 1], "subtask": ["reach", "grasp"]}), folder / "meta/subtasks.parquet")
+    export(pw.import_lerobot(folder, tmp_path / "robots.db" / "arm").table, tmp_path / "out")
+    texts = pq.read_table(tmp_path / "out/meta/subtasks.parquet").to_pandas().index
+    assert [texts[row["subtask_index"]] for row in read_folder(tmp_path / "out")[:3]] == ["reach", "grasp", "reach"]

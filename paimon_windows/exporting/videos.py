@@ -18,6 +18,7 @@ from ..decode.video import Unproved, VideoIndex, checksums, packets, require_av
 from ..decode.video.containers import Container
 from ..store.descriptors import Video
 from ..table.internals import stored_keyframes
+from ..writing.video.pictures import require_a_frame_for_each_packet
 from ..writing.video.survey import LocalVideo
 from .files import Files, VideoBytes
 from .packets import Packets, stream_like
@@ -71,6 +72,15 @@ class StoredVideo:
             copy.flush()
             return Packets(LocalVideo(copy))
         return None
+
+    @cached_property
+    def has_plain_packets(self) -> bool:
+        """Whether their headers show that each is one frame, in the order of their stamps. This reads them all."""
+        with suppress(Unproved):
+            if self.packets is not None:
+                require_a_frame_for_each_packet(self.packets.file, self.packets.track)
+                return True
+        return False
 
     def frames(self, numbers: Sequence[int]) -> Iterator[Any]:
         """PyAV's frame for each number. It is quickest if they ascend, also from one call to the next."""

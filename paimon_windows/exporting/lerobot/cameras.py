@@ -23,7 +23,7 @@ from ..videos import Camera, StoredVideo
 from . import lossless
 from .features import Feature
 from .layout import VIDEO_MEGABYTES, Layout, VideoSpan
-from .pictures import MOST_FRAMES, PictureSample, spread
+from .pictures import PictureSample
 
 SLOW_SEEK_FRAMES = 300  # a little more than encoders put between keyframes by default
 _MOST_SECONDS = 1000  # of a shared file. Some LeRobot versions hold times in float32, and miss frames much after that
@@ -43,8 +43,8 @@ class _Tail:
 class CameraWriter:
     """In format 3.0, episodes share a file while their settings are the same, and a file may have spare frames."""
 
-    def __init__(self, feature: Feature, files: Files, layout: Layout, rate: Fraction):
-        self.feature, self.sample = feature, PictureSample(feature)
+    def __init__(self, feature: Feature, sample: PictureSample, files: Files, layout: Layout, rate: Fraction):
+        self.feature, self.sample = feature, sample
         self.encoded: list[int | str] = []  # the episodes
         self.spare_frames = self.longest_seek = 0
         self._camera, self._layout, self._rate, self._converter = Camera(files), layout, rate, Converter()
@@ -78,7 +78,7 @@ class CameraWriter:
         self.sample.add(self._converter.pixels(frame), max(each.bits for each in frame.format.components))
 
     def _all_frames(self, shots: Sequence[tuple[StoredVideo, list[int]]]) -> Iterator[Any]:
-        sampled, self._place = set(spread(sum(len(numbers) for _, numbers in shots))), 0
+        sampled, self._place = set(self.sample.places(sum(len(numbers) for _, numbers in shots))), 0
         for video, numbers in shots:
             for frame in video.frames(numbers):
                 if self._place in sampled:
@@ -126,8 +126,8 @@ class CameraWriter:
 
     def _look_at_some(self, video: StoredVideo, wanted: range) -> None:
         """Of a long episode only keyframes, which are cheap, and its first frame, which tries out the start."""
-        numbers = [wanted[place] for place in spread(len(wanted))]
-        if len(wanted) > MOST_FRAMES and (index := video.index):
+        numbers = [wanted[place] for place in self.sample.places(len(wanted))]
+        if len(wanted) > len(numbers) and (index := video.index):
             numbers = sorted({max(wanted.start, index.frames_of(index.group_of(each)).start) for each in numbers})
         frames = video.frames(numbers)
         for number in numbers:

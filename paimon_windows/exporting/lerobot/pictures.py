@@ -8,22 +8,22 @@ from ...decode.depth import DepthScale, depth_settings, has_known_scale
 from ...decode.options import BadValue
 from .features import Feature
 
-MOST_FRAMES = 32
+_FRAMES_IN_ALL, _LEAST_FRAMES, _MOST_FRAMES = 2000, 8, 32  # to look at: in all episodes, and in each
 _SIDE = 64  # about as many rows and columns of each are looked at
 
 
-def spread(length: int) -> list[int]:
-    """The places in an episode of the frames to look at."""
-    return [int(place) for place in np.linspace(0, length - 1, min(length, MOST_FRAMES)).round()]
-
-
 class PictureSample:
-    def __init__(self, feature: Feature):
+    def __init__(self, feature: Feature, episodes: int):
+        self._frames = min(max(_FRAMES_IN_ALL // episodes, _LEAST_FRAMES), _MOST_FRAMES)
         self._feature, self._depth = feature, None
         self._pixels: list[np.ndarray] = []
         self._is_depth = (settings := depth_settings(feature.described)) is not None
         if feature.dtype == "video" and has_known_scale(feature.described):
             self._depth = DepthScale.of(feature.column, feature.described, (settings or {}).get("depth_unit") or "mm")
+
+    def places(self, length: int) -> list[int]:
+        """Of the frames to look at in an episode."""
+        return [int(place) for place in np.linspace(0, length - 1, min(length, self._frames)).round()]
 
     def require_shape(self, shape: tuple[int, ...]) -> None:
         self._feature.shape = self._feature.shape or shape
@@ -53,4 +53,4 @@ class PictureSample:
     def take(self) -> np.ndarray:
         """`(pixels, C, 1, 1)`, of the pictures since the last call."""
         pixels, self._pixels = self._pixels, []
-        return np.concatenate(pixels)
+        return np.asfortranarray(np.concatenate(pixels))  # in which a channel's sums are many times quicker

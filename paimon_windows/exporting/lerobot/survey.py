@@ -35,7 +35,7 @@ class Survey:
 
     def __init__(self, selection: Selection, episodes: Sequence[Episode], format: str, fps: float | None):
         self._selection, self._format, self._files = selection, format, Files(selection.snapshot)
-        self.frames = sum(len(episode.frames) for episode in episodes)
+        self.episodes, self.frames = len(episodes), sum(len(episode.frames) for episode in episodes)
         self.is_renumbered = any(episode.key != number for number, episode in enumerate(episodes))
         self.has_tasks = selection.types.get(TASK) == pa.string()
         self.left_out = dict(selection.unreadable)

@@ -28,7 +28,7 @@ from ..selection import Episode, Rows, Selection
 from .cameras import CameraWriter
 from .features import IMAGE, Feature, messages, to_column
 from .layout import CHUNK_FILES, FORMATS, Written
-from .pictures import PictureSample, spread
+from .pictures import PictureSample
 from .statistics import Summary
 from .survey import SOURCE_EPISODE, TIMESTAMP, Survey
 
@@ -43,9 +43,13 @@ class DatasetWriter(ExitStack):
         self._rate, self._files = Fraction(survey.fps).limit_denominator(1001), Files(selection.snapshot)
         self._fps = int(self._rate) if self._rate.denominator == 1 else float(self._rate)
         self._layout = FORMATS[format](root, self._fps)
-        features = survey.features.values()
-        self.cameras = [CameraWriter(f, self._files, self._layout, self._rate) for f in features if f.dtype == "video"]
-        self._images = [(each, PictureSample(each)) for each in features if each.dtype == "image"]
+        cameras = [(each, PictureSample(each, survey.episodes)) for each in survey.features.values() if each.is_camera]
+        self._images = [(each, sample) for each, sample in cameras if each.dtype == "image"]
+        self.cameras = [
+            CameraWriter(each, sample, self._files, self._layout, self._rate)
+            for each, sample in cameras
+            if each.dtype == "video"
+        ]
         for close in (self._layout.close, *(camera.close for camera in self.cameras)):
             self.callback(close)
         self._tasks = pa.array(survey.tasks, pa.string())
@@ -100,12 +104,12 @@ class DatasetWriter(ExitStack):
     def _with_images(self, episode: Episode, table: pa.Table, rows: Rows) -> Iterator[pa.Table]:
         """The table in parts, each with its pictures as they are stored."""
         pixels = sum(int(np.prod(feature.shape or ())) for feature, _ in self._images)
-        step, sampled = max(1, _GROUP_PIXELS // max(pixels, 1)), set(spread(len(table)))
+        step = max(1, _GROUP_PIXELS // max(pixels, 1))
         for start in range(0, len(table), step):
             part = table[start : start + step]
             for feature, sample in self._images:
                 values = self._files.values(feature.column, rows[feature.column][start : start + step])
-                for place in sorted(sampled.intersection(range(start, start + len(part)))):
+                for place in (place for place in sample.places(len(table)) if start <= place < start + step):
                     try:
                         sample.add(decode_image(values[place - start], ImageOptions()))
                     except BadValue as fault:

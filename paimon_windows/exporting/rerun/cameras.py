@@ -73,13 +73,13 @@ class CameraSender:
         self._place = first + len(numbers)
 
     def _playable(self, video: StoredVideo) -> Packets | None:
-        """Its packets, if the keyframes that the table has stored agree with their numbers. That decodes nothing."""
+        """Its packets, if their numbers agree with the stored keyframes, or else their headers. Nothing is decoded."""
         if self.is_depth or (source := video.packets) is None or source.track.codec not in self._codecs:
             return None
-        listed = thinned(source.numbers[source.track.is_key & source.track.is_shown])
-        if video.keyframes is None:
-            return source if source.track.codec == "av1" else None
-        return source if np.array_equal(video.keyframes[:, 0], listed) else None
+        if video.keyframes is not None:
+            listed = thinned(source.numbers[source.track.is_key & source.track.is_shown])
+            return source if np.array_equal(video.keyframes[:, 0], listed) else None
+        return source if video.has_plain_packets else None
 
     def _send_images(self, stored: Any, stretch: Stretch) -> None:
         for start in range(0, len(stored), _IMAGES_AT_ONCE):
