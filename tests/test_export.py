@@ -18,9 +18,10 @@ from paimon_windows.table.snapshot import Snapshot
 
 from .support.episodes import add, record, shade, writer_for
 from .support.exports import assert_rows, export, meta, read_folder, renumbered
-from .support.programs import code
+from .support.programs import code, finish
 from .support.recordings import JOINTS, assert_frames, change_info, change_rows, write_lerobot
 from .support.tables import Table, noise
+from .support.videos import encode_video, video_table
 
 QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 
@@ -258,6 +259,22 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(imported, tmp_path,
     with pytest.raises(pw.ArgumentError, match="exists already"):
         export(source, out)
     assert [str(path.relative_to(tmp_path)) for path in sorted(tmp_path.rglob("*"))] == ["out", "out/mine"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("most_bytes", [1000, 8000])
+def test_a_file_that_cannot_grow_is_an_error_and_leaves_nothing(tmp_path, most_bytes):
+    table = video_table(tmp_path, {"top": encode_video(0, "h264 by a lossless old x264")}).path
+    program = """
+        import resource, sys
+        from paimon_windows import export_lerobot
+        resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[3]),) * 2)
+        export_lerobot(*sys.argv[1:3], fps=30)
+    """
+    said = finish(code(program, table, tmp_path / "out", most_bytes), succeeds=False)
+    assert "StorageError" in said.splitlines()[-1]
+    assert "out could not be written" in said.splitlines()[-1]
+    assert not list(tmp_path.glob("*out*"))
 
 
 @pytest.mark.slow

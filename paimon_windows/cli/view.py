@@ -67,7 +67,8 @@ def view(output: Path | None, port: int, **options: Any) -> None:
         reading = selection.read(episodes, sender.scene.columns)
         with closing(reading), tasks.progress("Sending", len(options["episodes"] or range(_FIRST)), "episodes") as bar:
             for episode, rows in reading:
-                sender.send(episode, rows)
+                with tasks.Task(tasks.current_task(), tasks.Counters()).entered():  # or they would grow with each read
+                    sender.send(episode, rows)
                 stream.flush()  # or episodes that the viewer has yet to take would pile up in memory
                 bar.update(1)
 

@@ -60,8 +60,11 @@ class CameraWriter:
             if len(shots) == 1 and (first := self._copy(*shots[0])) is not None:
                 return VideoSpan(self._file, first)
             lossless.encode(self._next_file(), self._all_frames(shots), self._rate, len(shots) == 1)
-        except BadValue as fault:
-            raise episode.error(self.feature.column, min(self._place, len(places) - 1), fault) from None
+        except (BadValue, require_av().FFmpegError) as fault:
+            if isinstance(fault, OSError):  # such as a full disk
+                raise
+            problem = fault if isinstance(fault, BadValue) else f"FFmpeg fails on it ({fault}). Leave the episode out"
+            raise episode.error(self.feature.column, min(self._place, len(places) - 1), problem) from None
         self.encoded.append(episode.key)
         return VideoSpan(self._file, 0)
 

@@ -89,7 +89,8 @@ def export_lerobot(
         reading = selection.read(episodes, [*survey.features, *[TASK] * survey.has_tasks])
         with closing(reading), tasks.progress("Exporting", survey.frames, "frames") as bar:
             for episode, rows in reading:
-                writer.add(episode, rows)
+                with tasks.Task(tasks.current_task(), tasks.Counters()).entered():  # or they would grow with each read
+                    writer.add(episode, rows)
                 bar.update(len(episode.frames))
         writer.finish()
         for caution in _video_cautions(writer.cameras, len(episodes), format):
