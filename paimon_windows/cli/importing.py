@@ -15,8 +15,7 @@ from ..importing.functions import import_hdf5, import_lerobot, import_rosbag, im
 from ..importing.result import Imported
 from ..table.notes import spelled
 from .call import LOADER_LINE
-from .editing import _episodes as episodes_option
-from .options import all_of, json_option, location_options, repeated
+from .options import all_of, episodes_option, json_option, location_options, repeated
 from .terminal import echo
 
 _MOST_REASONS = 50
