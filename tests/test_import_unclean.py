@@ -122,6 +122,7 @@ def test_annotations_follow_their_tasks_and_subtasks_may_be_missing(tmp_path):
             folder,
             lambda info: info["features"].update(dict.fromkeys((note, "subtask_index"), info["features"]["index"])),
         )
+        (folder / "meta/modality.json").write_text('{"state": {}}')
         pw.import_lerobot(folder, tmp_path / f"{name} without the list")
         pq.write_table(pa.table({"subtask_index": [0], "subtask": [name]}), folder / "meta/subtasks.parquet")
         pw.import_lerobot(folder, table, append=True)
@@ -129,6 +130,11 @@ def test_annotations_follow_their_tasks_and_subtasks_may_be_missing(tmp_path):
     samples = pw.WindowDataset(table, columns=[note, "subtask_index"])[:]
     assert [texts[sample[note].item()] for sample in samples] == ["valid", "valid", "invalid", "invalid"]
     assert [sample["subtask_index"].item() for sample in samples] == [-1, 0, -1, 1]
+
+    pw.export_lerobot(pw.Source(table, episodes=[1]), out := tmp_path / "out", format="2.1")
+    texts = [json.loads(line)["task"] for line in (out / "meta/tasks.jsonl").read_text().splitlines()]
+    assert texts[pq.read_table(next(out.glob("data/*/*.parquet")))[note][0].as_py()] == "invalid"
+    assert json.loads((out / "meta/modality.json").read_text()) == {"state": {}}
 
 
 def test_a_faulty_merge_is_not_passed_over(tmp_path):

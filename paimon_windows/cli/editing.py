@@ -10,7 +10,6 @@ from typing import Any
 import click
 import pyarrow as pa
 
-from .terminal import echo
 from ..dataset.window_dataset import WindowDataset
 from ..errors import ArgumentError
 from ..table.notes import spelled
@@ -23,6 +22,7 @@ from ..writing.labels import set_labels
 from ..writing.open_table import OpenTable
 from . import sheets
 from .options import episodes_option, json_option, location_options, place_of
+from .terminal import echo
 
 
 @click.command()
@@ -102,9 +102,7 @@ def delete(episodes: list[int] | None, where: str | None, dry_run: bool, as_json
     frames = sum(lengths[episode] for episode in set(episodes))
     if not as_json:
         what = f"{len(episodes):,} of {len(lengths):,} episodes, with {frames:,} frames: {spelled(episodes, 100)}"
-        echo(
-            f"{'Would delete' if dry_run else 'Deleting'} {what}." if episodes else "No episode passes that filter."
-        )
+        echo(f"{'Would delete' if dry_run else 'Deleting'} {what}." if episodes else "No episode passes that filter.")
     snapshot = delete_episodes(table, episodes, **place) if episodes and not dry_run else None
     if as_json:
         echo(json.dumps({"snapshot_id": snapshot, "episodes": episodes, "frames": frames}))

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from .terminal import echo
 from ..exporting.lerobot.export import export_lerobot
 from ..exporting.lerobot.layout import FORMATS
 from .options import episodes_option, json_option, source_of, source_options
+from .terminal import echo
 
 
 @click.group()

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from .terminal import echo
 from ..errors import PaimonWindowsError, PaimonWindowsWarning
+from .terminal import echo
 
 # Each command's module is imported only when it is wanted, so that `view` need not wait for what the others import.
 _MODULES = {

@@ -14,11 +14,11 @@ from typing import Any
 import click
 
 from .. import arguments, tasks
-from .terminal import echo
 from ..errors import ArgumentError
 from ..exporting.selection import Episode, Selection
 from ..table.notes import spelled
 from .options import episodes_option, source_of, source_options
+from .terminal import echo
 
 _FIRST = 10  # episodes, if none are named
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000

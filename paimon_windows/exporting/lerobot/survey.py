@@ -39,6 +39,9 @@ class Survey:
         self.is_renumbered = any(episode.key != number for number, episode in enumerate(episodes))
         self.has_tasks = selection.types.get(TASK) == pa.string()
         self.left_out = dict(selection.unreadable)
+        info = selection.tables.metadata.info
+        topics = (topic for topic in info.get("topics", ()) if topic != info["clock"])
+        self.left_out |= dict.fromkeys(topics, "it is a topic at a rate of its own")
         replaced = [EPISODE, FRAME, "index", *[TASK, "task_index"] * self.has_tasks]
         replaced += [SOURCE_EPISODE] * self.is_renumbered
         found = {name: self._feature(name, kind) for name, kind in selection.types.items() if name not in replaced}
@@ -62,7 +65,9 @@ class Survey:
         if self._fps is None or not (self._is_fps_stated or self._is_even):
             raise self._no_fps()
         self.fps: float = self._fps
-        self.tasks = list({text: None for text in selection.tables.metadata.all_tasks() if text in texts} | texts)
+        keeps_all = any(name.startswith("annotation.") for name in self.features)  # GR00T's, which are tasks' numbers
+        known = selection.tables.metadata.all_tasks()
+        self.tasks = list({text: None for text in known if keeps_all or text in texts} | texts)
         self.left_out |= {name: "it has no value here" for name, each in self.features.items() if each.shape is None}
         self.features = {name: each for name, each in self.features.items() if each.shape is not None}
         if self._is_even:

@@ -133,6 +133,8 @@ class DatasetWriter(ExitStack):
         info |= {"data_path": layout.data_path, "video_path": layout.video_path if self.cameras else None}
         info |= {"tools": own["tools"]} if "tools" in own and layout.shares_files else {}
         info["features"] = features | {name: each.entry for name, each in self._added.items()}
+        if "modality" in own:
+            layout.write_json("meta/modality.json", own["modality"])
         layout.write_json("meta/info.json", info)
 
     def _subtasks(self) -> Mapping[int, str]:
