@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from .. import tasks
 from ..errors import PaimonWindowsError, PaimonWindowsWarning
-from ..table.notes import Notes
+from ..table.notes import SHOWS, Notes
 from ..table.versions import fingerprint
 from . import companions, internals, statistics, totals
 from .commit import Commit
@@ -27,7 +27,6 @@ from .manifests import Change
 from .open_table import OpenTable, despite_expiry
 from .recording import Recording
 
-_SHOWS = "paimon-windows.frames"  # the id and the fingerprint of that snapshot
 
 
 @dataclass
@@ -74,7 +73,7 @@ def catch_up(frames: OpenTable, added: Added | None = None) -> None:
 
 
 def _plan(kind: str, frames: OpenTable, added: Added | None, table: OpenTable) -> Change | None:
-    shown, _, shown_print = table.properties.get(_SHOWS, "0 ").partition(" ")
+    shown, _, shown_print = table.properties.get(SHOWS, "0 ").partition(" ")
     if int(shown) > frames.id:
         frames = frames.reopened()
     is_late = added is not None and int(shown) >= added.snapshot_id  # another writer has caught up with this append
@@ -82,7 +81,7 @@ def _plan(kind: str, frames: OpenTable, added: Added | None, table: OpenTable) -
     if frames.snapshot is None or (shown_print == fingerprint(frames.snapshot) and not (is_late and has_details)):
         return None
     notes, steps = totals.notes_of(frames), _steps_since(frames, int(shown), shown_print)
-    properties = {_SHOWS: f"{frames.id} {fingerprint(frames.snapshot)}"}
+    properties = {SHOWS: f"{frames.id} {fingerprint(frames.snapshot)}"}
     properties |= {totals.NEXT_EPISODE: str(notes.next_episode), totals.NEXT_INDEX: str(notes.next_index)}
     if kind == "episodes":
         return _episodes(table, frames, steps, added, is_late, properties)
@@ -92,7 +91,7 @@ def _plan(kind: str, frames: OpenTable, added: Added | None, table: OpenTable) -
             old, int(table.properties.get(totals.NEXT_EPISODE, old.get("total_episodes", 0))), frames, notes, added
         )
     else:
-        new = _statistics(old, frames, notes, steps, None if is_late else added, is_noted=_SHOWS in table.properties)
+        new = _statistics(old, frames, notes, steps, None if is_late else added, is_noted=SHOWS in table.properties)
     return Change(properties) if new == old else companions.replacement(table, companions.entry_rows(new), properties)
 
 
