@@ -117,15 +117,15 @@ def test_an_import_that_loses_keeps_its_videos_tasks_and_details(tmp_path, monke
         )
     ]
     pw.import_lerobot(tmp_path / "a", arm := tmp_path / "robots.db/arm")
-    stage, videos = append.Append.stage, []
+    end, videos = append.Append.end, []
 
-    def overtaken(self, **arguments):
-        stage(self, **arguments)
-        monkeypatch.setattr(append.Append, "stage", stage)
+    def overtaken(self):
+        end(self)
+        monkeypatch.setattr(append.Append, "end", end)
         pw.import_lerobot(tmp_path / "c", arm, append=True)
         videos.extend(arm.rglob("*.video"))
 
-    monkeypatch.setattr(append.Append, "stage", overtaken)
+    monkeypatch.setattr(append.Append, "end", overtaken)
     assert pw.import_lerobot(tmp_path / "b", arm, append=True).episodes == range(4, 6)
     assert_frames(arm, joined(joined(frames[0], frames[2]), frames[1]))
     assert sorted(arm.rglob("*.video")) == sorted(videos)
