@@ -299,6 +299,7 @@ def test_an_append_costs_the_same_however_many_came_before(tmp_path, monkeypatch
     assert takes_in(ours(arm, has_video=False)) == {take: take for take in range(count + 14)}
 
 
+@pytest.mark.slow
 def test_small_appends_share_an_index_of_their_frames(tmp_path, monkeypatch):
     monkeypatch.setattr(append, "_LEAST_INDEXED_ROWS", 7)
     monkeypatch.setattr(manifests, "_SMALL_ENTRIES", 12)

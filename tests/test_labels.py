@@ -190,6 +190,7 @@ CHANGES = st.tuples(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=3)
 @given(st.lists(CHANGES, min_size=4, max_size=9))
 def test_any_changes_in_turn(recorded, tmp_path_factory, changes):

@@ -83,6 +83,7 @@ def decodes(loader, epochs=1, each_step=lambda: None):
     return (np.diff(counts) / len(loader.dataset)).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
@@ -113,6 +114,7 @@ def test_room_beyond_that_keeps_a_fixed_part_also_for_a_later_run(request, tmp_p
     assert decodes(loader(1))[0] < 0.55
 
 
+@pytest.mark.slow
 def test_long_episodes_and_an_unshuffled_pass(tmp_path, monkeypatch):
     monkeypatch.setattr(order, "OPEN_EPISODES", 8)
     path = write(tmp_path, "jpeg", 160, 50)

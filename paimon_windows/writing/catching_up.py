@@ -28,7 +28,6 @@ from .open_table import OpenTable, despite_expiry
 from .recording import Recording
 
 
-
 @dataclass
 class EpisodeEntry:
     first_index: int

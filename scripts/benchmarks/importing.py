@@ -102,7 +102,9 @@ def one_round(case: str, folder: Path, scratch: Path) -> dict[str, float]:
             seconds["cached"] = time.perf_counter() - start
             subprocess.run(["sync", *scratch.rglob("*")], check=True)
         else:
-            getattr(pw, CASES[case][1])(folder, scratch / "bench.db/imported")
+            getattr(pw, CASES[case][1])(
+                folder, scratch / "bench.db/imported", **{"channels": "rgb"} if case == "hdf5" else {}
+            )
         seconds[side] = time.perf_counter() - start
         shutil.rmtree(scratch)
     rates = {side: megabytes / taken for side, taken in seconds.items()}
