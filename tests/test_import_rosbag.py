@@ -2,10 +2,12 @@
 
 import io
 import random
+import re
 import shutil
 import sqlite3
 import struct
 import warnings
+import zipfile
 from contextlib import closing
 
 import numpy as np
@@ -20,6 +22,8 @@ from paimon_windows.importing.rosbag import topics
 from paimon_windows.writing.append import Append
 
 from .support.bags import CONTAINERS, START, Bag, as_of_humble
+from .support.programs import ROOT
+from .support.servers import SECRET
 from .support.tables import encode, noise
 
 JOINTS = ["pan", "lift", "grip"]
@@ -95,6 +99,24 @@ def test_appends_new_names_another_clock_and_upkeep(tmp_path):
     with pytest.warns(pw.PaimonWindowsWarning):
         assert set(pw.export_lerobot(table, tmp_path / "out", fps=10).left_out) == {"gripper", "joints"}
     assert np.array_equal(by_joints[11]["cam/image_raw"][0].permute(1, 2, 0), noise(1, (6, 8, 3))[..., ::-1])
+
+
+def test_a_saved_table_of_bags_opens_whole_and_takes_more(tmp_path):
+    zipfile.ZipFile(ROOT / "tests/tables/bags-1.zip").extractall(tmp_path)
+    result = pw.import_rosbag(robot(seed=7).write(tmp_path / "b"), tmp_path / "robots.db/arm", append=True)
+    assert_robot(eval(result.call), [0, 7])
+
+
+@pytest.mark.slow
+def test_on_s3_and_in_a_catalog_through_a_loader(tmp_path, s3):
+    bag = robot(with_gripper=False).write(tmp_path / "a")
+    on_s3 = pw.import_rosbag(bag, "s3://bucket/bags/robots.db/arm", storage_options=s3.options).call
+    in_catalog = pw.import_rosbag(bag, "robots.arm", catalog={"warehouse": str(tmp_path / "w")}).call
+    assert SECRET not in on_s3
+    for call in (re.sub(r"storage_options=\{.*?\}", f"storage_options={s3.options}", on_s3), in_catalog):
+        assert_robot(dataset := eval(call), [0])
+        (batch,) = pw.WindowLoader(dataset, 4, shuffle="stratified", num_workers=0)
+        assert batch["joints/position"][:, 0, 0].tolist() == (100 * batch["frame_index"] + 1).tolist()
 
 
 def test_what_a_failed_import_leaves_belongs_to_no_episode(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from lerobot.configs.train import TrainPipelineConfig
 import paimon_windows as pw
 
 from .support.lerobot_runs import TOP, launch_two, new, places, record, resumed, same_weights, train, weights
-from .support.programs import finish
+from .support.programs import ROOT, finish
 from .support.servers import SECRET
 
 AUGMENT = "--dataset.image_transforms.enable=true"
@@ -50,6 +50,16 @@ def test_a_resume_after_edits_ends_with_the_same_weights(table, tmp_path, policy
     assert again.meta.stats["action"]["max"].tolist() == unbroken.meta.stats["action"]["max"].tolist()
     train(*resumed(tmp_path / "again", 6))
     assert same_weights(weights(tmp_path / "again", 7), weights(out, 7))
+
+
+def test_a_saved_state_of_version_1_goes_on_with_its_batches(tmp_path):
+    """The example has no weights, so a run with another seed lends them, and its own state would be refused."""
+    shutil.unpack_archive(ROOT / "tests/checkpoints/lerobot-train-1.zip", tmp_path)
+    train(*new(tmp_path / "robots.db/arm", out := tmp_path / "out"), "--steps=2", "--seed=5")
+    shutil.copytree(tmp_path / "state", out / "checkpoints/000002/training_state", dirs_exist_ok=True)
+    again = train(*resumed(out, 2), "--steps=4", "--seed=1000", learns=False)
+    assert list(map(list, places(again.batches))) == json.loads((tmp_path / "next.json").read_text())
+    shutil.rmtree(out)
 
 
 def test_two_processes_under_accelerate_resume_exactly(table, tmp_path):

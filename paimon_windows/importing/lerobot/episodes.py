@@ -135,7 +135,8 @@ def _v2(folder: Folder, cameras: Sequence[str]) -> Iterator[Episode]:
         chunk_size = max(1, operator.index(folder.info.get("chunks_size", 1000)))
     with folder.reading(_V2_LIST):
         for row in folder.lines(_V2_LIST):
-            place = {"episode_index": row["episode_index"], "episode_chunk": row["episode_index"] // chunk_size}
+            number = operator.index(row["episode_index"])
+            place = {"episode_index": number, "episode_chunk": number // chunk_size}
             files = {name: folder.name_from("video_path", video_key=name, **place) for name in cameras}
             videos = {name: Span(file, 0.0, math.inf) for name, file in files.items()}
             yield _episode(row, folder.name_from("data_path", **place), videos)
