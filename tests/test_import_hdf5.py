@@ -376,3 +376,11 @@ def test_what_a_small_file_only_claims_is_refused(tmp_path, case):
         REFUSED[case][0](file)
     with pytest.raises(pw.DataError, match=REFUSED[case][1]):
         pw.import_hdf5(tmp_path / "a.h5", tmp_path / "arm")
+
+
+def test_a_constant_is_no_observation_and_one_longer_episode_sets_no_rule(tmp_path):
+    stored = {f"demo_{n}/{name}": np.ones(3) for n in range(2) for name in ("actions", "obs")}
+    stored |= {"demo_0/obs": np.ones(4), "demo_0/obstacles": np.eye(7), "demo_1/obstacles": np.eye(7)}
+    with pytest.warns(pw.PaimonWindowsWarning):
+        result = pw.import_hdf5(write(tmp_path / "a.h5", stored), tmp_path / "arm", on_error="skip")
+    assert (list(result.skipped), eval(result.call).columns) == ([0], ["actions", "obs"])

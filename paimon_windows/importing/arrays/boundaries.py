@@ -65,6 +65,11 @@ def episodes_in(tree: Tree, by: str | None, doubt: Doubt) -> list[Episode]:
     ]
 
 
+def is_observation(name: str) -> bool:
+    """So surely a series, and no constant."""
+    return name.partition("/")[0] in ("obs", "observation", "observations", "next_obs", "env_states")
+
+
 def has(tree: Tree, name: str) -> bool:
     group, _, last = name.rpartition("/")
     return (not group or (has(tree, group) and tree.is_group(group))) and last in tree.names(group)
@@ -160,7 +165,7 @@ def series_of(arrays: Mapping[str, Array], frames: int, path: Path) -> tuple[dic
         series = {name: array for name, array in rest.items() if name.startswith("data/")}
     else:
         series = {name: each for name, each in rest.items() if each.shape[:1] in ((), (frames,)) or len(each.shape) > 3}
-        series |= {name: rest[name] for name in rest if name in ACTIONS or name.startswith(("obs", "next_obs"))}
+        series |= {name: rest[name] for name in rest if name in ACTIONS or is_observation(name)}
     lengths = {name: array.shape[0] for name, array in series.items() if array.shape}
     if len(set(lengths.values())) > 1:
         odd = next(

@@ -10,13 +10,12 @@ from ... import arguments
 from ...errors import DataError
 from ...writing.recording import ACTIONS
 from ..intake import MAX_FRAMES, Intake, warn
-from .boundaries import Episode
+from .boundaries import Episode, is_observation
 from .columns import Content, content_of
 from .tree import Array
 
 T = TypeVar("T")
 
-_OBSERVATIONS = ("obs", "next_obs", "env_states")
 _BOOKKEEPING = ("compress_len",)
 _MOST_UNWRITTEN_BYTES = 1 << 30  # of one array in one episode
 SKIP = "leave it out with --skip (skip=)"
@@ -75,7 +74,7 @@ class Layout:
         self._alike = [each for each in self._all if tuple(each.shapes) == names]
         # ManiSkill and Gymnasium also store what was seen after the last action.
         has_actions = any(name in names for name in ACTIONS)
-        self._longer = [name for name in names if has_actions and self._surplus(name) == 1]
+        self._longer = [name for name in names if has_actions and self._is_longer(name)]
         self.columns = {name: content for name in names if (content := self._content(name)) is not None}
         for number, each in outlines.items():
             with intake.reading(number):
@@ -85,16 +84,15 @@ class Layout:
         self.left_out = [name for name in names if name not in self.columns]
         self._warn()
 
-    def _surplus(self, name: str) -> int | None:
-        """The rows that an array usually has beyond its episode's frames."""
-        shapes = ((each.shapes[name].rows, each.length) for each in self._alike)
-        return _commonest(None if rows is None else rows - length for rows, length in shapes)
+    def _is_longer(self, name: str) -> bool:
+        """Whether it has one row more than the frames, in most episodes."""
+        return 2 * sum(each.shapes[name].rows == each.length + 1 for each in self._alike) > len(self._alike)
 
     def _content(self, name: str) -> Content | None:
         """An array of another length is an error, unless it looks like a constant, such as a calibration."""
         shapes = [each.shapes[name] for each in self._alike]
         content = _commonest(shape.content for shape in shapes)
-        is_stream = name.startswith(_OBSERVATIONS) or (content is not None and content.is_camera)
+        is_stream = is_observation(name) or (content is not None and content.is_camera)
         has_one_shape = len({shape[:2] for shape in shapes}) == 1
         lengths_differ = len({each.length for each in self._alike}) > 1
         fits_somewhere = any(shape.rows in (None, each.length) for shape, each in zip(shapes, self._alike, strict=True))
