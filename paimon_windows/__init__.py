@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .cache.settings import Cache
-    from .columns.encoded_image import EncodedImage
-    from .columns.ragged import Ragged
-    from .columns.raw_array import RawArray
+    from .dataset.columns.encoded_image import EncodedImage
+    from .dataset.columns.ragged import Ragged
+    from .dataset.columns.raw_array import RawArray
     from .dataset.mixture import Mixture
+    from .dataset.statistics.summary import Statistics
     from .dataset.window_dataset import WindowDataset
     from .errors import (
         ArgumentError,
@@ -21,25 +22,24 @@ if TYPE_CHECKING:
         TableError,
         WorkerError,
     )
-    from .exporting.lerobot.export import Exported, export_lerobot
-    from .importing.functions import import_hdf5, import_lerobot, import_rosbag, import_videos, import_zarr
-    from .importing.result import Imported
-    from .loading.assignments import Assignment
-    from .loading.loader import WindowLoader
-    from .loading.report import Report
-    from .loading.sampler import WindowSampler
-    from .statistics.summary import Statistics
+    from .formats.functions import import_hdf5, import_lerobot, import_rosbag, import_videos, import_zarr
+    from .formats.lerobot.exporting.export import Exported, export_lerobot
+    from .formats.result import Imported
+    from .loader.assignments import Assignment
+    from .loader.report import Report
+    from .loader.sampler import WindowSampler
+    from .loader.window_loader import WindowLoader
     from .table.joins import Join
     from .table.source import Source
     from .transforms.image import ImageTransform
     from .transforms.in_workers import InWorkers
     from .transforms.per_window import PerWindow
     from .transforms.standardize import Standardize
-    from .writing.compaction import compact
-    from .writing.deletion import delete_episodes
-    from .writing.episode_writer import EpisodeWriter
-    from .writing.expiry import expire
-    from .writing.labels import set_labels
+    from .writing.edits.deletion import delete_episodes
+    from .writing.edits.labels import set_labels
+    from .writing.recorder.episode_writer import EpisodeWriter
+    from .writing.upkeep.compaction import compact
+    from .writing.upkeep.expiry import expire
 
 __all__ = [
     "ArgumentError",
@@ -86,39 +86,39 @@ __all__ = [
 # Those of the imports above.
 _MODULES = (
     "cache.settings",
-    "columns.encoded_image",
-    "columns.ragged",
-    "columns.raw_array",
+    "dataset.columns.encoded_image",
+    "dataset.columns.ragged",
+    "dataset.columns.raw_array",
     "dataset.mixture",
+    "dataset.statistics.summary",
     "dataset.window_dataset",
     "errors",
-    "exporting.lerobot.export",
-    "importing.functions",
-    "importing.result",
-    "loading.assignments",
-    "loading.loader",
-    "loading.report",
-    "loading.sampler",
-    "statistics.summary",
+    "formats.functions",
+    "formats.lerobot.exporting.export",
+    "formats.result",
+    "loader.assignments",
+    "loader.report",
+    "loader.sampler",
+    "loader.window_loader",
     "table.joins",
     "table.source",
     "transforms.image",
     "transforms.in_workers",
     "transforms.per_window",
     "transforms.standardize",
-    "writing.compaction",
-    "writing.deletion",
-    "writing.episode_writer",
-    "writing.expiry",
-    "writing.labels",
+    "writing.edits.deletion",
+    "writing.edits.labels",
+    "writing.recorder.episode_writer",
+    "writing.upkeep.compaction",
+    "writing.upkeep.expiry",
 )
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """The whole library is imported when any of it is first used. So `paimon-windows view` starts without torch."""
-        # The package's own modules ask for these four, in `from .. import tasks`.
-        if not name.startswith("_") and name not in ("arguments", "digests", "errors", "tasks"):
+        # The package's own modules ask for these four, in `from .. import runtime`.
+        if not name.startswith("_") and name not in ("arguments", "digests", "errors", "runtime"):
             for module in (importlib.import_module(f".{path}", __name__) for path in _MODULES):
                 found = {each: getattr(module, each) for each in __all__ if hasattr(module, each)}
                 globals().update({each: value for each, value in found.items() if value.__module__ == module.__name__})

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import re
+from typing import Self
 
 # Control characters but for tabs and line ends, and those that turn the direction of writing.
 _CONTROLS = re.compile("[\\x00-\\x08\\x0b-\\x1f\\x7f-\\x9f\\u202a-\\u202e\\u2066-\\u2069]")
@@ -14,7 +16,27 @@ def printable(text: str) -> str:
 
 
 class PaimonWindowsError(Exception):
-    """Base class of every error of this library."""
+    """Base class of every error of this library.
+
+    `cause` says what is wrong and where, and `remedy` what to do about it. Each is whole sentences, and the message is
+    one after the other. Code that knows more, or a better remedy, builds on these fields and never on the message.
+    """
+
+    # `remedy` has a default because pickle and torch's DataLoader make an error again from its message alone.
+    def __init__(self, cause: str, *, remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}" if remedy else cause)
+        self.cause = cause
+        self.remedy = remedy
+
+    def reworded(self, *, cause: str | None = None, remedy: str | None = None) -> Self:
+        """The same error, of the same class and with the same other fields, but with this cause or this remedy."""
+        error = copy.copy(self)
+        if cause is None:
+            cause = self.cause
+        if remedy is None:
+            remedy = self.remedy
+        PaimonWindowsError.__init__(error, cause, remedy=remedy)
+        return error
 
     def __str__(self) -> str:
         return printable(super().__str__())
@@ -55,8 +77,16 @@ class DamagedFileError(StorageError):
 class DataError(PaimonWindowsError, ValueError):
     """A row holds bad data. `column`, `group` and `frame` say where, as far as they are known."""
 
-    def __init__(self, message: str, column: str | None = None, group: object = None, frame: int | None = None):
-        super().__init__(message)
+    def __init__(
+        self,
+        cause: str,
+        column: str | None = None,
+        group: object = None,
+        frame: int | None = None,
+        *,
+        remedy: str = "",
+    ) -> None:
+        super().__init__(cause, remedy=remedy)
         self.column = column
         self.group = group
         self.frame = frame

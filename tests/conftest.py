@@ -6,9 +6,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from .support.outside import present
-from .support.servers import s3_server
-from .support.tables import Table, frames
+from tests.support.outside import present
+from tests.support.servers import s3_server
+from tests.support.tables import Table, frames
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 torch.set_num_threads(1)

@@ -14,9 +14,8 @@ from click.testing import CliRunner
 
 import paimon_windows as pw
 from paimon_windows.cli.main import main
-
-from .support.programs import ROOT, finish, start, torchrun
-from .support.tables import Table, encode, noise
+from tests.support.programs import ROOT, finish, start, torchrun
+from tests.support.tables import Table, encode, noise
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

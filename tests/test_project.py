@@ -6,11 +6,10 @@ import sys
 
 import pytest
 
-from .support.programs import ROOT, code, finish
+from tests.support.programs import ROOT, code, finish
 
-LAYERS = ["errors", "arguments", "digests", "tasks", "plan", "table", "cache", "device", "store", "decode", "columns"]
-LAYERS += ["transforms", "selection", "joins", "reading", "statistics", "trainers", "dataset", "loading", "lightning"]
-LAYERS += ["transformers", "writing", "importing", "exporting", "lerobot", "cli", "__main__", "__init__"]
+LAYERS = ["errors", "arguments", "digests", "runtime", "plan", "media", "table", "cache", "transforms", "dataset"]
+LAYERS += ["loader", "lightning", "transformers", "writing", "formats", "lerobot", "cli", "__main__", "__init__"]
 
 
 def imports(path):
@@ -32,11 +31,11 @@ def test_imports_point_one_way():
                 assert LAYERS.index(second) <= LAYERS.index(layer), (path, name)
             elif layer == "plan":
                 assert top == "numpy" or top in sys.stdlib_module_names, (path, name)
-            assert not name.startswith("concurrent") or layer == "tasks", (path, name)
+            assert not name.startswith("concurrent") or layer == "runtime", (path, name)
             assert top != "pypaimon" or layer in ("table", "writing"), (path, name)
 
 
-def test_only_tasks_start_threads_and_only_the_workers_processes():
+def test_only_the_runtime_starts_threads_and_only_the_workers_processes():
     sources = {path.name: path.read_text() for path in (ROOT / "paimon_windows").rglob("*.py")}
     assert [name for name, text in sources.items() if "Thread(" in text] == ["threads.py"]
     assert [name for name, text in sources.items() if "Popen(" in text or ".Process(" in text] == ["processes.py"]
@@ -44,7 +43,7 @@ def test_only_tasks_start_threads_and_only_the_workers_processes():
 
 
 def test_only_the_cache_and_its_manager_know_the_policy():
-    paths = (path for path in (ROOT / "paimon_windows").rglob("*.py") if path.parent.name != "cache")
+    paths = (path for path in (ROOT / "paimon_windows").rglob("*.py") if "cache" not in path.parts)
     users = {path.name for path in paths if any(name.endswith(".Policy") for name in imports(path))}
     assert users <= {"cache_manager.py"}
 

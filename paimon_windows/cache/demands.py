@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..plan.frames import Ranges
-from ..tasks import PerProcess
-from . import machine
+from ..runtime import PerProcess, machine
 from .disk import DiskCache
 from .ledger import Ledger
 from .plan import CachePlan

@@ -22,10 +22,10 @@ import platformdirs
 import pyarrow as pa
 import xxhash
 
-from .. import tasks
+from .. import runtime
 from ..errors import PaimonWindowsWarning
-from . import machine
-from .allowances import OpenFile
+from ..runtime import machine
+from ..runtime.allowances import OpenFile
 from .ledger import Ledger
 from .plan import policy_of
 from .policy import Policy, Retention, entry_name
@@ -59,7 +59,7 @@ class DiskCache:
     def __init__(self, cache: Cache):
         directory = platformdirs.user_cache_dir() if cache.directory is None else os.path.expanduser(cache.directory)
         base = Path(os.path.abspath(directory))
-        shared = tasks.shared_file_system(base)
+        shared = runtime.shared_file_system(base)
         self.root = base / "-".join(["paimon-windows", str(os.getuid()), *([socket.gethostname()] if shared else [])])
         self.directory = str(self.root)
         self._entries = f"{self.root}/v{FORMAT_VERSION}"
@@ -153,7 +153,7 @@ class DiskCache:
                 with suppress(OSError):
                     if not os.path.isdir(self._entries) or not os.path.isdir(f"{self.root}/locks"):
                         self._create()
-                    held.enter_context(tasks.file_lock(f"{self.root}/locks/{name}"))
+                    held.enter_context(runtime.file_lock(f"{self.root}/locks/{name}"))
             yield
 
     def is_locked(self, name: str) -> bool:
@@ -254,7 +254,7 @@ class DiskCache:
     def remove(self, names: Iterable[str]) -> None:
         """An entry at a time, so that nobody waits long for the lock."""
         for name in names:
-            tasks.check()
+            runtime.check()
             with ExitStack() as afterwards, self.lock("ledger"), suppress(OSError):
                 self._ledger.remove(self.path(name), afterwards)
 
@@ -265,7 +265,7 @@ class DiskCache:
             if (known := self.read(name)) is not None:
                 return float(bytes(known))
             try:
-                speed = tasks.guarded(lambda: machine.disk_bytes_per_second(self.root), _PROBE_SECONDS, "")
+                speed = runtime.guarded(lambda: machine.disk_bytes_per_second(self.root), _PROBE_SECONDS, "")
             except OSError:
                 return 1.0
             self.put(name, str(speed).encode())

@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from .. import tasks
+from .. import runtime
 from .policy import Entry, EvictionPriority, Policy
 
 BLOCK_BYTES = 4096
@@ -41,7 +41,7 @@ class Ledger:
         for folder in self._root.glob("v*"):
             with suppress(OSError), os.scandir(folder) as listing:
                 for file in listing:
-                    tasks.check()
+                    runtime.check()
                     with suppress(OSError):
                         status, name = file.stat(), file.name if folder.name == self._version else ""
                         # By inode, since a draft that is renamed meanwhile may be listed twice.
@@ -87,7 +87,7 @@ class Ledger:
         for entry, fill in policy.victims(entries, highest):
             if used + needed <= fill * budget:
                 break
-            tasks.check()
+            runtime.check()
             used -= _delete(entry.path)
         return used
 

@@ -141,7 +141,7 @@ def divide(budget: float, memory: float, demands: Sequence[Demand]) -> dict[str,
     Frames that only pay in the page cache go last, and take no more than `memory`.
     """
     groups = [
-        _Gop(members)
+        _Tier(members)
         for tier in Tier
         for in_memory in (False, True)
         if (members := [each for each in demands if (each.tier, each.stays_in_memory) == (tier, in_memory)])
@@ -154,7 +154,7 @@ def divide(budget: float, memory: float, demands: Sequence[Demand]) -> dict[str,
     return {each.owner: group.shares(each) for group in groups for each in group.demands}
 
 
-class _Gop:
+class _Tier:
     """Demands that get the same shares."""
 
     def __init__(self, demands: list[Demand]):

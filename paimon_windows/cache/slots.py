@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import xxhash
 
-from .allowances import FILES, Holder, OpenFile
+from ..runtime.allowances import FILES, Holder, OpenFile
 from .disk import TOUCH_SECONDS, DiskCache
 from .plan import note_passing
 from .policy import Retention

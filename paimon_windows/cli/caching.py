@@ -10,16 +10,16 @@ from typing import Any
 import click
 import numpy as np
 
-from .. import tasks
-from ..cache import machine
+from .. import runtime
 from ..cache.demands import Demands
 from ..cache.disk import DiskCache
 from ..cache.settings import Cache
-from ..columns.pixels import PixelColumn
-from ..loading.report import size_text
-from ..reading.cache_requests import cache_requests
-from ..reading.table_member import TableMember
-from ..store.hints import ReadHints
+from ..cache.store.hints import ReadHints
+from ..dataset.columns.pixels import PixelColumn
+from ..dataset.reader.cache_requests import cache_requests
+from ..dataset.reader.table_member import TableMember
+from ..loader.report import size_text
+from ..runtime import machine
 from .options import cache_options, json_option, table_options, table_text
 from .target import Target, readable
 from .terminal import echo
@@ -46,7 +46,7 @@ def _show(found: dict[str, Any], as_json: bool) -> None:
 def _decode(column: PixelColumn, rows: np.ndarray) -> None:
     if len(kept := column.cacheable(rows)):
         column.read(kept, None, ReadHints())
-    tasks.advance(len(rows))
+    runtime.advance(len(rows))
 
 
 @click.command()
@@ -75,14 +75,14 @@ def warm(decoded: bool | None, as_json: bool, **options: Any) -> None:
 def _fill(member: TableMember) -> None:
     member.fetch_splits(range(len(member.splits)))
     for name, column in member.columns.items():
-        with tasks.progress(f"Fetching {name}", len(member.frames), "frames") as bar:
+        with runtime.progress(f"Fetching {name}", len(member.frames), "frames") as bar:
             for chunk in member.frames.stored_rows(4096) if name in member.decoders or member.is_joined(name) else ():
                 column.prefetch(chunk)
                 bar.update(len(chunk))
         if isinstance(stored := column.stored, PixelColumn):
             chunks = list(stored.info.frames.stored_rows(stored.chunk_rows()))
             decode = partial(_decode, stored)
-            tasks.each(decode, chunks, machine.cores(), f"Decoding {name}", len(stored.info.frames))
+            runtime.each(decode, chunks, machine.cores(), f"Decoding {name}", len(stored.info.frames))
 
 
 @click.command()

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any
 
-from ..columns.encoded_image import EncodedImage
-from ..columns.ragged import Ragged
-from ..columns.raw_array import RawArray
-from ..reading.table_member import TableMember
+from ..dataset.columns.encoded_image import EncodedImage
+from ..dataset.columns.ragged import Ragged
+from ..dataset.columns.raw_array import RawArray
+from ..dataset.reader.table_member import TableMember
 from ..table.joins import Join
 from ..table.source import Source
-from ..writing.recording import ACTIONS
+from ..writing.appends.recording import ACTIONS
 from .target import Keys, Target
 
 LOADER_LINE = "loader = pw.WindowLoader(dataset, batch_size=32, shuffle=True)"

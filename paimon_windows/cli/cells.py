@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 from ..errors import ArgumentError
 from ..table.lerobot import TASK
-from ..writing.contents import EPISODE, FRAME
-from ..writing.label_arrays import array_of
+from ..table.scan.contents import EPISODE, FRAME
+from ..writing.edits.label_arrays import array_of
 
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 _LIKE_A_BOOLEAN = "^(?i:true|false)$"

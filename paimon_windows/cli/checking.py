@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import tasks
-from ..columns.base import Column
+from .. import runtime
+from ..cache.store.hints import ReadHints
+from ..dataset.columns.base import Column
+from ..dataset.reader.table_member import TableMember
 from ..errors import DataError
-from ..reading.table_member import TableMember
-from ..store.hints import ReadHints
 from ..table.source import Source
 
 _PARTS = 32  # of a chunk that fails, so that bad images are decoded twice, and a null among numbers is soon found
@@ -39,7 +39,7 @@ def check_labels(source: Source) -> None:
     labels = sorted(snapshot.optional - snapshot.blobs)
     for split in snapshot.plan(labels) if labels else ():
         for _ in snapshot.read(split, labels, row_bytes=split.bytes // max(split.stored_rows, 1)):
-            tasks.check()
+            runtime.check()
 
 
 def _faults(column: Column) -> Iterator[tuple[int, int, str]]:
@@ -56,7 +56,7 @@ def _faults(column: Column) -> Iterator[tuple[int, int, str]]:
                 for part in np.array_split(rows, min(len(rows), _PARTS)):
                     yield from search(part)
 
-    with tasks.progress(f"Checking {column.info.name}", len(frames), "frames") as bar:
+    with runtime.progress(f"Checking {column.info.name}", len(frames), "frames") as bar:
         for rows in frames.stored_rows(column.chunk_rows()):
             yield from search(rows)
             bar.update(len(rows))

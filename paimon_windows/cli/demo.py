@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from ..cache.settings import Cache
 from ..dataset.window_dataset import WindowDataset
-from ..loading.loader import WindowLoader
+from ..loader.window_loader import WindowLoader
 from ..transforms.image import ImageTransform
 from .demo_table import write_episodes
 from .terminal import echo
@@ -21,7 +21,7 @@ from .terminal import echo
 _EPISODES, _EPOCHS, _HORIZON = 48, 3, 4
 
 
-class _Run:
+class _TrainingJob:
     """A training job as a user would write it. It learns the next moves of the ball from two frames."""
 
     def __init__(self, table: Path, cache: Cache):
@@ -86,19 +86,19 @@ def demo(directory: Path | None) -> None:
         table = write_episodes(warehouse, range(_EPISODES))
         echo(f"1. Wrote {_EPISODES} episodes of a rolling ball to {table}")
 
-        unbroken = _Run(table, cache)
+        unbroken = _TrainingJob(table, cache)
         echo(f"2. Training on {len(unbroken.loader.dataset):,} windows, without a break")
         unbroken.train("   unbroken")
         first, last = (sum(losses) / len(losses) for losses in (unbroken.losses[:10], unbroken.losses[-10:]))
         echo(f"   The loss fell from {first:.2f} to {last:.2f}")
 
-        stopped = _Run(table, cache)
+        stopped = _TrainingJob(table, cache)
         echo("3. The same again, stopped in the middle of the second epoch")
         stopped.train("   stopped", stop_after=len(stopped.loader) * 3 // 2)
         stopped.save(checkpoint)
 
         write_episodes(warehouse, range(_EPISODES, _EPISODES + 8))
-        resumed = _Run(table, cache)
+        resumed = _TrainingJob(table, cache)
         newest = resumed.loader.dataset
         resumed.load(checkpoint)
         echo(

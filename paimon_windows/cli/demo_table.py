@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image, ImageDraw
 
-from ..writing.plain import append
+from ..table.paimon.plain_append import append
 
 SIZE = 48
 _FRAMES = 60

@@ -14,13 +14,13 @@ import pyarrow as pa
 from ..dataset.window_dataset import WindowDataset
 from ..errors import ArgumentError
 from ..table.notes import spelled
+from ..table.scan.contents import EPISODE, FRAME
 from ..table.source import Source
-from ..writing.contents import EPISODE, FRAME
-from ..writing.deletion import delete_episodes
-from ..writing.destination import Destination
-from ..writing.editing import unknown_episodes
-from ..writing.labels import set_labels
-from ..writing.open_table import OpenTable
+from ..writing.commits.destination import Destination
+from ..writing.commits.open_table import OpenTable
+from ..writing.edits.deletion import delete_episodes
+from ..writing.edits.editing import unknown_episodes
+from ..writing.edits.labels import set_labels
 from . import cells, sheets
 from .options import episodes_option, json_option, location_options, place_of
 from .terminal import echo
@@ -103,8 +103,8 @@ def delete(episodes: list[int] | None, where: str | None, dry_run: bool, as_json
         passing = _lengths(table, **place, snapshot_id=opened.id or None, where=where)
         if partly := [episode for episode, length in passing.items() if length < lengths[episode]]:
             raise ArgumentError(
-                f"Only some frames of episode {spelled(partly)} pass that filter, so nothing was deleted. To delete "
-                "them whole, name them in --episodes."
+                f"Only some frames of episode {spelled(partly)} pass that filter, so nothing was deleted.",
+                remedy="To delete them whole, name them in --episodes.",
             )
         episodes = list(passing)
     if unknown := set(episodes) - set(lengths):

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from ..exporting.lerobot.export import export_lerobot
-from ..exporting.lerobot.layout import FORMATS
+from ..formats.lerobot.exporting.export import export_lerobot
+from ..formats.lerobot.exporting.layout import FORMATS
 from .options import episodes_option, json_option, source_of, source_options
 from .terminal import echo
 

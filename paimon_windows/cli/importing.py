@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from ..importing.functions import import_hdf5, import_lerobot, import_rosbag, import_videos, import_zarr
-from ..importing.result import Imported
+from ..formats.functions import import_hdf5, import_lerobot, import_rosbag, import_videos, import_zarr
+from ..formats.result import Imported
 from ..table.notes import spelled
 from .call import LOADER_LINE
 from .options import all_of, episodes_option, json_option, location_options, repeated

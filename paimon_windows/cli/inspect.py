@@ -12,9 +12,9 @@ from typing import Any
 
 import click
 
-from ..importing.result import bag_call
-from ..loading.report import size_text
-from ..writing.destination import Destination
+from ..formats.result import bag_call
+from ..loader.report import size_text
+from ..writing.commits.destination import Destination
 from .call import LOADER_LINE
 from .checking import check_labels
 from .options import json_option, place_of, table_options, table_text

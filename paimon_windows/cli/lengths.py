@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..columns.ragged import Ragged
-from ..decode.numbers import is_list_of_numbers
-from ..reading.table_member import TableMember
-from ..store.blocks import BlockStore
-from ..store.hints import ReadHints
+from ..cache.store.blocks import BlockStore
+from ..cache.store.hints import ReadHints
+from ..dataset.columns.ragged import Ragged
+from ..dataset.reader.table_member import TableMember
+from ..table.numbers import is_list_of_numbers
 from .target import Target
 
 _SAMPLED = 64

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..decode.options import MODE_CHANNELS
 from ..errors import ArgumentError
+from ..media.options import MODE_CHANNELS
 from ..plan.spec import ENDS
 from ..plan.times import UNITS
 from ..plan.window_arguments import MAX_WINDOW_FRAMES
@@ -21,8 +21,8 @@ from ..table.joins import Join
 from ..table.source import MAX_EPISODES, Source
 
 if TYPE_CHECKING:
-    from ..columns.encoded_image import EncodedImage
-    from ..columns.raw_array import RawArray
+    from ..dataset.columns.encoded_image import EncodedImage
+    from ..dataset.columns.raw_array import RawArray
 
 Decorator = Callable[[Any], Any]
 
@@ -54,7 +54,7 @@ def _offsets(text: str) -> list[int | str]:
 
 
 def _raw(text: str) -> RawArray:
-    from ..columns.raw_array import RawArray
+    from ..dataset.columns.raw_array import RawArray
 
     shape, _, dtype = text.partition(":")
     return RawArray([int(extent) for extent in shape.split("x")], dtype or "uint8")
@@ -63,7 +63,7 @@ def _raw(text: str) -> RawArray:
 def _image(text: str) -> EncodedImage:
     import torch
 
-    from ..columns.encoded_image import EncodedImage
+    from ..dataset.columns.encoded_image import EncodedImage
 
     given: dict[str, Any] = {}
     for part in text.split(":"):
@@ -81,7 +81,8 @@ def _image(text: str) -> EncodedImage:
         else:
             raise ArgumentError(
                 f"{part!r} is no size such as 224x224, no mode such as RGB, and none of fit=, interpolation=, "
-                "quality=, dtype=, unit= and rotate=. Put a colon between them."
+                "quality=, dtype=, unit= and rotate=.",
+                remedy="Put a colon between them.",
             )
     return EncodedImage(**given)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from ..loading.loader import WindowLoader
-from ..loading.report import describe_room, size_text
+from ..loader.report import describe_room, size_text
+from ..loader.window_loader import WindowLoader
 from .options import json_option, table_options, table_text, window_arguments, window_options
 from .target import Target, readable, table_member
 from .terminal import echo

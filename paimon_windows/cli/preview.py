@@ -9,7 +9,7 @@ from typing import Any
 import click
 import numpy as np
 
-from ..columns.encoded_image import EncodedImage
+from ..dataset.columns.encoded_image import EncodedImage
 from ..plan.hashing import derive, permute
 from .lengths import with_ragged
 from .options import table_options, window_arguments, window_options

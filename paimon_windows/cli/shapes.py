@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import tasks
-from ..cache import machine
-from ..columns.encoded_image import EncodedImage
-from ..columns.pixels import PixelColumn
-from ..decode.options import BadValue
-from ..reading.table_member import TableMember
+from .. import runtime
+from ..dataset.columns.encoded_image import EncodedImage
+from ..dataset.columns.pixels import PixelColumn
+from ..dataset.reader.table_member import TableMember
+from ..media.options import BadValue
+from ..runtime import machine
 from .target import Target
 
 _SAMPLED, _SHOWN = 64, 5
@@ -61,10 +61,10 @@ def _shapes(column: PixelColumn, is_of_rows: bool, looks_at_all: bool) -> list[t
     rows = frames.rows(chosen if is_of_rows else frames.sequence_bounds[chosen]).tolist()
 
     def shape_of(row: int) -> tuple[int, ...]:
-        tasks.advance(1)
+        runtime.advance(1)
         try:
             return column._one(row).shape
         except BadValue:
             return ()
 
-    return list(filter(None, tasks.each(shape_of, rows, machine.cores(), f"Sampling {column.info.name}", len(rows))))
+    return list(filter(None, runtime.each(shape_of, rows, machine.cores(), f"Sampling {column.info.name}", len(rows))))

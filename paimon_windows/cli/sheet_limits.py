@@ -30,8 +30,9 @@ class Limits:
         if rows > max(self.frames, _ROWS_ALWAYS_READ):
             raise ArgumentError(
                 f"{self.path} has more rows than the table has frames, so some are unknown or given twice. Nothing "
-                "was changed. Give each episode or frame one row."
+                "was changed.",
+                remedy="Give each episode or frame one row.",
             )
 
     def _too_large(self, fault: str) -> ArgumentError:
-        return ArgumentError(f"{self.path} {fault}. Divide it, or pass its rows to set_labels.")
+        return ArgumentError(f"{self.path} {fault}.", remedy="Divide it, or pass its rows to set_labels.")

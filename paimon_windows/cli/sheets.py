@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from ..errors import ArgumentError
 from ..table.lerobot import TASK
-from ..writing.contents import EPISODE, FRAME
+from ..table.scan.contents import EPISODE, FRAME
 from .cells import typed
 from .parquet_sheets import read_parquet
 from .sheet_limits import CELL_BYTES, Limits
@@ -84,13 +84,13 @@ def _spelled(header: Sequence[str], schema: pa.Schema) -> list[str]:
 
 def _text(path: Path, data: bytes) -> TextIO:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise ArgumentError(f'{path} is a workbook. Save its sheet as "CSV UTF-8".')
+        raise ArgumentError(f"{path} is a workbook.", remedy='Save its sheet as "CSV UTF-8".')
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         data.decode(encoding)  # as a whole, for the place of a fault
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise ArgumentError(f'{path}, line {line}, is not in UTF-8. Save it as "CSV UTF-8".') from None
+        raise ArgumentError(f"{path}, line {line}, is not in UTF-8.", remedy='Save it as "CSV UTF-8".') from None
     return io.TextIOWrapper(io.BytesIO(data), encoding, newline="")
 
 
@@ -104,8 +104,8 @@ def _header(path: Path, text: TextIO) -> tuple[str, list[str], int]:
             if EPISODE in map(_folded, header):
                 return separator, header, number
     raise ArgumentError(
-        f"{path} has no header with a column {EPISODE} in its first {_HEADER_LINES} lines. Add one, with commas, "
-        "semicolons, tabs or | between the names."
+        f"{path} has no header with a column {EPISODE} in its first {_HEADER_LINES} lines.",
+        remedy="Add one, with commas, semicolons, tabs or | between the names.",
     )
 
 
@@ -117,7 +117,9 @@ def _rows(path: Path, text: TextIO, separator: str, header_line: int) -> Iterato
             if "".join(row).strip():
                 yield header_line + reader.line_num, row
     except csv.Error as error:
-        raise ArgumentError(f"{path}, line {header_line + reader.line_num}: {error}. Check its quotes.") from None
+        raise ArgumentError(
+            f"{path}, line {header_line + reader.line_num}: {error}.", remedy="Check its quotes."
+        ) from None
 
 
 class _Cells:
@@ -158,8 +160,8 @@ class _Cells:
             if place >= len(self._header) or not self._header[place]:
                 line = self.lines[first + next(row for row, cell in enumerate(cells) if cell)]
                 raise ArgumentError(
-                    f"{self._limits.path}, line {line}, has a value in a column without a name. Name that column, or "
-                    f"put quotes around text that has a {self._separator!r}."
+                    f"{self._limits.path}, line {line}, has a value in a column without a name.",
+                    remedy=f"Name that column, or put quotes around text that has a {self._separator!r}.",
                 )
             self._stretches[self._header[place]].append((first, pa.array(cells, pa.string())))
 

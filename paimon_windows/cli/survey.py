@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..columns.encoded_image import EncodedImage
+from ..dataset.columns.encoded_image import EncodedImage
+from ..dataset.reader.table_member import TableMember
 from ..errors import DataError
-from ..loading.report import size_text
+from ..loader.report import size_text
 from ..plan.frames import containing
-from ..reading.table_member import TableMember
 from ..table.lerobot import TASK
 from .call import suggested_call
 from .checking import check_frames

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from .. import arguments
 from ..cache.settings import Cache
+from ..dataset.reader.table_member import TableMember
 from ..dataset.window_dataset import WindowDataset
 from ..errors import ArgumentError, DataError, TableError
-from ..reading.table_member import TableMember
-from ..selection.tables import Tables
+from ..table.joined_tables import Tables
 from ..table.lerobot import TASK
 from ..table.metadata import Metadata
 from ..table.source import Source
-from ..writing.recording import BOOKKEEPING
+from ..writing.appends.recording import BOOKKEEPING
 
 _NONE = ("none", "None")
 
@@ -41,8 +41,11 @@ class Keys(NamedTuple):
             return keys._replace(order_key=None)
         if given.order_key in _NONE or (not given.order_key and usual.order_key not in columns):
             raise ArgumentError(
-                "Nothing says in which order an episode's frames come. Name their numbers in --order-key or their "
-                f"times in --time-key, or give --group-key none. The columns are {arguments.listing(list(columns))}."
+                "Nothing says in which order an episode's frames come.",
+                remedy=(
+                    "Name their numbers in --order-key or their times in --time-key, or give --group-key none. The "
+                    f"columns are {arguments.listing(list(columns))}."
+                ),
             )
         return keys._replace(order_key=given.order_key or usual.order_key)
 

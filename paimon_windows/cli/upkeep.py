@@ -10,10 +10,11 @@ import click
 
 from ..table.notes import Notes, spelled
 from ..table.versions import fingerprint
-from ..writing import compaction, expiry, lineage
-from ..writing import history as versions
-from ..writing.destination import Destination
-from ..writing.open_table import OpenTable
+from ..writing.commits import lineage
+from ..writing.commits.destination import Destination
+from ..writing.commits.open_table import OpenTable
+from ..writing.upkeep import compaction, expiry
+from ..writing.upkeep import history as versions
 from .options import json_option, location_options, place_of, table_text
 from .terminal import echo
 

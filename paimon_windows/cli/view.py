@@ -13,10 +13,10 @@ from typing import Any
 
 import click
 
-from .. import arguments, tasks
+from .. import arguments, runtime
 from ..errors import ArgumentError
-from ..exporting.selection import Episode, Selection
 from ..table.notes import spelled
+from ..table.scan.episodes import Episode, Selection
 from .options import episodes_option, source_of, source_options
 from .terminal import echo
 
@@ -41,14 +41,14 @@ def view(output: Path | None, port: int, **options: Any) -> None:
     Without --episodes it shows the first 10. The viewer listens only on 127.0.0.1.
     """
     if importlib.util.find_spec("rerun") is None:
-        raise ArgumentError("view needs Rerun. Install paimon-windows with its [view] extra.")
+        raise ArgumentError("view needs Rerun.", remedy="Install paimon-windows with its [view] extra.")
     if output is not None and output.suffix != ".rrd":
         raise click.BadParameter("its name must end in .rrd, by which Rerun knows it.", param_hint="-o")
     # Starting makes many objects that stay, and the collector would look through them again and again.
     click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    from ..exporting.rerun import streams
-    from ..exporting.rerun.sender import Sender
+    from ..formats.rerun import streams
+    from ..formats.rerun.sender import Sender
 
     selection, shown, later = Selection(source_of(options)), list[Any](), list[Any]()
 
@@ -66,9 +66,14 @@ def view(output: Path | None, port: int, **options: Any) -> None:
     with streams.to_file(output, name) if output else streams.to_viewer(port, name) as stream:
         sender = Sender(selection, stream, streams.CODECS if output else streams.playable_here())
         reading = selection.read(episodes, sender.scene.columns)
-        with closing(reading), tasks.progress("Sending", len(options["episodes"] or range(_FIRST)), "episodes") as bar:
+        with (
+            closing(reading),
+            runtime.progress("Sending", len(options["episodes"] or range(_FIRST)), "episodes") as bar,
+        ):
             for episode, rows in reading:
-                with tasks.Task(tasks.current_task(), tasks.Counters()).entered():  # or they would grow with each read
+                with runtime.Activity(
+                    runtime.current_activity(), runtime.Counters()
+                ).entered():  # or they would grow with each read
                     sender.send(episode, rows)
                 stream.flush()  # or episodes that the viewer has yet to take would pile up in memory
                 bar.update(1)

@@ -10,18 +10,18 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from ..device.copies import BatchDict, parse_device, with_index
 from ..errors import ArgumentError, WindowIndexError
-from ..reading.reader import Reader, Step
-from ..selection.tables import Versions
-from ..statistics.measured import note_measured
-from ..statistics.of_frames import statistics_of
-from ..statistics.of_windows import derived_statistics
-from ..statistics.summary import Statistics
-from ..trainers.omissions import current_fetch, note_transform, omissions_for
-from ..trainers.sampled import are_sampled, draws_of, mark_sampled, versions_under
-from ..trainers.samples import from_collated, samples_of
+from ..runtime.device.copies import BatchDict, parse_device, with_index
+from ..table.joined_tables import Versions
 from ..transforms.pipeline import Phase, Pipeline
+from .reader.reader import Reader, Step
+from .statistics.measured import note_measured
+from .statistics.of_frames import statistics_of
+from .statistics.of_windows import derived_statistics
+from .statistics.summary import Statistics
+from .stock_loader.omissions import current_fetch, note_transform, omissions_for
+from .stock_loader.sampled import are_sampled, draws_of, mark_sampled, versions_under
+from .stock_loader.samples import from_collated, samples_of
 
 D = TypeVar("D", bound="BaseDataset")
 

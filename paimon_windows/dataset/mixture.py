@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from .. import arguments
 from ..errors import ArgumentError
-from ..reading.mixing import Mixing
-from ..reading.reader import Reader
 from .base import BaseDataset
+from .reader.mixing import Mixing
+from .reader.reader import Reader
 from .window_dataset import WindowDataset
 
 

@@ -9,15 +9,15 @@ from typing import Any
 
 from .. import arguments
 from ..cache.settings import Cache
-from ..columns.decoders import Decode
 from ..errors import ArgumentError, PaimonWindowsWarning
-from ..reading.member import Data, Member
-from ..reading.memory_member import as_columns
-from ..reading.opening import build_member, open_table_member, tasks_of
-from ..reading.reader import Reader
-from ..selection.dataset_arguments import DatasetArguments, Holdout
 from ..transforms.stages import Transform, parse_stages
+from .arguments import DatasetArguments, Holdout
 from .base import BaseDataset
+from .columns.decoders import Decode
+from .reader.member import Data, Member
+from .reader.memory_member import as_columns
+from .reader.opening import build_member, open_table_member, tasks_of
+from .reader.reader import Reader
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,8 @@ class Description:
             passes = f" and pass where={where!r} in every frame" if where else ""
             raise ArgumentError(
                 f"No episode is selected. Those that exist at snapshot {self.snapshot_id}{passes}: "
-                f"{spelled(lengths) or 'none'}. Change --dataset.episodes, --dataset.exclude_episodes or the filter."
+                f"{spelled(lengths) or 'none'}.",
+                remedy="Change --dataset.episodes, --dataset.exclude_episodes or the filter.",
             )
         return selected
 

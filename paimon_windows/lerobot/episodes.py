@@ -9,7 +9,7 @@ import numpy as np
 from ..cache.settings import Cache
 from ..dataset.window_dataset import WindowDataset
 from ..errors import TableError
-from ..loading.loader import WindowLoader
+from ..loader.window_loader import WindowLoader
 from ..table.lerobot import TASK, task_join
 from ..table.source import Source
 from .features import KEYS
@@ -47,7 +47,8 @@ def list_episodes(source: Source, cache: Cache, has_index: bool) -> tuple[list[t
     if numbers.dtype.kind not in "iu" or numbers[0] < 0 or numbers[-1] > _MOST_EPISODE_NUMBER:
         raise TableError(
             f"LeRobot counts episodes from 0, and those of {source.location} run from {min(found)!r} to "
-            f"{max(found)!r}. Number them from 0 to at most {_MOST_EPISODE_NUMBER:,}."
+            f"{max(found)!r}.",
+            remedy=f"Number them from 0 to at most {_MOST_EPISODE_NUMBER:,}.",
         )
     starts = np.cumsum(lengths) - lengths
     texts, task_of_frame = _tasks(source, cache, int(lengths.sum()))

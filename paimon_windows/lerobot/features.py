@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from ..cache.settings import Cache
-from ..columns.encoded_image import EncodedImage
+from ..dataset.columns.encoded_image import EncodedImage
 from ..dataset.window_dataset import WindowDataset
-from ..decode.depth import depth_settings, has_known_scale
 from ..errors import DataError, TableError
+from ..media.depth import depth_settings, has_known_scale
 from ..table.lerobot import TASK
 from ..table.source import Source
 
@@ -111,6 +111,9 @@ def require_eight_bits(dataset: WindowDataset, features: Mapping[str, Feature]) 
         feature = features.get(name, {"dtype": None})
         if feature["dtype"] == "video" and not is_depth(feature) and spec.dtype != torch.uint8:
             raise TableError(
-                f"The video {name!r} has more than 8 bits a value, and is not marked as a depth map. Encode it with "
-                "8 bits, import the data without it (--skip), or scale it in a training loop of your own."
+                f"The video {name!r} has more than 8 bits a value, and is not marked as a depth map.",
+                remedy=(
+                    "Encode it with 8 bits, import the data without it (--skip), or scale it in a training loop of "
+                    "your own."
+                ),
             )

@@ -14,12 +14,12 @@ from lerobot.datasets import register_dataset_reader
 from lerobot.scripts import lerobot_train
 
 from ..errors import CheckpointMismatch
-from ..table.location import local_path
+from ..table.storage.location import local_path
 from . import reader
 from .compatibility import require_functions
 from .description import STORAGE_FORMAT
 from .options import names_table, refuse_secrets, refuse_unsupported
-from .run import START_ANEW, STATE_FILE, Run, state_folder
+from .run import START_ANEW, STATE_FILE, TrainingRun, state_folder
 
 _CHECKPOINT_PARTS = ("policy", "optimizer", "scheduler", "preprocessor", "postprocessor", "accelerator", "ema")
 # In the order in which the script calls them, each with its parameters.
@@ -39,7 +39,7 @@ logger = logging.getLogger("paimon_windows")
 class Hooks:
     """A method for each of `REPLACED`, which gets the function that it replaces first."""
 
-    _run: Run | None = None
+    _run: TrainingRun | None = None
 
     def submit_to_hf(self, original: Original, cfg: Any) -> Any:
         if names_table(cfg.dataset.root):
@@ -51,7 +51,7 @@ class Hooks:
         self._run, given = None, cfg.dataset
         if not names_table(given.root):
             if (folder := state_folder(cfg)) is not None and (folder / STATE_FILE).exists():
-                raise CheckpointMismatch(f"The run began on a table, and --dataset.root names none. {START_ANEW}")
+                raise CheckpointMismatch("The run began on a table, and --dataset.root names none.", remedy=START_ANEW)
             return original(cfg)
         refuse_secrets(cfg)
         refuse_unsupported(cfg)
@@ -62,7 +62,7 @@ class Hooks:
         accelerator = original(cfg)
         lerobot_train.init_logging(accelerator=accelerator)
         logging.getLogger("pypaimon").setLevel(logging.WARNING)  # or LeRobot's log gets a line for each scan
-        self._run = Run(cfg, accelerator)
+        self._run = TrainingRun(cfg, accelerator)
         return accelerator
 
     def make_train_eval_datasets(self, original: Original, cfg: Any) -> Any:

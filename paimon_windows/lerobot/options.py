@@ -14,8 +14,8 @@ from lerobot.configs import parser
 from .. import arguments
 from ..cache.settings import Cache
 from ..errors import ArgumentError
-from ..table.location import local_path
-from ..table.secrets import is_secret
+from ..table.storage.location import local_path
+from ..table.storage.secrets import is_secret
 
 # The entries of --dataset.storage_options that are for this library, and not for the storage.
 WHERE, CACHE_DIRECTORY, CACHE_BYTES = OWN_OPTIONS = ("where", "cache.directory", "cache.max_bytes")
@@ -85,7 +85,9 @@ def refuse_secrets(cfg: Any) -> None:
 
 def refuse_unsupported(cfg: Any) -> None:
     if refusals := list(_refusals(cfg)):
-        raise ArgumentError(f"These options cannot be honoured on a table. Leave them out. {'. '.join(refusals)}.")
+        raise ArgumentError(
+            "These options cannot be honoured on a table.", remedy=f"Leave them out. {'. '.join(refusals)}."
+        )
 
 
 def _default(config: Any, name: str) -> Any:

@@ -16,10 +16,10 @@ import torch
 from lerobot.utils.constants import TRAINING_STATE_DIR
 from lerobot.utils.random_utils import deserialize_rng_state, serialize_rng_state
 
-from ..device.copies import BatchDict
 from ..errors import ArgumentError, CheckpointMismatch, StorageError, TableError
-from ..loading.loader import WindowLoader
-from ..loading.ranks import Ranks
+from ..loader.ranks import Ranks
+from ..loader.window_loader import WindowLoader
+from ..runtime.device.copies import BatchDict
 from ..table.notes import spelled
 from .compatibility import changed
 from .description import Description, describe
@@ -77,7 +77,7 @@ class HeldOut(torch.utils.data.Dataset[dict[str, Any]]):
         return datasets.Dataset.from_dict({TASK_INDEX: self._reader.task_numbers()})
 
 
-class Run:
+class TrainingRun:
     """All ranks make one together."""
 
     def __init__(self, cfg: Any, accelerator: Any):
@@ -106,7 +106,9 @@ class Run:
     def _restored(self, path: Path) -> tuple[Description, dict[str, Any]]:
         given = self._cfg.dataset
         if not path.exists():
-            raise CheckpointMismatch(f"{path} is missing, so the checkpoint is not of a run on a table. {START_ANEW}")
+            raise CheckpointMismatch(
+                f"{path} is missing, so the checkpoint is not of a run on a table.", remedy=START_ANEW
+            )
         try:
             saved = json.loads(path.read_text())
             if saved["state_version"] > _STATE_VERSION:
@@ -115,11 +117,14 @@ class Run:
             if saved["state_version"] == 1:  # whose policy has learnt from videos as they are stored
                 description = replace(description, is_upright=False)
         except (ValueError, KeyError, TypeError) as error:
-            raise CheckpointMismatch(f"{path} cannot be read: {error}. Resume from another checkpoint.") from None
+            raise CheckpointMismatch(
+                f"{path} cannot be read: {error}.", remedy="Resume from another checkpoint."
+            ) from None
         if given.revision != description.revision:
             raise CheckpointMismatch(
                 f"--dataset.revision is {given.revision}, but the run began with {description.revision}, and keeps "
-                f"its snapshot {description.snapshot_id}. {START_ANEW}"
+                f"its snapshot {description.snapshot_id}.",
+                remedy=START_ANEW,
             )
         description = replace(description, table=given.root, options=storage_options_of(self._cfg))
         try:
@@ -127,7 +132,8 @@ class Run:
         except TableError as error:
             raise CheckpointMismatch(
                 f"The run's version of the table is not there. {error} For lerobot-train, such a pin is "
-                f"--dataset.revision=NAME at the start of a run. {START_ANEW}"
+                "--dataset.revision=NAME at the start of a run.",
+                remedy=START_ANEW,
             ) from None
         return description, loader
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..cache.settings import Cache
 from ..dataset.window_dataset import WindowDataset
-from ..decode.depth import depth_settings
 from ..errors import DataError
+from ..media.depth import depth_settings
 from ..table.metadata import Metadata
 from ..table.source import Source
 from .features import KEYS, Feature, decoder_of, is_camera, is_depth, is_for_policy

@@ -8,14 +8,14 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ..errors import OtherWindows
-from ..trainers.fit_progress import FitProgress
 from .checkpoint import LoaderCheckpoint, saved_state
+from .fit_progress import FitProgress
 from .reloading import Reload, keep_rhythm, last_reload, training_data_in_advance
 
 
 def _is_window_loader(data: Any) -> bool:
     """A program that has not imported the class has none, and is spared the import."""
-    module = sys.modules.get("paimon_windows.loading.loader")
+    module = sys.modules.get("paimon_windows.loader.window_loader")
     return module is not None and isinstance(data, module.WindowLoader)
 
 

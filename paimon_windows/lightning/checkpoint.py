@@ -10,10 +10,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ..errors import ArgumentError
 from ..plan.schedule import Position
-from ..trainers.fit_progress import FitProgress
+from .fit_progress import FitProgress
 
 if TYPE_CHECKING:
-    from ..loading.loader import WindowLoader
+    from ..loader.window_loader import WindowLoader
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class LoaderCheckpoint(Callback):
     """
 
     def __init__(self, loader: WindowLoader):
-        from ..loading.loader import WindowLoader
+        from ..loader.window_loader import WindowLoader
 
         if not isinstance(loader, WindowLoader):
             raise ArgumentError(
-                f"LoaderCheckpoint takes the WindowLoader that the fit trains on, not a {type(loader).__name__}. "
-                "Use a WindowLoader in place of a DataLoader, and a Mixture for several datasets."
+                f"LoaderCheckpoint takes the WindowLoader that the fit trains on, not a {type(loader).__name__}.",
+                remedy="Use a WindowLoader in place of a DataLoader, and a Mixture for several datasets.",
             )
         self.loader = loader
         self._cursor = loader._cursor
@@ -102,12 +102,14 @@ class LoaderCheckpoint(Callback):
         if not position.done and position.epoch <= trainer.current_epoch:
             raise ArgumentError(
                 "The fit does not read the WindowLoader that LoaderCheckpoint was given, so no checkpoint would "
-                "resume exactly. Leave the callback out, or build the loader once and train on that one."
+                "resume exactly.",
+                remedy="Leave the callback out, or build the loader once and train on that one.",
             )
         if position.done and self._cursor.steps_done(position) > 1:
             raise ArgumentError(
-                "Something between the WindowLoader and Lightning reads ahead, as Lightning does when a wrapper has no "
-                "__len__, so a resume would lose batches. Give the wrapper a __len__, or pass the loader itself to fit."
+                "Something between the WindowLoader and Lightning reads ahead, as Lightning does when a wrapper has "
+                "no __len__, so a resume would lose batches.",
+                remedy="Give the wrapper a __len__, or pass the loader itself to fit.",
             )
 
     def _require_whole_epochs(self, trainer: Trainer) -> None:
@@ -116,8 +118,8 @@ class LoaderCheckpoint(Callback):
         if is_unlimited and trainer.num_training_batches < steps:
             raise ArgumentError(
                 f"The loader now has {steps:,} batches, but Lightning ends each epoch after the "
-                f"{trainer.num_training_batches:,} that it had before. Set reload_dataloaders_every_n_epochs=1, and "
-                "return the loader from train_dataloader()."
+                f"{trainer.num_training_batches:,} that it had before.",
+                remedy="Set reload_dataloaders_every_n_epochs=1, and return the loader from train_dataloader().",
             )
 
     # Saving

@@ -8,7 +8,7 @@ from typing import Any
 from lightning.pytorch import Trainer
 from lightning.pytorch.trainer.connectors.data_connector import _request_dataloader
 
-from ..trainers.fit_progress import FitProgress
+from .fit_progress import FitProgress
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class _Tracks:
         return np.where(time < self.knee, time - self.first_round, self._steady + (time - self.knee) / self._last_pace)
 
 
-class _Layout:
+class _LaneTape:
     """Some lanes, laid end to end on a tape of their own. Its methods number the lanes from 0.
 
     In most rounds all tracks of a lane take part, and a depth's place follows by arithmetic. The windows before and
@@ -170,7 +170,7 @@ class StaggeredOrder(StratifiedOrder):
         self._cuts = cuts
         self._open_pieces = int(OPEN_PIECES * share)
         self._own_keys = hashes(key, np.arange(5, 11))
-        self._layout: _Layout | None = None
+        self._layout: _LaneTape | None = None
 
     def windows(self, positions: np.ndarray) -> np.ndarray:
         lane, depth, _ = self._in_lanes(positions)
@@ -184,7 +184,7 @@ class StaggeredOrder(StratifiedOrder):
         layout = self._layout_with(lane)
         return layout.open_windows(layout.lanes.searchsorted(lane), depth)
 
-    def _layout_with(self, wanted: np.ndarray) -> _Layout:
+    def _layout_with(self, wanted: np.ndarray) -> _LaneTape:
         """Lays out those lanes, unless the latest layout has them all."""
         lanes, layout = np.unique(wanted), self._layout
         if layout is None or not np.isin(lanes, layout.lanes).all():
@@ -194,7 +194,7 @@ class StaggeredOrder(StratifiedOrder):
             groups = np.array_split(stored, min(len(stored), 1 + sizes.sum() // _WINDOWS_AT_ONCE))
             tracks = np.maximum((lanes + 1) * self._open_pieces // count - lanes * self._open_pieces // count, 1)
             pieces = Ranges.joined([self._shuffled_pieces(group) for group in groups])
-            layout = self._layout = _Layout(lanes, pieces, sizes, tracks, self._own_keys)
+            layout = self._layout = _LaneTape(lanes, pieces, sizes, tracks, self._own_keys)
         return layout
 
     def _shuffled_pieces(self, lanes: np.ndarray) -> Ranges:

@@ -63,8 +63,8 @@ class WindowArguments:
         streamed = [name for name in columns if aliases.get(name, name) in streams]
         if streamed and self.time_key is None:
             raise ArgumentError(
-                f"{streamed[0]!r} comes from a stream, and is read at the anchor's time. "
-                "Name the column with the frames' times in the dataset's time_key=."
+                f"{streamed[0]!r} comes from a stream, and is read at the anchor's time.",
+                remedy="Name the column with the frames' times in the dataset's time_key=.",
             )
         given = self._given_offsets(columns, streamed)
         offsets, seconds = self._offsets(given, columns, streamed)
@@ -76,7 +76,8 @@ class WindowArguments:
         if group_key is None and (counts_frames or any(drops.values())):
             raise ArgumentError(
                 "With group_key=None each row is a sample of its own, so there can be no offsets, and no first or "
-                "last frames. Give the group_key and order_key that say which rows follow each other."
+                "last frames.",
+                remedy="Give the group_key and order_key that say which rows follow each other.",
             )
         pads = arguments.per_column("pad_values", self.pad_values, columns)
         return WindowSpec(
@@ -99,7 +100,9 @@ class WindowArguments:
         def require(argument: str, hint: str = "") -> None:
             name = getattr(self, argument)
             if name in list(joined):
-                raise ArgumentError(f"{argument} names the joined column {name!r}. Name one of the table itself.")
+                raise ArgumentError(
+                    f"{argument} names the joined column {name!r}.", remedy="Name one of the table itself."
+                )
             arguments.require_column(argument, name, own, hint)
 
         if self.time_key is not None:
@@ -107,7 +110,9 @@ class WindowArguments:
         if self.time_unit is not None:
             arguments.choice("time_unit", self.time_unit, UNITS)
             if self.time_key is None:
-                raise ArgumentError("time_unit is the unit of time_key. Name that column too, or remove time_unit.")
+                raise ArgumentError(
+                    "time_unit is the unit of time_key.", remedy="Name that column too, or remove time_unit."
+                )
         if self.group_key is None:
             return None, None
         require("group_key", " If there are no episodes, pass group_key=None.")
@@ -126,8 +131,8 @@ class WindowArguments:
         for name, original in aliases.items():
             if name in available:
                 raise ArgumentError(
-                    f"aliases gives {original!r} the name {name!r}, which clashes with a column. "
-                    "Write it as {new name: column}, with a name that is free."
+                    f"aliases gives {original!r} the name {name!r}, which clashes with a column.",
+                    remedy="Write it as {new name: column}, with a name that is free.",
                 )
             arguments.require_column(f'aliases["{name}"]', original, available)
         return dict(aliases)
@@ -140,17 +145,19 @@ class WindowArguments:
         columns = [name for name in available if name not in unasked] if self.columns is None else self.columns
         columns = [*columns, *(name for name in aliases if name not in columns)]
         if not columns:
-            raise ArgumentError("There is no column to read. Name at least one besides the keys in columns=.")
+            raise ArgumentError("There is no column to read.", remedy="Name at least one besides the keys in columns=.")
         for name in columns:
             arguments.require_column("columns", name, [*available, *aliases])
             if name in keys:
-                raise ArgumentError(f"{name!r} is a key, which every sample has already. Remove it from columns=.")
+                raise ArgumentError(
+                    f"{name!r} is a key, which every sample has already.", remedy="Remove it from columns=."
+                )
             if columns.count(name) > 1:
                 raise ArgumentError(f"columns names {name!r} twice.")
         if taken := {FILLER, *map(mask_name, columns)} & {*columns, *keys}:
             raise ArgumentError(
-                f"The column {arguments.listing(sorted(taken))} has the name of a mask that batches get. "
-                "Leave it out of columns=."
+                f"The column {arguments.listing(sorted(taken))} has the name of a mask that batches get.",
+                remedy="Leave it out of columns=.",
             )
         return columns
 
@@ -166,7 +173,9 @@ class WindowArguments:
                     "may each of the two name some of the columns."
                 )
         if self.delta_timestamps is None and self.fps is not None:
-            raise ArgumentError("fps is only used with delta_timestamps. Remove it, or give delta_timestamps.")
+            raise ArgumentError(
+                "fps is only used with delta_timestamps.", remedy="Remove it, or give delta_timestamps."
+            )
         return {name: ("frame_offsets", values) for name, values in frames.items()} | {
             name: ("delta_timestamps", values) for name, values in deltas.items()
         }
@@ -246,7 +255,9 @@ def _stream_offset(name: str, value: Any, in_seconds: bool) -> tuple[int, float]
         return _end(name, value), 0.0
     seconds = arguments.finite(name, value)
     if seconds and not in_seconds:
-        raise ArgumentError(f"{name} counts frames, and a stream has a rate of its own. Give it delta_timestamps.")
+        raise ArgumentError(
+            f"{name} counts frames, and a stream has a rate of its own.", remedy="Give it delta_timestamps."
+        )
     if abs(seconds) > MAX_DELTA_SECONDS:
         raise ArgumentError(f"{name} must be within {MAX_DELTA_SECONDS:,} seconds, not {seconds:g}.")
     if str(getattr(value, "dtype", "")).endswith("float32"):

@@ -12,9 +12,10 @@ from functools import partial
 from typing import Any
 
 from ..errors import TableError
-from . import internals, versions
 from . import options as java
-from .location import Location
+from . import versions
+from .paimon import reading
+from .storage.location import Location
 
 _ZONED_TIME = re.compile("TIMESTAMP_LTZ|WITH LOCAL TIME ZONE")
 _LEGACY_ORC = "orc.timestamp-ltz.legacy.type"
@@ -23,20 +24,22 @@ _LEGACY_ORC = "orc.timestamp-ltz.legacy.type"
 def require_one_reading(location: Location, table: Any, given: Any, names_version: bool, names_branch: bool) -> None:
     """`table` is what `location` opens, and `given` what the user passed, which may be a copy with further options."""
     stored = table.table_schema.options
-    applied = internals.applied_options(given)
+    applied = reading.applied_options(given)
     options = {key: str(value) for key, value in {**stored, **applied}.items() if value is not None}
     if not (names_branch or location.branch or "branch" in applied):
         _require_one_branch(location, table, options)
     if not names_version and (scan := java.other_scan(options)):
         raise TableError(
-            f"{location} sets {scan}, so Java Paimon reads other rows than all of the latest snapshot. Name the "
-            'version that you mean with Source(..., snapshot_id=...) or tag=, or take the latest with pin="name". '
-            "All its rows are read, unless you select some with where=."
+            f"{location} sets {scan}, so Java Paimon reads other rows than all of the latest snapshot.",
+            remedy=(
+                "Name the version that you mean with Source(..., snapshot_id=...) or tag=, or take the latest with "
+                'pin="name". All its rows are read, unless you select some with where=.'
+            ),
         )
     if table.is_primary_key_table and (merge := java.other_merge(stored, options)):
         raise TableError(
-            f"{location} was copied with {merge}, but its records are merged by the options that it stores. "
-            "Store that in the table's options, or pass the table without it."
+            f"{location} was copied with {merge}, but its records are merged by the options that it stores.",
+            remedy="Store that in the table's options, or pass the table without it.",
         )
 
 
@@ -73,7 +76,7 @@ def _require_one_branch(location: Location, table: Any, options: java.Options) -
 
 
 def _partitions(location: Location, table: Any) -> set[str]:
-    return location.attempt("list the partitions", lambda: internals.partitions(table, versions.newest(table)))
+    return location.attempt("list the partitions", lambda: reading.partitions(table, versions.newest(table)))
 
 
 def require_known_times(
@@ -92,8 +95,11 @@ def require_known_times(
         return
     raise TableError(
         f"{location} has {zoned[0]!r} in ORC files under {_LEGACY_ORC}, so its times are shifted by the time zone of "
-        f'their writer. If that was UTC, say so with storage_options={{"{_LEGACY_ORC}": "false"}}. Otherwise rewrite '
-        "the table as Parquet, or leave that column out of columns=."
+        "their writer.",
+        remedy=(
+            f'If that was UTC, say so with storage_options={{"{_LEGACY_ORC}": "false"}}. Otherwise rewrite the table '
+            "as Parquet, or leave that column out of columns=."
+        ),
     )
 
 

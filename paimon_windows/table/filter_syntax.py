@@ -64,7 +64,8 @@ class _Parser:
     def _too_long(self) -> ArgumentError:
         return ArgumentError(
             f"{self._argument} is longer than {MAX_LENGTH:,} characters, or has over {MAX_WORDS:,} words outside IN "
-            "lists. To list episodes, use episodes=, and for other values, IN or a Join to a table of them."
+            "lists.",
+            remedy="To list episodes, use episodes=, and for other values, IN or a Join to a table of them.",
         )
 
     def _peek(self, ahead: int = 0) -> str:

@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from .. import tasks
+from .. import runtime
 from ..errors import PaimonWindowsError, PaimonWindowsWarning
 from . import tag_files, versions
 from .snapshot import Snapshot
@@ -44,7 +44,7 @@ def retained_seconds(table: Any, name: str) -> float | None:
 
 
 @dataclass(frozen=True)
-class Held:
+class HeldVersion:
     """One table at the version to hold. `tag` is the pin or tag by which it was opened, if any."""
 
     snapshot: Snapshot
@@ -54,7 +54,7 @@ class Held:
 class Holds:
     """Those of one reader. Both methods go to the storage about once an hour, and are free otherwise."""
 
-    def __init__(self, tables: Sequence[Held]):
+    def __init__(self, tables: Sequence[HeldVersion]):
         distinct = {(each.snapshot.path, each.snapshot.location.branch, each.snapshot.version): each for each in tables}
         self._tables = [each for each in distinct.values() if each.snapshot.stored is not None]
         self._has_state = False
@@ -73,7 +73,7 @@ class Holds:
         """Before any state, this renews only the holds that exist, such as those of the run that was resumed."""
         if abs(time.time() - self._checked_at) < self._pause:
             return
-        outcomes = tasks.each(self._try, self._tables, tasks.MAX_HELPERS, "Holding the versions", 0, timed=False)
+        outcomes = runtime.each(self._try, self._tables, runtime.MAX_HELPERS, "Holding the versions", 0, timed=False)
         failures = dict(filter(None, outcomes))
         self._checked_at = time.time()
         if not failures:
@@ -84,7 +84,7 @@ class Holds:
         self._failures += 1
         self._report(failures)
 
-    def _try(self, held: Held) -> tuple[str, str] | None:
+    def _try(self, held: HeldVersion) -> tuple[str, str] | None:
         """The table and the cause, if it fails."""
         location = held.snapshot.location
         impatient = replace(location, timeout=min(location.timeout, _PATIENCE_SECONDS))
@@ -111,7 +111,7 @@ class Holds:
         )
 
 
-def _hold(held: Held, may_create: bool) -> None:
+def _hold(held: HeldVersion, may_create: bool) -> None:
     """All who write one hold write the same snapshot, so they need not exclude each other."""
     table = held.snapshot.paimon_table
     snapshot = held.snapshot.stored
@@ -138,7 +138,7 @@ def _is_due(table: Any, name: str, tag: Any) -> bool:
     return any(abs(time.time() - each) > _RENEWAL_SECONDS for each in times)
 
 
-def _has_lasting_tag(table: Any, held: Held) -> bool:
+def _has_lasting_tag(table: Any, held: HeldVersion) -> bool:
     others = [name for name in tag_files.newest_first(table) if not is_hold(name)]
     names = filter(None, [held.tag, *others[:_TAGS_SEARCHED]])
     return any(versions.is_lasting_tag_of(table, name, held.snapshot.stored) for name in names)

@@ -55,8 +55,8 @@ class Join:
         arguments.choice("match", match, MATCHES)
         if time_key is None and (time_unit, match, tolerance, time_offset) != (None, "previous", None, None):
             raise ArgumentError(
-                "time_unit, match, tolerance and time_offset are for streams. Name the joined table's times in "
-                "time_key=, or leave them out for a lookup."
+                "time_unit, match, tolerance and time_offset are for streams.",
+                remedy="Name the joined table's times in time_key=, or leave them out for a lookup.",
             )
         self.prefix = prefix
         self.time_key = time_key

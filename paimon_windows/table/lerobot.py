@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ..errors import TableError
 from .joins import Join
-from .location import identifier_of, parts_of
 from .snapshot import Snapshot
 from .source import Source
+from .storage.location import identifier_of, parts_of
 from .versions import Expired
 
 TASK = "task"
@@ -24,7 +24,7 @@ def companion(source: Source, snapshot: Snapshot, kind: str) -> Source | None:
         return None
     if (parts := parts_of(named)) is None:
         raise TableError(
-            f"{location} names {named!r} as its {kind} table, which is no table's name. Correct the option."
+            f"{location} names {named!r} as its {kind} table, which is no table's name.", remedy="Correct the option."
         )
     (database, table), (folder, _, last) = parts, location.name.rpartition("/")
     first_name = database, table.removesuffix(suffix)
@@ -39,8 +39,8 @@ def companion(source: Source, snapshot: Snapshot, kind: str) -> Source | None:
             return moved_along
         if other := _if_present(source, place(*first_name)):
             raise TableError(
-                f"{location} was renamed or copied, and the {named} that it names belongs to {other.location}. Give "
-                f"it its own as {location.redact(own)}."
+                f"{location} was renamed or copied, and the {named} that it names belongs to {other.location}.",
+                remedy=f"Give it its own as {location.redact(own)}.",
             )
     return source.beside(place(database, table))
 
@@ -58,8 +58,8 @@ def task_join(source: Source, snapshot: Snapshot) -> Join | None:
         tasks = companion(source, snapshot, "tasks")
     except TableError as error:
         raise TableError(
-            f"The text of {TASK!r} lies in a table beside {source.location}. Copy that one too, or read task_index. "
-            f"{error}"
+            f"The text of {TASK!r} lies in a table beside {source.location}.",
+            remedy=f"Copy that one too, or read task_index. {error}",
         ) from None
     if tasks is None:
         return None
@@ -83,7 +83,8 @@ def tasks_at(tasks: Source, frames: Snapshot, opened: Snapshot | None = None) ->
     except TableError as error:
         raise TableError(
             f"{tasks.location} is not the table of tasks that {frames.location} was written with, so its numbers may "
-            f"stand for other instructions. Restore that table, or read task_index in place of {TASK!r}. {error}"
+            "stand for other instructions.",
+            remedy=f"Restore that table, or read task_index in place of {TASK!r}. {error}",
         ) from None
 
 

@@ -78,12 +78,15 @@ class Metadata:
             if given is None:
                 return None
             raise TableError(
-                f"The fps of {location} lies in a table beside it, which cannot be read. Copy that one too. To read "
-                f"windows without it, give frame_offsets= in place of delta_timestamps=. {error}"
+                f"The fps of {location} lies in a table beside it, which cannot be read.",
+                remedy=(
+                    "Copy that one too. To read windows without it, give frame_offsets= in place of delta_timestamps=. "
+                    f"{error}"
+                ),
             ) from None
         if stored and given is not None and not math.isclose(arguments.finite("fps", given), stored, rel_tol=1e-4):
             raise ArgumentError(
-                f"fps={given!r}, but {location} was recorded at {stored:g} frames a second. Leave fps out."
+                f"fps={given!r}, but {location} was recorded at {stored:g} frames a second.", remedy="Leave fps out."
             )
         return stored if given is None else given
 

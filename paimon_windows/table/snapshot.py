@@ -15,16 +15,16 @@ import pyarrow.compute as pc
 
 from ..digests import digest
 from ..errors import TableError
-from ..tasks import PerProcess
-from . import internals
+from ..runtime import PerProcess
 from .ambiguity import require_known_times
-from .files import Range, RemoteFiles
-from .location import Location, local_path
+from .blobs.remote import Range, RemoteFiles
+from .blobs.video_files import require_whole_indexes
 from .notes import Notes
 from .options import MERGE_OPTIONS
-from .secrets import redacted_options
+from .paimon import reading
+from .storage.location import Location, local_path
+from .storage.secrets import redacted_options
 from .versions import version_of
-from .video_files import require_whole_indexes
 
 BATCH_BYTES = 4 << 20
 MAX_THREADS = 8
@@ -54,7 +54,7 @@ class _Session:
     splits: dict[str, Any] | None = None
 
 
-class _Stream:
+class _ResumingBatches:
     """Batches that go on where they were after a failure, by reading again and skipping the rows already given."""
 
     def __init__(self, start: Callable[[], Generator[pa.RecordBatch, None, None]]):
@@ -121,7 +121,7 @@ class Snapshot:
 
     def _connect(self, opened: Any = None) -> _Session:
         table = opened or self.location.open()
-        bind = partial(internals.at_snapshot, table, self._snapshot, self.version.schema_id)
+        bind = partial(reading.at_snapshot, table, self._snapshot, self.version.schema_id)
         return _Session(self.location.attempt("read the schema", bind))
 
     @property
@@ -148,8 +148,8 @@ class Snapshot:
         except ValueError:
             pass
         raise TableError(
-            f"Column {column!r} of {self.location} has the type {stored}, which cannot be read. "
-            "Leave it out of columns=."
+            f"Column {column!r} of {self.location} has the type {stored}, which cannot be read.",
+            remedy="Leave it out of columns=.",
         )
 
     def plan(self, columns: Sequence[str]) -> list[Split]:
@@ -157,21 +157,21 @@ class Snapshot:
         self._planned = list(columns)
         planned = {} if self._snapshot is None else self._plan()
         require_known_times(self.location, self._table, self._snapshot, self._planned, list(planned.values()))
-        self.restrictions = next(map(internals.restrictions, planned.values()), None)
+        self.restrictions = next(map(reading.restrictions, planned.values()), None)
         return [self._describe(key, split) for key, split in planned.items()]
 
     def _plan(self) -> dict[str, Any]:
         session = self._session.get(self._connect)
         if session.splits is None:
-            plan = partial(internals.plan, session.table, self._planned, str(self.location))
+            plan = partial(reading.plan, session.table, self._planned, str(self.location))
             splits = self.location.attempt(f"plan snapshot {self.version.snapshot_id}", plan)
-            session.splits = {digest(self.schema_key, internals.content(split)): split for split in splits}
+            session.splits = {digest(self.schema_key, reading.content(split)): split for split in splits}
         return session.splits
 
     def _describe(self, key: str, split: Any) -> Split:
-        data = [file for file in split.files if not internals.is_side_file(file)]
+        data = [file for file in split.files if not reading.is_side_file(file)]
         side_bytes: dict[str, int] = {}
-        for file in filter(internals.is_side_file, split.files):
+        for file in filter(reading.is_side_file, split.files):
             side_bytes[file.write_cols[0]] = side_bytes.get(file.write_cols[0], 0) + file.file_size
         merges = self._table.is_primary_key_table and not split.raw_convertible
         rows = [file.row_count for file in data or split.files]
@@ -190,16 +190,18 @@ class Snapshot:
         """Streams all rows of a split, in an order that is the same for any columns. `row_bytes` is an estimate."""
         planned = self._plan().get(split.key)
         if planned is None:
-            raise TableError(f"The row filters or masks of {self.location} have changed. Open the dataset again.")
+            raise TableError(
+                f"The row filters or masks of {self.location} have changed.", remedy="Open the dataset again."
+            )
         batch_rows = min(max(BATCH_BYTES // max(row_bytes, 1), 1), _MAX_BATCH_ROWS)
         action = f"read {', '.join(map(repr, columns))} from {self._named_files(planned, columns)}"
-        if changes := self.location.attempt(
-            action, partial(internals.rewritten_columns, self._table, planned, columns)
-        ):
+        if changes := self.location.attempt(action, partial(reading.rewritten_columns, self._table, planned, columns)):
             action += f" (where {' and '.join(changes)})"
         if videos := self.videos.intersection(columns):
             require_whole_indexes(self.location, self._table, planned, videos, 1 if self.is_local else MAX_THREADS)
-        with closing(_Stream(partial(internals.read, self._table, planned, list(columns), batch_rows))) as stream:
+        with closing(
+            _ResumingBatches(partial(reading.read, self._table, planned, list(columns), batch_rows))
+        ) as stream:
             while (batch := self.location.attempt(action, stream.next)) is not None:
                 with self.location.access(action):
                     arrays = [self._described(name, batch[name]) for name in columns]
@@ -210,7 +212,7 @@ class Snapshot:
         wants_numbers = not self.blobs.issuperset(columns)
         names = []
         for file in split.files:
-            is_wanted = file.write_cols[0] in columns if internals.is_side_file(file) else wants_numbers
+            is_wanted = file.write_cols[0] in columns if reading.is_side_file(file) else wants_numbers
             if is_wanted:
                 names.append(file.file_name)
         names = names or [split.files[0].file_name]

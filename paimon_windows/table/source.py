@@ -13,12 +13,13 @@ from typing import Any, Literal
 
 from .. import arguments
 from ..errors import ArgumentError
-from ..tasks import PerProcess
-from . import filter_syntax, internals, versions
+from ..runtime import PerProcess
+from . import filter_syntax, versions
 from .ambiguity import require_one_reading
 from .joins import Join
-from .location import locate, plain_name
+from .paimon import reading
 from .snapshot import Snapshot
+from .storage.location import locate, plain_name
 from .versions import Version
 
 MAX_EPISODES = 5_000_000
@@ -65,7 +66,7 @@ class Source:
         named = {"snapshot_id": snapshot_id, "tag": tag, "pin": pin}
         given = [name for name, value in named.items() if value is not None]
         if len(given) > 1:
-            raise ArgumentError(f"{' and '.join(given)} each name a version. Give one of them.")
+            raise ArgumentError(f"{' and '.join(given)} each name a version.", remedy="Give one of them.")
         table = getattr(table, "raw_table", table)
         if arguments.finite("timeout", timeout) <= 0:
             raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout!r}.")
@@ -82,7 +83,7 @@ class Source:
         opened = self.location.open()
         travelled = None
         if not given:
-            travelled = self.location.attempt("find the snapshot", partial(internals.travelled_snapshot, table))
+            travelled = self.location.attempt("find the snapshot", partial(reading.travelled_snapshot, table))
         names_version = bool(given) or travelled is not None
         self.follows_latest = not names_version
         require_one_reading(self.location, opened, table, names_version, names_branch=branch is not None)
@@ -138,8 +139,8 @@ class Source:
         source = join.source if isinstance(join.source, Source) else self.beside(join.source)
         if source.joins:
             raise ArgumentError(
-                f"The joined table {source.location} has joins of its own. List them all in one join=, "
-                "where each may be on the columns of a lookup before it."
+                f"The joined table {source.location} has joins of its own.",
+                remedy="List them all in one join=, where each may be on the columns of a lookup before it.",
             )
         if self.pin and source.follows_latest:
             source = copy.copy(source)
@@ -245,8 +246,10 @@ def _group_keys(episodes: Any) -> tuple[int | str, ...]:
         raise ArgumentError(f"episodes must be a list of group keys, such as [{episodes!r}].")
     listed = list(islice(episodes, MAX_EPISODES + 1))
     if len(listed) > MAX_EPISODES:
-        raise ArgumentError(f"episodes lists over {MAX_EPISODES:,} keys. Select so many with where=.")
+        raise ArgumentError(f"episodes lists over {MAX_EPISODES:,} keys.", remedy="Select so many with where=.")
     keys = {str(key) if isinstance(key, str) else arguments.integer("Each of episodes", key) for key in listed}
     if not keys:
-        raise ArgumentError("episodes is empty, which leaves no samples. List group keys, or pass None for all.")
+        raise ArgumentError(
+            "episodes is empty, which leaves no samples.", remedy="List group keys, or pass None for all."
+        )
     return tuple(sorted(keys, key=lambda key: (isinstance(key, str), key)))

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from . import durability, storage_times
-from .location import local_path
+from .storage import durability, storage_times
+from .storage.location import local_path
 
 _PREFIX = "tag-"
 _READS = 3

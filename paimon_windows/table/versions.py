@@ -9,8 +9,9 @@ from typing import Any
 from .. import arguments
 from ..digests import digest
 from ..errors import MissingFileError, TableError
-from . import exclusive, internals, tag_files
-from .location import Location
+from . import tag_files
+from .paimon import exclusive, reading
+from .storage.location import Location
 
 # In the properties of a pin's tag. A change of columns makes no snapshot, so the snapshot's own schema may be older.
 _PINNED_SCHEMA = "paimon-windows.pinned-schema"
@@ -85,7 +86,9 @@ def _live(table: Any, snapshot_id: int) -> Any:
 def latest(table: Any, location: Location) -> Any:
     snapshot = newest(table)
     if snapshot is None:
-        raise TableError(f"{location} is empty: nothing has been committed to it. Write and commit rows first.")
+        raise TableError(
+            f"{location} is empty: nothing has been committed to it.", remedy="Write and commit rows first."
+        )
     return snapshot
 
 
@@ -146,7 +149,7 @@ def _create_pin(table: Any, location: Location, name: str, snapshot: Any) -> Non
 
     schema_id = current_schema_id(table, snapshot)
     pinned = replace(snapshot, properties={**(snapshot.properties or {}), _PINNED_SCHEMA: str(schema_id)})
-    if exclusive.create(internals.storage_files(table), table.tag_manager().tag_path(name), JSON.to_json(pinned)):
+    if exclusive.create(reading.storage_files(table), table.tag_manager().tag_path(name), JSON.to_json(pinned)):
         confirm_tag(table, location, name, snapshot)
 
 

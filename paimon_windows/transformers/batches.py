@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from ..dataset.base import BaseDataset
-from ..device.copies import BatchDict
+from ..dataset.reader.reader import Reader
 from ..errors import ArgumentError
-from ..loading.loader import WindowLoader
+from ..loader.collation import Collation
+from ..loader.window_loader import WindowLoader
 from ..plan.hashing import derive
 from ..plan.order import epoch_key
-from ..reading.reader import Reader
-from ..trainers.collation import Collation
+from ..runtime.device.copies import BatchDict
 from ..transforms.randomness import borrowed_globals
 from ..transforms.stages import Stage
 
@@ -61,8 +61,8 @@ def _ending_with(collation: Collation, dataset: BaseDataset) -> BaseDataset:
     reader = dataset._reader
     if late := [stage.function for own in reader.stages for stage in own if not stage.is_in_workers]:
         raise ArgumentError(
-            f"The data_collator is InWorkers, but it follows {late[0]!r}, which is not. Wrap every step of the "
-            "dataset's transform= in InWorkers, or pass the bare collator."
+            f"The data_collator is InWorkers, but it follows {late[0]!r}, which is not.",
+            remedy="Wrap every step of the dataset's transform= in InWorkers, or pass the bare collator.",
         )
     last = Stage(None, collation, repeat=max(map(len, reader.stages)), is_in_workers=True)
     return dataset._with_reader(Reader(reader.given, [(*own, last) for own in reader.stages], reader.mixing))

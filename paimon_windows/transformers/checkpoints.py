@@ -18,7 +18,7 @@ from transformers import PreTrainedModel, TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
 from ..errors import CheckpointMismatch
-from ..loading.loader import WindowLoader
+from ..loader.window_loader import WindowLoader
 from ..plan.schedule import Position
 from ..transforms.randomness import borrowed_globals
 from .replacing import replaced
@@ -72,8 +72,11 @@ def require_weights_loaded(load_result: Any, checkpoint: Path) -> None:
     if load_result.missing_keys and load_result.unexpected_keys:
         raise CheckpointMismatch(
             f"{checkpoint} has weights such as {load_result.unexpected_keys[0]!r}, but the model has "
-            f"{load_result.missing_keys[0]!r}, so {len(load_result.missing_keys):,} would not be restored. Resume with "
-            "the same model and version of transformers, or load it with from_pretrained and start a new run."
+            f"{load_result.missing_keys[0]!r}, so {len(load_result.missing_keys):,} would not be restored.",
+            remedy=(
+                "Resume with the same model and version of transformers, or load it with from_pretrained and start a "
+                "new run."
+            ),
         )
 
 
@@ -90,8 +93,8 @@ def load_position(loader: WindowLoader, checkpoint: Path, accumulation: int) -> 
             saved = json.loads((checkpoint / STATE_FILE).read_text())
         except (FileNotFoundError, ValueError) as error:
             raise CheckpointMismatch(
-                f"{checkpoint / STATE_FILE} is missing or damaged, so the place in the data is unknown: {error}. "
-                f"Resume from a checkpoint that WindowTrainer wrote, or {_OR_START_OVER}"
+                f"{checkpoint / STATE_FILE} is missing or damaged, so the place in the data is unknown: {error}.",
+                remedy=f"Resume from a checkpoint that WindowTrainer wrote, or {_OR_START_OVER}",
             ) from None
         try:
             loader.load_state_dict(saved)
@@ -112,8 +115,10 @@ def _require_trainers_place(loader: WindowLoader, checkpoint: Path, accumulation
         raise CheckpointMismatch(
             f"{checkpoint} was saved after {saved.done:,} windows of epoch {saved.epoch}, but with "
             f"{cursor.share.global_batch_size * accumulation:,} windows in an update, Trainer takes its step "
-            f"{updates:,} to be after {expected.done:,} of epoch {expected.epoch}. "
-            "Keep dataloader_drop_last, and the product of "
-            "per_device_train_batch_size, the processes and gradient_accumulation_steps, as they were. If they are, "
-            f"an epoch of that run was cut short or started over. To go on all the same, {_OR_START_OVER}"
+            f"{updates:,} to be after {expected.done:,} of epoch {expected.epoch}.",
+            remedy=(
+                "Keep dataloader_drop_last, and the product of per_device_train_batch_size, the processes and "
+                "gradient_accumulation_steps, as they were. If they are, an epoch of that run was cut short or started "
+                f"over. To go on all the same, {_OR_START_OVER}"
+            ),
         )

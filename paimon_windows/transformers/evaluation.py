@@ -12,8 +12,8 @@ from accelerate.utils import gather_object, send_to_device
 from transformers import Trainer
 from transformers.trainer_pt_utils import nested_concat
 
-from ..loading.cursor import Cursor
-from ..loading.loader import WindowLoader
+from ..loader.cursor import Cursor
+from ..loader.window_loader import WindowLoader
 from ..plan.order import Grid, LaneOrder, Pieces
 from ..plan.schedule import Position, Schedule, Share, Turn
 from .batches import Batches

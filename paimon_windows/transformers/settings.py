@@ -52,7 +52,9 @@ def training_order(args: TrainingArguments, shuffle: bool | str | None) -> bool 
     if _sampling(args) != "sequential":
         return True if shuffle is None else shuffle
     if shuffle:
-        raise ArgumentError(f"shuffle={shuffle!r} contradicts train_sampling_strategy='sequential'. Leave one out.")
+        raise ArgumentError(
+            f"shuffle={shuffle!r} contradicts train_sampling_strategy='sequential'.", remedy="Leave one out."
+        )
     return False
 
 

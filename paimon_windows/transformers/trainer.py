@@ -17,10 +17,10 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 
 from ..dataset.base import BaseDataset
 from ..errors import ArgumentError
-from ..loading.loader import WindowLoader
-from ..loading.workers.choice import WorkerSettings
+from ..loader.collation import Collation
+from ..loader.window_loader import WindowLoader
+from ..loader.workers.choice import WorkerSettings
 from ..plan.spec import DATASET_INDEX
-from ..trainers.collation import Collation
 from ..transforms.randomness import borrowed_globals
 from .batches import Batches
 from .checkpoints import Generators, Moment, keeping_weight_names, load_position, require_weights_loaded, save_position
@@ -79,8 +79,8 @@ class WindowTrainer(Trainer):
             )
         if type(self)._get_train_sampler is not Trainer._get_train_sampler:
             raise ArgumentError(
-                f"{type(self).__name__} overrides _get_train_sampler, but the loader takes no sampler. Choose the "
-                "order with shuffle=, and how often a window comes with the dataset's weights=."
+                f"{type(self).__name__} overrides _get_train_sampler, but the loader takes no sampler.",
+                remedy="Choose the order with shuffle=, and how often a window comes with the dataset's weights=.",
             )
         if not args.auto_find_batch_size:  # transformers 4 takes the checkpoint's, whatever the number of processes
             self._train_batch_size = args.train_batch_size
@@ -116,8 +116,11 @@ class WindowTrainer(Trainer):
         batches = self.callback_handler.train_dataloader
         if not isinstance(batches, Batches):
             raise ArgumentError(
-                f"WindowTrainer cannot tell how far a {type(batches).__name__} has read. Let get_train_dataloader "
-                "return what WindowTrainer's does, and change batches in transform= or in a data_collator."
+                f"WindowTrainer cannot tell how far a {type(batches).__name__} has read.",
+                remedy=(
+                    "Let get_train_dataloader return what WindowTrainer's does, and change batches in transform= or in "
+                    "a data_collator."
+                ),
             )
         return batches.loader
 
@@ -188,8 +191,8 @@ class WindowTrainer(Trainer):
         if self.get_total_train_batch_size(args) != all_ranks:
             raise ArgumentError(
                 "WindowTrainer gives every process other windows, so it cannot honour the tensor, context or sequence "
-                "parallelism of parallelism_config, DeepSpeed or the model. Write a loop with a WindowLoader, and "
-                "give that the data-parallel process_group."
+                "parallelism of parallelism_config, DeepSpeed or the model.",
+                remedy="Write a loop with a WindowLoader, and give that the data-parallel process_group.",
             )
         self._set_signature_columns_if_needed()
         collation = Collation(

@@ -21,7 +21,7 @@ _COLOURS = 4  # and the next three
 _AREAS, _ASPECTS, _ATTEMPTS = 16, 32, 10
 
 
-class Cut(NamedTuple):
+class AxisCrop(NamedTuple):
     """Each window's part of one axis. It may reach past the frame, which is then padded."""
 
     corners: np.ndarray
@@ -30,12 +30,12 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Choices:
-    cuts: dict[str, Cut]  # for "H" and "W", and for "D" if that is cropped
+    cuts: dict[str, AxisCrop]  # for "H" and "W", and for "D" if that is cropped
     flips: np.ndarray
     colours: np.ndarray | None  # (windows, 4): brightness, contrast, saturation and hue
 
     def of(self, windows: slice) -> Choices:
-        cuts = {axis: Cut(cut.corners[windows], cut.lengths[windows]) for axis, cut in self.cuts.items()}
+        cuts = {axis: AxisCrop(cut.corners[windows], cut.lengths[windows]) for axis, cut in self.cuts.items()}
         return Choices(cuts, self.flips[windows], None if self.colours is None else self.colours[windows])
 
     def boxes(self) -> np.ndarray:
@@ -44,23 +44,23 @@ class Choices:
         return np.stack([rows.corners, columns.corners, rows.lengths, columns.lengths], axis=1)
 
 
-def whole_axis(count: int, extent: int) -> Cut:
-    return Cut(np.zeros(count, np.int64), np.full(count, extent))
+def whole_axis(count: int, extent: int) -> AxisCrop:
+    return AxisCrop(np.zeros(count, np.int64), np.full(count, extent))
 
 
-def cut_at(count: int, extent: int, length: int, fraction: float) -> Cut:
+def cut_at(count: int, extent: int, length: int, fraction: float) -> AxisCrop:
     """The corner is that fraction of the slack, with halves rounded away from zero."""
     exact = fraction * (extent - length)
-    return Cut(np.full(count, int(np.sign(exact) * np.floor(abs(exact) + 0.5))), np.full(count, length))
+    return AxisCrop(np.full(count, int(np.sign(exact) * np.floor(abs(exact) + 0.5))), np.full(count, length))
 
 
-def random_cut(keys: np.ndarray, axis: str, extent: int, lengths: int | np.ndarray) -> Cut:
+def random_cut(keys: np.ndarray, axis: str, extent: int, lengths: int | np.ndarray) -> AxisCrop:
     slack = extent - lengths
     corners = np.sign(slack) * (uniform(keys, _CORNER[axis]) * (np.abs(slack) + 1)).astype(np.int64)
-    return Cut(corners, np.full(len(keys), lengths))
+    return AxisCrop(corners, np.full(len(keys), lengths))
 
 
-def random_box(keys: np.ndarray, height: int, width: int, area: Interval, aspect: Interval) -> dict[str, Cut]:
+def random_box(keys: np.ndarray, height: int, width: int, area: Interval, aspect: Interval) -> dict[str, AxisCrop]:
     """The first of ten boxes that fits. If none does, the largest central box of an allowed aspect ratio."""
     attempts = np.arange(_ATTEMPTS)[:, None]
     pixels = height * width * _between(area, uniform(keys, _AREAS + attempts))
@@ -69,9 +69,9 @@ def random_box(keys: np.ndarray, height: int, width: int, area: Interval, aspect
     fits = (heights >= 1) & (heights <= height) & (widths >= 1) & (widths <= width)
     first, is_found = (fits.argmax(axis=0), np.arange(len(keys))), fits.any(axis=0)
 
-    def cut(axis: str, extent: int, tried: np.ndarray, central: float) -> Cut:
+    def cut(axis: str, extent: int, tried: np.ndarray, central: float) -> AxisCrop:
         lengths = np.where(is_found, tried[first], max(1, min(extent, round(central)))).astype(np.int64)
-        return Cut(
+        return AxisCrop(
             np.where(is_found, random_cut(keys, axis, extent, lengths).corners, (extent - lengths) // 2), lengths
         )
 

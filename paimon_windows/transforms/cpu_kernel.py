@@ -18,7 +18,7 @@ import torch
 from llvmlite import ir
 from numba.extending import intrinsic, overload
 
-from ..tasks import compiling, no_fork
+from ..runtime import compiling, no_fork
 from .choices import Choices
 from .settings import GREY, Settings
 

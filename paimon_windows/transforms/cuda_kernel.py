@@ -19,8 +19,8 @@ import torch
 import triton
 import triton.language as tl
 
-from .. import tasks
-from ..device.copies import upload
+from .. import runtime
+from ..runtime.device.copies import upload
 from .choices import Choices
 from .settings import GREY, Settings
 
@@ -306,7 +306,7 @@ def run(x: torch.Tensor, out: torch.Tensor, choices: Choices, settings: Settings
     constants |= {"ROWS": rows, "COLUMNS": columns, "num_warps": max(1, warps * columns // most_columns)}
     constants |= {"enable_fp_fusion": True}  # the default differs among Triton's versions
     kind = (x.device, out.dtype, resize, has_jitter, *constants.values())
-    with torch.cuda.device_of(x), nullcontext() if kind in _launched else tasks.compiling():
+    with torch.cuda.device_of(x), nullcontext() if kind in _launched else runtime.compiling():
         if not blends:
             look_up[(programs,)](*given, RESIZE=resize, **constants)
         else:

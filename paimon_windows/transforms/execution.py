@@ -11,9 +11,9 @@ from types import ModuleType
 
 import torch
 
-from .. import tasks
-from ..device.buffers import BufferPool, empty_tensor
+from .. import runtime
 from ..errors import PaimonWindowsWarning
+from ..runtime.device.buffers import BufferPool, empty_tensor
 from . import reference
 from .choices import Choices
 from .kernel_check import count_wrong_values
@@ -62,7 +62,7 @@ class Executor:
         memory = x.device, x.shape[1:], x.stride(), x.data_ptr() % 16, out.shape[1:], out.dtype
         configuration = variant, settings.input_layout, settings.layout, memory
         if configuration not in self._checked:
-            with tasks.compiling():
+            with runtime.compiling():
                 wrong_values = count_wrong_values(out, x, choices, settings)
             if wrong_values:
                 self._give_up_triton(
@@ -102,7 +102,7 @@ def _result_size(choices: Choices, settings: Settings) -> tuple[int, ...]:
 
 @functools.cache
 def _kernel_module(name: str) -> ModuleType:
-    with tasks.compiling():
+    with runtime.compiling():
         return importlib.import_module(name, __package__)
 
 

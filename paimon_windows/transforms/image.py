@@ -12,7 +12,7 @@ import torch
 from .. import arguments
 from ..errors import ArgumentError
 from . import choices, image_arguments, misreadings
-from .choices import Choices, Cut
+from .choices import AxisCrop, Choices
 from .constants import Constant
 from .execution import Executor
 from .layouts import LAYOUTS, axis_of, parse_layout
@@ -83,7 +83,7 @@ class ImageTransform:
         if sorted(self.layout) != sorted(self.input_layout):
             fitting = [each for each in LAYOUTS if sorted(each) == sorted(self.input_layout)]
             raise ArgumentError(
-                f"layout={layout!r} is no permutation of {self.input_layout}. Use {' or '.join(fitting)}."
+                f"layout={layout!r} is no permutation of {self.input_layout}.", remedy=f"Use {' or '.join(fitting)}."
             )
         self.crop = None if crop is None else arguments.integers("crop", crop, 1)
         self._crop = image_arguments.crop_lengths(self.crop, self.input_layout)
@@ -137,11 +137,11 @@ class ImageTransform:
         flips = choices.random_flips(keys, self.mirror) if self.mirror else np.zeros(count, bool)
         return Choices(cuts, flips, choices.random_colours(keys, self.jitter) if self.jitter else None)
 
-    def _cut(self, keys: np.ndarray, axis: str, extent: int, length: int) -> Cut:
+    def _cut(self, keys: np.ndarray, axis: str, extent: int, length: int) -> AxisCrop:
         if length > extent and self.out_of_bounds == "error":
             raise ArgumentError(
-                f"crop={self.crop} does not fit frames whose {axis} is {extent}. "
-                'Use a smaller crop, or out_of_bounds="pad" or "trim".'
+                f"crop={self.crop} does not fit frames whose {axis} is {extent}.",
+                remedy='Use a smaller crop, or out_of_bounds="pad" or "trim".',
             )
         if self._fractions is None:
             return choices.random_cut(keys, axis, extent, length)
@@ -163,13 +163,13 @@ class ImageTransform:
         for constant in (self._mean, self._std, self._fill):
             if constant.values.numel() not in (1, channels):
                 raise ArgumentError(
-                    f"{constant.name} has {constant.values.numel()} values, but {reading}. "
-                    f"Give 1 or {channels} values, or the input_layout that fits: {', '.join(LAYOUTS)}."
+                    f"{constant.name} has {constant.values.numel()} values, but {reading}.",
+                    remedy=f"Give 1 or {channels} values, or the input_layout that fits: {', '.join(LAYOUTS)}.",
                 )
         if self.jitter and channels not in (1, 3):
             raise ArgumentError(
-                f"jitter is for grey or RGB, but {reading}. "
-                'Give the input_layout that fits, or decode with EncodedImage(mode="RGB").'
+                f"jitter is for grey or RGB, but {reading}.",
+                remedy='Give the input_layout that fits, or decode with EncodedImage(mode="RGB").',
             )
         has_geometry = self.crop or self.mirror or self.size or self.layout != self.input_layout
         names_each_channel = any(each.values.numel() > 1 for each in (self._mean, self._std, self._fill))
@@ -192,14 +192,16 @@ class ImageTransform:
             or source.is_floating_point
         ):
             raise ArgumentError(
-                f"dtype={self.dtype} would cut off the values. Use a floating-point dtype. To only crop, resize and "
-                "mirror integers, use their own dtype or torch.int64, with max_value=1, "
-                'interpolation="nearest", and no mean, std or jitter.'
+                f"dtype={self.dtype} would cut off the values.",
+                remedy=(
+                    "Use a floating-point dtype. To only crop, resize and mirror integers, use their own dtype or "
+                    'torch.int64, with max_value=1, interpolation="nearest", and no mean, std or jitter.'
+                ),
             )
         white = 255 if source == torch.uint8 else max_value
         if self.jitter and white <= 1 and not source.is_floating_point:
             raise ArgumentError(
-                f"jitter needs to know white in frames of {source}. Give it as max_value, such as 1023."
+                f"jitter needs to know white in frames of {source}.", remedy="Give it as max_value, such as 1023."
             )
         constants = self._mean, self._std, self._fill
         return Settings(self.input_layout, self.layout, self.size, is_nearest, white, max_value, *constants, self.dtype)

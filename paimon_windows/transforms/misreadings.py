@@ -38,8 +38,8 @@ def require_plausible_layout(extents: Mapping[str, int], layout: str, is_stated:
         confirmation = f"give a mean with {extents['C']} values"
     raise ArgumentError(
         f"As {layout}, these frames have {extents['C']} channels of {extents['H']}×{extents['W']} pixels, so a crop, "
-        f'resize, mirror or layout would take colours for pixels. Pass input_layout="{other}". '
-        f"If they do have so many channels, {confirmation}."
+        "resize, mirror or layout would take colours for pixels.",
+        remedy=f'Pass input_layout="{other}". If they do have so many channels, {confirmation}.',
     )
 
 
@@ -60,7 +60,8 @@ def max_value_for_uint8(mean: Constant, std: Constant, stated: float | None) -> 
         remedy += " If they are meant so, pass max_value=255."
     raise ArgumentError(
         f"mean={mean} and std={std} apply after the division by {max_value:g}, to values from 0 to "
-        f"{255 / max_value:g}, and do not fit those. {remedy}"
+        f"{255 / max_value:g}, and do not fit those.",
+        remedy=remedy,
     )
 
 
@@ -101,16 +102,20 @@ class ScaleCheck:
         if average > max(_LARGEST_MEAN, self._largest_mean + _FAR * self._largest_std):
             raise ArgumentError(
                 f"mean={self._mean} and std={self._std} are for values from 0 to 1, but these frames of {dtype} reach "
-                f"{largest:g}, and only uint8 is divided by default. Pass what to divide by: max_value=1023 for 10 "
-                "bits, 4095 for 12, 65535 for 16, 1000 from millimetres to metres, or 1 to keep the values."
+                f"{largest:g}, and only uint8 is divided by default.",
+                remedy=(
+                    "Pass what to divide by: max_value=1023 for 10 bits, 4095 for 12, 65535 for 16, 1000 from "
+                    "millimetres to metres, or 1 to keep the values."
+                ),
             )
 
     def _require_divided_mean(self, largest: float) -> None:
         assert self._max_value is not None
         if self._largest_mean > _FAR * largest / self._max_value:
             raise ArgumentError(
-                f"mean={self._mean} and std={self._std} apply after the division by {self._max_value:g}, to values "
-                f"of at most {largest / self._max_value:g} in this batch. {_remedy_for_units(self._max_value)}"
+                f"mean={self._mean} and std={self._std} apply after the division by {self._max_value:g}, to values of "
+                f"at most {largest / self._max_value:g} in this batch.",
+                remedy=f"{_remedy_for_units(self._max_value)}",
             )
 
 

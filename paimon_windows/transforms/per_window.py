@@ -28,7 +28,7 @@ class PerWindow:
         if not callable(function) or isinstance(function, type):
             raise ArgumentError(f"PerWindow takes a callable, such as a function of one window, not {function!r}.")
         if isinstance(function, InWorkers):
-            raise ArgumentError("InWorkers must be outermost. Write InWorkers(PerWindow(function)).")
+            raise ArgumentError("InWorkers must be outermost.", remedy="Write InWorkers(PerWindow(function)).")
         self.function = function
         self.view = parse_view(view)
 
@@ -47,7 +47,8 @@ class PerWindow:
             return join(results, _stack)
         except Unjoinable as found:
             raise ArgumentError(
-                f"The function of PerWindow gives {found}, which make no batch. Give all windows one shape and dtype."
+                f"The function of PerWindow gives {found}, which make no batch.",
+                remedy="Give all windows one shape and dtype.",
             ) from None
 
     def __repr__(self) -> str:

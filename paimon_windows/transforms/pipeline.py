@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import tasks
-from ..device.buffers import Allocator, BufferPool, empty_tensor, results_in
-from ..device.copies import BatchDict, map_nested_tensors, map_tensors, signed, upload
+from .. import runtime
 from ..errors import ArgumentError
 from ..plan.spec import DATASET_INDEX
+from ..runtime.device.buffers import Allocator, BufferPool, empty_tensor, results_in
+from ..runtime.device.copies import BatchDict, map_nested_tensors, map_tensors, signed, upload
 from .joining import Unjoinable, form_of, join, length_of, require_one_form
 from .randomness import Draws, fresh_keys
 from .stages import Randomness, Stage
@@ -99,7 +99,7 @@ class Pipeline:
     def advance(self, pending: Pending, last: Phase, device: torch.device, room: Allocator | None = None) -> Pending:
         """Runs what is left of the phases up to `last`. The batch is on `device`. Built-in stages write to `room`."""
         for phase in range(pending.next_phase, last + 1) if self._has_stages or self._divided else ():
-            with tasks.timing("device"), results_in(room if phase == Phase.AHEAD else None):
+            with runtime.timing("device"), results_in(room if phase == Phase.AHEAD else None):
                 pending = self._run(pending, phase, device)
         return pending
 
@@ -150,8 +150,8 @@ class Pipeline:
                 batch[name] = join([part[name] for part in parts], interleaved)
             except Unjoinable as found:
                 raise ArgumentError(
-                    f"The members' transforms of column {name!r} give {found}, which make no batch. "
-                    "Give every member a transform with the same output."
+                    f"The members' transforms of column {name!r} give {found}, which make no batch.",
+                    remedy="Give every member a transform with the same output.",
                 ) from None
         return batch
 
@@ -177,7 +177,8 @@ class Pipeline:
             if first.get(name) != found.get(name):
                 raise ArgumentError(
                     f"The members' transforms of column {name!r} give {first.get(name, 'nothing')} in one batch and "
-                    f"{found.get(name, 'nothing')} in another. Give every member a transform with the same output."
+                    f"{found.get(name, 'nothing')} in another.",
+                    remedy="Give every member a transform with the same output.",
                 )
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from ..decode.pixels import nearest_indices
-from ..device.copies import signed, upload
-from .choices import Choices, Cut
+from ..media.pixels import nearest_indices
+from ..runtime.device.copies import signed, upload
+from .choices import AxisCrop, Choices
 from .constants import Constant, working_dtype
 from .layouts import axis_of, rearranged
 from .settings import GREY, Settings
@@ -45,12 +45,12 @@ def transform(x: torch.Tensor, choices: Choices, settings: Settings, empty: Empt
         x = _pad(x, outside, per_channel(settings.fill))
         if settings.size is not None:
             x = _crop_and_resize(
-                x, {a: Cut(0 * cut.corners, cut.lengths) for a, cut in cuts.items()}, settings, working
+                x, {a: AxisCrop(0 * cut.corners, cut.lengths) for a, cut in cuts.items()}, settings, working
             )
     return _mirror(x.contiguous(), choices.flips, axis_of("W", layout)).to(settings.dtype)
 
 
-def _crop(x: torch.Tensor, cuts: dict[int, Cut]) -> torch.Tensor:
+def _crop(x: torch.Tensor, cuts: dict[int, AxisCrop]) -> torch.Tensor:
     """Along each of those axes, all windows keep one length."""
     varying = {}
     for axis, (corners, lengths) in sorted(cuts.items()):
@@ -72,7 +72,9 @@ def _crop(x: torch.Tensor, cuts: dict[int, Cut]) -> torch.Tensor:
     return view[tuple(picks)].view(x.dtype).permute(0, *(1 + inner.index(axis) for axis in range(1, x.ndim)))
 
 
-def _crop_and_resize(x: torch.Tensor, cuts: dict[int, Cut], settings: Settings, working: torch.dtype) -> torch.Tensor:
+def _crop_and_resize(
+    x: torch.Tensor, cuts: dict[int, AxisCrop], settings: Settings, working: torch.dtype
+) -> torch.Tensor:
     assert settings.size is not None
     axes = axis_of("H", settings.layout), axis_of("W", settings.layout)
     x = _crop(x, {axis: cut for axis, cut in cuts.items() if axis not in axes})
@@ -119,7 +121,7 @@ def _jitter(x: torch.Tensor, colours: torch.Tensor) -> torch.Tensor:
     return high - spread * torch.minimum(sectors, 4 - sectors).clamp(0, 1)
 
 
-def _pad(x: torch.Tensor, cuts: dict[int, Cut], fill: torch.Tensor) -> torch.Tensor:
+def _pad(x: torch.Tensor, cuts: dict[int, AxisCrop], fill: torch.Tensor) -> torch.Tensor:
     """Crops along axes that are shorter than the cut, after adding a margin to both of their ends."""
     margins = {axis: int(cut.lengths[0]) - x.shape[axis] for axis, cut in cuts.items()}
     padded = fill.expand([extent + 2 * margins.get(axis, 0) for axis, extent in enumerate(x.shape)]).contiguous()
@@ -127,7 +129,7 @@ def _pad(x: torch.Tensor, cuts: dict[int, Cut], fill: torch.Tensor) -> torch.Ten
     for axis, margin in margins.items():
         inside = inside.narrow(axis, margin, x.shape[axis])
     inside.copy_(x)
-    return _crop(padded, {axis: Cut(cut.corners + margins[axis], cut.lengths) for axis, cut in cuts.items()})
+    return _crop(padded, {axis: AxisCrop(cut.corners + margins[axis], cut.lengths) for axis, cut in cuts.items()})
 
 
 def _mirror(x: torch.Tensor, flips: np.ndarray, axis: int) -> torch.Tensor:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import arguments, tasks
-from ..device.copies import BatchDict
+from .. import arguments, runtime
 from ..errors import ArgumentError
 from ..plan.hashing import derive, hashes
+from ..runtime.device.copies import BatchDict
 from .image import ImageTransform
 from .in_workers import InWorkers
 from .per_window import PerWindow
@@ -60,7 +60,7 @@ class Stage:
         keys, column = randomness.keys, self.column
         with drawing_from(keys, self.first_view), ExitStack() as borrowed:
             if not self.is_built_in:
-                borrowed.enter_context(tasks.timing("steps"))
+                borrowed.enter_context(runtime.timing("steps"))
             if not self.is_built_in and randomness.rank is not None:
                 windows = int(np.bitwise_xor.reduce(hashes(keys, np.arange(len(keys)))))
                 name = zlib.crc32((column or "").encode()) + (self.repeat << 32)
@@ -71,8 +71,8 @@ class Stage:
         result = for_batches(self.function)(dict(batch))
         if not isinstance(result, Mapping):
             raise ArgumentError(
-                f"The transform {self.function!r} of the whole batch gave a {type(result).__name__}. "
-                "Return the batch, as a dict."
+                f"The transform {self.function!r} of the whole batch gave a {type(result).__name__}.",
+                remedy="Return the batch, as a dict.",
             )
         return dict(result)
 
@@ -114,8 +114,8 @@ def parse_stages(transform: Any, columns: Collection[str]) -> tuple[Stage, ...]:
                 )
             if (is_in_workers := isinstance(function, InWorkers)) and not comes_first:
                 raise ArgumentError(
-                    f"{function!r} follows a step that does not run in the workers. Put the InWorkers steps first in "
-                    "the list of transform=, or wrap the earlier steps too."
+                    f"{function!r} follows a step that does not run in the workers.",
+                    remedy="Put the InWorkers steps first in the list of transform=, or wrap the earlier steps too.",
                 )
             stages.append(Stage(column, _bare(function), sum(each.column == column for each in stages), is_in_workers))
         entries.append(range(len(stages) - len(functions), len(stages)))

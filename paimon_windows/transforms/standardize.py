@@ -38,7 +38,8 @@ class Standardize:
         ):
             raise ArgumentError(
                 f"Standardize has a mean and std of shape {tuple(shape)}, which must be the last axes of the values, "
-                f"but those have the shape {tuple(x.shape)}. Use the statistics of this column."
+                f"but those have the shape {tuple(x.shape)}.",
+                remedy="Use the statistics of this column.",
             )
         target = x.dtype if x.is_floating_point() else torch.float32
         x = x.to(working_dtype(x.dtype, target))

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..device.copies import map_nested_tensors
 from ..errors import ArgumentError
+from ..runtime.device.copies import map_nested_tensors
 from . import torchvision_classes as classes
 from .per_window import PerWindow
 from .window_by_window import leaves_of, window_by_window
@@ -142,9 +142,11 @@ def _on_the_pictures(function: Function, batch: Any) -> Any:
     if len(pictures) > 1:
         name = type(function).__name__
         raise ArgumentError(
-            f"{name} is a step of the whole batch, where torchvision changes only one of {pictures}. Name the columns, "
-            f"as in {{{pictures[0]!r}: transform, {pictures[1]!r}: transform}}, which share their draws, or wrap them "
-            "in tv_tensors.Video or tv_tensors.Mask in an earlier step."
+            f"{name} is a step of the whole batch, where torchvision changes only one of {pictures}.",
+            remedy=(
+                f"Name the columns, as in {{{pictures[0]!r}: transform, {pictures[1]!r}: transform}}, which share "
+                "their draws, or wrap them in tv_tensors.Video or tv_tensors.Mask in an earlier step."
+            ),
         )
     result = function({pictures[0]: None} | batch)
     return {name: result[name] for name in batch}

@@ -36,8 +36,10 @@ def window_by_window(function: Callable[[Any], Any], batch: Any) -> Any:
         return _joined(results)
     except Unjoinable as found:
         raise ArgumentError(
-            f"A random torchvision transform draws for each window, and gave {found}, which make no batch. End it "
-            "with a crop or a Resize to one size. To draw once for each batch, write lambda x: transform(x)."
+            f"A random torchvision transform draws for each window, and gave {found}, which make no batch.",
+            remedy=(
+                "End it with a crop or a Resize to one size. To draw once for each batch, write lambda x: transform(x)."
+            ),
         ) from None
 
 

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import paimon_windows as pw
-from paimon_windows.writing.plain import append
+from paimon_windows.table.paimon.plain_append import append
 
 from .footage import fetch_debian
 from .measuring import isolated

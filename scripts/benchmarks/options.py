@@ -15,7 +15,7 @@ import psutil
 import pyarrow as pa
 
 import paimon_windows as pw
-from paimon_windows.writing.plain import append
+from paimon_windows.table.paimon.plain_append import append
 
 from .measuring import cpu_seconds, isolated, page_in, peak_megabytes, summary
 from .stores import vectors

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from paimon_windows import EncodedImage
-from paimon_windows.decode.images import ImageDecoder
+from paimon_windows.media.images.decoding import ImageDecoder
 
 from .workloads import COMPONENTS, Workload
 

@@ -21,7 +21,7 @@ from paimon_windows.plan.order import Grid, LaneOrder, epoch_key
 from paimon_windows.plan.schedule import Position, Schedule, Share
 from paimon_windows.plan.spec import WindowSpec
 from paimon_windows.plan.windows import WindowIndex
-from paimon_windows.writing.plain import append
+from paimon_windows.table.paimon.plain_append import append
 
 from .measuring import isolated, page_in, peak_megabytes, summary
 from .peers import pypaimon_windows

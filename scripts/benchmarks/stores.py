@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pypaimon.table.row.blob import VideoFrameDescriptor
 
-from paimon_windows.writing.plain import append
+from paimon_windows.table.paimon.plain_append import append
 
 from .footage import Episode, episodes
 from .workloads import COMPONENTS, Footage

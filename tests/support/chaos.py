@@ -18,9 +18,8 @@ import psutil
 
 import paimon_windows as pw
 from paimon_windows.digests import digest
-
-from .reference import samples_of
-from .tables import Table, frames
+from tests.support.reference import samples_of
+from tests.support.tables import Table, frames
 
 HANG_SECONDS = 60
 # Each rank is forked from a server that has done the imports, so that a round takes a fraction of a second.

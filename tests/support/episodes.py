@@ -11,8 +11,7 @@ from pypaimon.table.file_store_table import FileStoreTable
 from pypaimon.table.row.blob import BlobDescriptor
 
 import paimon_windows as pw
-
-from .recordings import companion
+from tests.support.recordings import companion
 
 FAST = {"vcodec": "libx264", "preset": "ultrafast", "crf": 10}
 

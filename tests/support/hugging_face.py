@@ -14,10 +14,9 @@ import torch.distributed as dist
 import transformers
 
 import paimon_windows as pw
-from paimon_windows.reading.reader import Reader
+from paimon_windows.dataset.reader.reader import Reader
 from paimon_windows.transformers import WindowTrainer
-
-from .tables import Table, frames
+from tests.support.tables import Table, frames
 
 LENGTHS = [7, 9, 6, 7]  # a prime number of windows
 AUGMENTED = pw.ImageTransform(size=(4, 4), area=(0.5, 1), mirror=0.5)

@@ -10,7 +10,7 @@ from pypaimon.filesystem.local_file_io import LocalFileIO
 from pypaimon.manifest.manifest_list_manager import ManifestListManager
 from pypaimon.table.file_store_table import FileStoreTable
 
-from paimon_windows.writing import commit
+from paimon_windows.writing.commits import commit
 
 
 def before_the_commit(monkeypatch, work, name="arm"):

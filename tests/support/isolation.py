@@ -20,7 +20,7 @@ def run_isolated(*arguments, env, timeout=250, cwd=None):
     """Skips the test, and starts nothing, if this machine gives no such namespace."""
     import pytest
 
-    from .programs import ENVIRONMENT
+    from tests.support.programs import ENVIRONMENT
 
     python = [*_UNSHARE, *(["--map-root-user"] if os.geteuid() else []), sys.executable, "-P", __file__]
     if not shutil.which("unshare") or subprocess.run([*python, "-c", ""], capture_output=True).returncode:

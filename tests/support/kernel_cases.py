@@ -9,8 +9,7 @@ import torch
 import paimon_windows as pw
 from paimon_windows.transforms import execution
 from paimon_windows.transforms.randomness import drawing_from
-
-from .tables import noise
+from tests.support.tables import noise
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 

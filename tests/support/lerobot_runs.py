@@ -12,8 +12,7 @@ from lerobot.scripts import lerobot_train
 from safetensors.torch import load_file
 
 import paimon_windows as pw
-
-from .programs import free_port, start
+from tests.support.programs import free_port, start
 
 PLUG_IN = "--dataset.discover_packages_path=paimon_windows.lerobot"
 TOP = "observation.images.top"

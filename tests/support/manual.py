@@ -2,7 +2,7 @@
 
 import re
 
-from .programs import ROOT
+from tests.support.programs import ROOT
 
 
 def example(first_line):

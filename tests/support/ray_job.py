@@ -13,8 +13,7 @@ import ray.train.torch
 import torch
 
 import paimon_windows as pw
-
-from .isolation import require_only_loopback
+from tests.support.isolation import require_only_loopback
 
 
 def watched(train, config, folder):
@@ -44,7 +43,7 @@ def watched(train, config, folder):
 
 
 def _grow(folder, episode):
-    from ..test_docs import write_episodes
+    from tests.test_docs import write_episodes
 
     write_episodes(folder / "warehouse", [episode])
 

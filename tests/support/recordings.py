@@ -10,9 +10,8 @@ import torch
 from pypaimon.table.file_store_table import FileStoreTable
 
 import paimon_windows as pw
-
-from .tables import encode, noise
-from .videos import encode_video, sequential
+from tests.support.tables import encode, noise
+from tests.support.videos import encode_video, sequential
 
 FPS = 30
 JOINTS = ["pan", "lift", "grip"]

@@ -8,7 +8,7 @@ from itertools import islice
 
 import psutil
 
-from .reference import plain, samples_of
+from tests.support.reference import plain, samples_of
 
 
 def run(loader, epochs):

@@ -11,9 +11,8 @@ import pyarrow as pa
 import torch
 from pypaimon.table.row.blob import VideoFrameDescriptor
 
-from paimon_windows.decode.video.containers import lenient_metadata
-
-from .tables import Table, noise
+from paimon_windows.media.video.containers import lenient_metadata
+from tests.support.tables import Table, noise
 
 CODECS = {
     "h264 without b-frames": ("libx264", "mp4", {"x264-params": "bframes=0:keyint=10:scenecut=0"}),

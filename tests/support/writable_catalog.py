@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import unquote, urlparse
 
-from .servers import serving
+from tests.support.servers import serving
 
 
 @contextmanager

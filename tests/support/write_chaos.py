@@ -23,14 +23,13 @@ import numpy as np
 from pypaimon.filesystem.local_file_io import LocalFileIO
 
 import paimon_windows as pw
-from paimon_windows.table import exclusive
-from paimon_windows.writing import history
-from paimon_windows.writing.destination import Destination
-from paimon_windows.writing.open_table import OpenTable
-
-from .clocks import clock_off, let_pass
-from .episodes import add, assert_whole, ours, takes_in, writer_for
-from .second_reader import assert_rust_reads_the_same
+from paimon_windows.table.paimon import exclusive
+from paimon_windows.writing.commits.destination import Destination
+from paimon_windows.writing.commits.open_table import OpenTable
+from paimon_windows.writing.upkeep import history
+from tests.support.clocks import clock_off, let_pass
+from tests.support.episodes import add, assert_whole, ours, takes_in, writer_for
+from tests.support.second_reader import assert_rust_reads_the_same
 
 HANG_SECONDS = 200
 ROUNDS_OF_A_TABLE = 25

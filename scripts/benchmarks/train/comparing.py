@@ -13,7 +13,7 @@ from typing import Any
 import click
 import torch
 
-from paimon_windows.loading.node import rank_cores
+from paimon_windows.runtime.node import rank_cores
 
 from ..measuring import isolated
 from ..tables import table_text

@@ -1,0 +1,22 @@
+"""What a read is told beside its rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...plan.windows import Upcoming
+from ...runtime.device.buffers import Allocator
+
+
+@dataclass(frozen=True)
+class ReadHints:
+    """None of it changes a result. The blank one serves for a look at a few rows."""
+
+    pool: Allocator | None = None
+    upcoming: Upcoming | None = None
+    is_urgent: bool = False  # the trainer has nothing yet, so only what is asked for is to be decoded
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return np.empty(shape, dtype) if self.pool is None else self.pool.allocate(shape, dtype)

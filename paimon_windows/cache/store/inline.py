@@ -1,0 +1,52 @@
+"""The bytes of a binary column that lie in the data files, as views of Arrow's buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from ..demands import Footprint
+from ..policy import Tier
+from .block import Block
+from .blocks import BlockStore
+from .hints import ReadHints
+
+Payload = bytes | memoryview | None
+
+
+class Payloads(Protocol):
+    def read(self, rows: list[int], hints: ReadHints) -> Sequence[Payload]:
+        """The bytes of each row, or None for a null. `rows` are sorted and distinct."""
+
+    def prefetch(self, rows: np.ndarray) -> None:
+        """Fetches what these rows need beyond their splits' blocks."""
+        return None
+
+    def footprints(self) -> list[Footprint]:
+        return []
+
+
+def _buffers(array: pa.Array) -> tuple[memoryview, memoryview, np.ndarray | None]:
+    _, offsets, data = array.buffers()
+    bounds = memoryview(offsets).cast("B").cast("q" if pa.types.is_large_binary(array.type) else "i")[array.offset :]
+    return bounds, memoryview(data or b"").cast("B"), np.asarray(array.is_null()) if array.null_count else None
+
+
+def payloads_in(block: Block, places: Sequence[int]) -> list[Payload]:
+    bounds, data, nulls = block.view(_buffers)
+    return [None if nulls is not None and nulls[at] else data[bounds[at] : bounds[at + 1]] for at in places]
+
+
+class InlinePayloads(Payloads):
+    def __init__(self, store: BlockStore, column: str):
+        self._store = store
+        self._column = column
+
+    def footprints(self) -> list[Footprint]:
+        return [self._store.footprint(self._column, Tier.BULK)]
+
+    def read(self, rows: list[int], hints: ReadHints) -> list[Payload]:
+        return [payload for part in self._store.parts(self._column, rows, hints) for payload in payloads_in(*part)]

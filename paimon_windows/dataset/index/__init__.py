@@ -1,0 +1,1 @@
+"""Which rows a dataset selects, in which order, and what an epoch holds of them."""

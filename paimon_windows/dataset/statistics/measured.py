@@ -1,0 +1,51 @@
+"""Keeps a run's statistics and its data on one version.
+
+A job that is restarted on a grown table measures the new rows, and then its saved state takes it back to the old
+ones. It would train on the same windows as before, standardised with other numbers.
+
+What was measured is noted on the `Source`, which all datasets that are made from one another share.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...errors import ArgumentError
+from ...table.source import Source
+from ...table.versions import Version
+from ..reader.member import Member
+from ..reader.reader import Reader
+
+
+class LeavesMeasured(ArgumentError):
+    """A move would go back from a version that `stats` has measured."""
+
+    def __init__(self, source: Source, measured: Version, wanted: Version):
+        super().__init__(f"stats() has measured snapshot {measured.snapshot_id} of {source.location}")
+        self.snapshot_id = wanted.snapshot_id
+
+
+def _tables(reader: Reader) -> Iterator[tuple[Member, Source, Version]]:
+    for member in reader.given:
+        if member.tables is not None:
+            for source, snapshot in zip(member.tables.sources, member.tables.snapshots, strict=True):
+                yield member, source, snapshot.version
+
+
+def note_measured(reader: Reader) -> None:
+    for member, source, version in _tables(reader):
+        source.measured.setdefault(version, set()).add(member.content())
+
+
+def require_same_statistics(current: Reader, moved: Reader) -> None:
+    """Raises `LeavesMeasured` if statistics were taken on `current` that `moved` would not give.
+
+    A move forward is allowed. It follows a run's `refresh()`, and that run began with the earlier statistics too.
+    """
+    for (_, source, version), (member, _, wanted) in zip(_tables(current), _tables(moved), strict=True):
+        goes_back = (wanted.snapshot_id, wanted.schema_id) < (version.snapshot_id, version.schema_id)
+        if not goes_back or version not in source.measured or wanted in source.measured:
+            continue
+        has_same_rows = source.measured[version] == {member.content()}
+        if not has_same_rows:
+            raise LeavesMeasured(source, version, wanted)

@@ -1,0 +1,1 @@
+"""What a dataset must do when torch's own `DataLoader` reads it."""

@@ -1,0 +1,201 @@
+"""The public functions. Each loads its format's code only when it is called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .. import arguments
+from ..writing.commits.destination import Destination
+from .importer import Input, run
+from .intake import Intake
+from .paths import find_files
+from .result import Imported
+
+Path = str | os.PathLike[str]
+
+
+def import_lerobot(
+    folder: Path,
+    table: Any,
+    *,
+    append: bool = False,
+    skip: Iterable[str] = (),
+    catalog: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    episodes: Iterable[int] | None = None,
+    on_error: str = "error",
+    rename: Mapping[str, str] | None = None,
+    follow_links: bool = False,
+    fps: float | None = None,
+) -> Imported:
+    """Imports a LeRobot dataset of format 2.0, 2.1 or 3.0, with its tasks, fps and joint names.
+
+    Videos are copied as they are. If the import fails or is killed, none of its frames can be read.
+
+    Args:
+        folder: The dataset's folder, which holds `meta/info.json`.
+        table: A directory or URI, or `"db.table"` together with `catalog`. It is made if it is missing.
+        append: Add to an existing table of the same schema and fps. The new episodes are numbered after its own.
+        skip: Features to leave out.
+        catalog: pypaimon catalog options, as for `Source`.
+        storage_options: pypaimon storage options, as for `Source`.
+        episodes: Import only those with these numbers. The others' files need not be there.
+        on_error: With `"skip"`, episodes that cannot be read are left out, and `Imported.skipped` says why.
+        rename: New names for columns, by their names in the input.
+        follow_links: Allow links that lead out of the folder.
+        fps: The rate to record, in place of what the folder says. It is needed if its timestamps contradict that.
+    """
+    from .lerobot.importing.recording import LeRobotRecording
+
+    arguments.choice("follow_links", follow_links, (True, False))
+    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    return run(LeRobotRecording(folder, follow_links, intake, arguments.rate("fps", fps)), destination, append)
+
+
+def import_hdf5(
+    paths: Path | Iterable[Path],
+    table: Any,
+    *,
+    append: bool = False,
+    fps: float | None = None,
+    mask: str | None = None,
+    skip: Iterable[str] = (),
+    catalog: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    episodes: Iterable[int] | None = None,
+    on_error: str = "error",
+    rename: Mapping[str, str] | None = None,
+    channels: str | None = None,
+    episodes_by: str | None = None,
+) -> Imported:
+    """Imports HDF5 files, in which an episode is a file (ALOHA), a group (robomimic) or a range of rows (D4RL).
+
+    Each dataset becomes a column that is named by its path. Cameras are stored as images, without loss.
+
+    Args:
+        paths: Files, or folders to search for them. They are ordered by the numbers in their names.
+        table: As for `import_lerobot`, and so are `append`, `catalog`, `storage_options`, `on_error` and `rename`.
+        fps: The rate to record, if the files name none.
+        mask: Import only the episodes that this mask of robomimic lists, such as `"train"`.
+        skip: Datasets, groups or attributes to leave out, such as `"next_obs"`.
+        episodes: Import only those at these places in the order of import, counted from 0.
+        channels: `"rgb"` or `"bgr"`: the order in which the pictures' channels decode. The table reads as RGB.
+            Colour JPEGs and PNGs need it.
+        episodes_by: What an episode is, if not what the import finds: `"file"`, `"groups"`, or the path of a dataset
+            that lists the episodes' ends, flags their last frames or numbers them.
+    """
+    from .arrays import hdf5
+
+    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    found = find_files(paths, hdf5.SUFFIXES)
+    return run(_arrays(found, hdf5.Hdf5Tree, intake, fps, mask, channels, episodes_by), destination, append)
+
+
+def import_zarr(
+    paths: Path | Iterable[Path],
+    table: Any,
+    *,
+    append: bool = False,
+    fps: float | None = None,
+    skip: Iterable[str] = (),
+    catalog: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    episodes: Iterable[int] | None = None,
+    on_error: str = "error",
+    rename: Mapping[str, str] | None = None,
+    channels: str | None = None,
+    episodes_by: str | None = None,
+) -> Imported:
+    """Imports Zarr stores of version 2 or 3, such as the replay buffers of Diffusion Policy and UMI.
+
+    Each array in `data/` becomes a column. So does each camera in a folder `videos` beside the store.
+
+    Args:
+        paths: Stores, as folders or `.zarr.zip` files, or folders to search for them.
+        table: As for `import_hdf5`, and so are the other arguments.
+    """
+    from .arrays import zarr
+
+    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    found = find_files(paths, zarr.SUFFIXES, zarr.is_store)
+    return run(_arrays(found, zarr.ZarrTree, intake, fps, None, channels, episodes_by), destination, append)
+
+
+def _arrays(found: Any, kind: Any, intake: Intake, fps: Any, mask: Any, channels: Any, episodes_by: Any) -> Input:
+    from .arrays.files import ArrayFiles
+    from .arrays.recording import ArrayRecording
+
+    channels = _channels(channels)
+    by = None if episodes_by is None else arguments.names("episodes_by", [episodes_by])[0].strip("/")
+    return ArrayRecording(found, ArrayFiles(kind, intake, arguments.rate("fps", fps), mask, by), channels, intake)
+
+
+def _channels(given: Any) -> str | None:
+    channels: str | None = given.lower() if isinstance(given, str) else given
+    arguments.choice("channels", channels, (None, "rgb", "bgr"))
+    return channels
+
+
+def import_rosbag(
+    paths: Path | Iterable[Path],
+    table: Any,
+    *,
+    clock: str | None = None,
+    append: bool = False,
+    skip: Iterable[str] = (),
+    catalog: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    episodes: Iterable[int] | None = None,
+    on_error: str = "error",
+    rename: Mapping[str, str] | None = None,
+    times: str = "auto",
+    channels: str | None = None,
+) -> Imported:
+    """Imports each bag of ROS 1 or 2, or each MCAP file, as an episode. Every topic keeps its own rate.
+
+    The table has a frame for each message of `clock`. Each other topic gets a table beside it, which the call in the
+    result joins by time.
+
+    Args:
+        paths: Bags, or folders to search for them. They are ordered by the numbers in their names.
+        table: As for `import_hdf5`, and so are `append`, `catalog`, `storage_options`, `episodes` and `on_error`.
+        clock: The topic whose messages are the frames. By default the table's, or else the first camera.
+        skip: Topics or columns to leave out.
+        rename: New names for topics or columns.
+        times: `"header"` for the messages' own stamps, `"log"` for the times at which the bag received them, or
+            `"auto"` for the stamps of each topic whose stamps are sound.
+        channels: `"rgb"` or `"bgr"`, for pictures whose encoding does not name its channels, such as `8UC3`.
+    """
+    from .rosbag.recording import BagRecording
+
+    arguments.choice("times", times, ("auto", "header", "log"))
+    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    return run(BagRecording(paths, clock, times, _channels(channels), destination, intake), destination, append)
+
+
+def import_videos(
+    paths: Path | Iterable[Path],
+    table: Any,
+    *,
+    append: bool = False,
+    fps: float | None = None,
+    catalog: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    skip: Iterable[str] = (),
+    episodes: Iterable[int] | None = None,
+    on_error: str = "error",
+    rename: Mapping[str, str] | None = None,
+) -> Imported:
+    """Imports each video file as an episode, into the column `video`. The files are copied as they are.
+
+    Args:
+        paths: Files, or folders to search for them. They are ordered by the numbers in their names.
+        table: As for `import_hdf5`, and so are the other arguments.
+        fps: The rate at which the frames were taken, in place of what the files say.
+    """
+    from .video.recording import VideoRecording
+
+    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    return run(VideoRecording(paths, arguments.rate("fps", fps), intake), destination, append)

@@ -1,0 +1,153 @@
+"""What every importer can be told: which episodes to take, what to do with a bad one, and the columns' new names."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from .. import arguments
+from ..errors import ArgumentError, DataError, PaimonWindowsWarning
+from ..table.notes import spelled
+from ..table.source import MAX_EPISODES
+from ..writing.appends.fields import is_reserved
+from ..writing.appends.recording import Chunk, Episodes
+from .spool import Spool
+
+MAX_FRAMES = 10_000_000  # of an episode
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, PaimonWindowsWarning, stacklevel=3)
+
+
+class Doubts:
+    """One warning for each kind of omission or fallback, however many episodes or files it concerns."""
+
+    def __init__(self, units: str):
+        self._units = units
+        self._texts: dict[str, dict[object, str]] = {}
+
+    def add(self, kind: str, unit: object, text: str) -> None:
+        self._texts.setdefault(kind, {}).setdefault(unit, text)
+
+    def warn(self) -> None:
+        for first, *others in (of_kind.values() for of_kind in self._texts.values()):
+            warn(first + f" The same goes for {len(others):,} more of the {self._units}." * bool(others))
+
+
+class Intake:
+    """An episode's number is LeRobot's, or else its place in the order of import."""
+
+    def __init__(self, episodes: Any = None, on_error: str = "error", rename: Any = None, skip: Any = ()):
+        arguments.choice("on_error", on_error, ("error", "skip"))
+        self.skips_errors = on_error == "skip"
+        self.wanted = None if episodes is None else _numbers(episodes)
+        self.skipped: dict[int, str] = {}
+        self.notes: list[str] = []  # how the input was read, where its format has a convention
+        self.skip = [name.strip("/") for name in arguments.names("skip", skip)]
+        if not isinstance(rename := rename or {}, Mapping) or not all(
+            isinstance(name, str) and name.strip("/") for pair in rename.items() for name in pair
+        ):
+            raise ArgumentError(f"rename must be a dict from old names to new ones, not {rename!r}.")
+        self._rename = {old.strip("/"): new.strip("/") for old, new in rename.items()}
+
+    @property
+    def takes_all(self) -> bool:
+        """Whether every episode must come in."""
+        return self.wanted is None and not self.skips_errors
+
+    def wants(self, number: int) -> bool:
+        return self.wanted is None or number in self.wanted
+
+    def require_wanted_among(self, numbers: Collection[int], where: object) -> None:
+        if unknown := (self.wanted or set()).difference(numbers):
+            raise ArgumentError(
+                f"episodes names {spelled(unknown)}, but {where} has only {spelled(numbers) or 'none'}.",
+                remedy="Name some of those.",
+            )
+
+    def fail(self, number: int, error: DataError) -> None:
+        """Leaves the episode out, or ends the import."""
+        if not self.skips_errors:
+            hint = f"{error} With --on-error skip (on_error=), the other episodes come in without it."
+            raise DataError(hint, error.column, error.group, error.frame) from None
+        self.skipped[number] = str(error)
+
+    @contextmanager
+    def reading(self, number: int) -> Iterator[None]:
+        """Surrounds work that concerns one episode alone."""
+        try:
+            yield
+        except DataError as error:
+            self.fail(number, error)
+
+    def require_any(self, count: int, where: object) -> None:
+        if not count:
+            reason = f" {next(iter(self.skipped.values()))}" if self.skipped else " Give other files."
+            raise DataError(f"{where} has no episode that can be imported.{reason}")
+
+    def admitted(self, episodes: Iterable[tuple[int, Iterable[Chunk]]]) -> Episodes:
+        """With the new names. Where one may be left out, each is first read to its end: nothing staged comes back."""
+        for number, chunks in episodes:
+            if self.skips_errors:
+                with Spool() as spool:
+                    for chunk in self._renamed(number, chunks):
+                        spool.add(chunk)
+                    if number not in self.skipped:
+                        yield spool.chunks()
+            else:
+                yield self._renamed(number, chunks)
+
+    def _renamed(self, number: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        with self.reading(number):
+            for values, clips in chunks:
+                yield Chunk(self.renamed(values), self.renamed(clips))
+
+    def name_of(self, name: str) -> str:
+        """Renaming `a` also renames `a/b`."""
+        old = max((old for old in self._rename if is_within(name, old)), key=len, default=None)
+        return name if old is None else self._rename[old] + name[len(old) :]
+
+    def renamed(self, by_name: Mapping[str, Any]) -> dict[str, Any]:
+        return {self.name_of(name): value for name, value in by_name.items()}
+
+    def require_renamed_among(self, names: Collection[str], fixed: Collection[str]) -> None:
+        """`fixed` are the columns that the import makes or needs."""
+        for old in self._rename:
+            if old in fixed:
+                raise ArgumentError(
+                    f"rename names {old!r}, which every such table has under that name.", remedy="Leave it out."
+                )
+            if not any(is_within(name, old) for name in names):
+                arguments.require_column("rename", old, names)
+
+    def schema(
+        self, fields: Iterable[pa.Field], videos: Collection[str] = (), made: Iterable[pa.Field] = ()
+    ) -> pa.Schema:
+        """The fields under their new names, which must be ones that a table can have, and then those `made`."""
+        schema = pa.schema([*(field.with_name(self.name_of(field.name)) for field in fields), *made])
+        remedy = "Give it another name with --rename (rename=), or leave it out with --skip (skip=)."
+        for name, count in Counter(schema.names).items():
+            if count > 1:
+                raise DataError(f"Two columns would be called {name!r}, one of them from the input. {remedy}", name)
+            if is_reserved(name) or ("," in name and name in map(self.name_of, videos)):
+                raise DataError(f"Paimon cannot have such a column under the name {name!r}. {remedy}", name)
+        return schema
+
+
+def is_within(name: str, group: str) -> bool:
+    return name == group or name.startswith(f"{group}/")
+
+
+def _numbers(episodes: Any) -> set[int]:
+    if isinstance(episodes, str | bytes) or not isinstance(episodes, Iterable):
+        raise ArgumentError(f"episodes must be a list of numbers, such as [3] or range(100), not {episodes!r}.")
+    if not 0 < len(listed := list(islice(episodes, MAX_EPISODES + 1))) <= MAX_EPISODES:
+        raise ArgumentError(f"episodes must list from 1 to {MAX_EPISODES:,} numbers.", remedy="Pass None for all.")
+    return {arguments.integer("Each of episodes", number, 0, 1 << 62) for number in listed}

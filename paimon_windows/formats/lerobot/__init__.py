@@ -1,0 +1,1 @@
+"""LeRobot's datasets, both ways. Nothing here needs the lerobot package."""

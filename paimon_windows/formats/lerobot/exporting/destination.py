@@ -1,0 +1,75 @@
+"""A folder that appears whole or not at all."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ....errors import ArgumentError, PaimonWindowsError, StorageError
+
+
+def new_folder(given: Any) -> Path:
+    """It may be there if it is empty, and can be replaced."""
+    if not isinstance(given, str | os.PathLike) or "://" in str(given) or not str(given):
+        raise ArgumentError(
+            "folder must be a path on this machine.", remedy="Export there, and then upload the folder."
+        )
+    folder = Path(os.path.realpath(os.path.expanduser(given)))
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise ArgumentError(f"{folder} exists already, and an export overwrites nothing.", remedy="Name a new folder.")
+    if os.path.ismount(folder) or folder == Path.cwd():
+        raise ArgumentError(f"{folder} is the current folder or a mount point.", remedy="Name a new folder inside it.")
+    return folder
+
+
+@contextmanager
+def appearing_at(folder: Path) -> Iterator[Path]:
+    """Gives a hidden folder beside it, which takes its name at the end. What a killed export has left goes."""
+    hidden = folder.with_name(f".{folder.name}.exporting")
+    try:
+        hidden.mkdir(parents=True, exist_ok=True)
+        with _locked(hidden, folder):
+            try:
+                for left in hidden.iterdir():
+                    shutil.rmtree(left)
+                yield hidden
+                for path in (*hidden.rglob("*"), hidden):
+                    with _opened(path) as descriptor:
+                        os.fsync(descriptor)
+                hidden.rename(folder)  # which fails if anything has been put there meanwhile
+            except BaseException:
+                shutil.rmtree(hidden, ignore_errors=True)
+                raise
+    except OSError as error:
+        if isinstance(error, PaimonWindowsError):
+            raise
+        raise StorageError(
+            f"{folder} could not be written: {error}.", remedy="Make room, or name another folder."
+        ) from error
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _locked(hidden: Path, folder: Path) -> Iterator[None]:
+    with _opened(hidden) as descriptor:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = os.path.samestat(os.fstat(descriptor), os.stat(hidden))
+        except (BlockingIOError, FileNotFoundError):
+            is_ours = False
+        if not is_ours:
+            raise ArgumentError(f"Another export is writing {folder}.", remedy="Wait for it, or name another folder.")
+        yield

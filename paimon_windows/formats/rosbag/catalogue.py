@@ -1,0 +1,144 @@
+"""The first pass over some bags, which reads only their lists of topics."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from ... import arguments, runtime
+from ...errors import ArgumentError, DataError
+from ..intake import MAX_FRAMES, Doubts, Intake, is_within
+from . import bags
+from .messages import MessageType, message_type
+from .topics import Topic
+
+_MOST_TOPICS = 500
+
+
+class Catalogue:
+    """`own` are the columns that the import makes."""
+
+    def __init__(self, paths: Sequence[Path], intake: Intake, own: Sequence[pa.Field]):
+        self._intake, self._doubts = intake, Doubts("bags")
+        self.bags: dict[int, Path] = {}  # those that are wanted and open, by their places
+        self.topics: dict[str, Topic] = {}  # by their names in the table
+        self._counts: Counter[str] = Counter()
+        self._bags_with: Counter[str] = Counter()
+        self._names: dict[str, None] = {}  # of all topics and columns in the bags
+        wanted = {number: path for number, path in enumerate(paths) if intake.wants(number)}
+        with runtime.progress("Reading the topics", len(wanted), "bags") as bar:
+            for number, path in wanted.items():
+                with intake.reading(number), bags.opened(path) as bag:
+                    if not bag.kinds:
+                        intake.skipped[number] = f"The bag {path} has no messages."
+                        continue
+                    for source, (topic, _) in self.topics_in(bag, path).items():
+                        self._counts[topic.name] += bag.counts[source]
+                        self._bags_with[topic.name] += 1
+                    self.bags[number] = path
+                bar.update(1)
+        self._doubts.warn()
+        if self.bags:
+            self._check_names(own)
+        for folder in [path for path in self.bags.values() if path.is_dir() and bags.lacks_metadata(path)][:1]:
+            intake.notes.append(
+                f"{folder} has no usable {bags.METADATA}. Its files are named after it, and so were taken for the "
+                "parts of one bag. To make each an episode, give the files themselves."
+            )
+        if (
+            len(
+                loose := [path for path in self.bags.values() if not path.is_dir() and path.stem.endswith(("_0", "_1"))]
+            )
+            > 1
+        ):
+            intake.notes.append(
+                f"{loose[0].name} and {loose[1].name} were taken for an episode each. If they are parts of one bag, "
+                "merge them, or for ROS 2 put them into a folder of that bag's name."
+            )
+
+    def _check_names(self, own: Sequence[pa.Field]) -> None:
+        for name in self._intake.skip:
+            if not any(is_within(known, name) for known in self._names):
+                arguments.require_column("skip", name, list(self._names))
+        self._intake.require_renamed_among(
+            list(self._names), [field.name for field in own if field.name not in self._names]
+        )
+        Intake().schema([field for topic in self.topics.values() for field in topic.fields], made=own)
+
+    def topics_in(self, bag: bags.Bag, path: Path) -> dict[str, tuple[Topic, MessageType]]:
+        """Those that are imported, by their names in the bag."""
+        found: dict[str, tuple[Topic, MessageType]] = {}
+        for source, stated in bag.kinds.items():
+            self._names[source] = None
+            if self._is_skipped(source):
+                continue
+            try:
+                kind = message_type(stated)
+            except ValueError as fault:
+                text = f"The topic {source!r} of {path} is left out, as {fault}. --skip (skip=) leaves it out quietly."
+                self._doubts.add(source, path, text)
+                continue
+            leaves = {f"{source}/{leaf.path}".strip("/"): leaf for leaf in kind.leaves}
+            self._names |= dict.fromkeys(leaves)
+            columns = self._intake.renamed({name: leaf for name, leaf in leaves.items() if not self._is_skipped(name)})
+            if columns or not leaves:  # a std_msgs/Empty has only its time
+                found[source] = self._topic(Topic(self._intake.name_of(source), kind, columns), path), kind
+            if bag.counts[source] > MAX_FRAMES or len(self.topics) > _MOST_TOPICS:
+                raise DataError(
+                    f"The bag {path} has over {_MOST_TOPICS} topics, or over {MAX_FRAMES:,} messages of one.",
+                    remedy="Split it, or leave some out with --skip (skip=).",
+                )
+        if twice := [name for name, count in Counter(topic.name for topic, _ in found.values()).items() if count > 1]:
+            raise ArgumentError(
+                f"rename gives two topics of {path} the name {twice[0]!r}.", remedy="Give each its own."
+            )
+        return found
+
+    def _is_skipped(self, name: str) -> bool:
+        return any(is_within(name, each) for each in self._intake.skip)
+
+    def _topic(self, new: Topic, path: Path) -> Topic:
+        if (known := self.topics.setdefault(new.name, new)).fields != new.fields:
+            raise DataError(
+                f"The topic {new.name!r} of {path} has other fields ({new.kind.name}) than in the bags before it "
+                f"({known.kind.name}).",
+                remedy="Import them apart, or leave the topic out with --skip (skip=).",
+            )
+        return known
+
+    def clock(self, given: str | None, of_table: str | None) -> Topic:
+        """The given one, or the table's, or a colour camera that most bags have, or else the busiest topic."""
+        if given is not None:
+            name = arguments.names("clock", [given])[0].strip("/")
+            name = name if name in self.topics else self._intake.name_of(name)
+            if name not in self.topics:
+                raise ArgumentError(
+                    f"clock names {given!r}, which is not among the topics that are imported: "
+                    f"{arguments.listing(self.topics)}.{arguments.suggestion(name, self.topics)}"
+                )
+            return self.topics[name]
+        if of_table in self.topics:
+            return self.topics[of_table or ""]
+        if not self.topics:
+            raise DataError(
+                f"{next(iter(self.bags.values()))} has no topic that can be imported.", remedy="Give other bags."
+            )
+
+        def rank(name: str) -> tuple[object, ...]:
+            is_camera, is_printed = self.topics[name].kind.is_camera, bool(self.topics[name].printed)
+            return (
+                not is_camera,
+                not is_printed,
+                -self._bags_with[name],
+                "depth" in name.lower(),
+                0 if is_camera else -self._counts[name],
+                name,
+            )
+
+        name = min(self.topics, key=rank)
+        if len(self.topics) > 1:
+            self._intake.notes.append(f"The frames are the messages of {name!r}. --clock (clock=) names another topic.")
+        return self.topics[name]

@@ -1,0 +1,53 @@
+"""Keeps an episode's chunks until it is known to be whole: the first few in memory, and the others in a file."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack
+from typing import IO, Any
+
+import pyarrow as pa
+
+from ..errors import StorageError
+from ..writing.appends.recording import Chunk
+
+_HELD_BYTES = 32 << 20
+
+
+class Spool(AbstractContextManager["Spool"]):
+    def __init__(self) -> None:
+        self._chunks: list[Chunk] = []  # one without values has them in the file
+        self._bytes = 0
+        self._stack = ExitStack()
+        self._file: IO[bytes] | None = None
+        self._writer: Any = None
+
+    def add(self, chunk: Chunk) -> None:
+        batch = pa.record_batch(chunk.values)
+        self._bytes += batch.nbytes
+        if self._bytes <= _HELD_BYTES:
+            self._chunks.append(chunk)
+            return
+        try:
+            if self._file is None:
+                self._file = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                self._writer = pa.ipc.new_stream(self._file, batch.schema)
+            self._writer.write_batch(batch)
+            self._file.flush()
+        except OSError as error:
+            raise StorageError(
+                f"An episode could not be put aside in {tempfile.gettempdir()}: {error}.",
+                remedy="Make room there, or point TMPDIR to another disk.",
+            ) from None
+        self._chunks.append(Chunk({}, chunk.clips))
+
+    def chunks(self) -> Iterator[Chunk]:
+        if self._file is not None:
+            self._file.seek(0)
+        spilled = iter(pa.ipc.open_stream(self._file) if self._file else ())
+        for values, clips in self._chunks:
+            yield Chunk(values or dict(zip((batch := next(spilled)).schema.names, batch.columns, strict=True)), clips)
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()

@@ -1,0 +1,123 @@
+"""Video files as a recording: an episode for each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ... import arguments
+from ...errors import ArgumentError, DataError
+from ...media.video.survey import VideoSurvey
+from ...table.scan.contents import EPISODE, FRAME
+from ...writing.appends.fields import field_of
+from ...writing.appends.recording import Before, Chunk, Episodes
+from ...writing.appends.staging import Clip
+from ..importer import Input
+from ..intake import Intake, warn
+from ..paths import described, find_files, require_content
+from .surveys import Surveys
+
+SUFFIXES: tuple[str, ...] = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts")
+SUFFIXES += (".mts", ".m2ts", ".3gp", ".flv", ".wmv", ".ogv", ".h264", ".h265", ".hevc", ".mjpeg")
+_COLUMNS = {EPISODE: "int64", FRAME: "int64", "video": "video", "timestamp": "float64", "source_file": "string"}
+
+
+class VideoRecording(Input):
+    def __init__(self, paths: Any, fps: float | None, intake: Intake):
+        found = find_files(paths, SUFFIXES)
+        self.name, self.intake = described(found), intake
+        intake.require_wanted_among(range(len(found)), self.name)
+        intake.require_renamed_among(list(_COLUMNS), (EPISODE, FRAME))
+        for name in intake.skip:
+            arguments.require_column("skip", name, list(_COLUMNS))
+            if name not in ("timestamp", "source_file"):
+                raise ArgumentError(f"skip names {name!r}, which every table of videos has.", remedy="Leave it in.")
+        self._files = {number: each for number, each in enumerate(found.items()) if intake.wants(number)}
+        self._given_fps = self.fps = fps
+        self._rates: dict[float | None, str] = {}  # with the first file that has each; None if its frames come unevenly
+        self._sizes: dict[tuple[int, int], None] = {}
+        self._surveys = Surveys()
+        columns = (field_of(*column) for column in _COLUMNS.items() if column[0] not in intake.skip)
+        self.schema, self.videos = intake.schema(columns, ["video"]), (intake.name_of("video"),)
+        self.episode_count = len(self._files)
+
+    def episodes(self, before: Before) -> Episodes:
+        yield from self.intake.admitted(
+            (number, self._chunks(f"Episode {number}", path, name, before.info.get("fps")))
+            for number, (path, name) in self._files.items()
+        )
+        if len(rates := self._rates) > 1 or None in rates:
+            self.fps = None
+            shown = ", ".join(f"{name} has {f'{rate:g}' if rate else 'uneven steps'}" for rate, name in rates.items())
+            warn(
+                f"The videos have no common frame rate ({shown}), so no fps is recorded. The column timestamp has "
+                "each frame's time."
+            )
+
+    def _chunks(self, user: str, path: Path, name: str, table_fps: float | None) -> Iterator[Chunk]:
+        (found,) = self._surveys.of([require_content(path, user)], user)
+        _report_damage(found, f"{user}: {path}")
+        times, count = _times(found, self._given_fps), len(found.times)
+        if self._given_fps is None and count > 1:
+            rate = _even_rate(times, found.stated_fps, [table_fps, *self._rates])
+            if rate is None and table_fps:
+                raise DataError(
+                    f"{user}: the frames of {path} come at no even rate, but the table has an fps of {table_fps:g}.",
+                    remedy="Give --fps (fps=) to take them as even, or name a new table.",
+                )
+            self._rates.setdefault(rate, name)
+            self.fps = rate
+            if table_fps and rate != table_fps:
+                self.name = str(path)  # for the append's refusal
+        self._sizes[found.size[::-1] if found.orientation > 4 else found.size] = None
+        values = {"timestamp": pa.array(times), "source_file": pa.repeat(name, count)}
+        yield Chunk(values, {"video": Clip(found.source, np.arange(count))})
+
+    def info(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        sizes = list(dict.fromkeys([*map(tuple, stored.get("video_sizes", [])), *self._sizes]))
+        return {"video_sizes": sizes}
+
+
+def _report_damage(found: VideoSurvey, subject: str) -> None:
+    if found.is_cut_short:
+        raise DataError(f"{subject} is cut short: it ends inside its frames.", remedy="Copy it again, or leave it out.")
+    if found.damaged:
+        warn(
+            f"{subject} has {found.damaged:,} damaged frames. `paimon-windows inspect --check` lists them, and "
+            'EncodedImage(on_corrupt="mask") reads past them.'
+        )
+
+
+def _times(found: VideoSurvey, fps: float | None) -> np.ndarray:
+    """From the first frame, in seconds."""
+    numbers = np.arange(len(found.times))
+    even = numbers / (fps or found.stated_fps or np.nan)
+    is_known = ~np.isnan(found.times)
+    if fps or not is_known.any():
+        return even
+    # A damaged frame has no time of its own. It is as far ahead of the stated rate as its neighbours are.
+    ahead = np.interp(numbers, numbers[is_known], (found.times - even)[is_known])
+    times = np.where(is_known, found.times, even + ahead)
+    return times - times[0]
+
+
+def _even_rate(times: np.ndarray, stated: float | None, known: list[float | None]) -> float | None:
+    """The usual rate that fits the times exactly, or else one that puts each frame within half a step of its time.
+
+    Containers round stamps to milliseconds, and phones let them wander. A `known` rate stands for one just like it.
+    """
+    if not times[-1] > 0:
+        return None
+    mean = (len(times) - 1) / times[-1]
+    whole, television = round(mean), round(mean) * 1000 / 1001
+    trials = [(rate, 0.001) for rate in (stated, whole, television)]
+    trials += [(rate, 0.5 / mean) for rate in (whole, television, mean)]
+    for rate, tolerance in trials:
+        if rate and np.abs(times - np.arange(len(times)) / rate).max() <= tolerance:
+            return next((each for each in known if each and math.isclose(each, rate, rel_tol=1e-4)), float(rate))
+    return None

@@ -1,0 +1,1 @@
+"""Single pictures: JPEG, PNG and their kin."""

@@ -1,0 +1,45 @@
+"""Pictures as a table stores them: encoded, so that they need no `decode=`, and without loss."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import pyarrow as pa
+import tifffile
+
+from ... import runtime
+from ...runtime import machine
+from ..options import BadValue, ImageOptions
+from .decoding import decode_image
+
+SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
+
+
+def encode(picture: np.ndarray, is_bgr: bool = False) -> bytes:
+    """`(H, W, C)`: integers as PNG, at its fastest level, and floats as TIFF."""
+    if is_bgr:
+        picture = picture[..., [2, 1, 0, 3][: picture.shape[2]]]
+    picture = np.ascontiguousarray(picture, picture.dtype.newbyteorder("="))
+    plane = picture[..., 0] if picture.shape[2] == 1 else picture
+    if picture.dtype.kind == "u":
+        return bytes(imagecodecs.png_encode(plane, level=1, filter=imagecodecs.PNG.FILTER.SUB))
+    encoded = io.BytesIO()
+    tifffile.imwrite(encoded, plane, photometric="minisblack" if plane.ndim == 2 else "rgb", metadata=None)
+    return encoded.getvalue()
+
+
+def decoded(image: bytes) -> np.ndarray:
+    """`(H, W, C)`, or a `ValueError`."""
+    try:
+        return decode_image(image, ImageOptions())
+    except BadValue as fault:
+        raise ValueError(f"has a picture that is damaged: {str(fault).rstrip('.')}") from None
+
+
+def column_of(make: Callable[[Any], bytes], items: Sequence[Any]) -> pa.Array:
+    """An image for each item, made on all cores."""
+    return pa.array(runtime.each(make, items, machine.cores(), "Encoding", 0, timed=False), pa.large_binary())

@@ -1,0 +1,85 @@
+"""What all codecs share: the options of an image, the faults of a value, and dtypes.
+
+Here and in `pixels`, torch is imported only where it is used, as `paimon-windows view` has no time for it.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import arguments
+from ..errors import ArgumentError
+
+if TYPE_CHECKING:
+    import torch
+
+MAX_PIXELS = 2**27
+MODE_CHANNELS = {"L": 1, "LA": 2, "RGB": 3, "RGBA": 4}
+_PIXEL_DTYPES = ("uint8", "uint16", "int16", "int32", "uint32", "int64", "float16", "float32", "float64")
+
+
+class BadValue(Exception):
+    """A value does not fit its column. The message says why, and what to do; the caller adds where."""
+
+
+class Corrupt(BadValue):
+    """A frame cannot be decoded. Only these may be masked."""
+
+
+class Unreadable(Corrupt):
+    """The frame itself may be whole, so the message has a remedy of its own, and does not suggest masking."""
+
+
+@functools.cache
+def numpy_dtype(dtype: torch.dtype) -> np.dtype:
+    import torch
+
+    return torch.empty(0, dtype=dtype).numpy().dtype
+
+
+@functools.cache
+def torch_dtype(dtype: np.dtype) -> torch.dtype:
+    import torch
+
+    return torch.from_numpy(np.empty(0, dtype)).dtype
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """The arguments of an `EncodedImage` that codecs need."""
+
+    mode: str | None = None
+    size: Sequence[int] | None = None
+    dtype: torch.dtype | None = None
+    on_corrupt: str = "error"
+    fit: str = "stretch"
+    interpolation: str = "bilinear"
+    quality: int | None = None
+    rotate: bool = True
+
+    def __post_init__(self) -> None:
+        import torch
+
+        arguments.choice("mode", self.mode, (None, *MODE_CHANNELS))
+        arguments.choice("dtype", self.dtype, (None, *(getattr(torch, name) for name in _PIXEL_DTYPES)))
+        arguments.choice("on_corrupt", self.on_corrupt, ("error", "mask"))
+        arguments.choice("fit", self.fit, ("stretch", "cover", "pad"))
+        arguments.choice("interpolation", self.interpolation, ("bilinear", "nearest"))
+        arguments.choice("rotate", self.rotate, (False, True))
+        if self.quality is not None:
+            object.__setattr__(self, "quality", arguments.integer("quality", self.quality, 1, 100))
+            if self.mode in ("LA", "RGBA"):
+                raise ArgumentError(
+                    "quality uses JPEG, which has no alpha.", remedy=f'Use mode="{self.mode[:-1]}", or no quality.'
+                )
+        if self.size is not None:
+            size = arguments.integers("size", self.size, 1)
+            if len(size) != 2 or math.prod(size) > MAX_PIXELS:
+                raise ArgumentError(f"size must be (height, width), of at most {MAX_PIXELS:,} pixels, not {size}.")
+            object.__setattr__(self, "size", size)

@@ -1,0 +1,133 @@
+"""An activity: a piece of work that can be stopped, shows that it is alive, and counts what it does."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass, field
+from typing import Any
+
+_current: ContextVar[Activity | None] = ContextVar("activity", default=None)
+_timing: ContextVar[timing | None] = ContextVar("timing", default=None)
+
+
+class Cancelled(BaseException):
+    """Ends an activity whose result nobody waits for any more. No handler of errors is meant to catch it."""
+
+
+@dataclass
+class Counters:
+    """Several threads append to it, which a list allows and a Counter does not."""
+
+    counts: list[tuple[str, float]] = field(default_factory=list)
+
+    def summed(self) -> Counters:
+        """The same with each name once, which is quicker to send to another process."""
+        sums: dict[str, float] = {}
+        for name, amount in self.counts:
+            sums[name] = sums.get(name, 0) + amount
+        return Counters(list(sums.items()))
+
+
+class Activity:
+    """It stops when its parent does, and shares the parent's threads, counters and progress bar, or has its own."""
+
+    def __init__(self, parent: Activity | None = None, counters: Counters | None = None):
+        self.parent = parent
+        self.thread_group: Any = parent and parent.thread_group
+        self.counters: Counters = counters or (parent.counters if parent else Counters())
+        self.bar: Any = parent and parent.bar
+        self.is_quiet: bool = bool(parent and parent.is_quiet)
+        self.is_stopped = False
+        self.is_compiling = False
+        self.beats = 0  # signs of life
+        self.on_beat: Callable[[bool], Any] | None = None
+
+    def check(self, is_alive: bool = True, is_moving: bool = True) -> None:
+        """An activity is alive but not moving while it waits for a call that has long been silent."""
+        activity: Activity | None = self
+        while activity is not None:
+            if activity.is_stopped:
+                raise Cancelled
+            activity.beats += is_alive
+            if activity.on_beat is not None:
+                activity.on_beat(is_moving)
+            activity = activity.parent
+
+    @contextmanager
+    def entered(self) -> Iterator[Activity]:
+        token = _current.set(self)
+        try:
+            yield self
+        finally:
+            _current.reset(token)
+
+
+def context_for_another_thread() -> Context:
+    """A copy of this one, in which timings count on their own."""
+    context = copy_context()
+    context.run(_timing.set, None)
+    return context
+
+
+def current_activity() -> Activity | None:
+    return _current.get()
+
+
+def check() -> None:
+    """Every loop that may take long calls this. An activity that does not for too long counts as stalled."""
+    if (activity := _current.get()) is not None:
+        activity.check()
+
+
+def count(name: str, amount: float = 1) -> None:
+    if (activity := _current.get()) is not None:
+        activity.counters.counts.append((name, amount))
+
+
+def add(counters: Counters) -> None:
+    """Takes over what another process has counted."""
+    if (activity := _current.get()) is not None:
+        activity.counters.counts += counters.counts
+
+
+def advance(rows: int) -> None:
+    if (activity := _current.get()) is not None and activity.bar is not None:
+        activity.bar.update(rows)
+
+
+class timing:
+    """Counts the seconds inside under `name`, less those of any timing within it."""
+
+    def __init__(self, name: str):
+        self._name = name
+        self._inner = 0.0
+
+    def __enter__(self) -> None:
+        self._outer, self._token = _timing.get(), _timing.set(self)
+        self._start = time.perf_counter()
+
+    def __exit__(self, *error: object) -> None:
+        seconds = time.perf_counter() - self._start
+        _timing.reset(self._token)
+        if self._outer is not None:
+            self._outer._inner += seconds
+        count(self._name, seconds - self._inner)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Surrounds the building of a kernel, which gives no sign of life and is no stall."""
+    chain = [activity] if (activity := _current.get()) is not None else []
+    while chain and chain[-1].parent is not None:
+        chain.append(chain[-1].parent)
+    for each in chain:
+        each.is_compiling = True
+    try:
+        with timing("compile"):
+            yield
+    finally:
+        for each in chain:
+            each.is_compiling = False

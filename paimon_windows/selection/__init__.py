@@ -1,1 +1,0 @@
-"""What a dataset's arguments select: its tables, their rows, and what an epoch holds."""

@@ -1,0 +1,1 @@
+"""All that touches pypaimon. The rest of the library sees only the types that this package names."""

@@ -1,0 +1,1 @@
+"""The one ordered scan: the episodes of a selection, as Arrow with its nulls, without torch."""

@@ -1,1 +1,0 @@
-"""All that knows of a stock `DataLoader`, Lightning or Accelerate."""

@@ -1,0 +1,1 @@
+"""Stages episodes in the files of a table, and appends them."""

@@ -1,0 +1,1 @@
+"""Makes one change a version of a table, exactly once."""

@@ -1,0 +1,1 @@
+"""Changes to episodes that a table has: labels and deletions."""

@@ -1,0 +1,1 @@
+"""`EpisodeWriter`, which records episodes a frame at a time."""

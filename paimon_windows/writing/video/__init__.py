@@ -1,1 +1,0 @@
-"""What a table stores with a video: its frames' times and its keyframes."""
