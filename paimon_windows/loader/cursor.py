@@ -329,8 +329,11 @@ class Cursor:
         )
         mismatch = f"The checkpoint was saved on {saved}, and this loader is on {current}."
         if [version is None for version in state.versions] != [version is None for version in self.reader.versions]:
-            raise CheckpointMismatch(f"{mismatch} Use the same datasets, {REMEDY}")
+            raise CheckpointMismatch(mismatch, remedy=f"Use the same datasets, {REMEDY}")
         try:
             return self.reader.at(state.versions)
         except (TableError, ArgumentError, DataError, MissingFileError) as error:
-            raise CheckpointMismatch(f"{mismatch} It cannot go back: {error} Use the same data, {REMEDY}") from error
+            raise CheckpointMismatch(
+                f"{mismatch} It cannot go back: {error.cause}",
+                remedy=f"{error.remedy} Use the same data, {REMEDY}".lstrip(),
+            ) from error

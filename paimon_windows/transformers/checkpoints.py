@@ -99,7 +99,9 @@ def load_position(loader: WindowLoader, checkpoint: Path, accumulation: int) -> 
         try:
             loader.load_state_dict(saved)
         except CheckpointMismatch as error:
-            raise CheckpointMismatch(f"{checkpoint}: {error} For that, {_OR_START_OVER}") from error
+            raise error.reworded(
+                cause=f"{checkpoint}: {error.cause}", remedy=f"{error.remedy} For that, {_OR_START_OVER}"
+            ) from error
         _require_trainers_place(loader, checkpoint, accumulation)
 
     loader._cursor.ranks.together("resume", load)
