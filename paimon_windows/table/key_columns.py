@@ -1,0 +1,8 @@
+"""The names of the columns that say which frame a row is, as LeRobot spells them."""
+
+EPISODE = "episode_index"
+FRAME = "frame_index"  # counts from 0 in each episode
+INDEX = "index"  # counts through the whole table
+TIMESTAMP = "timestamp"  # the seconds since the episode began
+TASK_INDEX = "task_index"  # the number of the robot's instruction
+SUBTASK_INDEX = "subtask_index"
