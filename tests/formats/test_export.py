@@ -122,11 +122,12 @@ def test_quantiles_past_the_room_for_them_are_close(monkeypatch):
     monkeypatch.setattr(statistics, "_KEPT_NUMBERS", 40_000)
     random = np.random.default_rng(0)
     episodes = [random.normal(number % 3, size=(random.integers(100, 9000), 2)) for number in range(40)]
-    summary = statistics.FeatureSummary(frames := sum(map(len, episodes)), is_camera=False)
+    frames = sum(map(len, episodes))
+    measured = statistics.DatasetStatistics(frames)
     for values in episodes:
-        summary.add(values, len(values))
-    assert sum(each.size for each in summary._kept) < 41_000 < frames
-    assert_statistics(summary.total(), np.concatenate(episodes), frames, 0.06)
+        measured.add_numbers("state", values)
+    assert measured._totals["state"].sample.values.size < 41_000 < frames
+    assert_statistics(measured.entries()["state"], np.concatenate(episodes), frames, 0.06)
 
 
 def test_a_recording_has_its_labels_and_tasks_as_of_the_chosen_version(tmp_path):

@@ -29,7 +29,7 @@ from .cameras import CameraWriter
 from .features import IMAGE, ExportedFeature, messages, to_column
 from .layout import CHUNK_FILES, FORMATS, Written
 from .pictures import PictureSample
-from .statistics import FeatureSummary
+from .statistics import DatasetStatistics
 from .survey import SOURCE_EPISODE, TIMESTAMP, ExportSurvey
 
 _GROUP_PIXELS = 1 << 25  # of the pictures in one row group, which are in memory together
@@ -54,7 +54,7 @@ class DatasetWriter(ExitStack):
             self.callback(close)
         self._tasks = pa.array(survey.tasks, pa.string())
         self._added: dict[str, ExportedFeature] = {}  # those that are no column of the table
-        self._summaries: dict[str, FeatureSummary] = {}
+        self._statistics = DatasetStatistics(survey.frames)
         self._episodes = self._frames = 0
 
     def add(self, episode: Episode, rows: Rows) -> None:
@@ -84,22 +84,17 @@ class DatasetWriter(ExitStack):
             columns[name] = pa.array(values)
             self._added[name] = ExportedFeature(name, "string" if values.dtype.kind == "U" else values.dtype.name, ())
             observed |= {name: values[:, None]} if self._added[name].is_number else {}
-        statistics = {name: self._summary(name, False).add(values, len(values)) for name, values in observed.items()}
+        statistics = {name: self._statistics.add_numbers(name, values) for name, values in observed.items()}
 
         self._layout.write_frames(self._with_images(episode, pa.table(columns), rows))
         spans = runtime.each(
             lambda camera: camera.add(episode, rows[camera.feature.column]), self.cameras, machine.cores(), "Video", 0
         )
         for feature, sample in (*self._images, *((each.feature, each.sample) for each in self.cameras)):
-            statistics[feature.name] = self._summary(feature.name, True).add(sample.take(), length)
+            statistics[feature.name] = self._statistics.add_pixels(feature.name, sample.take(), length)
         videos = {camera.feature.name: span for camera, span in zip(self.cameras, spans, strict=True)}
         self._layout.list_episode(Written(self._episodes, indices, texts.unique().to_pylist(), videos, statistics))
         self._episodes, self._frames = self._episodes + 1, indices.stop
-
-    def _summary(self, name: str, is_camera: bool) -> FeatureSummary:
-        if name not in self._summaries:
-            self._summaries[name] = FeatureSummary(self._survey.frames, is_camera)
-        return self._summaries[name]
 
     def _with_images(self, episode: Episode, table: pa.Table, rows: Rows) -> Iterator[pa.Table]:
         """The table in parts, each with its pictures as they are stored."""
@@ -125,7 +120,7 @@ class DatasetWriter(ExitStack):
         layout.write_texts("task", dict(enumerate(self._survey.tasks)))
         if _SUBTASK in self._survey.features and (subtasks := self._subtasks()):
             layout.write_texts("subtask", subtasks)
-        layout.write_json("meta/stats.json", {name: summary.total() for name, summary in self._summaries.items()})
+        layout.write_json("meta/stats.json", self._statistics.entries())
         features = {each.name: self._described(each).entry for each in self._survey.features.values()}
         info = {"codebase_version": f"v{self._format}", "robot_type": own.get("robot_type"), "fps": self._fps}
         info |= {"total_episodes": self._episodes, "total_frames": self._frames, "total_tasks": len(self._tasks)}

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from ....table.statistics.entries import Entries as Statistics
+from ....table.statistics.entries import pooled
 from ....writing.appends.fields import CAMERAS, NUMBERS
-from ....writing.appends.statistics import Statistics, pooled
 from .episodes import metadata_batches
 from .features import ImportedFeature
 from .folder import Folder
