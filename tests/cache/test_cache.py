@@ -169,7 +169,7 @@ def test_processes_read_each_split_once_between_them(table, expected, tmp_path):
 
 @pytest.mark.slow
 def test_processes_evict_each_others_blocks_safely_and_within_the_budget(table, expected, tmp_path):
-    processes = run_programs(table, tmp_path, 2, "pw.cache.allowances.HELD_BYTES = 400_000", max_bytes=300_000)
+    processes = run_programs(table, tmp_path, 2, "pw.runtime.allowances.HELD_BYTES = 400_000", max_bytes=300_000)
     budget = DiskCache(pw.Cache(tmp_path))
     while any(process.poll() is None for process in processes):
         with budget.lock("ledger"):
@@ -411,7 +411,7 @@ def test_a_mixtures_members_share_one_allowance_of_files_and_of_memory(tmp_path)
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
         blobs = pw.Mixture([pw.WindowDataset(sys.argv[1], columns=["image"]) for _ in range(12)])
         print(max(len(os.listdir("/dev/fd")) for _ in pw.WindowLoader(blobs, 32, shuffle=True, num_workers=2)))
-        pw.cache.allowances.HELD_BYTES = 24_000_000
+        pw.runtime.allowances.HELD_BYTES = 24_000_000
         raw = [pw.WindowDataset(sys.argv[2], decode={"x": bytes}, cache=pw.Cache(max_bytes=0)) for _ in range(12)]
         print(max(pyarrow.total_allocated_bytes() for _ in pw.WindowLoader(pw.Mixture(raw), 100, num_workers=0)))
     """

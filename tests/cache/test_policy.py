@@ -34,7 +34,7 @@ short_of_room = pytest.mark.filterwarnings("ignore:The cache at")
 @pytest.fixture(autouse=True)
 def fewer_open_episodes(monkeypatch):
     monkeypatch.setattr(staggered, "OPEN_PIECES", OPEN)
-    monkeypatch.setattr(pw.loading.cache_manager, "_LEAST_WINDOWS", 64)
+    monkeypatch.setattr(pw.loader.cache_manager, "_LEAST_WINDOWS", 64)
 
 
 def write(folder, kind, length, episodes=EPISODES):
@@ -119,13 +119,13 @@ def test_long_episodes_and_an_unshuffled_pass(tmp_path, monkeypatch):
 
 
 def test_less_room_than_the_open_episodes_still_saves_and_writes_nothing_in_vain(images, tmp_path, monkeypatch):
-    written, write_frame = Counter(), pw.store.frames.FrameStore.write
+    written, write_frame = Counter(), pw.cache.store.frames.FrameStore.write
 
     def counting(store, address, *rest):
         written[address] += store.takes(address, FRAME_BYTES)
         write_frame(store, address, *rest)
 
-    monkeypatch.setattr(pw.store.frames.FrameStore, "write", counting)
+    monkeypatch.setattr(pw.cache.store.frames.FrameStore, "write", counting)
     loader = pw.WindowLoader(dataset(images, tmp_path, 0.1), 16, shuffle=True, num_workers=0)
     assert 1.5 < decodes(loader)[0] < 2.8  # of 3.4
     assert written.total() < 1.02 * len(+written)

@@ -65,7 +65,7 @@ def test_every_cut_of_a_shared_video_has_its_frames(tmp_path, codec):
 def test_open_groups_are_no_keyframes_for_lerobot_and_keep_their_files_short(tmp_path, monkeypatch):
     video = encode_video(0, "h264 with open groups")
     table = video_table(tmp_path, {"top": video}).path
-    for module in (cameras, pw.exporting.lerobot.export):
+    for module in (cameras, pw.formats.lerobot.exporting.export):
         monkeypatch.setattr(module, "SLOW_SEEK_FRAMES", 16)
     result, said = export(table, tmp_path / "out", fps=30)
     assert_rows(read_folder(tmp_path / "out"), rows_of(video))

@@ -503,7 +503,9 @@ def test_the_report_names_the_slow_stage(tmp_path, monkeypatch, stage):
     if stage == "fetch":
         monkeypatch.setattr(os, "pread", slowly(os.pread))
     if stage == "decode":
-        monkeypatch.setattr(pw.decode.images.ImageDecoder, "decode", slowly(pw.decode.images.ImageDecoder.decode))
+        monkeypatch.setattr(
+            pw.media.images.decoding.ImageDecoder, "decode", slowly(pw.media.images.decoding.ImageDecoder.decode)
+        )
     list(loader)
     assert loader.report().bottleneck == stage.split()[0]
     assert ("wrap those" in loader.report().advice) == (stage == "steps")

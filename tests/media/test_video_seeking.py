@@ -220,7 +220,7 @@ def test_frames_that_nothing_refers_to_are_skipped(tmp_path):
 
 
 def test_the_first_batch_only_seeks_if_its_groups_are_dear(tmp_path, monkeypatch):
-    monkeypatch.setattr(pw.columns.video, "_URGENT_PIXELS", 0)
+    monkeypatch.setattr(pw.dataset.columns.video, "_URGENT_PIXELS", 0)
     dataset = pw.WindowDataset(video_table(tmp_path, {"x": encode_video(0)}).path, cache=pw.Cache(tmp_path))
     batches = iter(loader := pw.WindowLoader(dataset, 1, num_workers=0))
     assert [(next(batches), loader.report().frames_decoded)[1] for _ in range(3)] == [1, 13, 13]

@@ -124,7 +124,7 @@ def test_a_local_file_that_never_answers_is_a_stall_too(tmp_path, monkeypatch):
 
 
 def test_an_iterator_may_be_collected_in_one_of_its_own_threads(monkeypatch):
-    is_dropped, collected, read = threading.Event(), threading.Event(), pw.reading.reader.Reader.read
+    is_dropped, collected, read = threading.Event(), threading.Event(), pw.dataset.reader.reader.Reader.read
 
     def collecting(reader, step, pool):
         if step.windows[0] == 8 and is_dropped.wait():
@@ -132,7 +132,7 @@ def test_an_iterator_may_be_collected_in_one_of_its_own_threads(monkeypatch):
             collected.set()
         return read(reader, step, pool)
 
-    monkeypatch.setattr(pw.reading.reader.Reader, "read", collecting)
+    monkeypatch.setattr(pw.dataset.reader.reader.Reader, "read", collecting)
     dataset, before = pw.WindowDataset.from_tensors({"x": np.arange(99)}, group_key=None), set(threading.enumerate())
     gc.disable()
     try:

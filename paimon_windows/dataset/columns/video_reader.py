@@ -130,10 +130,11 @@ class VideoReader:
         groups: dict[int, list[int]] = {}
         for number in wanted:
             groups.setdefault(index.group_of(number), []).append(number)
-        kind, key = (packets, index.facts["signature"]) if _is_of_packets(index) else (checksums, video)
+        kind: Any = packets.PacketDecoder if _is_of_packets(index) else checksums.ChecksumDecoder
+        key = index.facts["signature"] if _is_of_packets(index) else video
         # The one that was used last, which may be in the right place already. One that fails is never given back.
         idle = (self._idle.forget(name) for name in reversed(list(self._idle.values)) if name[0] == key)
-        decoder = next(filter(None, idle), None) or kind.Decoder(file, index)
+        decoder = next(filter(None, idle), None) or kind(file, index)
         for group, numbers in groups.items():
             yield from decoder.frames(file, index, group, numbers)
         self._idle.keep((key, id(decoder)), decoder, _DECODER_BYTES + _DECODER_BYTES_A_PIXEL * index.facts["pixels"])
