@@ -190,17 +190,17 @@ class FrameIndex:
     def splits(self, frames: np.ndarray) -> np.ndarray:
         return containing(self.split_bounds, self.rows(frames))
 
-    def error(self, column: str | None, episode: Any, frame: Any, problem: str) -> DataError:
+    def error(self, column: str | None, episode: Any, frame: Any, problem: str, *, remedy: str = "") -> DataError:
         if self._spec.group_key is None:
-            return DataError(f"Column {column!r}, row {frame}: {problem}", column, None, int(frame))
+            return DataError(f"Column {column!r}, row {frame}: {problem}", column, None, int(frame), remedy=remedy)
         group = self.episodes[episode : episode + 1].tolist()[0]
         order = f"{self._spec.order_key}={frame}" if self._spec.order_key else f"frame {frame}"
         place = f"{self._spec.group_key}={group!r}, {order}"
-        return DataError(f"Column {column!r} at {place}: {problem}", column, group, int(frame))
+        return DataError(f"Column {column!r} at {place}: {problem}", column, group, int(frame), remedy=remedy)
 
-    def row_error(self, column: str, row: int, problem: str) -> DataError:
+    def row_error(self, column: str, row: int, problem: str, *, remedy: str = "") -> DataError:
         """An error that names the episode and frame held by `row`."""
         (frame,) = self.frames_at(np.array([row]))
         sequence = containing(self.sequence_bounds, frame)
         order = self.sequence_frame[sequence] + frame - self.sequence_bounds[sequence]
-        return self.error(column, self.sequence_episode[sequence], order, problem)
+        return self.error(column, self.sequence_episode[sequence], order, problem, remedy=remedy)

@@ -306,7 +306,7 @@ def test_a_killed_export_leaves_no_dataset_and_can_be_run_again(imported, tmp_pa
     program = """
         import os, signal, sys
         import paimon_windows as pw
-        from paimon_windows.exporting.lerobot.layout import Format3
+        from paimon_windows.formats.lerobot.exporting.layout import Format3
         Format3.write_texts = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         pw.export_lerobot(*sys.argv[1:])
     """

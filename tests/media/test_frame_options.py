@@ -44,7 +44,7 @@ def test_resizing_is_within_two_levels_of_pillows(source, size, channels):
 def test_resizing_starts_no_thread_of_torchs():
     program = """
         import os, numpy as np, torch
-        from paimon_windows.decode import pixels, options
+        from paimon_windows.media import pixels, options
         before = len(os.listdir("/proc/self/task"))
         for channels in (1, 3):
             pixels.shaped(np.zeros((480, 640, channels), np.uint8), options.ImageOptions(size=(224, 224)), 1)

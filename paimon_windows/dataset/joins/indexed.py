@@ -43,10 +43,15 @@ class _JoinedFrames(FrameIndex):
         self._join, self._keys, self._table = join, keys, table
         super().__init__(runs, np.unique(runs.episode), bounds, WindowSpec({}, None, None, 1, "drop", "error", {}))
 
-    def error(self, column: str | None, episode: Any, frame: Any, problem: str) -> DataError:
+    def error(self, column: str | None, episode: Any, frame: Any, problem: str, *, remedy: str = "") -> DataError:
         at, sample = (episode, f", sample {frame} by time") if self._join.time_key else (frame, "")
         place = f"{spell_key(self._join.on, self._keys, int(at))}{sample}"
-        return DataError(f"Column {column!r} of {self._table} at {place}: {problem}", column, self._keys[0][at].as_py())
+        return DataError(
+            f"Column {column!r} of {self._table} at {place}: {problem}",
+            column,
+            self._keys[0][at].as_py(),
+            remedy=remedy,
+        )
 
 
 class JoinedTable:
