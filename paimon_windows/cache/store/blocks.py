@@ -12,10 +12,10 @@ from typing import TypeVar
 import numpy as np
 
 from ... import runtime
-from ...dataset.index.indexing import IndexedSplit, KeyCheck, require_same_rows
 from ...digests import digest
 from ...plan.frames import FrameIndex, Ranges
 from ...runtime import allowances
+from ...table.index.key_checks import IndexedSplit, KeyCheck, require_same_rows
 from ...table.snapshot import Snapshot
 from ..demands import Footprint
 from ..disk import DiskCache

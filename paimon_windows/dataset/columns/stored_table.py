@@ -12,10 +12,10 @@ from ...media.options import ImageOptions
 from ...plan.frames import FrameIndex
 from ...runtime import PerProcess
 from ...table import numbers
+from ...table.index.key_checks import IndexedSplit
 from ...table.lerobot import is_language
 from ...table.metadata import Metadata
 from ...table.snapshot import Snapshot
-from ..index.indexing import IndexedSplit
 from .base import Column, ColumnInfo
 from .decoders import Decode, StoredColumn, open_column
 from .values import BytesColumn, LanguageColumn, NumberColumn, ObjectColumn

@@ -15,10 +15,10 @@ from ...plan.spec import WindowSpec
 from ...plan.times import Clock
 from ...plan.window_arguments import TIME_HINT
 from ...table.filters import Filter
+from ...table.index.outlines import FrameRuns, TimeRuns
+from ...table.index.timelines import timeline_of
 from ..arguments import Holdout
-from .outlines import FrameRuns, TimeRuns
-from .scanning import RowSource, Scanner
-from .timelines import timeline_of
+from .scanning import NarrowableRows, Scanner
 
 
 def select_frames(
@@ -63,7 +63,7 @@ def own_part(where: Filter | None, looked_up: Collection[str]) -> Filter | None:
     return where and where.required_within([name for name in where.columns if name not in looked_up])
 
 
-def narrowed(runs: Runs, rows: RowSource) -> Runs:
+def narrowed(runs: Runs, rows: NarrowableRows) -> Runs:
     """Narrows `rows` to the splits of those runs, and numbers the runs' rows through these."""
     bounds = rows.bounds
     used = np.unique(runs.rows.cut(bounds)[0])

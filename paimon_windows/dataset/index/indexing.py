@@ -5,57 +5,20 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from isal.isal_zlib import crc32
 
 from ... import runtime
 from ...cache.disk import DiskCache
 from ...cache.policy import entry_name
 from ...cache.store.block import read_table, write_table
 from ...digests import digest
-from ...errors import TableError
 from ...plan.frames import bounds_of
+from ...table.index.key_checks import IndexedSplit, KeyCheck, require_same_rows
+from ...table.index.outlines import FrameRuns, Outline
 from ...table.snapshot import Snapshot, Split
-from .outlines import FrameRuns, Outline
-
-
-class KeyCheck:
-    """Sums up the keys of a split in their order, so that a later read can be held against the indexed one."""
-
-    def __init__(self, keys: Sequence[str]):
-        self._keys = keys
-        self.state = [0] * (1 + 2 * len(keys))  # the row count, then two checksums for each key
-
-    def update(self, batch: pa.RecordBatch) -> None:
-        self.state[0] += len(batch)
-        for number, name in enumerate(self._keys):
-            column = batch[name]
-            if pa.types.is_floating(column.type) or pa.types.is_temporal(column.type):
-                column = column.view(pa.type_for_alias(f"int{column.type.bit_width}"))
-            if pa.types.is_integer(column.type):
-                parts: list[Any] = [np.asarray(column.fill_null(-1), np.int64).data, b""]
-            else:
-                text = column.cast(pa.binary() if pa.types.is_binary(column.type) else pa.string()).fill_null("")
-                joined = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), pa.scalar("", text.type))[0]
-                parts = [np.asarray(pc.binary_length(text)).data, joined.as_buffer()]
-            for slot, part in enumerate(parts, 1 + 2 * number):
-                self.state[slot] = crc32(part, self.state[slot])
-
-
-@dataclass(frozen=True)
-class IndexedSplit:
-    split: Split
-    check: list[int]  # the final state of a `KeyCheck`
-
-    @property
-    def rows(self) -> int:
-        return self.check[0]
 
 
 class Indexer:
@@ -133,12 +96,3 @@ class Indexer:
             lines = lines.replace_schema_metadata({"check": json.dumps(check.state)})
             write_table(self._disk, self._entry(outline, split), lines)
             return IndexedSplit(split, check.state), lines
-
-
-def require_same_rows(indexed: IndexedSplit, check: list[int], columns: list[str], snapshot: Snapshot) -> None:
-    if check != indexed.check:
-        raise TableError(
-            f"{indexed.split.files[0]} of {snapshot.location} gave {check[0]:,} rows of {columns} that are not the "
-            f"{indexed.rows:,} rows that were indexed.",
-            remedy="If the file was changed in place, restore it or run `paimon-windows cache clear`.",
-        )

@@ -16,21 +16,12 @@ import pyarrow as pa
 from ...plan.frames import bounds_of
 from ...plan.times import Clock
 from ...table.filters import Filter
-from .outlines import Outline, Spans
+from ...table.index.outlines import RowSource, Spans
 
 
-class RowSource(Protocol):
-    """Some splits of a table, or data in memory."""
-
-    name: str
-
-    @property
-    def bounds(self) -> np.ndarray:
-        """Of the splits. They are known after the first outline."""
-
-    def outline(self, outline: Outline, only: Sequence[int] | None = None) -> pa.Table: ...
-
-    def narrow(self, numbers: Sequence[int]) -> None: ...
+class NarrowableRows(RowSource, Protocol):
+    def narrow(self, numbers: Sequence[int]) -> None:
+        """Leaves only those splits, through which rows then count."""
 
 
 class LookedUp(Protocol):
@@ -53,7 +44,7 @@ class Scanned:
 
 @dataclass(frozen=True)
 class Scanner:
-    rows: RowSource
+    rows: NarrowableRows
     looked_up: Mapping[str, LookedUp]
 
     def own_columns(self, columns: Sequence[str]) -> list[str]:

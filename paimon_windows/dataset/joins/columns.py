@@ -16,6 +16,7 @@ from ...errors import ArgumentError, TableError
 from ...plan.frames import Ranges, containing
 from ...plan.links import Link, StreamLink
 from ...plan.windows import Upcoming
+from ...table.index.streams import interpolate
 from ..columns.base import Column, ColumnInfo, FrameSpec, Values
 
 
@@ -195,7 +196,7 @@ class StreamColumn(JoinedColumn):
         values = self._stored.read(link.joined.rows(frames), skip, there)
         if blend is not None:
             later = self._stored.read(link.joined.rows(frames + (blend > 0)), skip, there)
-            _blend(values.data, later.data, blend)
+            interpolate(values.data, later.data, blend)
             values = _also_masked(values, later.masked)
         if missing.any():
             values.overwrite(missing, None if isinstance(values.data, list) else 0)
@@ -211,13 +212,3 @@ def _also_masked(values: Values, slots: np.ndarray | None) -> Values:
     if slots is None:
         return values
     return values._replace(masked=slots if values.masked is None else slots | values.masked)
-
-
-def _blend(earlier: np.ndarray, later: np.ndarray, shares: np.ndarray) -> None:
-    """In float64, and in place. Where the share is 0, the value stays as it is to the bit."""
-    shares = shares.reshape(-1, *[1] * (earlier.ndim - 1))
-    with np.errstate(all="ignore"):  # skipped slots hold anything
-        between = np.subtract(later, earlier, dtype=np.float64)
-        between *= shares
-        between += earlier
-        np.copyto(earlier, between, casting="same_kind", where=shares > 0)

@@ -1,28 +1,26 @@
-"""A joined table, indexed by its keys: a lookup, or a stream."""
+"""A joined table as a dataset reads it, through the cache: a lookup, or a stream."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...cache.disk import DiskCache
-from ...errors import ArgumentError, DataError, NoWindows
+from ...errors import DataError
 from ...plan.frames import FrameIndex, Ranges, Runs, bounds_of, containing
 from ...plan.links import Link, StreamLink
-from ...plan.matching import Matcher
 from ...plan.spec import WindowSpec
-from ...plan.steadiness import NEVER, stale_after
 from ...plan.times import Clock
-from ...table import filter_syntax
-from ...table.join_keys import KeyNumbers, spell_key
+from ...table.index.clocks import BAD_TIMES
+from ...table.index.lookups import LookupIndex, joined_filter
+from ...table.index.outlines import Spans, tested_columns
+from ...table.index.streams import StreamIndex
+from ...table.join_keys import spell_key
 from ...table.joined_tables import selection_identity
 from ...table.joins import Join
 from ...table.metadata import Metadata
@@ -30,28 +28,29 @@ from ...table.snapshot import Snapshot
 from ..columns.stored_table import StoredTable
 from ..index.frames import narrowed
 from ..index.indexing import Indexer
-from ..index.outlines import BAD_TIMES, Spans, TimeRuns
 from ..index.scanning import Scanned
-from ..index.timelines import clock_of, timeline_of
-from .clocks import TimeColumn, require_one_clock
+
+_NO_WINDOWS = WindowSpec({}, None, None, 1, "drop", "error", {})
 
 
 class _JoinedFrames(FrameIndex):
     """Its errors name the table and the key. A stream has one of `keys` for each episode, a lookup for each frame."""
 
     def __init__(self, runs: Runs, bounds: np.ndarray, join: Join, keys: Sequence[pa.Array], table: str):
-        self._join, self._keys, self._table = join, keys, table
-        super().__init__(runs, np.unique(runs.episode), bounds, WindowSpec({}, None, None, 1, "drop", "error", {}))
+        self._join = join
+        self._keys = keys
+        self._table = table
+        super().__init__(runs, np.unique(runs.episode), bounds, _NO_WINDOWS)
 
-    def error(self, column: str | None, episode: Any, frame: Any, problem: str, *, remedy: str = "") -> DataError:
-        at, sample = (episode, f", sample {frame} by time") if self._join.time_key else (frame, "")
-        place = f"{spell_key(self._join.on, self._keys, int(at))}{sample}"
-        return DataError(
-            f"Column {column!r} of {self._table} at {place}: {problem}",
-            column,
-            self._keys[0][at].as_py(),
-            remedy=remedy,
-        )
+    def error(self, column: str | None, episode: int, frame: int, problem: str, *, remedy: str = "") -> DataError:
+        if self._join.time_key:
+            key = int(episode)
+            place = f"{spell_key(self._join.on, self._keys, key)}, sample {frame} by time"
+        else:
+            key = int(frame)
+            place = spell_key(self._join.on, self._keys, key)
+        cause = f"Column {column!r} of {self._table} at {place}: {problem}"
+        return DataError(cause, column, self._keys[0][key].as_py(), remedy=remedy)
 
 
 class JoinedTable:
@@ -61,36 +60,41 @@ class JoinedTable:
 
     def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str], scanned: list[str]):
         self.join = join
-        text, names = join.source.where, snapshot.column_names
-        self._where = None if text is None else filter_syntax.parse("where", text, names, snapshot.arrow_type)
-        if join.source.episodes is not None:
-            raise ArgumentError(
-                f"The joined table {snapshot.location} has episodes=.",
-                remedy="Give those to the dataset's own Source, or select the joined rows with where=.",
-            )
-        self._checked = [*join.on, *filter(None, [join.time_key])]
-        tested = self._where.columns if self._where else []
-        planned = snapshot.plan(list(dict.fromkeys([*self._checked, *read, *scanned, *tested])))
-        splits = [each for each in planned if self._where is None or self._where.may_match(each, snapshot)]
-        self._indexer = Indexer(snapshot, disk, self._checked, splits, join.on[0])
-        self._snapshot, self._disk, self._read = snapshot, disk, read
+        self._snapshot = snapshot
+        self._disk = disk
+        self._where = joined_filter(join, snapshot)
+        self._keys = list(join.on)  # which every read of a split is checked by
+        self._read = list(read)
+        if join.time_key:
+            self._keys.append(join.time_key)
+            self._read.append(join.time_key)
+
+        needed = [*self._keys, *read, *scanned, *tested_columns(self._where)]
+        splits = snapshot.plan(list(dict.fromkeys(needed)))
+        if self._where is not None:
+            splits = [split for split in splits if self._where.may_match(split, snapshot)]
+        self._indexer = Indexer(snapshot, disk, self._keys, splits, join.on[0])
 
     def _stored(self, runs: Runs, keys: Sequence[pa.Array]) -> StoredTable:
-        frames = _JoinedFrames(runs, self._indexer.bounds, self.join, keys, str(self._snapshot.location))
-        columns = [*self._read, *filter(None, [self.join.time_key])]
-        metadata = Metadata(self.join.source, self._snapshot)
-        return StoredTable(self._snapshot, metadata, self._indexer.indexed, frames, self._checked, columns, self._disk)
+        snapshot = self._snapshot
+        frames = _JoinedFrames(runs, self._indexer.bounds, self.join, keys, str(snapshot.location))
+        metadata = Metadata(self.join.source, snapshot)
+        return StoredTable(snapshot, metadata, self._indexer.indexed, frames, self._keys, self._read, self._disk)
 
     def content(self) -> Iterator[object]:
         yield from self.table.content()
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, object]:
         join = self.join
+        # A state without a tolerance resumes with the default and with no limit, which have the same windows.
+        tolerance = None if join.tolerance == math.inf else join.tolerance
         return {
             "on": list(join.on),
-            **{name: getattr(join, name) for name in ("prefix", "time_key", "time_unit", "match")},
-            # A state without a tolerance resumes with the default and with no limit, which have the same windows.
-            "tolerance": None if join.tolerance == math.inf else join.tolerance,
+            "prefix": join.prefix,
+            "time_key": join.time_key,
+            "time_unit": join.time_unit,
+            "match": join.match,
+            "tolerance": tolerance,
             "time_offset": join.time_offset or None,
             **selection_identity(join.source, self._where, self._snapshot),
         }
@@ -99,38 +103,28 @@ class JoinedTable:
 class Lookup(JoinedTable):
     def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str], scanned: list[str]):
         super().__init__(join, snapshot, disk, read, scanned)
-        lines = self._indexer.outline(Spans(join.on, [self._where] if self._where else []))
-        lines = (lines.filter(lines["test 0"]) if self._where else lines).drop_null()
-        keys = [lines[f"value {number}"].combine_chunks() for number in range(len(join.on))]
-        self._keys, rows = KeyNumbers(keys), np.asarray(lines["row"], np.int64)
-        counts = np.bincount(self._keys.numbers, np.asarray(lines["length"], np.int64))[self._keys.numbers]
-        if (counts > 1).any():
-            at = int((counts > 1).argmax())
-            raise DataError(
-                f"{snapshot.location} has {counts[at]:.0f} rows with {spell_key(join.on, keys, at)}, and a lookup "
-                "takes one for each key. Remove the duplicates, select one with where=, or join it as a stream by "
-                "time_key=.",
-                join.on[0],
-                keys[0][at].as_py(),
-            )
-        self._rows = np.full(len(rows) + 1, -1)  # by key number, so that -1 gives -1
-        self._rows[self._keys.numbers] = rows
-        start, stop = Ranges(rows, rows + 1).merged()
-        self.table = self._stored(Runs(0 * start, bounds_of(stop - start)[:-1], start, stop - start), keys)
+        self._index = LookupIndex(join, snapshot, self._where, self._indexer)
 
-    def rows_for(self, keys: Sequence[pa.Array]) -> np.ndarray:
-        return self._rows[self._keys.find(keys)]
+        # Its rows are the frames of one episode.
+        start, stop = Ranges(self._index.rows, self._index.rows + 1).merged()
+        lengths = stop - start
+        runs = Runs(episode=np.zeros_like(start), frame=bounds_of(lengths)[:-1], row=start, length=lengths)
+        self.table = self._stored(runs, self._index.keys)
 
     def values(self, column: str, keys: Sequence[pa.Array]) -> pa.Array:
-        rows, lines = self.rows_for(keys), self._indexer.outline(Spans([column]))
-        return (
-            lines["value 0"].combine_chunks().take(pa.array(containing(np.asarray(lines["row"]), rows), mask=rows < 0))
-        )
+        """What a column holds for each key. A key without a row gives a null."""
+        outline = Spans([column])
+        lines = self._indexer.outline(outline)
+        (values,) = outline.values_in(lines)
+        rows = self._index.rows_for(keys)
+        line_of_key = containing(np.asarray(lines["row"]), rows)
+        return values.take(pa.array(line_of_key, mask=rows < 0))
 
-    def link(self, own: FrameIndex, found: Scanned) -> tuple[Link, partial[str]]:
+    def link(self, own: FrameIndex, found: Scanned) -> tuple[Link, Callable[[int], str]]:
         """From the spans of the keys in the dataset's own table. Also what spells the key of a span."""
         keys = list(found.values.values())
-        return Link(own, self.table.frames, found.bounds, self.rows_for(keys)), partial(spell_key, self.join.on, keys)
+        link = Link(own, self.table.frames, found.bounds, self._index.rows_for(keys))
+        return link, partial(spell_key, self.join.on, keys)
 
 
 @dataclass(frozen=True)
@@ -151,70 +145,41 @@ class LookupValues:
 class Stream(JoinedTable):
     def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str]):
         super().__init__(join, snapshot, disk, read, [])
-        time_key = str(join.time_key)
-        self.clock = clock_of(time_key, snapshot.arrow_type(time_key), join.time_unit, snapshot.location)
-        outline = TimeRuns(join.on, self.clock, self._where, is_stream=True)
-        lines = self._indexer.outline(outline)
-        if not len(lines):
-            raise NoWindows(
-                f"The stream is empty: {self._indexer.name} has no rows to match.", remedy="Write some first."
-            )
-
-        def keys_of(lines: pa.Table) -> list[pa.Array]:
-            return [lines[f"key {number}"].combine_chunks() for number in range(len(join.on))]
-
-        self._keys = KeyNumbers(keys_of(lines))
-        timeline = timeline_of(self._indexer, outline, lines, lambda lines: (lines, self._keys.find(keys_of(lines))))
-        examples = np.unique(self._keys.numbers, return_index=True)[1]
-        self._sparse_times = timeline.sparse_times()
-        if join.tolerance is None:
-            self._limits = stale_after(timeline.gaps(), len(self._keys))
-        else:
-            limit = NEVER if join.tolerance == math.inf else round(join.tolerance * 1e9)
-            self._limits = np.full(len(self._keys), limit)
-        self._key_values = [pc.take(key, examples) for key in keys_of(lines)]
-        self.table = self._stored(narrowed(timeline.runs(), self._indexer), self._key_values)
+        self._index = StreamIndex(join, snapshot, self._where, self._indexer)
+        self.table = self._stored(narrowed(self._index.runs, self._indexer), self._index.keys)
 
     def content(self) -> Iterator[object]:
         yield from super().content()
-        yield self._limits
+        yield self._index.limits
+
+    def _key_numbers(self, found: Scanned) -> np.ndarray:
+        return self._index.find(list(found.values.values()))
 
     def has_any(self, found: Scanned) -> bool:
         """Whether it has rows for any of those keys."""
-        return bool((self._keys.find(list(found.values.values())) >= 0).any())
+        return bool((self._key_numbers(found) >= 0).any())
 
-    def require_clock_of(self, own: Snapshot, link: StreamLink, found: Scanned) -> None:
-        """That of the dataset's `own` table, unless the join says how the two differ."""
-        if self.join.time_offset is not None:
-            return
-        spans = link.own.divided(link.bounds)[1]
-        spans = spans[link.targets[spans] >= 0]
-        keys, places = np.unique(link.targets[spans], return_inverse=True)
-        earliest, latest = np.full(len(keys), NEVER), np.full(len(keys), -NEVER)
-        np.minimum.at(earliest, places, np.asarray(found.lines["earliest"])[spans])
-        np.maximum.at(latest, places, np.asarray(found.lines["latest"])[spans])
+    def link(
+        self, own: Snapshot, frames: FrameIndex, found: Scanned, clock: Clock, seconds: Sequence[float], name: str
+    ) -> StreamLink:
+        """From the spans of the keys and times in the dataset's `own` table, which errors call `name`.
 
-        def times(table: Snapshot, clock: Clock, earliest: np.ndarray, latest: np.ndarray) -> TimeColumn:
-            return TimeColumn(f"{clock.column!r} of {table.location}", table.arrow_type(clock.column), earliest, latest)
-
-        require_one_clock(
-            times(own, link.matcher.anchor_clock, earliest, latest),
-            times(
-                self._snapshot, self.clock, self._sparse_times.first_times[keys], self._sparse_times.last_times[keys]
-            ),
-            lambda at: spell_key(self.join.on, self._key_values, int(keys[at])),
-        )
-
-    def link(self, own: FrameIndex, found: Scanned, clock: Clock, seconds: Sequence[float], table: str) -> StreamLink:
-        """From the spans of the keys and times in the dataset's own `table`, which is read `seconds` after those."""
-        bounds, spans = own.divided(found.bounds)
-        if (faults := np.asarray(found.lines["fault"])[spans]).any():
+        The stream is read `seconds` after those times.
+        """
+        frame_bounds, selected = frames.divided(found.bounds)
+        faults = np.asarray(found.lines["fault"])[selected]
+        if faults.any():
             at = int((faults > 0).argmax())
-            problem = f"the time is {BAD_TIMES[faults[at]]} in {table}. Repair the row, or leave it out with where=."
-            raise own.row_error(clock.column, own.rows(bounds[at : at + 1])[0], problem)
-        offset = round(Fraction(self.join.time_offset or 0) * 10**9)
-        earliest, latest = (np.asarray(found.lines[name], np.int64) - offset for name in ("earliest", "latest"))
-        reach = earliest + round(min(seconds) * 1e9), latest + round(max(seconds) * 1e9)
-        matcher = Matcher(self._sparse_times, clock, self.clock, self.join.match, self._limits, offset)
-        targets = self._keys.find(list(found.values.values()))
-        return StreamLink(own, self.table.frames, found.bounds, targets, *reach, matcher)
+            (row,) = frames.rows(frame_bounds[at : at + 1])
+            problem = f"the time is {BAD_TIMES[faults[at]]} in {name}."
+            raise frames.row_error(clock.column, row, problem, remedy="Repair the row, or leave it out with where=.")
+
+        keys = self._key_numbers(found)
+        earliest = np.asarray(found.lines["earliest"], np.int64)
+        latest = np.asarray(found.lines["latest"], np.int64)
+        self._index.require_clock_of(own, clock, keys[selected], earliest[selected], latest[selected])
+
+        first_read = earliest - self._index.offset + round(min(seconds) * 1e9)
+        last_read = latest - self._index.offset + round(max(seconds) * 1e9)
+        matcher = self._index.matcher(clock)
+        return StreamLink(frames, self.table.frames, found.bounds, keys, first_read, last_read, matcher)

@@ -65,8 +65,7 @@ class Joins:
         columns = [name for name in spec.seconds if self._origins[spec.original(name)][0] == number]
         seconds = [each for name in columns for each in spec.seconds[name]]
         found = scanner.scan(on, clock=clock)
-        link = self._links[number] = stream.link(frames, found, clock, seconds, scanner.rows.name)
-        stream.require_clock_of(self._own, link, found)
+        self._links[number] = stream.link(self._own, frames, found, clock, seconds, scanner.rows.name)
 
         # Some episodes may well lack a stream, and so may all that are selected.
         expects_rows = any(name not in spec.pad_values for name in columns)

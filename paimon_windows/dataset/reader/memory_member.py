@@ -17,14 +17,14 @@ from ...cache.store.inline import Payload, Payloads
 from ...digests import digest
 from ...errors import ArgumentError, DataError, NoWindows
 from ...plan.spec import WindowSpec
+from ...table.index.clocks import clock_of
+from ...table.index.outlines import Outline
 from ..arguments import DatasetArguments
 from ..columns.base import Column, ColumnInfo, FrameSpec, Values, to_numpy
 from ..columns.decoders import StoredColumn, open_column
 from ..index.epochs import EpochRules
 from ..index.frames import check_key_types, select_frames
-from ..index.outlines import Outline
 from ..index.scanning import Scanner
-from ..index.timelines import clock_of
 from .member import Data, FilledMember
 
 

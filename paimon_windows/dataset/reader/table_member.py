@@ -16,6 +16,7 @@ from ...media import video
 from ...plan.spec import WindowSpec
 from ...table import filter_syntax
 from ...table.blobs.descriptors import DESCRIPTOR_BYTES
+from ...table.index.clocks import clock_of
 from ...table.joined_tables import Tables, selection_identity
 from ...table.numbers import is_binary
 from ...table.snapshot import Split
@@ -27,7 +28,6 @@ from ..index.epochs import EpochRules
 from ..index.frames import check_key_types, own_part, select_frames
 from ..index.indexing import Indexer
 from ..index.scanning import Scanner
-from ..index.timelines import clock_of
 from ..joins.columns import JoinedColumn
 from ..joins.joins import Joins
 from .member import FilledMember

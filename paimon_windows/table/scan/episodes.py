@@ -17,9 +17,9 @@ import numpy as np
 import pyarrow as pa
 
 from ... import arguments
-from ...dataset.index.outlines import FrameRuns
 from ...errors import ArgumentError, DataError, TableError
 from .. import filter_syntax
+from ..index.outlines import FrameRuns
 from ..joined_tables import Tables
 from ..lerobot import TASK
 from ..snapshot import Split
