@@ -1,0 +1,144 @@
+"""The scan by file group: a version's files, and their rows as they are stored. Edits write beside these rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from ...errors import TableError
+from ..key_columns import EPISODE
+from ..paimon import data_files, manifests
+from ..paimon.types import DataFile, IndexEntry, ManifestEntry, PaimonSchema, PaimonTable
+from ..snapshot import Snapshot
+from .groups import FileGroup, file_groups, may_hold
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class GroupRows:
+    """Every row that a group stores, the deleted ones too. The one at position `i` has the id `first_row_id + i`."""
+
+    group: FileGroup
+    rows: pa.Table
+    is_live: np.ndarray  # not deleted
+    is_selected: np.ndarray  # live, and of one of the episodes that were asked for
+
+    @property
+    def selected(self) -> pa.Table:
+        return self.rows.filter(self.is_selected)
+
+
+class TableFiles:
+    """Of a table without primary keys and partitions. Each list of files is read when it is first needed."""
+
+    def __init__(self, snapshot: Snapshot):
+        self._snapshot = snapshot
+        self._schemas: dict[int, PaimonSchema] = {}
+        self._columns: dict[tuple[int, tuple[str, ...]], list[str]] = {}
+
+    @property
+    def _table(self) -> PaimonTable:
+        table: PaimonTable = self._snapshot.paimon_table
+        return table
+
+    def _list(self, listing: Callable[..., list[T]], *selection: object) -> list[T]:
+        """Calls a function that reads the manifests of a table and a snapshot."""
+        location = self._snapshot.location
+        if self._table.options.query_auth_enabled:
+            raise TableError(
+                f"{location} sets query-auth.enabled, and a change would have to read past its row filters and masks.",
+                remedy="Make it with Flink or Spark.",
+            )
+        return location.attempt("list the files", partial(listing, self._table, self._snapshot.stored, *selection))
+
+    @cached_property
+    def entries(self) -> list[ManifestEntry]:
+        """Of all data files. This reads every manifest, which `groups(episodes)` does not."""
+        return self._list(manifests.live_entries)
+
+    @cached_property
+    def index_entries(self) -> list[IndexEntry]:
+        return self._list(manifests.index_entries)
+
+    @cached_property
+    def deleted(self) -> dict[str, np.ndarray]:
+        """By the name of a group's anchor, the positions of its deleted rows."""
+        if not self.index_entries:
+            return {}
+        read = partial(data_files.read_deletions, self._table, self.index_entries)
+        return self._snapshot.location.attempt("read the deletion vectors", read)
+
+    @cached_property
+    def _all_groups(self) -> list[FileGroup]:
+        return file_groups(self.entries)
+
+    def groups(self, episodes: Collection[int] | None = None) -> list[FileGroup]:
+        """In the order of their rows: all of them, or those whose bounds allow for some of `episodes`."""
+        if episodes is None:
+            return self._all_groups
+        wanted = sorted(episodes)
+        return [group for group in self._all_groups if may_hold(group.episode_bounds, wanted)]
+
+    def groups_starting_in(self, row_ids: range) -> list[FileGroup]:
+        return [group for group in self._all_groups if group.first_row_id in row_ids]
+
+    def columns_in(self, file: DataFile) -> list[str]:
+        """By today's names. A file lists them by the names that they had when it was written."""
+        key = (file.schema_id, tuple(file.write_cols or ()))
+        if key not in self._columns:
+            written = self._schema(file.schema_id).fields
+            if file.write_cols:
+                written = [field for field in written if field.name in file.write_cols]
+            ids = {field.id for field in written}
+            self._columns[key] = [field.name for field in self._table.fields if field.id in ids]
+        return list(self._columns[key])
+
+    def _schema(self, schema_id: int) -> PaimonSchema:
+        if schema_id == self._table.table_schema.id:
+            return self._table.table_schema
+        if schema_id not in self._schemas:
+            read = partial(self._table.schema_manager.get_schema, schema_id)
+            self._schemas[schema_id] = self._snapshot.location.attempt("read the schema", read)
+        return self._schemas[schema_id]
+
+    def is_live(self, group: FileGroup) -> np.ndarray:
+        """For each position, whether its row is still there."""
+        is_live = np.ones(group.row_count, bool)
+        is_live[self.deleted.get(group.anchor.file_name, [])] = False
+        return is_live
+
+    def read(self, group: FileGroup, columns: Sequence[str]) -> pa.Table:
+        """Every stored row, the deleted ones too. None of `columns` is a BLOB."""
+        files = [*group.row_files, *group.vector_files]
+        return self._snapshot.location.attempt("read", partial(data_files.read_files, self._table, files, columns))
+
+    def scan(self, columns: Sequence[str], episodes: Collection[int] | None = None) -> Iterator[GroupRows]:
+        """A group at a time, in the order of the row ids.
+
+        With `episodes`, it gives only the groups that have live rows of those, and their rows have that key too.
+        """
+        if episodes is None:
+            for group in self.groups():
+                is_live = self.is_live(group)
+                yield GroupRows(group, self.read(group, columns), is_live, is_live)
+            return
+
+        wanted = np.fromiter(episodes, np.int64)
+        with_key = list(dict.fromkeys([*columns, EPISODE]))
+        for group in self.groups(episodes):
+            rows = self.read(group, with_key)
+            is_live = self.is_live(group)
+            is_selected = is_live & np.isin(np.asarray(rows[EPISODE]), wanted)
+            if is_selected.any():
+                yield GroupRows(group, rows, is_live, is_selected)
+
+    def live_rows(self, columns: Sequence[str], episodes: Collection[int] | None = None) -> Iterator[pa.Table]:
+        """The rows that `scan` selects, for those who need not know where they are."""
+        for found in self.scan(columns, episodes):
+            yield found.selected

@@ -1,0 +1,112 @@
+"""File groups: the files that together hold the columns of some neighbouring rows.
+
+    row id         0 . . . . . . . . . 99 | 100 . . . . . 159
+    numbers, text  [------ anchor ------] | [--- anchor ---]
+    a label        [--------------------] |
+    a camera       [-- video -][- video ] | [---- video ---]
+                          one group            the next
+
+In a table without row ids, each file is a group of its own.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..key_columns import EPISODE
+from ..paimon import data_files
+from ..paimon.reading import is_side_file
+from ..paimon.types import DataFile, ManifestEntry
+
+
+@dataclass(frozen=True)
+class FileGroup:
+    """A row's *position* in its group counts from 0, through the deleted rows too."""
+
+    entries: list[ManifestEntry]
+
+    @cached_property
+    def files(self) -> list[DataFile]:
+        return [entry.file for entry in self.entries]
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(file.file_name for file in self.files)
+
+    @cached_property
+    def row_files(self) -> list[DataFile]:
+        """Those that hold ordinary columns of all its rows, the oldest first."""
+        files = filter(data_files.is_row_file, self.files)
+        return sorted(files, key=lambda file: (file.max_sequence_number, file.file_name))
+
+    @cached_property
+    def vector_files(self) -> list[DataFile]:
+        return [file for file in self.files if file.is_vector_file(file.file_name)]
+
+    @cached_property
+    def camera_files(self) -> list[DataFile]:
+        """Those of the BLOB and video columns."""
+        return [file for file in self.files if is_side_file(file)]
+
+    @property
+    def anchor(self) -> DataFile:
+        """The file under whose name Paimon keeps the group's deleted rows."""
+        return self.row_files[0]
+
+    @property
+    def first_row_id(self) -> int:
+        """Only in a table that has row ids."""
+        return first_row_id(self.anchor)
+
+    @property
+    def row_count(self) -> int:
+        """With the deleted rows."""
+        return self.anchor.row_count
+
+    @cached_property
+    def episode_bounds(self) -> tuple[int, int] | None:
+        """Its least and its greatest episode, if the writer of its newest file with that column has noted them."""
+        for file in reversed(self.row_files):
+            if not file.write_cols or EPISODE in file.write_cols:
+                return _integer_bounds(file)
+        return None
+
+
+def _integer_bounds(file: DataFile) -> tuple[int, int] | None:
+    bounds = data_files.noted_bounds(file, EPISODE)
+    if bounds is None or not all(isinstance(end, int) for end in bounds):
+        return None
+    return bounds
+
+
+def may_hold(bounds: tuple[int, int] | None, episodes: Sequence[int]) -> bool:
+    """Whether files with those bounds may have rows of any of `episodes`, which are sorted."""
+    if bounds is None:
+        return True
+    least, greatest = bounds
+    at = bisect_left(episodes, least)
+    return at < len(episodes) and episodes[at] <= greatest
+
+
+def first_row_id(file: DataFile) -> int:
+    assert file.first_row_id is not None, "only a table with row tracking has row ids"
+    return file.first_row_id
+
+
+def file_groups(entries: Sequence[ManifestEntry]) -> list[FileGroup]:
+    """In the order of their rows. Files whose row ids overlap belong together."""
+    if any(entry.file.first_row_id is None for entry in entries):
+        return [FileGroup([entry]) for entry in entries]
+
+    groups: list[list[ManifestEntry]] = []
+    end = 0  # the row id after the last group
+    for entry in sorted(entries, key=lambda entry: first_row_id(entry.file)):
+        start = first_row_id(entry.file)
+        if start >= end:
+            groups.append([])
+        groups[-1].append(entry)
+        end = max(end, start + entry.file.row_count)
+    return [FileGroup(group) for group in groups]
