@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from ...errors import TableError
 from ..key_columns import EPISODE
-from ..paimon import data_files, manifests
+from ..paimon import data_files, manifest_search, manifests
 from ..paimon.types import DataFile, IndexEntry, ManifestEntry, PaimonSchema, PaimonTable
 from ..snapshot import Snapshot
 from .groups import FileGroup, file_groups, may_hold
@@ -39,6 +40,7 @@ class TableFiles:
 
     def __init__(self, snapshot: Snapshot):
         self._snapshot = snapshot
+        self._groups_by_episodes: dict[tuple[int, ...], list[FileGroup]] = {}
         self._schemas: dict[int, PaimonSchema] = {}
         self._columns: dict[tuple[int, tuple[str, ...]], list[str]] = {}
 
@@ -82,11 +84,31 @@ class TableFiles:
         """In the order of their rows: all of them, or those whose bounds allow for some of `episodes`."""
         if episodes is None:
             return self._all_groups
-        wanted = sorted(episodes)
-        return [group for group in self._all_groups if may_hold(group.episode_bounds, wanted)]
+        wanted = tuple(sorted(map(int, episodes)))
+        if wanted not in self._groups_by_episodes:
+            near = self._search(manifest_search.entries_of_episodes, np.array(wanted, np.int64))
+            self._groups_by_episodes[wanted] = [group for group in near if may_hold(group.episode_bounds, wanted)]
+        return self._groups_by_episodes[wanted]
 
     def groups_starting_in(self, row_ids: range) -> list[FileGroup]:
-        return [group for group in self._all_groups if group.first_row_id in row_ids]
+        near = self._search(manifest_search.entries_starting_in, row_ids)
+        return [group for group in near if group.first_row_id in row_ids]
+
+    def _search(self, search: Callable[..., list[ManifestEntry]], wanted: object) -> list[FileGroup]:
+        """The groups that are wanted, and perhaps others."""
+        has_read_all_manifests = "entries" in vars(self)
+        if has_read_all_manifests:
+            return self._all_groups
+        return file_groups(self._list(search, wanted))
+
+    def group_at(self, row_id: int) -> FileGroup:
+        """The group that stores a row, such as one that the scan by episode has given."""
+        at = bisect_right(self._all_groups, row_id, key=lambda group: group.first_row_id) - 1
+        if at >= 0:
+            group = self._all_groups[at]
+            if row_id < group.first_row_id + group.row_count:
+                return group
+        raise LookupError(f"{self._snapshot.location} stores no row with the id {row_id}")
 
     def columns_in(self, file: DataFile) -> list[str]:
         """By today's names. A file lists them by the names that they had when it was written."""

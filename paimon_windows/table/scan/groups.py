@@ -18,6 +18,7 @@ from functools import cached_property
 
 from ..key_columns import EPISODE
 from ..paimon import data_files
+from ..paimon.manifest_names import episodes_of_file
 from ..paimon.reading import is_side_file
 from ..paimon.types import DataFile, ManifestEntry
 
@@ -71,15 +72,8 @@ class FileGroup:
         """Its least and its greatest episode, if the writer of its newest file with that column has noted them."""
         for file in reversed(self.row_files):
             if not file.write_cols or EPISODE in file.write_cols:
-                return _integer_bounds(file)
+                return episodes_of_file(file)
         return None
-
-
-def _integer_bounds(file: DataFile) -> tuple[int, int] | None:
-    bounds = data_files.noted_bounds(file, EPISODE)
-    if bounds is None or not all(isinstance(end, int) for end in bounds):
-        return None
-    return bounds
 
 
 def may_hold(bounds: tuple[int, int] | None, episodes: Sequence[int]) -> bool:
