@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -19,9 +17,10 @@ from ...digests import digest
 from ...errors import ArgumentError
 from ...plan.hashing import derive, permute
 from ...plan.window_arguments import column_list
+from ...table.statistics.accumulator import Accumulator
 from ..reader.member import FilledMember
 from ..reader.reader import Reader
-from .summary import Statistics, Summary, extended, sample_size
+from .summary import Statistics, sample_size
 
 
 def statistics_of(
@@ -60,7 +59,7 @@ def _pooled(reader: Reader, name: str, limit: float, seed: int, layout: str | No
         shape = (shape[layout.index("C")],) if "C" in layout else (1,)
     rate = 1.0 if layout is None else min(1.0, limit / sum(len(member.frames) for member in members))
     size = sample_size(shape)
-    summaries = []
+    pooled = Accumulator(size)
     for number, member in enumerate(members):
         spec, column = member.spec, member.columns[name]
         values = spec.original(name), column.decoding(), column.stored.masks_faults, str(dtype)
@@ -68,30 +67,20 @@ def _pooled(reader: Reader, name: str, limit: float, seed: int, layout: str | No
         measure = partial(_measure, member, name, rate, derive(seed, number), layout, size)
         with cache_plan_for(reader, member, name).followed():
             stored = measure() if column.decoding() is None else member.remembered(key, measure)
-        summaries.append(Summary(**np.load(io.BytesIO(stored))))
-    pooled = summaries[0]
-    for summary in summaries[1:]:
-        pooled = pooled.joined(summary, size)
+        pooled.add_bytes(stored)
     is_image = layout is not None
     return Statistics(pooled, shape, 255 if is_image and dtype == torch.uint8 else 1, is_image)
 
 
 def _measure(member: FilledMember, name: str, rate: float, key: int, layout: str | None, size: int) -> bytes:
-    total: Summary | None = None
-    empty_frames = 0
+    total = Accumulator(size, key)
     for frames, values in _observations(member, name, rate, key, layout):
-        if values.size:
-            total = extended(total, frames, values, key, size)
-        else:
-            empty_frames += frames
-    if total is None:
+        total.add(values.T, frames)
+    if total.moments is None:
         raise ArgumentError(
             f"Every measured frame of column {name!r} is corrupt, unmatched or empty, so it has no statistics."
         )
-    total = replace(total, frames=total.frames + empty_frames)
-    sink = io.BytesIO()
-    np.savez(sink, **{field.name: getattr(total, field.name) for field in fields(total)})
-    return sink.getvalue()
+    return total.to_bytes()
 
 
 def _observations(

@@ -16,9 +16,10 @@ from ...cache.store.hints import ReadHints
 from ...errors import ArgumentError, DataError
 from ...plan.hashing import derive
 from ...plan.spec import mask_name
+from ...table.statistics.accumulator import Accumulator
 from ..reader.reader import Reader
 from .of_frames import cache_plan_for
-from .summary import Statistics, Summary, extended, sample_size
+from .summary import Statistics, sample_size
 
 # Batches start small, and grow until what is read or derived takes about this much memory.
 _FIRST_WINDOWS, _MOST_WINDOWS, _BATCH_BYTES = 8, 2**14, 32 << 20
@@ -84,7 +85,7 @@ def derived_statistics(reader: Reader, functions: Mapping[str, Any], seed: Any) 
         if not callable(function):
             raise ArgumentError(f'stats["{name}"] must be a callable that takes a batch, not {function!r}.')
     key = derive(arguments.integer("seed", seed))
-    totals: dict[str, Summary] = {}
+    totals: dict[str, Accumulator] = {}
     shapes: dict[str, tuple[int, ...]] = {}
     with runtime.progress("Measuring", len(reader), "windows") as bar:
         for number, member in enumerate(reader.members):
@@ -96,7 +97,9 @@ def derived_statistics(reader: Reader, functions: Mapping[str, Any], seed: Any) 
                     derived_bytes = max(derived_bytes, values.nbytes)
                     if len(values):
                         columns = np.ascontiguousarray(values.reshape(len(values), -1).T)
-                        totals[name] = extended(totals.get(name), len(values), columns, key, sample_size(shapes[name]))
+                        if name not in totals:
+                            totals[name] = Accumulator(sample_size(shapes[name]), key)
+                        totals[name].add(columns.T, len(values))
                 bar.update(len(numbers))
                 fitting = _BATCH_BYTES * len(numbers) // max(windows.nbytes, derived_bytes)
                 start, count = start + len(numbers), max(1, min(8 * count, fitting, _MOST_WINDOWS))

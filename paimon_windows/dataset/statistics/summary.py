@@ -1,51 +1,28 @@
-"""Statistics as users get them, and the running summary that they come from, which is streamed in float64."""
+"""Statistics as users get them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
 from ...errors import ArgumentError
-from ...plan.hashing import hashes
+from ...table.statistics.accumulator import Accumulator, quantiles
+from ...table.statistics.entries import QUANTILES
 
 # Quantiles come from a uniform sample of at most so many values a component, and so many in all.
 SAMPLE_SIZE = 2**18
 _SAMPLE_VALUES = 2**24
-_LEROBOT_PERCENTILES = (1, 10, 50, 90, 99)
+_LEAST_SAMPLE_SIZE = 256
+_CONFIDENCE_FACTOR = math.log(200)  # for 99%, in the inequality of Dvoretzky, Kiefer and Wolfowitz
 
 
-@dataclass(frozen=True)
-class Summary:
-    """Of observations with several components: a frame's numbers, or a pixel's channels."""
-
-    frames: Any
-    count: Any
-    mean: np.ndarray
-    squares: np.ndarray  # the sum of squared distances from the mean
-    low: np.ndarray
-    high: np.ndarray
-    tickets: np.ndarray  # the sample is the observations that drew the lowest
-    sample: np.ndarray
-
-    def joined(self, other: Summary, size: int) -> Summary:
-        count, shift = self.count + other.count, other.mean - self.mean
-        tickets, sample = np.append(self.tickets, other.tickets), np.concatenate([self.sample, other.sample])
-        kept = np.argpartition(tickets, size)[:size] if len(tickets) > size else slice(None)
-        return Summary(
-            self.frames + other.frames,
-            count,
-            self.mean + shift * (other.count / count),
-            self.squares + other.squares + shift**2 * (self.count / count * other.count),
-            np.minimum(self.low, other.low),
-            np.maximum(self.high, other.high),
-            tickets[kept],
-            sample[kept],
-        )
+def sample_size(shape: Sequence[int]) -> int:
+    """How many observations of that shape are kept for the quantiles."""
+    fitting = _SAMPLE_VALUES // math.prod(shape)
+    return max(_LEAST_SAMPLE_SIZE, min(SAMPLE_SIZE, fitting))
 
 
 class Statistics:
@@ -55,26 +32,30 @@ class Statistics:
     Otherwise `quantile(q)` lies, with 99% confidence, between the true quantiles `q ± rank_error`.
     """
 
-    def __init__(self, summary: Summary, shape: tuple[int, ...], unit: float, is_image: bool = False):
+    def __init__(self, measured: Accumulator, shape: tuple[int, ...], unit: float, is_image: bool = False):
         def tensor(values: np.ndarray) -> torch.Tensor:
             return torch.from_numpy(values / unit).reshape(shape)
 
-        is_constant = summary.low == summary.high
-        self.count = int(summary.frames)
-        self.mean = tensor(np.where(is_constant, summary.low, summary.mean))
-        self.std = tensor(np.where(is_constant, 0, np.sqrt(summary.squares / summary.count)))
-        self.min, self.max = tensor(summary.low), tensor(summary.high)
-        self._sample = summary.sample / unit
+        moments = measured.moments
+        assert moments is not None
+        self.count = measured.frames
+        self.mean = tensor(moments.mean)
+        self.std = tensor(moments.std)
+        self.min = tensor(moments.low)
+        self.max = tensor(moments.high)
+        self._sample = measured.sample.values / unit
         self._is_image = is_image
-        is_whole = len(summary.sample) == summary.count
-        self.rank_error = 0.0 if is_whole else math.sqrt(math.log(200) / (2 * len(summary.sample)))
+        self.rank_error = 0.0
+        if len(self._sample) < moments.count:
+            self.rank_error = math.sqrt(_CONFIDENCE_FACTOR / (2 * len(self._sample)))
 
     def quantile(self, q: float | Sequence[float]) -> torch.Tensor:
         """Interpolated linearly, as in NumPy. Several `q` add a leading axis."""
         levels = np.asarray(q, np.float64)
         if not ((levels >= 0) & (levels <= 1)).all():
-            raise ArgumentError(f"q must be from 0 to 1, not {q!r}.")
-        values = np.quantile(self._sample, levels, axis=0)
+            raise ArgumentError(f"q must be from 0 to 1, not {q!r}.", remedy="Give 0.99 for the 99th percentile.")
+        values = quantiles(self._sample, levels)
+        # The sample may lack the extremes, which are known exactly.
         for level, exact in ((0, self.min), (1, self.max)):
             values = np.where(levels[..., None] == level, exact.numpy().ravel(), values)
         return torch.from_numpy(values).reshape((*levels.shape, *self.mean.shape))
@@ -85,29 +66,21 @@ class Statistics:
         It has `mean`, `std`, `min`, `max`, `count`, `q01`, `q10`, `q50`, `q90` and `q99`. The values of an image have
         the shape `(C, 1, 1)`, and those of a single number `(1,)`.
         """
-        quantiles = self.quantile([percent / 100 for percent in _LEROBOT_PERCENTILES])
-        values = {name: getattr(self, name) for name in ("mean", "std", "min", "max")}
-        values |= {f"q{percent:02}": each for percent, each in zip(_LEROBOT_PERCENTILES, quantiles, strict=True)}
-        shape = (-1, 1, 1) if self._is_image else self.mean.shape or (1,)
+        values = self._moments()
+        values.update(zip(QUANTILES, self.quantile(list(QUANTILES.values())), strict=True))
+        shape = tuple(self.mean.shape) or (1,)
+        if self._is_image:
+            shape = (-1, 1, 1)
         # Copies, because LeRobot saves them with safetensors, which refuses tensors that share memory.
-        shaped = {name: each.reshape(shape).clone() for name, each in values.items()}
-        return shaped | {"count": torch.tensor([self.count])}
+        entry = {name: each.reshape(shape).clone() for name, each in values.items()}
+        entry["count"] = torch.tensor([self.count])
+        return entry
+
+    def _moments(self) -> dict[str, torch.Tensor]:
+        return {"mean": self.mean, "std": self.std, "min": self.min, "max": self.max}
 
     def __repr__(self) -> str:
-        values = {name: getattr(self, name).numpy() for name in ("mean", "std", "min", "max")}
-        shown = ", ".join(f"{name}={np.array2string(each, precision=4, threshold=16)}" for name, each in values.items())
-        return f"Statistics(count={self.count}, {shown})"
-
-
-def sample_size(shape: Sequence[int]) -> int:
-    return max(256, min(SAMPLE_SIZE, _SAMPLE_VALUES // math.prod(shape)))
-
-
-def extended(total: Summary | None, frames: int, values: np.ndarray, key: int, size: int) -> Summary:
-    """`total` with more frames, whose `values` are float64 `(components, observations)`."""
-    tickets = hashes(key, np.arange(values.shape[1]) + (total.count if total else 0))
-    drawn = tickets < total.tickets.max() if total and len(total.tickets) == size else slice(None)
-    mean = values.mean(axis=1)
-    squares = np.square(values - mean[:, None]).sum(axis=1)
-    part = Summary(frames, len(tickets), mean, squares, values.min(1), values.max(1), tickets[drawn], values.T[drawn])
-    return part if total is None else total.joined(part, size)
+        shown = [f"count={self.count}"]
+        for name, values in self._moments().items():
+            shown.append(f"{name}={np.array2string(values.numpy(), precision=4, threshold=16)}")
+        return f"Statistics({', '.join(shown)})"
