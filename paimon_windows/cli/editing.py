@@ -21,7 +21,8 @@ from ..writing.commits.open_table import OpenTable
 from ..writing.edits.deletion import delete_episodes
 from ..writing.edits.editing import unknown_episodes
 from ..writing.edits.labels import set_labels
-from . import cells, sheets
+from .label_files.cells import parse_cells
+from .label_files.reading import read_label_file
 from .options import episodes_option, json_option, location_options, place_of
 from .terminal import echo
 
@@ -48,7 +49,7 @@ def label(
     table, place = options["table"], place_of(options)
     opened = OpenTable.open(Destination.of(table, **place))
     if file is not None:
-        rows = sheets.read_sheet(file, opened.schema, opened.next_row_id)
+        rows = read_label_file(file, opened.schema, opened.next_row_id)
     else:
         rows = _rows_of(values, episodes or [], opened.schema)
     snapshot = set_labels(table, rows, **place)
@@ -71,7 +72,7 @@ def _rows_of(values: tuple[str, ...], episodes: list[int], schema: pa.Schema) ->
         name, sign, text = map(str.strip, value.partition("="))
         if not sign or name in columns:
             raise click.UsageError(f"{name!r} must look like NAME=VALUE, with each name once.")
-        one = cells.typed(name, pa.array([text]), lambda _: "Argument", schema, ",")
+        one = parse_cells(name, pa.array([text]), lambda _: "Argument", schema, ",")
         columns[name] = one.take(np.zeros(len(episodes), np.int64))
     return pa.table(columns)
 

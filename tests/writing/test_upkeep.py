@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from pypaimon.table.file_store_table import FileStoreTable
 
 import paimon_windows as pw
-from paimon_windows.cli import sheets
+from paimon_windows.cli.label_files.reading import read_label_file
 from paimon_windows.cli.main import main
 from paimon_windows.table import versions
 from paimon_windows.writing.edits import pieces
@@ -276,7 +276,7 @@ SHEETS = {
 @pytest.mark.parametrize("form", SHEETS)
 def test_a_sheet_reads_as_a_clean_one_does(tmp_path, form):
     (path := tmp_path / "reviews.csv").write_bytes(SHEETS[form])
-    assert sheets.read_sheet(path, pa.schema({"episode_index": pa.int64()})).to_pylist() == [
+    assert read_label_file(path, pa.schema({"episode_index": pa.int64()})).to_pylist() == [
         {"episode_index": 1, "success": True, "score": 0.5, "note": "slow, but fine"},
         {"episode_index": 3, "success": False, "score": 2, "note": None},
     ]

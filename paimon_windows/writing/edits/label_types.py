@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,9 +28,12 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def _is_bytes(kind: pa.DataType) -> bool:
-    types = pa.types
-    tests = types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary
-    return any(test(kind) for test in tests)
+    return bool(
+        pa.types.is_binary(kind)
+        or pa.types.is_large_binary(kind)
+        or pa.types.is_binary_view(kind)
+        or pa.types.is_fixed_size_binary(kind)
+    )
 
 
 def _dtype(kind: pa.DataType) -> str:
@@ -47,10 +49,12 @@ def new_field(name: str, kind: pa.DataType) -> pa.Field:
     leaf = kind
     while _is_list(leaf) or pa.types.is_dictionary(leaf):
         leaf = leaf.value_type
-    if not _is_number(leaf) or _stored_type(name, leaf) == leaf:
+    is_widened = _is_number(leaf) and _stored_type(name, leaf) != leaf
+    if not is_widened:
         return pa.field(name, stored)
     shape = [] if _is_list(stored) else [1]  # later lists may have other lengths
-    return pa.field(name, stored, metadata={"description": fields.describe("LeRobot", _dtype(leaf), shape)})
+    description = fields.describe("LeRobot", _dtype(leaf), shape)
+    return pa.field(name, stored, metadata={"description": description})
 
 
 def _stored_type(name: str, kind: pa.DataType) -> pa.DataType:
@@ -68,17 +72,19 @@ def _stored_type(name: str, kind: pa.DataType) -> pa.DataType:
     if _is_bytes(kind):
         return pa.binary()
     if types.is_timestamp(kind):
-        return pa.timestamp(kind.unit, kind.tz and "UTC")
+        return pa.timestamp(kind.unit, "UTC" if kind.tz else None)
     if types.is_date(kind):
         return pa.date32()
-    cause = "no value that tells its type" if types.is_null(kind) else f"the type {kind}, which cannot be stored"
-    raise ArgumentError(
-        f"The new label {name!r} has {cause}.", remedy="Give it numbers, booleans, text or lists of those."
-    )
+    remedy = "Give it numbers, booleans, text or lists of those."
+    if types.is_null(kind):
+        raise ArgumentError(f"The new label {name!r} has no value that tells its type.", remedy=remedy)
+    raise ArgumentError(f"The new label {name!r} has the type {kind}, which cannot be stored.", remedy=remedy)
 
 
 class _Misfit(Exception):
-    def __init__(self, value: Any, remedy: str = "Give values of that type, or use another name."):
+    """A value that the column cannot hold, or words for it."""
+
+    def __init__(self, value: object, remedy: str = "Give values of that type, or use another name."):
         super().__init__()
         self.value = value
         self.remedy = remedy
@@ -90,19 +96,30 @@ def fitted(values: pa.Array, field: pa.Field) -> pa.Array:
         raise ArgumentError(
             f"The column {field.name!r} cannot be null.", remedy="Give every row a value, or leave that row out."
         )
-    dtype, shape, _ = fields.described(field) or (None, [], None)
-    if dtype not in fields.NUMBERS:
-        dtype = None
-    if len(shape) != _depth(field.type):
-        shape = []
+    dtype, shape = _promised(field)
     try:
         return _converted(values, field.type, dtype, shape)
     except _Misfit as misfit:
-        kind = fields.spelled_type(field.type) if dtype is None else f"{dtype}{shape or ''}"
+        kind = fields.spelled_type(field.type)
+        if dtype is not None:
+            kind = f"{dtype}{shape or ''}"
         raise ArgumentError(
             f"The column {field.name!r} is {kind}, and cannot hold {str(misfit.value)[:60]}, so nothing was changed.",
             remedy=misfit.remedy,
         ) from None
+
+
+def _promised(field: pa.Field) -> tuple[str | None, list[int]]:
+    """The dtype of numbers and the shape that the column's description gives, as far as it does."""
+    described = fields.described(field)
+    if described is None:
+        return None, []
+    dtype, shape, _ = described
+    if len(shape) != _depth(field.type):
+        shape = []
+    if dtype not in fields.NUMBERS:
+        return None, shape
+    return dtype, shape
 
 
 def _takes_nulls(field: pa.Field) -> bool:
@@ -110,7 +127,9 @@ def _takes_nulls(field: pa.Field) -> bool:
 
 
 def _depth(kind: pa.DataType) -> int:
-    return 1 + _depth(kind.value_type) if _is_list(kind) else 0
+    if not _is_list(kind):
+        return 0
+    return 1 + _depth(kind.value_type)
 
 
 def _converted(values: pa.Array, kind: pa.DataType, dtype: str | None = None, shape: Sequence[int] = ()) -> pa.Array:
@@ -128,29 +147,43 @@ def _converted(values: pa.Array, kind: pa.DataType, dtype: str | None = None, sh
     if _is_number(given) and _is_number(kind):
         return _converted_numbers(values, kind, dtype)
 
-    are_times = types.is_timestamp(given) and types.is_timestamp(kind) and (given.tz is None) == (kind.tz is None)
-    is_alike = any(test(given) and test(kind) for test in (types.is_boolean, types.is_date, is_text, _is_bytes))
-    if are_times or is_alike:
-        try:
-            return values.cast(kind)
-        except pa.ArrowInvalid:
-            raise _Misfit("those values unchanged") from None
-    raise _Misfit(_example(values))
+    if not _are_alike(given, kind):
+        raise _Misfit(_example(values))
+    try:
+        return values.cast(kind)
+    except pa.ArrowInvalid:
+        raise _Misfit("those values unchanged") from None
+
+
+def _are_alike(given: pa.DataType, kind: pa.DataType) -> bool:
+    """Whether both are booleans, dates, text, bytes, times with a zone, or times without one."""
+    if pa.types.is_timestamp(given) and pa.types.is_timestamp(kind):
+        return (given.tz is None) == (kind.tz is None)
+    tests = (pa.types.is_boolean, pa.types.is_date, is_text, _is_bytes)
+    return any(test(given) and test(kind) for test in tests)
 
 
 def _example(values: pa.Array) -> str:
-    return repr(values[pc.index(values.is_valid(), True).as_py()].as_py())
+    first_valid = pc.index(values.is_valid(), True).as_py()
+    return repr(values[first_valid].as_py())
 
 
 def _converted_lists(values: pa.Array, kind: pa.DataType, dtype: str | None, shape: Sequence[int]) -> pa.Array:
     lengths = pc.list_value_length(values)
     is_vector = pa.types.is_fixed_size_list(kind)
-    length = kind.list_size if is_vector else next(iter(shape), None)
-    if length is not None and len(others := lengths.filter(pc.not_equal(lengths, length))):
-        raise _Misfit(f"a list of {others[0]} entries in place of {length}")
+    length = None  # that all lists must have
+    if is_vector:
+        length = kind.list_size
+    elif shape:
+        length = shape[0]
+    if length is not None:
+        other_lengths = lengths.filter(pc.not_equal(lengths, length))
+        if len(other_lengths):
+            raise _Misfit(f"a list of {other_lengths[0]} entries in place of {length}")
 
     entries = values.flatten()
-    if entries.null_count and (length is not None or not _takes_nulls(kind.value_field)):
+    entries_take_nulls = length is None and _takes_nulls(kind.value_field)
+    if entries.null_count and not entries_take_nulls:
         raise _Misfit("a list with a null in it")
     entries = _converted(entries, kind.value_type, dtype, shape[1:])
     if is_vector:
@@ -161,7 +194,8 @@ def _converted_lists(values: pa.Array, kind: pa.DataType, dtype: str | None, sha
 def _converted_structs(values: pa.Array, kind: pa.DataType) -> pa.Array:
     """A key that the labels lack is null."""
     given = dict(zip(values.type.names, values.flatten(), strict=True))
-    if unknown := given.keys() - set(kind.names):
+    unknown = given.keys() - set(kind.names)
+    if unknown:
         raise _Misfit(f"the key {min(unknown)!r}")
     parts = []
     for field in kind:
@@ -173,14 +207,22 @@ def _converted_structs(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _converted_numbers(values: pa.Array, kind: pa.DataType, dtype: str | None) -> pa.Array:
-    if values.type == kind and dtype in (None, _dtype(kind)):
+    """They must fit the promised `dtype`, such as uint8, and the wider one in which that is stored."""
+    targets = [_dtype(kind)]
+    if dtype is not None and dtype not in targets:
+        targets.insert(0, dtype)
+    elif values.type == kind:
         return values
+
     numbers = _filled(values)
-    for target in dict.fromkeys([dtype or _dtype(kind), _dtype(kind)]):
-        if (changed := first_changed(numbers, target)) is not None:
+    for target in targets:
+        changed = first_changed(numbers, target)
+        if changed is not None:
             raise _Misfit(changed, _remedy(changed, target))
         numbers = numbers.astype(target, copy=False)
-    return pa.array(numbers, mask=np.asarray(values.is_null()) if values.null_count else None)
+    if not values.null_count:
+        return pa.array(numbers)
+    return pa.array(numbers, mask=np.asarray(values.is_null()))
 
 
 def _remedy(number: np.generic, dtype: str) -> str:
@@ -210,12 +252,17 @@ def first_changed(numbers: np.ndarray, dtype: str) -> np.generic | None:
     """
     with np.errstate(all="ignore"):
         stored = numbers.astype(dtype)
-        is_same = (stored.astype(numbers.dtype) == numbers) & ((stored < 0) == (numbers < 0))
+        comes_back = stored.astype(numbers.dtype) == numbers
+        keeps_sign = (stored < 0) == (numbers < 0)
+        is_same = comes_back & keeps_sign
         floats = [each for each in (numbers, stored) if each.dtype.kind == "f"]
-        if len(floats) == 1:  # beyond this, some processors convert to the largest integer, and from it
+        if len(floats) == 1:
+            # Some processors turn a float of 2**63 into the largest integer, which then comes back as that float.
             is_same &= floats[0] < float(2**63)
+    if is_same.all():
+        return None
     if len(floats) < 2:
-        return None if is_same.all() else numbers[is_same.argmin()]
+        return numbers[is_same.argmin()]
 
     rounded = np.flatnonzero(~is_same & ~np.isnan(numbers))
     for start in range(0, len(rounded), _DIGITS_AT_ONCE):

@@ -1,91 +1,55 @@
-"""A file of labels: a spreadsheet that was saved as text, or Parquet."""
+"""A spreadsheet of labels that was saved as text, with commas, semicolons, tabs or | between its cells."""
 
 from __future__ import annotations
 
 import codecs
 import csv
 import io
-import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import TextIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ..errors import ArgumentError
-from ..table.lerobot import TASK
-from ..table.scan.contents import EPISODE, FRAME
-from .cells import typed
-from .parquet_sheets import read_parquet
-from .sheet_limits import CELL_BYTES, Limits
+from ...errors import ArgumentError
+from ...table.key_columns import EPISODE, FRAME
+from .cells import parse_cells
+from .column_names import column_names, snake_case
+from .limits import CELL_BYTES, FileLimits
 
 _SEPARATORS = ",;\t|"
 _HEADER_LINES = 50  # among which the header must be
 _CELLS_AT_ONCE = 1 << 16  # that are Python objects
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how .xlsx and .xls files begin
 
 
-def read_sheet(path: Path, schema: pa.Schema, frames: int = 0) -> pa.Table:
-    """`schema` is the table's, whose columns decide the spelling and the type of those that they match.
-
-    The table has at most so many `frames`.
-    """
-    limits = Limits(path, frames)
-    limits.check_file()
-    data = path.read_bytes()
-    if data.startswith(b"PAR1"):
-        table = read_parquet(data, limits)
-        return _with_blank_tasks_as_nulls(table.rename_columns(_spelled(table.column_names, schema)))
-
+def read_csv(data: bytes, schema: pa.Schema, limits: FileLimits) -> pa.Table:
+    """Without the empty columns that the table does not have."""
+    path = limits.path
     text = _text(path, data)
     separator, header, header_line = _header(path, text)
-    cells = _Cells(limits, _spelled(header, schema), separator)
+    cells = _Cells(limits, column_names(header, schema), separator)
     cells.read(_rows(path, text, separator, header_line))
     if not cells.lines:
-        raise ArgumentError(f"{path} has no rows below its header.")
+        raise ArgumentError(f"{path} has no rows below its header.", remedy="Add a row for each episode to label.")
 
     def place_of(row: int) -> str:
         return f"{path}, line {cells.lines[row]}"
 
-    wanted = [name for name in cells.names if cells.is_filled(name) or name in (EPISODE, FRAME, *schema.names)]
+    known = {EPISODE, FRAME, *schema.names}
+    wanted = [name for name in cells.names if cells.is_filled(name) or name in known]
     limits.check_unpacked(len(cells.lines) * len(wanted) * CELL_BYTES)
-    return pa.table({name: typed(name, cells.pop(name), place_of, schema, separator) for name in wanted})
-
-
-def _with_blank_tasks_as_nulls(table: pa.Table) -> pa.Table:
-    """So that they keep the instruction, as an empty cell does."""
-    for place, field in enumerate(table.schema):
-        if field.name == TASK and (pa.types.is_string(field.type) or pa.types.is_large_string(field.type)):
-            table = table.set_column(place, TASK, pc.if_else(pc.equal(table[place], ""), None, table[place]))
-    return table
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip()).casefold()
-
-
-def _spelled(header: Sequence[str], schema: pa.Schema) -> list[str]:
-    """A sheet that writes "Episode Index" is taken to write all its names that way."""
-    exact = set(schema.names)
-    known = {_folded(name): name for name in (*schema.names, TASK)}
-    is_styled = EPISODE not in map(str.strip, header)
-    names = []
-    for name in map(str.strip, header):
-        if name in exact:
-            names.append(name)
-        elif _folded(name) in known:
-            names.append(known[_folded(name)])
-        else:
-            names.append(_folded(name) if is_styled else name)
-    return names
+    return pa.table({name: parse_cells(name, cells.pop(name), place_of, schema, separator) for name in wanted})
 
 
 def _text(path: Path, data: bytes) -> TextIO:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if data.startswith(_WORKBOOKS):
         raise ArgumentError(f"{path} is a workbook.", remedy='Save its sheet as "CSV UTF-8".')
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    encoding = "utf-8-sig"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
     try:
         data.decode(encoding)  # as a whole, for the place of a fault
     except UnicodeDecodeError as error:
@@ -101,7 +65,7 @@ def _header(path: Path, text: TextIO) -> tuple[str, list[str], int]:
             continue
         for separator in _SEPARATORS:
             header = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if EPISODE in map(_folded, header):
+            if EPISODE in map(snake_case, header):
                 return separator, header, number
     raise ArgumentError(
         f"{path} has no header with a column {EPISODE} in its first {_HEADER_LINES} lines.",
@@ -125,14 +89,14 @@ def _rows(path: Path, text: TextIO, separator: str, header_line: int) -> Iterato
 class _Cells:
     """The text of a sheet's cells, kept by column in Arrow arrays. Stretches of empty cells take no room."""
 
-    def __init__(self, limits: Limits, header: list[str], separator: str):
+    def __init__(self, limits: FileLimits, header: list[str], separator: str):
         self._limits = limits
         self._header = header
         self._separator = separator
         self._stretches: dict[str, list[tuple[int, pa.Array]]] = {}  # each with its first row
         for name in filter(None, header):
             if name in self._stretches:
-                raise ArgumentError(f"{limits.path} has two columns called {name!r}.")
+                raise ArgumentError(f"{limits.path} has two columns called {name!r}.", remedy="Rename one of them.")
             self._stretches[name] = []
         self.names = list(self._stretches)
         self.lines = array("q")  # of each row
@@ -157,8 +121,10 @@ class _Cells:
             cells = [cell.strip() for cell in column]
             if not any(cells):
                 continue
-            if place >= len(self._header) or not self._header[place]:
-                line = self.lines[first + next(row for row, cell in enumerate(cells) if cell)]
+            has_name = place < len(self._header) and self._header[place]
+            if not has_name:
+                first_filled = next(row for row, cell in enumerate(cells) if cell)
+                line = self.lines[first + first_filled]
                 raise ArgumentError(
                     f"{self._limits.path}, line {line}, has a value in a column without a name.",
                     remedy=f"Name that column, or put quotes around text that has a {self._separator!r}.",
@@ -169,7 +135,7 @@ class _Cells:
         return bool(self._stretches[name])
 
     def pop(self, name: str) -> pa.Array:
-        """A cell for each row."""
+        """Gives up the column, with a cell for each row."""
         parts = []
         end = 0
         for first, cells in self._stretches.pop(name):

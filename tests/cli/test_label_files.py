@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import paimon_windows as pw
-from paimon_windows.cli import sheet_limits, sheets
+from paimon_windows.cli.label_files import csv_files, limits
+from paimon_windows.cli.label_files.reading import read_label_file
 
 SCHEMA = pa.schema({"episode_index": pa.int64(), "frame_index": pa.int64(), "count": pa.int64(), "day": pa.date32()})
 
@@ -24,7 +25,7 @@ def read(tmp_path):
             pq.write_table(content, path, **parquet_options)
         else:
             path.write_text(content, encoding="utf-8")
-        return sheets.read_sheet(path, SCHEMA, frames)
+        return read_label_file(path, SCHEMA, frames)
 
     return reading
 
@@ -67,7 +68,7 @@ def test_numbers_keep_their_digits_or_are_refused(read):
 
 
 def test_cells_stay_in_their_rows_across_batches_and_empty_stretches(tmp_path, monkeypatch):
-    monkeypatch.setattr(sheets, "_CELLS_AT_ONCE", 7)
+    monkeypatch.setattr(csv_files, "_CELLS_AT_ONCE", 7)
     draw = random.Random(0)
     columns = {"episode_index": range(60), "note": ['a,\n"b"', "c"], "good": [True, False], "score": [0.5, -2.0]}
     rows = [
@@ -82,11 +83,11 @@ def test_cells_stay_in_their_rows_across_batches_and_empty_stretches(tmp_path, m
             while cells[-1] is None:
                 cells.pop()
             writer.writerows([cells, *[[]] * draw.randrange(2)])
-    assert sheets.read_sheet(path, SCHEMA).to_pylist() == rows
+    assert read_label_file(path, SCHEMA).to_pylist() == rows
 
 
 def test_a_text_sheet_takes_few_python_objects(read, monkeypatch):
-    monkeypatch.setattr(sheets, "_CELLS_AT_ONCE", 1000)
+    monkeypatch.setattr(csv_files, "_CELLS_AT_ONCE", 1000)
     text = "episode_index,frame_index,ok\n" + "".join(f"{n // 100},{n % 100},1\n" for n in range(20_000))
     read("episode_index,ok\n0,1\n")
     tracemalloc.start()
@@ -98,7 +99,7 @@ def test_a_text_sheet_takes_few_python_objects(read, monkeypatch):
 
 
 def test_a_sheet_with_more_rows_than_the_table_has_frames_is_refused(read, monkeypatch):
-    monkeypatch.setattr(sheet_limits, "_ROWS_ALWAYS_READ", 10)
+    monkeypatch.setattr(limits, "_ROWS_ALWAYS_READ", 10)
     for content in ("episode_index,ok\n" + "0,1\n" * 20, pa.table({"episode_index": [0] * 20, "ok": [1] * 20})):
         assert len(read(content, frames=20)) == 20
         with pytest.raises(pw.ArgumentError, match="more rows than the table has frames"):
@@ -122,16 +123,16 @@ LONG = pa.DictionaryArray.from_arrays(np.zeros(100, np.int32), ["x" * 20_000]).d
 def test_a_parquet_sheet_is_measured_before_it_is_unpacked(read, monkeypatch, column, options):
     """Each unpacks to 2 MB."""
     table = pa.table({"episode_index": range(100), "x": column})
-    monkeypatch.setattr(sheet_limits, "MOST_UNPACKED_BYTES", 2 << 20)
+    monkeypatch.setattr(limits, "MOST_UNPACKED_BYTES", 2 << 20)
     assert read(table, **options).to_pylist() == table.to_pylist()
-    monkeypatch.setattr(sheet_limits, "MOST_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "MOST_UNPACKED_BYTES", 1 << 20)
     monkeypatch.delattr(pq.ParquetFile, "read")
     with pytest.raises(pw.ArgumentError, match="unpacks to over 1 MB. Divide it"):
         read(table, **options)
 
 
 def test_a_wide_sheet_of_short_rows_is_refused_before_it_is_filled(read, monkeypatch):
-    monkeypatch.setattr(sheet_limits, "MOST_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "MOST_UNPACKED_BYTES", 1 << 20)
     names = ",".join(f"x{number}" for number in range(200))
     with pytest.raises(pw.ArgumentError, match="unpacks to over 1 MB"):
         read(f"episode_index,{names}\n0{',1' * 200}\n" + "1\n" * 1000)

@@ -5,16 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import ArgumentError
+from ...errors import ArgumentError
 
 MOST_BYTES = 256 << 20
 MOST_UNPACKED_BYTES = 1 << 30
 CELL_BYTES = 8
-_ROWS_ALWAYS_READ = 1_000_000  # for the better message, which names the row that is unknown or given twice
+# So many rows are read even if the table has fewer, since the error can then name one that is unknown or given twice.
+_ROWS_ALWAYS_READ = 1_000_000
 
 
 @dataclass(frozen=True)
-class Limits:
+class FileLimits:
     path: Path
     frames: int  # the most that the table has
 
