@@ -106,24 +106,31 @@ def all_frames(video, pixel_format="rgb24"):
     return frames
 
 
-def video_table(folder, cameras, numbers=range(FRAMES)):
-    """Each camera's one video holds episodes of 15 frames."""
-    for name, video in cameras.items():
-        (folder / name).write_bytes(video)
+def video_table(folder, cameras, numbers=range(FRAMES), options=None):
+    """Episodes of 15 frames. A camera has one video, or a list of them that share the rows evenly."""
+    files = {}
+    for name, videos in cameras.items():
+        videos = videos if isinstance(videos, list) else [videos]
+        files[name] = [folder / f"{name}-{place}" for place in range(len(videos))]
+        for file, video in zip(files[name], videos, strict=True):
+            file.write_bytes(video)
+
+    def descriptor(name, row):
+        if numbers[row] is None:
+            return None
+        file = files[name][row * len(files[name]) // len(numbers)]
+        return VideoFrameDescriptor(str(file), 0, file.stat().st_size, numbers[row], -1, 0).serialize()
+
     schema = pa.schema(
         {"episode_index": pa.int64(), "frame_index": pa.int64()} | dict.fromkeys(cameras, pa.large_binary())
     )
     rows = [
-        {"episode_index": row // 15, "frame_index": row % 15}
-        | {
-            name: None
-            if number is None
-            else VideoFrameDescriptor(str(folder / name), 0, len(video), number, -1, 0).serialize()
-            for name, video in cameras.items()
-        }
-        for row, number in enumerate(numbers)
+        {"episode_index": row // 15, "frame_index": row % 15} | {name: descriptor(name, row) for name in cameras}
+        for row in range(len(numbers))
     ]
-    table = Table(folder / "warehouse", schema, options={"video-frame-field": ",".join(cameras)}).write(rows)
+    options = {"video-frame-field": ",".join(cameras), **(options or {})}
+    table = Table(folder / "warehouse", schema, options=options).write(rows)
     for name in cameras:
-        (folder / name).unlink()
+        for file in files[name]:
+            file.unlink()
     return table

@@ -20,7 +20,7 @@ from ...media.video.containers import Losses
 from ...runtime.allowances import DECODERS, INDEXES, Holder
 from ...table.blobs.descriptors import Video
 from ...table.blobs.video_checksums import checked, frames_in_use, stored_checksums
-from ...table.paimon.reading import stored_keyframes
+from ...table.paimon.keyframes import unpack_keyframes
 
 _DECODER_BYTES, _DECODER_BYTES_A_PIXEL = 1 << 20, 24  # about what a decoder holds
 # For the cache's keys. It changes with what an index holds, and with how frames are counted.
@@ -76,7 +76,7 @@ class VideoReader:
     def _new_index(self, video: Video) -> VideoIndex:
         crcs = stored_checksums(video, self.files.read_directly, self._snapshot.location)
         file = checked(CachedVideo(self.files, video), crcs)
-        keyframes = stored_keyframes(self.files.stored_index(video))
+        keyframes = unpack_keyframes(self.files.stored_index(video))
         rows = counting.TableFrames(keyframes, crcs is not None, partial(frames_in_use, self._snapshot, video))
         with suppress(Unproved):
             return counting.by_packets(file, rows).with_crcs(crcs)

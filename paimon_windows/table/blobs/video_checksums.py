@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable
-from contextlib import closing
 from typing import Protocol
 
 import numpy as np
@@ -56,12 +55,7 @@ def stored_checksums(video: Video, read: Callable[[Range], bytes], location: Loc
 
 def frames_in_use(snapshot: Snapshot, video: Video) -> int:
     """See `video_files.frames_in_use`."""
-
-    def count() -> int:
-        with closing(snapshot._open_file(video.uri)) as stream:
-            return video_files.frames_in_use(stream, video.offset)
-
-    return snapshot.location.attempt(f"read from {video.uri}", count)
+    return video_files.frames_in_use(snapshot.location, snapshot.paimon_table, video)
 
 
 class StoredBytes(Protocol):

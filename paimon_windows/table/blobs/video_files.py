@@ -1,11 +1,11 @@
 """Paimon's `.video` files, and the checksums that this library adds to them. The format has none of its own.
 
-    video, its checksums, video, its checksums, ..., the seal | keyframe indexes | the file's indexes | footer
+    video, its checksums, video, its checksums, ..., the seal | keyframe indexes | the file's index | footer
 
-The file's indexes say where each video lies, and which of its frames each row is. To them, the checksums and the seal
-are further videos, to which no row points. So other readers pass over them, and each video stays as it was, whatever
-its container. Both start with a `Mark`. `video_checksums.py` has the rest of the first, and the rest of the seal
-is a CRC32 of the file's indexes and footer.
+The file's index says where each video lies, and which of its frames each row is. To it, the checksums and the seal are
+further videos, to which no row points. So other readers pass over them, and each video stays as it was, whatever its
+container. Both start with a `Mark`. `video_checksums.py` has the rest of the first, and the rest of the seal is a
+CRC32 of the file's index and footer.
 """
 
 from __future__ import annotations
@@ -15,26 +15,33 @@ import struct
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from itertools import accumulate, pairwise
+from typing import BinaryIO, NamedTuple
 
 from isal.isal_zlib import crc32
 
 from ... import runtime
 from ...errors import DamagedFileError, TableError
+from ..paimon.side_files import unpack_numbers, video_files_of
+from ..paimon.types import PaimonSplit, PaimonTable
 from ..storage.location import Location
+from .descriptors import Video
+from .file_ends import FileEnd, damaged_index, require_version
 
 VERSION = 1
 MARK_BYTES = 24  # less than a footer, so that as many bytes follow every video
 SEAL_BYTES = MARK_BYTES + 4
-_FOOTER = struct.Struct("<5IIB")  # the lengths of the indexes, a magic number and Paimon's version
-_PAIMON_VERSION = 1
-_TAIL_BYTES = 32 << 10  # read at once, which in most files reaches the seal
+NO_VIDEO = Video("", 0, 0, 0, 0)  # what a null points to
+_FOOTER = struct.Struct("<5IIB")  # the lengths of the index's five lists, a magic number and Paimon's version
+_PAIMON_MAGIC = 0x4F454449
+_NULL_OR_PLACEHOLDER = (-1, -2)  # in place of a video's number. With no older file to stand for, both are null
 _MOST_CHANGED_BYTES = 4  # of a mark's name, for it to count as damaged and not as something else
 
 
 def damaged(location: Location, uri: str, part: str) -> DamagedFileError:
     return DamagedFileError(
-        location.redact(f"The CRC32 of {part} of {uri} does not match. The file is damaged. Restore it from a copy.")
+        location.redact(f"The CRC32 of {part} of {uri} does not match. The file is damaged."),
+        remedy="Restore it from a copy.",
     )
 
 
@@ -58,7 +65,8 @@ class Mark:
             raise damaged(location, uri, "the checksums")
         if version != VERSION:
             raise TableError(
-                location.redact(f"{uri} has checksums of version {version}, which is newer. Upgrade paimon-windows.")
+                location.redact(f"{uri} has checksums of version {version}, which is newer."),
+                remedy="Upgrade paimon-windows.",
             )
         return True
 
@@ -67,86 +75,128 @@ CHECKSUMS = Mark(b"\x89pw video crc32\n")
 _SEAL = Mark(b"\x8aPW FILE'S SEAL\r")
 
 
-def seal_of(tail: bytes) -> bytes:
-    """`tail` is the end of a file, from its indexes on or from before them."""
-    return _SEAL.to_bytes() + crc32(tail[-_indexes_length(tail) :]).to_bytes(4, "little")
+def seal_of(end: bytes) -> bytes:
+    """`end` is the end of a file, from its index on or from before that."""
+    index = end[-_index_length(end) :]
+    return _SEAL.to_bytes() + crc32(index).to_bytes(4, "little")
 
 
-def _indexes_length(tail: bytes) -> int:
+def _list_lengths(end: bytes) -> tuple[int, ...]:
+    return _FOOTER.unpack(end[-_FOOTER.size :])[:5]
+
+
+def _index_length(end: bytes) -> int:
     """With the footer."""
-    lengths: tuple[int, ...] = _FOOTER.unpack(tail[-_FOOTER.size :])[:5]
-    return sum(lengths) + _FOOTER.size
+    return sum(_list_lengths(end)) + _FOOTER.size
 
 
-def require_whole_indexes(location: Location, table: Any, split: Any, columns: Collection[str], threads: int) -> None:
-    """A changed bit in those of a split's files would point rows to other frames. A compacted split has thousands."""
+class _Lists(NamedTuple):
+    """The five lists of a file's index. A run is some neighbouring rows that are consecutive frames of one video."""
 
-    def check(file: Any) -> None:
-        uri = file.external_path or file.file_path
-        with table.file_io.new_input_stream(uri) as stream:
-            found = _seal_and_indexes(stream, file.file_size)
-        if found is None or (_SEAL.starts(found.seal, location, uri) and found.seal != seal_of(found.indexes)):
-            raise DamagedFileError(
-                location.redact(f"The index at the end of {uri} is damaged. Restore the file from a copy.")
-            )
+    video_lengths: list[int]
+    keyframe_index_lengths: list[int]  # of each video
+    run_lengths: list[int]
+    run_videos: list[int]
+    run_first_frames: list[int]
 
-    def check_all(files: list[Any]) -> None:
-        for file in files:
+    @classmethod
+    def of(cls, index: bytes) -> _Lists:
+        bounds = [0, *accumulate(_list_lengths(index))]
+        return cls(*(unpack_numbers(index[start:stop]) for start, stop in pairwise(bounds)))
+
+    def are_consistent(self) -> bool:
+        videos = len(self.video_lengths)
+        runs = len(self.run_lengths)
+        if len(self.keyframe_index_lengths) != videos or not runs == len(self.run_videos) == len(self.run_first_frames):
+            return False
+        if min(self.video_lengths + self.run_lengths, default=1) < 1 or min(self.keyframe_index_lengths, default=0) < 0:
+            return False
+        for video, first_frame in zip(self.run_videos, self.run_first_frames, strict=True):
+            is_frame = 0 <= video < videos and first_frame >= 0
+            if not is_frame and video not in _NULL_OR_PLACEHOLDER:
+                return False
+        return True
+
+
+def read_index(stream: BinaryIO, size: int, location: Location, uri: str) -> bytes:
+    """The index and the footer of a file, once they are found whole. A changed bit would point rows to other frames."""
+    end = FileEnd(stream, size, location, uri)
+    footer = end.last(_FOOTER.size)
+    *_, magic, version = _FOOTER.unpack(footer)
+    if magic != _PAIMON_MAGIC:
+        raise damaged_index(location, uri)
+    require_version(version, location, uri)
+
+    index = end.last(_index_length(footer))
+    lists = _Lists.of(index)
+    video_bytes = sum(lists.video_lengths)
+    if not lists.are_consistent() or video_bytes + sum(lists.keyframe_index_lengths) + len(index) != size:
+        raise damaged_index(location, uri)
+    if video_bytes >= SEAL_BYTES:
+        seal = end.read(video_bytes - SEAL_BYTES, video_bytes)
+        if _SEAL.starts(seal, location, uri) and seal != seal_of(index):
+            raise damaged_index(location, uri)
+    return index
+
+
+def require_whole_indexes(
+    location: Location, table: PaimonTable, split: PaimonSplit, columns: Collection[str], threads: int
+) -> None:
+    """Checks the index of each of a split's `.video` files, before pypaimon reads them without a check."""
+
+    def check(files: list[tuple[str, int]]) -> None:
+        for uri, size in files:
             runtime.check()
-            check(file)
+            with table.file_io.new_input_stream(uri) as stream:
+                read_index(stream, size, location, uri)
 
-    videos = [file for file in split.files if file.file_name.endswith(".video") and file.write_cols[0] in columns]
-    shares = [videos[first::threads] for first in range(min(threads, len(videos)))]
-    attempts = [partial(location.attempt, "read the videos' indexes", partial(check_all, share)) for share in shares]
+    files = video_files_of(split, columns)
+    shares = [files[first::threads] for first in range(min(threads, len(files)))]
+    attempts = [partial(location.attempt, "read the videos' indexes", partial(check, share)) for share in shares]
     runtime.each(operator.call, attempts, threads, "Checking the videos", 0, timed=False)
 
 
-class _End(NamedTuple):
-    seal: bytes  # or what a file without one has in its place
-    indexes: bytes
+class FrameRun(NamedTuple):
+    """Neighbouring rows of a file that are consecutive frames of one video, or that are null."""
+
+    start: int
+    stop: int
+    video: Video
+    first_frame: int
 
 
-def _seal_and_indexes(stream: BinaryIO, size: int) -> _End | None:
-    """None if the lengths do not add up. pypaimon would take that for a failure of the storage, and try again."""
-    from pypaimon.common.delta_varint_compressor import DeltaVarintCompressor
+def frame_runs(index: bytes, uri: str) -> list[FrameRun]:
+    """All rows of the file at `uri`, from what `read_index` has given."""
+    lists = _Lists.of(index)
+    videos = []
+    offset = 0
+    index_offset = sum(lists.video_lengths)
+    for length, index_length in zip(lists.video_lengths, lists.keyframe_index_lengths, strict=True):
+        videos.append(Video(uri, offset, length, index_offset if index_length else 0, index_length))
+        offset += length
+        index_offset += index_length
 
-    stream.seek(max(0, size - _TAIL_BYTES))
-    tail = stream.read(_TAIL_BYTES)
-
-    def before_the_end(distance: int, length: int) -> bytes:
-        if distance <= len(tail):
-            return tail[len(tail) - distance :][:length]
-        stream.seek(size - distance)
-        return stream.read(length)
-
-    if len(tail) < min(size, _TAIL_BYTES):
-        return None
-    if tail[-1] != _PAIMON_VERSION:  # which is for pypaimon to read or refuse
-        return _End(b"", b"")
-    if (length := _indexes_length(tail)) > size:
-        return None
-    indexes = before_the_end(length, length)
-    of_videos, of_keyframes, *_ = _FOOTER.unpack(tail[-_FOOTER.size :])
-    try:
-        video_bytes = sum(DeltaVarintCompressor.decompress(indexes[:of_videos]))
-        keyframe_bytes = sum(DeltaVarintCompressor.decompress(indexes[of_videos : of_videos + of_keyframes]))
-    except RuntimeError:  # a number without an end
-        return None
-    if min(video_bytes, keyframe_bytes) < 0 or video_bytes + keyframe_bytes + length != size:
-        return None
-    seal = before_the_end(length + keyframe_bytes + SEAL_BYTES, SEAL_BYTES) if video_bytes >= SEAL_BYTES else b""
-    return _End(seal, indexes)
+    runs = []
+    start = 0
+    for length, number, first_frame in zip(lists.run_lengths, lists.run_videos, lists.run_first_frames, strict=True):
+        if number in _NULL_OR_PLACEHOLDER:
+            runs.append(FrameRun(start, start + length, NO_VIDEO, 0))
+        else:
+            runs.append(FrameRun(start, start + length, videos[number], first_frame))
+        start += length
+    return runs
 
 
-def frames_in_use(stream: BinaryIO, offset: int) -> int:
-    """One more than the last frame that any row of the file points to, in the video at that offset.
+def frames_in_use(location: Location, table: PaimonTable, video: Video) -> int:
+    """One more than the last frame of a video that any row of its file points to.
 
     It counts the rows that were deleted since, as the file never changes.
     """
-    from pypaimon.read.reader.video_format_reader import VideoFileMeta
 
-    stream.seek(0, 2)
-    meta = VideoFileMeta(stream, stream.tell())
-    video = meta.physical_offsets.index(offset)
-    runs = zip(meta.references, meta.first_frames, [0, *meta.run_ends], meta.run_ends, strict=False)
-    return int(max(first + stop - start for reference, first, start, stop in runs if reference == video))
+    def read() -> bytes:
+        size = table.file_io.get_file_size(video.uri)
+        with table.file_io.new_input_stream(video.uri) as stream:
+            return read_index(stream, size, location, video.uri)
+
+    runs = frame_runs(location.attempt(f"read from {video.uri}", read), video.uri)
+    return max(run.first_frame + run.stop - run.start for run in runs if run.video == video)

@@ -20,7 +20,7 @@ from ...media.video.cutting import Cut, Packets, stream_like
 from ...media.video.packet_proofs import require_a_frame_for_each_packet
 from ...media.video.references import References
 from ...media.video.survey import LocalVideo
-from ..paimon.reading import stored_keyframes
+from ..paimon.keyframes import unpack_keyframes
 from .descriptors import Video
 from .reader import BlobReader, VideoBytes
 from .video_checksums import checked, frames_in_use, stored_checksums
@@ -36,7 +36,7 @@ class StoredVideo:
         stored = VideoBytes(files, video)
         crcs = stored_checksums(video, files.read_one, files.snapshot.location)
         self.file = checked(stored, crcs)
-        self.keyframes = stored_keyframes(stored.stored_index())  # the number and the position of each, or None
+        self.keyframes = unpack_keyframes(stored.stored_index())  # the number and the position of each, or None
         self._rows = counting.TableFrames(
             self.keyframes, crcs is not None, partial(frames_in_use, files.snapshot, video)
         )

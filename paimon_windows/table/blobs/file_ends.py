@@ -1,0 +1,54 @@
+"""The end of a `.blob` or `.video` file, where its index is."""
+
+from __future__ import annotations
+
+from typing import BinaryIO
+
+from ...errors import DamagedFileError, TableError
+from ..storage.location import Location
+
+_PAIMON_VERSION = 1  # of both formats. It is a file's last byte
+_TAIL_BYTES = 32 << 10  # read at once, which for most files makes one request enough
+
+
+def damaged_index(location: Location, uri: str) -> DamagedFileError:
+    return DamagedFileError(
+        location.redact(f"The index at the end of {uri} is damaged."), remedy="Restore the file from a copy."
+    )
+
+
+def require_version(version: int, location: Location, uri: str) -> None:
+    if version != _PAIMON_VERSION:
+        raise TableError(
+            location.redact(f"{uri} says that it has version {version} of Paimon's format, which pypaimon lacks."),
+            remedy="If a newer Paimon wrote it, write the table again with pypaimon. Otherwise restore it from a copy.",
+        )
+
+
+class FileEnd:
+    """Reads near the end of an open file of a known size. Bytes that the file does not have are damage."""
+
+    def __init__(self, stream: BinaryIO, size: int, location: Location, uri: str):
+        self._stream = stream
+        self._size = size
+        self._location = location
+        self._uri = uri
+        self._tail_start = max(0, size - _TAIL_BYTES)
+        self._tail = self._from_stream(self._tail_start, size)
+
+    def last(self, length: int) -> bytes:
+        return self.read(self._size - length, self._size)
+
+    def read(self, start: int, stop: int) -> bytes:
+        if start < 0:
+            raise damaged_index(self._location, self._uri)
+        if start < self._tail_start:
+            return self._from_stream(start, stop)
+        return self._tail[start - self._tail_start : stop - self._tail_start]
+
+    def _from_stream(self, start: int, stop: int) -> bytes:
+        self._stream.seek(start)
+        data = self._stream.read(stop - start)
+        if len(data) < stop - start:
+            raise damaged_index(self._location, self._uri)
+        return data
