@@ -19,76 +19,103 @@ def integer(name: str, value: Any, minimum: int | None = None, maximum: int | No
     except TypeError:
         number = None
     if number is None or isinstance(value, bool):
-        raise ArgumentError(f"{name} must be an integer, not {value!r}.")
+        raise ArgumentError(f"{name} must be an integer, not {value!r}.", remedy="Give an int.")
     if minimum is not None and number < minimum:
-        raise ArgumentError(f"{name} must be at least {minimum:,}, not {number:,}.")
+        raise ArgumentError(f"{name} must be at least {minimum:,}, not {number:,}.", remedy="Give a larger number.")
     if maximum is not None and number > maximum:
-        raise ArgumentError(f"{name} must be at most {maximum:,}, not {number:,}.")
+        raise ArgumentError(f"{name} must be at most {maximum:,}, not {number:,}.", remedy="Give a smaller number.")
     return number
 
 
 def finite(name: str, value: Any) -> float:
-    """`value` as a finite float."""
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    """`value` as a finite float. An array or a tensor without axes counts."""
+    number = value
+    if getattr(value, "ndim", None) == 0:
+        number = value.item()
     if isinstance(number, bool) or not isinstance(number, numbers.Real) or not math.isfinite(number):
-        raise ArgumentError(f"{name} must be a finite number, not {value!r}.")
+        raise ArgumentError(f"{name} must be a finite number, not {value!r}.", remedy="Give an int or a float.")
     return float(number)
 
 
-def integers(name: str, values: Any, minimum: int | None) -> tuple[int, ...]:
+def integers(name: str, values: object, minimum: int | None) -> tuple[int, ...]:
     """A shape or size, as a tuple."""
     if isinstance(values, str) or not isinstance(values, Iterable):
-        raise ArgumentError(f"{name} must be a sequence of integers, not {values!r}.")
+        raise ArgumentError(f"{name} must be a sequence of integers, not {values!r}.", remedy="Give a tuple or a list.")
     return tuple(integer(f"Each entry of {name}", value, minimum) for value in values)
 
 
-def rate(name: str, value: Any) -> float | None:
-    if value is not None and finite(name, value) <= 0:
-        raise ArgumentError(f"{name} must be a positive number, not {value!r}.")
-    return None if value is None else float(value)
+def rate(name: str, value: object) -> float | None:
+    """A positive float, unless it is None."""
+    if value is None:
+        return None
+    number = finite(name, value)
+    if number <= 0:
+        raise ArgumentError(f"{name} must be a positive number, not {value!r}.", remedy="Give one above 0.")
+    return number
 
 
 def names(argument: str, given: Any) -> list[str]:
     """One alone stands for a list of it."""
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    listed = [given]
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        listed = list(given)
     if not all(isinstance(name, str) for name in listed):
-        raise ArgumentError(f"{argument} must be a list of names, not {given!r}.")
+        raise ArgumentError(f"{argument} must be a list of names, not {given!r}.", remedy="Give each name as text.")
     return listed
 
 
-def choice(name: str, value: Any, options: Collection[Any]) -> None:
+def choice(name: str, value: object, options: Collection[object]) -> None:
     if value not in tuple(options):
-        raise ArgumentError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
-
-
-def listing(items: Iterable[Any], limit: int = 30) -> str:
-    """The items for a message, cut short after `limit`."""
-    shown = [repr(item) for item in items]
-    more = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
-    return ", ".join(shown[:limit]) + more if shown else "none"
-
-
-def suggestion(name: Any, known: Iterable[str]) -> str:
-    """A sentence that proposes the nearest known name, with a space before it, or nothing."""
-    by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
-    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
-
-
-def require_column(argument: str, name: Any, known: Collection[str], hint: str = "") -> None:
-    if not isinstance(name, str) or name not in known:
         raise ArgumentError(
-            f"{argument} names {name!r}, which is not among the columns: {listing(known)}."
-            f"{suggestion(name, known)}{hint}"
+            f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.", remedy="Give one of those."
         )
 
 
-def per_column(argument: str, value: Any, columns: Collection[str]) -> dict[str, Any]:
+def listing(items: Iterable[object], limit: int = 30) -> str:
+    """The items for a message, cut short after `limit`."""
+    shown = [repr(item) for item in items]
+    if not shown:
+        return "none"
+    text = ", ".join(shown[:limit])
+    if len(shown) > limit:
+        text += f" and {len(shown) - limit:,} more"
+    return text
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence that proposes the nearest known name, with a space before it, or nothing."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if not nearest:
+        return ""
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?"
+
+
+def nearest_or(name: object, known: Iterable[str], remedy: str) -> str:
+    """The remedy for an unknown name: the nearest known one, or `remedy` if none is near."""
+    return suggestion(name, known).strip() or remedy
+
+
+def require_column(argument: str, name: object, known: Collection[str], hint: str = "") -> None:
+    """`hint` is a further remedy."""
+    if isinstance(name, str) and name in known:
+        return
+    remedy = f"{suggestion(name, known)} {hint.strip()}".strip()
+    raise ArgumentError(
+        f"{argument} names {name!r}, which is not among the columns: {listing(known)}.",
+        remedy=remedy or "Name one of those.",
+    )
+
+
+def per_column(argument: str, value: object, columns: Collection[str]) -> dict[str, Any]:
     """An optional `{column: setting}` argument as a dict whose keys are all in `columns`."""
     if value is None:
         return {}
     if not isinstance(value, Mapping):
-        raise ArgumentError(f"{argument} must be a dict with a column name for each key, not a {type(value).__name__}.")
+        raise ArgumentError(
+            f"{argument} must be a dict with a column name for each key, not a {type(value).__name__}.",
+            remedy=f'Give {argument}={{"column": ...}}.',
+        )
     for name in value:
         require_column(argument, name, columns)
     return dict(value)

@@ -6,20 +6,20 @@ import logging
 import re
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
 
 from .. import runtime
 from ..errors import PaimonWindowsError, PaimonWindowsWarning
 from . import tag_files, versions
+from .paimon import snapshot_files
+from .paimon.types import PaimonSnapshot, PaimonTable, PaimonTag
 from .snapshot import Snapshot
+from .storage.storage_times import DAY
 
-_DAY = 86400
-HOLD_SECONDS = 30 * _DAY
-_RENEWAL_SECONDS = _DAY  # a younger hold is left as it is
+HOLD_SECONDS = 30 * DAY
+_RENEWAL_SECONDS = DAY  # a younger hold is left as it is
 _CHECK_SECONDS = 3600  # between two looks at the storage
 _FIRST_RETRY_SECONDS = 60  # which doubles with each failure, up to the above
 _PATIENCE_SECONDS = 5.0
@@ -31,11 +31,11 @@ _warned_of: set[str] = set()  # tables
 
 
 def is_hold(name: str) -> bool:
-    """By its name. A tag of that name without a `retained_seconds` is a user's own, and lasts."""
+    """By its name. A tag of that name without a `tag_time_retained` is a user's own, and lasts."""
     return _NAME.fullmatch(name) is not None
 
 
-def retained_seconds(table: Any, name: str) -> float | None:
+def retained_seconds(table: PaimonTable, name: str) -> float | None:
     """How long a tag lives after it was written. None if it lasts, or is gone."""
     tag = tag_files.read(table, name)
     if tag is None or tag.tag_time_retained is None:
@@ -55,8 +55,12 @@ class Holds:
     """Those of one reader. Both methods go to the storage about once an hour, and are free otherwise."""
 
     def __init__(self, tables: Sequence[HeldVersion]):
-        distinct = {(each.snapshot.path, each.snapshot.location.branch, each.snapshot.version): each for each in tables}
-        self._tables = [each for each in distinct.values() if each.snapshot.stored is not None]
+        distinct = {}
+        for held in tables:
+            snapshot = held.snapshot
+            if snapshot.stored is not None:
+                distinct[snapshot.path, snapshot.location.branch, snapshot.version] = held
+        self._tables = list(distinct.values())
         self._has_state = False
         self._checked_at = 0.0
         self._pause = 0.0
@@ -88,15 +92,14 @@ class Holds:
         """The table and the cause, if it fails."""
         location = held.snapshot.location
         impatient = replace(location, timeout=min(location.timeout, _PATIENCE_SECONDS))
+        hold = partial(_hold, held, may_create=self._has_state)
         try:
-            impatient.attempt(
-                f"hold snapshot {held.snapshot.version.snapshot_id}", partial(_hold, held, self._has_state)
-            )
+            impatient.attempt(f"hold snapshot {held.snapshot.version.snapshot_id}", hold)
         except PaimonWindowsError as error:
-            return str(location), location.redact(str(error.__cause__ or error))
+            return str(location), location.redact(str(error.__cause__ or error.cause))
         return None
 
-    def _report(self, failures: dict[str, str]) -> None:
+    def _report(self, failures: Mapping[str, str]) -> None:
         new = [table for table in failures if table not in _warned_of]
         if not new or not self._has_state:
             logger.info("Could not renew the holds on %s.", ", ".join(failures))
@@ -115,13 +118,14 @@ def _hold(held: HeldVersion, may_create: bool) -> None:
     """All who write one hold write the same snapshot, so they need not exclude each other."""
     table = held.snapshot.paimon_table
     snapshot = held.snapshot.stored
+    assert snapshot is not None
     name = f"checkpoint-{snapshot.id}-{held.snapshot.version.fingerprint[:8]}"
     existing = tag_files.read(table, name)
     if existing is not None:
         if _is_due(table, name, existing):
             _write(table, name, snapshot)
         return
-    if not may_create or _has_lasting_tag(table, held):
+    if not may_create or _has_lasting_tag(table, snapshot, held.tag):
         return
     location = held.snapshot.location
     if not versions.is_kept(table, snapshot):
@@ -130,7 +134,7 @@ def _hold(held: HeldVersion, may_create: bool) -> None:
     versions.confirm_tag(table, location, name, snapshot)
 
 
-def _is_due(table: Any, name: str, tag: Any) -> bool:
+def _is_due(table: PaimonTable, name: str, tag: PaimonTag) -> bool:
     """`expire` goes by the file's time and Java by the time inside it, and in a copy of the table those differ."""
     if tag.tag_time_retained is None or tag.tag_create_time is None:
         return False
@@ -138,19 +142,16 @@ def _is_due(table: Any, name: str, tag: Any) -> bool:
     return any(abs(time.time() - each) > _RENEWAL_SECONDS for each in times)
 
 
-def _has_lasting_tag(table: Any, held: HeldVersion) -> bool:
-    others = [name for name in tag_files.newest_first(table) if not is_hold(name)]
-    names = filter(None, [held.tag, *others[:_TAGS_SEARCHED]])
-    return any(versions.is_lasting_tag_of(table, name, held.snapshot.stored) for name in names)
+def _has_lasting_tag(table: PaimonTable, snapshot: PaimonSnapshot, opened_by: str | None) -> bool:
+    names = [name for name in tag_files.newest_first(table) if not is_hold(name)][:_TAGS_SEARCHED]
+    if opened_by is not None:
+        names.insert(0, opened_by)
+    return any(versions.is_lasting_tag_of(table, name, snapshot) for name in names)
 
 
-def _write(table: Any, name: str, snapshot: Any) -> None:
-    from pypaimon.tag.tag import Tag
-
+def _write(table: PaimonTable, name: str, snapshot: PaimonSnapshot) -> None:
     def write(now: float) -> None:
-        # In local time and without a zone, as Java has it.
-        tag = Tag.from_snapshot_and_tag_ttl(snapshot, timedelta(seconds=HOLD_SECONDS), datetime.fromtimestamp(int(now)))
-        tag_files.overwrite(table, name, tag)
+        tag_files.overwrite(table, name, snapshot_files.lapsing_tag(snapshot, now, HOLD_SECONDS))
 
     write(time.time())
     storage_time = tag_files.written_at(table, name)

@@ -1,11 +1,13 @@
 """The table options under which Java Paimon reads other rows than pypaimon does, and what to tell the user of each.
 
-These functions only look at options. `ambiguity.py` and `internals.py` find out whether the files are affected.
+These functions only look at options. `ambiguity.py` and `paimon/planning.py` find out whether the files are affected.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+
+from ..errors import TableError
 
 Options = Mapping[str, str]
 
@@ -38,7 +40,13 @@ def is_on(options: Options, key: str, default: bool = False) -> bool:
 
 
 def _spelled(options: Options, keys: Collection[str]) -> str:
-    return " and ".join(f"{key}={options[key]}" if key in options else f"no {key}" for key in keys)
+    settings = []
+    for key in keys:
+        if key in options:
+            settings.append(f"{key}={options[key]}")
+        else:
+            settings.append(f"no {key}")
+    return " and ".join(settings)
 
 
 def other_scan(options: Options) -> str | None:
@@ -51,21 +59,22 @@ def other_scan(options: Options) -> str | None:
 
 def other_merge(stored: Options, wanted: Options) -> str | None:
     """Those of the `wanted` options, spelled out, that would merge records otherwise than the `stored` ones."""
-    keys = [
-        key
-        for key in {**stored, **wanted}
-        if (key.startswith(MERGE_OPTIONS) or key == "deletion-vectors.merge-on-read")
-        and not key.endswith(_FIELD_OPTIONS_FOR_WRITERS)
-        and stored.get(key) != wanted.get(key)
-    ]
-    return _spelled(wanted, keys) or None
+    changed = [key for key in {**stored, **wanted} if stored.get(key) != wanted.get(key)]
+    return _spelled(wanted, [key for key in changed if _affects_merging(key)]) or None
 
 
-def unmergeable(options: Options) -> Iterator[str]:
-    """Why pypaimon would merge overlapping files wrongly."""
+def _affects_merging(key: str) -> bool:
+    if key.endswith(_FIELD_OPTIONS_FOR_WRITERS):
+        return False
+    return key.startswith(MERGE_OPTIONS) or key == "deletion-vectors.merge-on-read"
+
+
+def require_mergeable(options: Options, table_name: str) -> None:
+    """For a table with files whose keys overlap."""
     for key, effect in _UNMERGEABLE.items():
         if is_on(options, key):
-            yield (
-                f"sets {key}, which {effect}. pypaimon does not know that, and would merge them into wrong rows. "
-                "Run a full compaction with Flink or Spark."
+            raise TableError(
+                f"{table_name} sets {key}, which {effect}. pypaimon does not know that, and would merge them into "
+                "wrong rows.",
+                remedy="Run a full compaction with Flink or Spark.",
             )

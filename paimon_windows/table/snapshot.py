@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import BinaryIO
 from urllib.parse import urlparse
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..digests import digest
 from ..errors import TableError
@@ -21,8 +21,11 @@ from .blobs.remote import Range, RemoteFiles
 from .blobs.video_files import require_whole_indexes
 from .notes import Notes
 from .options import MERGE_OPTIONS
-from .paimon import reading
-from .storage.location import Location, local_path
+from .paimon import descriptors, planning, reading, schemas, splits, tables
+from .paimon.side_files import SectionedColumn, sectioned_columns
+from .paimon.types import DataFile, PaimonSnapshot, PaimonSplit, PaimonTable
+from .storage.location import Location
+from .storage.names import local_path
 from .storage.secrets import redacted_options
 from .versions import version_of
 
@@ -30,8 +33,10 @@ BATCH_BYTES = 4 << 20
 MAX_THREADS = 8
 OPTIONAL = "Optional. "  # starts the description of a column that was added later, and is read only when asked for
 _MAX_BATCH_ROWS = 1 << 17
-_FRAME_BYTES = -24, -16  # where a video's descriptor has the number of its frame
-_ROW_OPTIONS = (*MERGE_OPTIONS, "blob", "video")
+_MOST_FILES_NAMED = 3  # in a message
+_ROW_OPTIONS = (*MERGE_OPTIONS, "blob", "video")  # the starts of those that decide which rows and values are read
+
+Batches = Generator[pa.RecordBatch, None, None]
 
 
 @dataclass(frozen=True)
@@ -40,42 +45,51 @@ class Split:
 
     key: str  # names the rows: equal keys mean equal rows, in equal order
     files: tuple[str, ...]
-    partition: dict[str, Any]
+    partition: dict[str, object]
     bytes: int  # without BLOB and video files
     side_bytes: dict[str, int]  # of the BLOB and video files, by column
     stored_rows: int  # before merging, deletion and authorisation
+    sectioned: dict[str, SectionedColumn]  # the BLOB and video columns that can be read one side file at a time
+    first_row_id: int | None  # None without row tracking
     merges: bool
     is_plain: bool  # one data file, all of whose rows are read
 
 
 @dataclass
 class _Session:
-    table: Any
-    splits: dict[str, Any] | None = None
+    """What one process has of pypaimon's objects. The splits go by their keys."""
+
+    table: PaimonTable
+    planned: dict[str, PaimonSplit] | None = None
+    unplanned: dict[str, PaimonSplit] = field(default_factory=dict)  # from `split_of_files`
 
 
 class _ResumingBatches:
     """Batches that go on where they were after a failure, by reading again and skipping the rows already given."""
 
-    def __init__(self, start: Callable[[], Generator[pa.RecordBatch, None, None]]):
+    def __init__(self, start: Callable[[], Batches]):
         self._start = start
         self._batches = start()
-        self._read = self._given = 0
+        self._rows_read = 0  # since the last start
+        self._rows_given = 0
 
     def next(self) -> pa.RecordBatch | None:
         try:
             for batch in self._batches:
-                self._read += len(batch)
-                if self._read > self._given:
-                    fresh, self._given = self._read - self._given, self._read
-                    return batch[len(batch) - fresh :]
+                self._rows_read += len(batch)
+                new_rows = self._rows_read - self._rows_given
+                if new_rows > 0:
+                    self._rows_given = self._rows_read
+                    return batch[len(batch) - new_rows :]
         except Exception:
-            self._batches, self._read = self._start(), 0
+            self._batches = self._start()
+            self._rows_read = 0
             raise
         return None
 
     def close(self) -> None:
-        if not self._batches.gi_running:  # type: ignore[attr-defined]  # in a thread that was left behind
+        is_left_behind = self._batches.gi_running  # type: ignore[attr-defined]  # in a thread that has stalled
+        if not is_left_behind:
             self._batches.close()
 
 
@@ -86,65 +100,61 @@ class Snapshot:
     the `index_offset` and `index_length` of the stored keyframe index.
     """
 
-    def __init__(self, location: Location, snapshot: Any, schema_id: int, opened: Any = None):
-        """`opened` is the table, if it has just been opened."""
-        from pypaimon.schema.data_types import is_blob_file_type, is_blob_type
-
+    def __init__(
+        self, location: Location, snapshot: PaimonSnapshot | None, schema_id: int, opened: PaimonTable | None = None
+    ):
+        """`opened` is the table, if it has just been opened. Under its own schema, that saves every request."""
         self.location = location
         self.version = version_of(snapshot, schema_id)
-        self._snapshot = snapshot
-        self._session: PerProcess[_Session] = PerProcess()
-        self._files: PerProcess[RemoteFiles] = PerProcess()
-        self._planned: list[str] = []
-        self.restrictions: list[Any] | None = None
-
-        table = self._session.get(partial(self._connect, opened)).table
-        path = str(table.table_path)
-        self.path = location.redact(path)
-        self.is_local = local_path(path) is not None
-        # Reads of local files keep the processor busy, and remote ones mostly wait.
-        self.useful_threads = min(os.cpu_count() or 1, MAX_THREADS) if self.is_local else MAX_THREADS
-        self.fields = {field.name: field for field in table.fields}
-        self.column_names = list(self.fields)
-        self.optional = {name for name, field in self.fields.items() if (field.description or "").startswith(OPTIONAL)}
+        self.stored = snapshot  # None while nothing is committed
         self.notes = Notes.of(snapshot)
         self.properties: dict[str, str] = dict(getattr(snapshot, "properties", None) or {})
-        self.options: dict[str, str] = redacted_options(table.table_schema.options)
+        self.restrictions: splits.Restrictions | None = None
+        self._session: PerProcess[_Session] = PerProcess()
+        self._files: PerProcess[RemoteFiles] = PerProcess()
+        self._planned_columns: list[str] = []
+
+        table = self._session.get(partial(self._connect, opened)).table
+        self.path = location.redact(str(table.table_path))
+        self.is_local = local_path(str(table.table_path)) is not None
+        self.useful_threads = MAX_THREADS
+        if self.is_local:  # such reads keep the processor busy, while remote ones mostly wait
+            self.useful_threads = min(os.cpu_count() or 1, MAX_THREADS)
+        self.options = redacted_options(table.table_schema.options)
+        self.schema_key = _schema_key(table)
+
+        self.fields = {field.name: field for field in table.fields}
+        self.column_names = list(self.fields)
         self.partition_keys = list(table.partition_keys)
-        self.blobs = {field.name for field in table.fields if is_blob_type(field.type)}
+        self.optional = {field.name for field in table.fields if (field.description or "").startswith(OPTIONAL)}
+        self.blobs = {field.name for field in table.fields if schemas.is_blob(field.type)}
         # Those whose values may lie anywhere, and not only in the table's own files.
         self.external_blobs = {*table.options.blob_descriptor_fields(), *table.options.blob_view_fields()}
         self.videos = set(table.options.video_frame_fields())
-        self._nested_blobs = {field.name for field in table.fields if is_blob_file_type(field.type)} - self.blobs
-        options = {key: value for key, value in table.table_schema.options.items() if key.startswith(_ROW_OPTIONS)}
-        self.schema_key = digest(path, [[f.id, f.name, str(f.type)] for f in table.fields], options)
 
-    def _connect(self, opened: Any = None) -> _Session:
+    def _connect(self, opened: PaimonTable | None = None) -> _Session:
         table = opened or self.location.open()
-        bind = partial(reading.at_snapshot, table, self._snapshot, self.version.schema_id)
+        bind = partial(tables.at_snapshot, table, self.stored, self.version.schema_id)
         return _Session(self.location.attempt("read the schema", bind))
 
     @property
-    def _table(self) -> Any:
+    def paimon_table(self) -> PaimonTable:
+        """pypaimon's table at this version, with this process's connections."""
         return self._session.get(self._connect).table
 
     @property
-    def paimon_table(self) -> Any:
-        """pypaimon's table at this version, with this process's connections."""
-        return self._table
+    def _table(self) -> PaimonTable:
+        return self.paimon_table
 
     @property
-    def stored(self) -> Any:
-        """pypaimon's snapshot. None while nothing is committed."""
-        return self._snapshot
+    def _snapshot(self) -> PaimonSnapshot | None:
+        return self.stored
 
     def arrow_type(self, column: str) -> pa.DataType:
-        from pypaimon.schema.data_types import PyarrowFieldParser
-
         stored = self.fields[column].type
         try:
-            if column not in self._nested_blobs:
-                return PyarrowFieldParser.from_paimon_type(stored)
+            if not schemas.has_nested_blobs(stored):
+                return schemas.arrow_type(stored)
         except ValueError:
             pass
         raise TableError(
@@ -154,112 +164,138 @@ class Snapshot:
 
     def plan(self, columns: Sequence[str]) -> list[Split]:
         """Authorises a read of `columns`, and lists the splits. Call it once, before `read`."""
-        self._planned = list(columns)
-        planned = {} if self._snapshot is None else self._plan()
-        require_known_times(self.location, self._table, self._snapshot, self._planned, list(planned.values()))
-        self.restrictions = next(map(reading.restrictions, planned.values()), None)
+        self._planned_columns = list(columns)
+        if self.stored is None:
+            return []
+        planned = self._planned()
+        require_known_times(self.location, self.paimon_table, self.stored, columns, planned.values())
+        self.restrictions = next(map(splits.restrictions, planned.values()), None)
         return [self._describe(key, split) for key, split in planned.items()]
 
-    def _plan(self) -> dict[str, Any]:
-        session = self._session.get(self._connect)
-        if session.splits is None:
-            plan = partial(reading.plan, session.table, self._planned, str(self.location))
-            splits = self.location.attempt(f"plan snapshot {self.version.snapshot_id}", plan)
-            session.splits = {digest(self.schema_key, reading.content(split)): split for split in splits}
-        return session.splits
+    def split_of_files(self, files: Sequence[DataFile]) -> Split:
+        """All rows that those files of one file group hold, the deleted ones too. It needs no `plan`.
 
-    def _describe(self, key: str, split: Any) -> Split:
-        data = [file for file in split.files if not reading.is_side_file(file)]
-        side_bytes: dict[str, int] = {}
-        for file in filter(reading.is_side_file, split.files):
-            side_bytes[file.write_cols[0]] = side_bytes.get(file.write_cols[0], 0) + file.file_size
-        merges = self._table.is_primary_key_table and not split.raw_convertible
-        rows = [file.row_count for file in data or split.files]
+        Only this process can read it. It is for writers: no catalog is asked for its row filters and masks.
+        """
+        session = self._session.get(self._connect)
+        split = self.location.attempt("read the schema", partial(splits.of_files, session.table, files))
+        key = self._key_of(split)
+        session.unplanned[key] = split
+        return self._describe(key, split)
+
+    def _planned(self) -> dict[str, PaimonSplit]:
+        session = self._session.get(self._connect)
+        if session.planned is None:
+            plan = partial(planning.plan, session.table, self._planned_columns, str(self.location))
+            planned = self.location.attempt(f"plan snapshot {self.version.snapshot_id}", plan)
+            session.planned = {self._key_of(split): split for split in planned}
+        return session.planned
+
+    def _key_of(self, split: PaimonSplit) -> str:
+        return digest(self.schema_key, splits.content(split))
+
+    def _describe(self, key: str, split: PaimonSplit) -> Split:
+        data_files = []
+        side_bytes: Counter[str] = Counter()
+        for file in split.files:
+            if splits.is_side_file(file):
+                side_bytes[splits.side_column(file)] += file.file_size
+            else:
+                data_files.append(file)
+        merges = self.paimon_table.is_primary_key_table and not split.raw_convertible
+        # Files that are merged hold different records. Otherwise they hold different columns of the same rows.
+        row_counts = [file.row_count for file in data_files or split.files]
+        first_row_ids = [file.first_row_id for file in data_files if file.first_row_id is not None]
+        may_lose_rows = merges or self.restrictions or splits.has_deletions(split)
         return Split(
             key=key,
             files=tuple(file.file_name for file in split.files),
             partition=dict(zip(self.partition_keys, split.partition.values, strict=True)),
-            bytes=sum(file.file_size for file in data),
-            side_bytes=side_bytes,
-            stored_rows=sum(rows) if merges else max(rows),
+            bytes=sum(file.file_size for file in data_files),
+            side_bytes=dict(side_bytes),
+            stored_rows=sum(row_counts) if merges else max(row_counts),
+            sectioned=sectioned_columns(self.paimon_table, split),
+            first_row_id=min(first_row_ids, default=None),
             merges=merges,
-            is_plain=len(data) == 1 and not (merges or self.restrictions or any(split.data_deletion_files or ())),
+            is_plain=len(data_files) == 1 and not may_lose_rows,
         )
 
-    def read(self, split: Split, columns: Sequence[str], row_bytes: int) -> Generator[pa.RecordBatch, None, None]:
-        """Streams all rows of a split, in an order that is the same for any columns. `row_bytes` is an estimate."""
-        planned = self._plan().get(split.key)
-        if planned is None:
+    def _paimon_split(self, split: Split) -> PaimonSplit:
+        found = self._session.get(self._connect).unplanned.get(split.key) or self._planned().get(split.key)
+        if found is None:
             raise TableError(
                 f"The row filters or masks of {self.location} have changed.", remedy="Open the dataset again."
             )
-        batch_rows = min(max(BATCH_BYTES // max(row_bytes, 1), 1), _MAX_BATCH_ROWS)
-        action = f"read {', '.join(map(repr, columns))} from {self._named_files(planned, columns)}"
-        if changes := self.location.attempt(action, partial(reading.rewritten_columns, self._table, planned, columns)):
-            action += f" (where {' and '.join(changes)})"
-        if videos := self.videos.intersection(columns):
-            require_whole_indexes(self.location, self._table, planned, videos, 1 if self.is_local else MAX_THREADS)
-        with closing(
-            _ResumingBatches(partial(reading.read, self._table, planned, list(columns), batch_rows))
-        ) as stream:
+        return found
+
+    def read(self, split: Split, columns: Sequence[str], row_bytes: int) -> Batches:
+        """Streams all rows of a split, in an order that is the same for any columns. `row_bytes` is an estimate."""
+        table = self.paimon_table
+        stored = self._paimon_split(split)
+        action = self._read_action(stored, columns)
+        videos = self.videos.intersection(columns)
+        if videos:
+            require_whole_indexes(self.location, table, stored, videos, 1 if self.is_local else MAX_THREADS)
+        batch_rows = BATCH_BYTES // max(row_bytes, 1)
+        batch_rows = min(max(batch_rows, 1), _MAX_BATCH_ROWS)
+        start = partial(reading.read, table, stored, list(columns), batch_rows)
+        with closing(_ResumingBatches(start)) as stream:
             while (batch := self.location.attempt(action, stream.next)) is not None:
                 with self.location.access(action):
-                    arrays = [self._described(name, batch[name]) for name in columns]
+                    arrays = [self._with_ranges(name, batch[name]) for name in columns]
                 yield pa.RecordBatch.from_arrays(arrays, names=list(columns))
 
-    def _named_files(self, split: Any, columns: Sequence[str]) -> str:
-        """For a message: the files of a split that may hold those columns."""
-        wants_numbers = not self.blobs.issuperset(columns)
+    def _read_action(self, split: PaimonSplit, columns: Sequence[str]) -> str:
+        """For a message: what is read, from which files, and which change of a type may be in the way."""
+        action = f"read {', '.join(map(repr, columns))} from {self._named_files(split, columns)}"
+        if all(file.schema_id == self.version.schema_id for file in split.files):
+            return action
+        changes = self.location.attempt(action, partial(splits.changed_types, self.paimon_table, split, columns))
+        if changes:
+            action += f" (where {' and '.join(changes)})"
+        return action
+
+    def _named_files(self, split: PaimonSplit, columns: Sequence[str]) -> str:
+        """The files of a split that may hold those columns."""
+        wants_data_files = not self.blobs.issuperset(columns)
         names = []
         for file in split.files:
-            is_wanted = file.write_cols[0] in columns if reading.is_side_file(file) else wants_numbers
+            is_wanted = wants_data_files
+            if splits.is_side_file(file):
+                is_wanted = splits.side_column(file) in columns
             if is_wanted:
                 names.append(file.file_name)
-        names = names or [split.files[0].file_name]
-        return " or ".join(names) if len(names) <= 3 else f"{names[0]} or {len(names) - 1:,} other files of its split"
+        if not names:
+            return split.files[0].file_name
+        if len(names) <= _MOST_FILES_NAMED:
+            return " or ".join(names)
+        return f"{names[0]} or {len(names) - 1:,} other files of its split"
 
-    def _described(self, column: str, values: pa.Array) -> pa.Array:
+    def _with_ranges(self, column: str, values: pa.Array) -> pa.Array:
+        """In place of the descriptors of a BLOB or video column."""
         if column in self.videos:
-            return _video_ranges(values)
-        return _ranges(values) if column in self.blobs else values
+            return descriptors.video_ranges(values)
+        if column in self.blobs:
+            return descriptors.blob_ranges(values)
+        return values
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         """The bytes of each range of a file that a descriptor points into, with neighbours fetched in one request."""
-        return self._files.get(lambda: RemoteFiles(self.location, self._open_file)).read(ranges)
+        return self._files.get(lambda: RemoteFiles(self.location, self.open_file)).read(ranges)
 
-    def _open_file(self, uri: str) -> Any:
-        files = self._table.file_io
-        is_beside_table = urlparse(uri)[:2] == urlparse(self._table.table_path)[:2]
-        return (files if is_beside_table else files.uri_reader_factory.create(uri)).new_input_stream(uri)
+    def open_file(self, uri: str) -> BinaryIO:
+        """A file that a descriptor points into. Call it, and use the stream, under `location.attempt`."""
+        table = self.paimon_table
+        is_beside_table = urlparse(uri)[:2] == urlparse(table.table_path)[:2]
+        if is_beside_table:
+            return table.file_io.new_input_stream(uri)
+        return tables.open_elsewhere(table, uri)
 
-
-def _ranges(descriptors: pa.Array) -> pa.StructArray:
-    from pypaimon.table.row.blob import BlobDescriptor
-
-    blobs = [value and BlobDescriptor.deserialize(value) for value in descriptors.to_pylist()]
-    return _struct([(blob.uri, blob.offset, blob.length) if blob else ("", 0, 0) for blob in blobs], "offset", "length")
+    _open_file = open_file
 
 
-def _video_ranges(descriptors: pa.Array) -> pa.StructArray:
-    """The rows of one video differ only in their frame, so only one of each is parsed."""
-    from pypaimon.table.row.blob import VideoFrameDescriptor
-
-    videos = pc.binary_replace_slice(descriptors, *_FRAME_BYTES, bytes(8)).dictionary_encode("encode")
-    rows = []
-    for value in videos.dictionary.to_pylist():
-        video = value and VideoFrameDescriptor.deserialize(value)
-        index = video and video.keyframe_index_descriptor
-        place = (video.uri, video.offset, video.length) if video else ("", 0, 0)
-        rows.append((*place, *((index.offset, index.length) if index else (0, 0))))
-    found = _struct(rows, "offset", "length", "index_offset", "index_length").take(videos.indices)
-    frames = pc.binary_slice(descriptors, *_FRAME_BYTES).fill_null(bytes(8)).cast(pa.binary(8)).view(pa.int64())
-    uri, offset, length, *index = found.flatten()
-    names = ["uri", "offset", "length", "frame", "index_offset", "index_length"]
-    return pa.StructArray.from_arrays([uri, offset, length, frames, *index], names=names)
-
-
-def _struct(rows: list[tuple[Any, ...]], *names: str) -> pa.StructArray:
-    """Each row has a URI, and then a number for each name."""
-    uris, *numbers = zip(*rows, strict=True)
-    arrays = [pa.array(uris).dictionary_encode(), *(pa.array(each, pa.int64()) for each in numbers)]
-    return pa.StructArray.from_arrays(arrays, names=["uri", *names])
+def _schema_key(table: PaimonTable) -> str:
+    """Names all that decides the rows of a split, apart from its files."""
+    fields = [[field.id, field.name, str(field.type)] for field in table.fields]
+    options = {key: value for key, value in table.table_schema.options.items() if key.startswith(_ROW_OPTIONS)}
+    return digest(str(table.table_path), fields, options)

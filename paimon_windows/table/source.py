@@ -17,9 +17,10 @@ from ..runtime import PerProcess
 from . import filter_syntax, versions
 from .ambiguity import require_one_reading
 from .joins import Join
-from .paimon import reading
+from .paimon import tables
 from .snapshot import Snapshot
-from .storage.location import locate, plain_name
+from .storage.location import locate
+from .storage.names import plain_name
 from .versions import Version
 
 MAX_EPISODES = 5_000_000
@@ -83,7 +84,7 @@ class Source:
         opened = self.location.open()
         travelled = None
         if not given:
-            travelled = self.location.attempt("find the snapshot", partial(reading.travelled_snapshot, table))
+            travelled = self.location.attempt("find the snapshot", partial(tables.travelled_snapshot, table))
         names_version = bool(given) or travelled is not None
         self.follows_latest = not names_version
         require_one_reading(self.location, opened, table, names_version, names_branch=branch is not None)

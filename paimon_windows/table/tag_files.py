@@ -5,17 +5,18 @@ from __future__ import annotations
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
+from .paimon import snapshot_files
+from .paimon.types import PaimonSnapshot, PaimonTable, PaimonTag
 from .storage import durability, storage_times
-from .storage.location import local_path
+from .storage.names import local_path
 
 _PREFIX = "tag-"
 _READS = 3
 
 
-def read(table: Any, name: str) -> Any:
-    """pypaimon's `Tag`, or None if there is none."""
+def read(table: PaimonTable, name: str) -> PaimonTag | None:
+    """None if there is no such tag."""
     manager = table.tag_manager()
     try:
         for _ in range(_READS - 1):
@@ -27,26 +28,35 @@ def read(table: Any, name: str) -> Any:
         return None
 
 
-def newest_first(table: Any) -> list[str]:
+def read_all(table: PaimonTable) -> dict[str, PaimonTag]:
+    """In the order of their names."""
+    tags = {}
+    for name in sorted(newest_first(table)):
+        tag = read(table, name)
+        if tag is not None:  # unless it was removed meanwhile
+            tags[name] = tag
+    return tags
+
+
+def newest_first(table: PaimonTable) -> list[str]:
     """The tags' names. pypaimon's own listing trips over temporary files."""
     entries = table.file_io.list_status(table.tag_manager().tag_directory())
     tags = [entry for entry in entries if entry.base_name.startswith(_PREFIX)]
-    return [entry.base_name.removeprefix(_PREFIX) for entry in sorted(tags, key=storage_times.time_of, reverse=True)]
+    tags.sort(key=storage_times.time_of, reverse=True)
+    return [entry.base_name.removeprefix(_PREFIX) for entry in tags]
 
 
-def written_at(table: Any, name: str) -> float:
+def written_at(table: PaimonTable, name: str) -> float:
     """In seconds since 1970, by the storage's clock."""
     return storage_times.written_at(table, table.tag_manager().tag_path(name))
 
 
-def overwrite(table: Any, name: str, tag: Any) -> None:
+def overwrite(table: PaimonTable, name: str, tag: PaimonSnapshot) -> None:
     """A reader finds the old file or the new one, and never a part or none."""
-    from pypaimon.common.json_util import JSON
-
     uri = table.tag_manager().tag_path(name)
-    text = JSON.to_json(tag)
+    text = snapshot_files.to_json(tag)
     local = local_path(uri)
     if local is None:  # an object appears whole
         table.file_io.overwrite_file_utf8(uri, text)
-        return
-    durability.replace(Path(local), text)
+    else:
+        durability.replace(Path(local), text)

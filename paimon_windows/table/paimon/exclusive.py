@@ -19,7 +19,7 @@ from urllib.parse import urlparse
 from ... import runtime
 from ...errors import TableError
 from ..storage import durability
-from ..storage.location import local_path
+from ..storage.names import local_path
 from . import conditional_put
 
 PROBE = ".probe-"

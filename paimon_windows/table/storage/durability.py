@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from .location import local_path
+from .names import local_path
 
 
 def sync_files(paths: Iterable[str]) -> None:

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import uuid
 from datetime import datetime
-from typing import Any
 
 from ..paimon.exclusive import PROBE
+from ..paimon.types import FileStatus, PaimonTable
+
+DAY = 86400
 
 
-def time_of(status: Any) -> float:
-    """From what pypaimon's `FileIO` says of a file."""
+def time_of(status: FileStatus) -> float:
     if isinstance(status.mtime, datetime):
         return status.mtime.timestamp()
     return float(status.mtime)
 
 
-def written_at(table: Any, path: str) -> float:
+def written_at(table: PaimonTable, path: str) -> float:
     return time_of(table.file_io.get_file_status(path))
 
 
-def now(table: Any) -> float:
+def now(table: PaimonTable) -> float:
     """The time that the storage gives a new file."""
     probe = f"{table.table_path}/{PROBE}{uuid.uuid4()}"
     try:
