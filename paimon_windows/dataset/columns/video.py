@@ -15,13 +15,14 @@ from ...cache.demands import Footprint
 from ...cache.store.blocks import BlockStore
 from ...cache.store.frames import Address
 from ...cache.store.hints import ReadHints
+from ...cache.store.video_pointers import VideoPointers
 from ...digests import digest
 from ...media import pixels
 from ...media.depth import Depth
 from ...media.options import BadValue, ImageOptions
 from ...media.video import VideoIndex, require_av
 from ...plan.frames import Ranges, containing
-from ...table.blobs.descriptors import Descriptors, Video
+from ...table.blobs.descriptors import Video
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn
 from .video_reader import INDEX_VERSION, VideoReader
@@ -66,6 +67,7 @@ class VideoColumn(PixelColumn):
         super().__init__(info, options, depth, cache_in)
         self._store = store
         self._videos = VideoReader(store, info.stored)
+        self._video_pointers = VideoPointers(store, info.stored)
 
     def decoding(self) -> list[Any]:
         return [*super().decoding(), INDEX_VERSION, require_av().__version__]
@@ -76,8 +78,7 @@ class VideoColumn(PixelColumn):
     def prefetch(self, rows: np.ndarray) -> None:
         distinct, firsts = np.unique(rows, return_index=True)
         if self._store.snapshot.is_local:
-            parts = self._store.cached_parts(self.info.stored, distinct.tolist())
-            self._videos.indexes({v for block, places in parts for v in block.view(Descriptors).videos(places)})
+            self._videos.indexes(self._video_pointers.videos_to_prefetch(distinct.tolist()))
             return
         pointers = self._pointers(distinct.tolist(), ReadHints())
         groups, _ = self._groups({row: pointers[row] for row in rows[np.sort(firsts)].tolist()})
@@ -85,9 +86,7 @@ class VideoColumn(PixelColumn):
 
     def _pointers(self, rows: list[int], hints: ReadHints) -> dict[int, tuple[Video, int]]:
         """Each row's video, and the number of its frame in that."""
-        parts = self._store.parts(self.info.stored, rows, hints)
-        pointers = (each for block, places in parts for each in block.view(Descriptors).pointers(places))
-        return dict(zip(rows, pointers, strict=True))
+        return self._video_pointers.of(rows, hints)
 
     def _groups(self, pointers: dict[int, tuple[Video, int]]) -> tuple[list[_GroupOfPictures], Faults]:
         indexes, faults = self._videos.indexes(dict.fromkeys(video for video, _ in pointers.values())), {}
