@@ -25,15 +25,23 @@ _PIXEL_DTYPES = ("uint8", "uint16", "int16", "int32", "uint32", "int64", "float1
 
 
 class BadValue(Exception):
-    """A value does not fit its column. The message says why, and what to do; the caller adds where."""
+    """A value does not fit its column. Whoever catches it knows where the value is, and makes a `DataError` of it.
+
+    `cause` is a clause to follow that place, such as "the value is null". `remedy` is whole sentences.
+    """
+
+    def __init__(self, cause: str, *, remedy: str = "") -> None:
+        super().__init__(f"{cause}. {remedy}" if remedy else cause)
+        self.cause = cause
+        self.remedy = remedy
 
 
 class Corrupt(BadValue):
-    """A frame cannot be decoded. Only these may be masked."""
+    """A frame cannot be decoded. Only these may be masked. The remedy depends on the reader, which adds it."""
 
 
 class Unreadable(Corrupt):
-    """The frame itself may be whole, so the message has a remedy of its own, and does not suggest masking."""
+    """The frame itself may be whole, so this has a remedy of its own, and masking is not suggested."""
 
 
 @functools.cache
@@ -81,5 +89,8 @@ class ImageOptions:
         if self.size is not None:
             size = arguments.integers("size", self.size, 1)
             if len(size) != 2 or math.prod(size) > MAX_PIXELS:
-                raise ArgumentError(f"size must be (height, width), of at most {MAX_PIXELS:,} pixels, not {size}.")
+                raise ArgumentError(
+                    f"size must be (height, width), of at most {MAX_PIXELS:,} pixels, not {size}.",
+                    remedy="Give two numbers, as in size=(224, 224).",
+                )
             object.__setattr__(self, "size", size)
