@@ -7,7 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+    from .threads import ThreadGroup
 
 _current: ContextVar[Activity | None] = ContextVar("activity", default=None)
 _timing: ContextVar[timing | None] = ContextVar("timing", default=None)
@@ -19,7 +24,7 @@ class Cancelled(BaseException):
 
 @dataclass
 class Counters:
-    """Several threads append to it, which a list allows and a Counter does not."""
+    """Amounts by name. It is a list, since several threads may append to one, and could not add to a `Counter`."""
 
     counts: list[tuple[str, float]] = field(default_factory=list)
 
@@ -36,22 +41,30 @@ class Activity:
 
     def __init__(self, parent: Activity | None = None, counters: Counters | None = None):
         self.parent = parent
-        self.thread_group: Any = parent and parent.thread_group
-        self.counters: Counters = counters or (parent.counters if parent else Counters())
-        self.bar: Any = parent and parent.bar
-        self.is_quiet: bool = bool(parent and parent.is_quiet)
+        self.thread_group: ThreadGroup | None = None
+        self.bar: tqdm | None = None
+        self.is_quiet = False  # whether it shows no progress bar
+        if parent is not None:
+            self.thread_group = parent.thread_group
+            self.bar = parent.bar
+            self.is_quiet = parent.is_quiet
+            counters = counters or parent.counters
+        self.counters: Counters = counters or Counters()
         self.is_stopped = False
         self.is_compiling = False
         self.beats = 0  # signs of life
-        self.on_beat: Callable[[bool], Any] | None = None
+        self.on_beat: Callable[[bool], object] | None = None  # gets `is_moving`
 
-    def check(self, is_alive: bool = True, is_moving: bool = True) -> None:
-        """An activity is alive but not moving while it waits for a call that has long been silent."""
+    def check(self, *, is_moving: bool = True) -> None:
+        """Gives a sign of life, for its parents too. Raises `Cancelled` if any of them is stopped.
+
+        An activity is alive but not moving while it waits for a call that has long been silent.
+        """
         activity: Activity | None = self
         while activity is not None:
             if activity.is_stopped:
                 raise Cancelled
-            activity.beats += is_alive
+            activity.beats += 1
             if activity.on_beat is not None:
                 activity.on_beat(is_moving)
             activity = activity.parent
@@ -78,23 +91,28 @@ def current_activity() -> Activity | None:
 
 def check() -> None:
     """Every loop that may take long calls this. An activity that does not for too long counts as stalled."""
-    if (activity := _current.get()) is not None:
+    activity = _current.get()
+    if activity is not None:
         activity.check()
 
 
 def count(name: str, amount: float = 1) -> None:
-    if (activity := _current.get()) is not None:
+    activity = _current.get()
+    if activity is not None:
         activity.counters.counts.append((name, amount))
 
 
 def add(counters: Counters) -> None:
     """Takes over what another process has counted."""
-    if (activity := _current.get()) is not None:
+    activity = _current.get()
+    if activity is not None:
         activity.counters.counts += counters.counts
 
 
 def advance(rows: int) -> None:
-    if (activity := _current.get()) is not None and activity.bar is not None:
+    """Moves the progress bar, if there is one."""
+    activity = _current.get()
+    if activity is not None and activity.bar is not None:
         activity.bar.update(rows)
 
 
@@ -106,7 +124,8 @@ class timing:
         self._inner = 0.0
 
     def __enter__(self) -> None:
-        self._outer, self._token = _timing.get(), _timing.set(self)
+        self._outer = _timing.get()
+        self._token = _timing.set(self)
         self._start = time.perf_counter()
 
     def __exit__(self, *error: object) -> None:
@@ -120,9 +139,11 @@ class timing:
 @contextmanager
 def compiling() -> Iterator[None]:
     """Surrounds the building of a kernel, which gives no sign of life and is no stall."""
-    chain = [activity] if (activity := _current.get()) is not None else []
-    while chain and chain[-1].parent is not None:
-        chain.append(chain[-1].parent)
+    chain = []
+    activity = _current.get()
+    while activity is not None:
+        chain.append(activity)
+        activity = activity.parent
     for each in chain:
         each.is_compiling = True
     try:

@@ -12,14 +12,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
-from .. import runtime
+from .activity import check
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 HELD_BYTES = 256 << 20  # of rows that are read past the cache
 READING_BYTES = 512 << 20  # of data files that are being read, since pypaimon may hold a whole one
-_INDEX_BYTES, _DECODER_BYTES = 128 << 20, 384 << 20  # of videos
+_INDEX_BYTES = 128 << 20  # of videos' indexes
+_DECODER_BYTES = 384 << 20  # of open decoders of video
 _MAX_MAPS = 8192
 _MAX_FILES = 4096
 
@@ -30,7 +31,7 @@ class OpenFile:
     def __init__(self, descriptor: int):
         self.descriptor = descriptor
 
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # at exit, `os` may be gone already
         close(self.descriptor)
 
 
@@ -55,10 +56,14 @@ class Allowance:
             if size:
                 self._sizes[name] = size
             while self._used > self._limit() and len(self._sizes) > 1:
-                (reference, oldest), freed = self._sizes.popitem(last=False)
-                self._used -= freed
-                if (owner := reference()) is not None:
-                    owner.values.pop(oldest, None)
+                self._let_go_of_oldest()
+
+    def _let_go_of_oldest(self) -> None:
+        (reference, key), size = self._sizes.popitem(last=False)
+        self._used -= size
+        holder = reference()
+        if holder is not None:
+            holder.values.pop(key, None)
 
 
 class Holder(Generic[K, V]):
@@ -83,7 +88,9 @@ class Holder(Generic[K, V]):
 
 def _file_limit() -> int:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return _MAX_FILES if limit == resource.RLIM_INFINITY else min(_MAX_FILES, limit // 4)
+    if limit == resource.RLIM_INFINITY:
+        return _MAX_FILES
+    return min(_MAX_FILES, limit // 4)
 
 
 FILES = Allowance(_file_limit)
@@ -92,23 +99,26 @@ INDEXES = Allowance(lambda: _INDEX_BYTES)
 DECODERS = Allowance(lambda: _DECODER_BYTES)
 HELD = Allowance(lambda: HELD_BYTES)
 
-_reading: dict[object, int] = {}
+_reading: dict[object, int] = {}  # the bytes of all who read or wait to, in the order of their coming
 os.register_at_fork(after_in_child=_reading.clear)
 
 
 @contextmanager
 def reading_files(size: int) -> Iterator[None]:
     """Waits until `size` more bytes of data files may be read at once. The first in line never waits."""
-    ticket = object()
-    _reading[ticket] = size
+    place = object()
+    _reading[place] = size
     try:
-        while True:
-            line = _reading.copy()
-            ahead = list(line.values())[: list(line).index(ticket)]
-            if not ahead or sum(ahead) + size <= READING_BYTES:
-                break
-            runtime.check()
+        while not _may_read(place):
+            check()
             time.sleep(0.01)
         yield
     finally:
-        _reading.pop(ticket, None)
+        _reading.pop(place, None)
+
+
+def _may_read(place: object) -> bool:
+    line = _reading.copy()  # other threads change it meanwhile
+    ahead = list(line).index(place)
+    sizes = list(line.values())
+    return ahead == 0 or sum(sizes[: ahead + 1]) <= READING_BYTES

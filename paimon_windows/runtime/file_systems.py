@@ -17,7 +17,9 @@ _UNKNOWN_SYSTEMS = ("fuse", "9p", "vboxsf", "virtiofs")
 def shared_file_system(path: Path) -> str | None:
     """The type of the file system that holds `path`, if other machines write to it too."""
     kind = _type_of(path)
-    return kind if kind.removeprefix("fuse.").startswith(_SHARED_SYSTEMS) else None
+    if kind.removeprefix("fuse.").startswith(_SHARED_SYSTEMS):
+        return kind
+    return None
 
 
 def is_on_own_disk(path: Path) -> bool:
@@ -29,4 +31,8 @@ def is_on_own_disk(path: Path) -> bool:
 def _type_of(path: Path) -> str:
     real = path.resolve()
     mounts = [each for each in psutil.disk_partitions(all=True) if real.is_relative_to(each.mountpoint)]
-    return max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype if mounts else ""
+    if not mounts:
+        return ""
+    # The deepest one holds the path. Of several at one place, the last hides the others.
+    holder = max(reversed(mounts), key=lambda each: len(each.mountpoint))
+    return str(holder.fstype)

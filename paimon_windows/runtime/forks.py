@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from .activity import check
 
@@ -36,7 +36,7 @@ class PerProcess(Generic[T]):
                 lock.release()
         return self._values[pid]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[PerProcess[T]], tuple[()]]:
         return PerProcess, ()
 
 
@@ -54,9 +54,9 @@ class _ForkGate:
 
     def _reset(self) -> None:
         self._changed = threading.Condition()
-        self._inside: list[int] = []
-        self._excused: set[int] = set()
-        self._forking = 0
+        self._inside: list[int] = []  # the ids of threads, once for each level of nesting
+        self._excused: set[int] = set()  # those of them that a fork has waited for in vain
+        self._forking = 0  # the forks under way
 
     def _close(self) -> None:
         with self._changed:

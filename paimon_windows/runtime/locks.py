@@ -16,6 +16,8 @@ from .activity import Activity, check, current_activity
 
 STALE_SECONDS = 3.0
 _TOUCH_SECONDS = 0.25
+_FIRST_PAUSE_SECONDS = 1e-4
+_LONGEST_PAUSE_SECONDS = 0.02
 
 
 class _Lock:
@@ -30,7 +32,7 @@ class _Lock:
 
     def acquire(self) -> bool:
         """False if the file is gone meanwhile, as its holder has finished. A stale lock counts as free."""
-        pause = 1e-4
+        pause = _FIRST_PAUSE_SECONDS
         while True:
             with suppress(BlockingIOError):
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -38,15 +40,22 @@ class _Lock:
                 self.touch()
                 return self._is_held
             check()
-            time.sleep(pause := min(1.5 * pause, 0.02))
-            if abs(time.time() - os.fstat(self._descriptor).st_mtime) > self._patience:
+            pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
+            time.sleep(pause)
+            if self._is_stale():
                 if self._is_linked():
                     self._unlink()
                 return True
             if not self._is_linked():
                 return False
 
+    def _is_stale(self) -> bool:
+        """A time in the future counts too, since the clock may have been set back."""
+        touched = os.fstat(self._descriptor).st_mtime
+        return abs(time.time() - touched) > self._patience
+
     def _is_linked(self) -> bool:
+        """Whether the path still names the file that is open here."""
         try:
             return os.path.samestat(os.fstat(self._descriptor), os.stat(self._path))
         except FileNotFoundError:
@@ -57,7 +66,10 @@ class _Lock:
             os.unlink(self._path)
 
     def touch(self, is_moving: bool = True) -> None:
-        if is_moving and self._is_held and abs((now := time.time()) - self._touched) > _TOUCH_SECONDS:
+        if not is_moving or not self._is_held:
+            return
+        now = time.time()
+        if abs(now - self._touched) > _TOUCH_SECONDS:
             self._touched = now
             with suppress(OSError):
                 os.utime(self._path, (now, now))  # by this machine's clock, and not a file server's

@@ -1,4 +1,4 @@
-"""What the cache needs to know about the machine: its memory and cores, and the speed of a disk."""
+"""The machine's memory and cores, as far as this process may use them, and the speed of a disk."""
 
 from __future__ import annotations
 
@@ -12,33 +12,50 @@ from pathlib import Path
 
 import psutil
 
-_PROBE_CHUNKS, _PROBE_CHUNK_BYTES = 8, 4 << 20
+_PROBE_CHUNKS = 8
+_PROBE_CHUNK_BYTES = 4 << 20
 
 
-def _group_files(root: Path, controller: str, name: str, old_names: tuple[str, ...]) -> Iterator[list[str]]:
-    """The words of a setting, in each of this process's control groups. Their version 1 has `old_names` for it."""
-    with suppress(OSError):
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if not controllers or controller in controllers.split(","):
-                for folder in (Path(group), *Path(group).parents):
-                    with suppress(OSError):  # not mounted here
-                        place = Path(root, "sys/fs/cgroup", controllers and controller, *folder.parts[1:])
-                        yield " ".join(
-                            (place / each).read_text() for each in (old_names if controllers else [name])
-                        ).split()
+def _group_settings(root: Path, controller: str, name: str, old_names: tuple[str, ...]) -> Iterator[list[str]]:
+    """The words of a setting, in each of this process's control groups and in their parents.
+
+    Version 2 of control groups has it in the file `name`, and version 1 in the files `old_names`.
+    """
+    try:
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    mount = root / "sys/fs/cgroup"
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            yield from _words_up_to(mount, Path(group), (name,))
+        elif controller in controllers.split(","):
+            yield from _words_up_to(mount / controller, Path(group), old_names)
+
+
+def _words_up_to(mount: Path, group: Path, names: tuple[str, ...]) -> Iterator[list[str]]:
+    for level in (group, *group.parents):
+        folder = Path(mount, *level.parts[1:])
+        try:
+            texts = [(folder / name).read_text() for name in names]
+        except OSError:  # not mounted here
+            continue
+        yield " ".join(texts).split()
 
 
 def memory_bytes(root: Path = Path("/")) -> int:
     """The machine's memory, or the lowest limit of this process's control groups, as in a container or under Slurm."""
-    limits = _group_files(root, "memory", "memory.max", ("memory.limit_in_bytes",))
-    return min([int(psutil.virtual_memory().total), *(int(limit) for (limit,) in limits if limit.isdigit())])
+    settings = _group_settings(root, "memory", "memory.max", ("memory.limit_in_bytes",))
+    limits = [int(limit) for (limit,) in settings if limit.isdigit()]
+    return min([int(psutil.virtual_memory().total), *limits])
 
 
 def cpu_quota(root: Path = Path("/")) -> float:
     """The cores' worth of time that this process's control groups allow, as `docker run --cpus` sets it."""
-    quotas = _group_files(root, "cpu", "cpu.max", ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
-    return min((int(quota) / int(period) for quota, period in quotas if quota.isdigit()), default=math.inf)
+    settings = _group_settings(root, "cpu", "cpu.max", ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
+    quotas = [int(quota) / int(period) for quota, period in settings if quota.isdigit()]
+    return min(quotas, default=math.inf)
 
 
 def allowed_cores(pid: int = 0) -> set[int]:

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import ClassVar
 from weakref import WeakSet
 
 from tqdm import tqdm
@@ -24,7 +24,7 @@ class _Bar(tqdm):
 
     monitor_interval = 0
     _lock = threading.RLock()
-    _instances: ClassVar[WeakSet[Any]] = WeakSet()  # tqdm's own set belongs under tqdm's own lock
+    _instances: ClassVar[WeakSet[tqdm]] = WeakSet()  # tqdm's own set may only be used under tqdm's own lock
 
 
 class _Lines(_Bar):
@@ -45,8 +45,11 @@ def progress(label: str, total: int, unit: str, at_once: bool = False) -> Iterat
     """Inside, `advance` moves this bar. It also shows while the activity only waits for another."""
     activity = Activity(current_activity())
     looks = {"desc": printable(label), "unit": f" {unit}", "unit_scale": total >= 1000, "leave": False}
-    looks |= {"disable": True} if activity.is_quiet else {}  # otherwise TQDM_DISABLE decides
-    kind, delay = _Bar if sys.stderr.isatty() else _Lines, 0 if at_once else DELAY_SECONDS
+    if activity.is_quiet:  # otherwise TQDM_DISABLE decides
+        looks["disable"] = True
+    kind = _Bar if sys.stderr.isatty() else _Lines
+    delay = 0 if at_once else DELAY_SECONDS
     with kind(total=total, delay=delay, miniters=0, **looks) as bar, activity.entered():
-        activity.bar, activity.on_beat = bar, lambda is_moving: bar.update(0)
+        activity.bar = bar
+        activity.on_beat = lambda is_moving: bar.update(0)
         yield bar

@@ -13,7 +13,8 @@ _threads: list[threading.Thread] = []
 
 
 def give_up_on(thread: threading.Thread) -> None:
-    _threads[:] = [*filter(threading.Thread.is_alive, _threads), thread]
+    still_stuck = [other for other in _threads if other.is_alive()]
+    _threads[:] = [*still_stuck, thread]
     # pypaimon reads manifests in an executor. Its threads are daemons, as ours are, but Python would join them.
     joined_at_exit = concurrent.futures.thread._threads_queues
     for other in list(joined_at_exit):

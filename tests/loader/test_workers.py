@@ -21,8 +21,7 @@ import torch
 import paimon_windows as pw
 from paimon_windows import runtime
 from paimon_windows.loader.workers import choice, processes
-from paimon_windows.runtime import machine
-from paimon_windows.runtime import threads as task_threads
+from paimon_windows.runtime import jobs, machine
 from paimon_windows.runtime.node import rank_cores
 from tests.support.programs import code, finish, start, torchrun
 from tests.support.reference import plain, samples_of
@@ -173,7 +172,7 @@ def test_a_worker_that_dies_or_stops_at_any_moment_is_an_error_and_the_loader_go
             os.kill(os.getpid(), signal.SIGKILL if moment == "working" else signal.SIGSTOP)
         return batch
 
-    monkeypatch.setattr(task_threads, "STALL_SECONDS", 2)
+    monkeypatch.setattr(jobs, "STALL_SECONDS", 2)
     dataset = pw.WindowDataset.from_tensors({"x": np.arange(400)}, group_key=None, transform=pw.InWorkers(step))
     loader, seen = pw.WindowLoader(dataset, 4, num_workers=2), []
     error, message = (pw.StorageError, "no progress") if moment == "stopped" else (pw.WorkerError, "signal 9")
@@ -480,7 +479,7 @@ def test_compiling_is_no_stall_and_is_reported_as_what_it_is(monkeypatch, worker
                 built.append(time.sleep(1.5))
         return x
 
-    monkeypatch.setattr(task_threads, "STALL_SECONDS", 0.8)
+    monkeypatch.setattr(jobs, "STALL_SECONDS", 0.8)
     monkeypatch.setattr(pw.Standardize, "__call__", lambda self, x: slow_compiler(x))
     step = pw.Standardize(0, 1) if worker_type == "thread" else pw.InWorkers(slow_compiler)
     loader = pw.WindowLoader(large(8, transform={"x": step}), 2, num_workers=1, worker_type=worker_type)

@@ -13,7 +13,7 @@ import pytest
 
 import paimon_windows as pw
 from paimon_windows import runtime
-from paimon_windows.runtime import threads as task_threads
+from paimon_windows.runtime import jobs
 from tests.support.programs import ROOT, code, finish, start
 from tests.support.reference import plain, samples_of, windows
 from tests.support.tables import Table, frames
@@ -109,7 +109,7 @@ def test_a_stall_ends_in_an_error_and_the_same_loader_goes_on(s3, remote, stall,
 
 
 def test_a_local_file_that_never_answers_is_a_stall_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(task_threads, "STALL_SECONDS", 2)
+    monkeypatch.setattr(jobs, "STALL_SECONDS", 2)
     table = Table(tmp_path, blob=True).write(frames([4, 4]), files=2)
     loader = pw.WindowLoader(pw.WindowDataset(table.path, cache=pw.Cache(decoded=False)), 2, num_workers=1)
     loader.report()
@@ -160,7 +160,7 @@ def test_all_helpers_of_a_pass_share_one_bound():
 
     results = runtime.each(lambda _: runtime.each(inner, range(16), 8, "", 0), range(8), 8, "", 0)
     assert plain(results) == [list(range(16))] * 8
-    assert 8 < max(counts) <= task_threads.MAX_HELPERS + 2  # a thread that has given up its place may still be ending
+    assert 8 < max(counts) <= jobs.MAX_HELPERS + 2  # a thread that has given up its place may still be ending
 
 
 @pytest.mark.slow

@@ -32,7 +32,7 @@ import torch
 from ... import runtime
 from ...dataset.reader.reader import Reader
 from ...errors import StorageError, UnusableWorkers, WorkerError
-from ...runtime import threads
+from ...runtime import jobs
 from ...runtime.allowances import OpenFile
 from ...runtime.device.buffers import pin_in_place
 from . import messages
@@ -235,15 +235,15 @@ class ProcessWorkers:
         self.collect()
         beats, silence = 0, 0.0
         while not ticket.is_done:
-            if self.collect(threads.POLL_SECONDS):
+            if self.collect(jobs.POLL_SECONDS):
                 continue
             runtime.check()
             if self._process.poll() is not None:
                 raise self._death()
             # Counted in polls, so that the time for which the whole process was suspended does not count.
-            silence = silence + threads.POLL_SECONDS if ticket.slot.row[Field.BEATS] == beats else 0
+            silence = silence + jobs.POLL_SECONDS if ticket.slot.row[Field.BEATS] == beats else 0
             beats = ticket.slot.row[Field.BEATS]
-            if silence > (threads.STALL_SECONDS if self._is_ready else _START_SECONDS):
+            if silence > (jobs.STALL_SECONDS if self._is_ready else _START_SECONDS):
                 raise self._stall()
         return ticket.reply or (self._open(ticket) if takes_reply else Reply())
 
@@ -279,7 +279,7 @@ class ProcessWorkers:
         if not self._is_ready:
             return UnusableWorkers(f"The worker processes did not start within {_START_SECONDS:g} s.")
         return StorageError(
-            f"A worker process made no progress for {threads.STALL_SECONDS:g} s.",
+            f"A worker process made no progress for {jobs.STALL_SECONDS:g} s.",
             remedy=(
                 "Check the disks of the table and of the cache, and any InWorkers step, then resume from the last "
                 "saved state."

@@ -24,7 +24,7 @@ from ... import runtime
 from ...dataset.reader.reader import Reader
 from ...errors import UnusableWorkers
 from ...runtime.device.buffers import SMALL_BYTES, BufferPool
-from ...runtime.threads import POLL_SECONDS
+from ...runtime.jobs import POLL_SECONDS
 from ...transforms.pipeline import Phase
 from ...transforms.stages import Stage, TrainersStep
 from . import messages

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 import torch
 
 from ...runtime.allowances import OpenFile
-from ...runtime.threads import POLL_SECONDS
+from ...runtime.jobs import POLL_SECONDS
 from .arena import Arena, Field
 from .serving import NUMBER, STOP, Server
 

@@ -67,7 +67,8 @@ class BufferPool:
             buffer = free.pop()
         except IndexError:
             buffer = self._new(capacity)
-        # Through a memoryview, so that all later views refer to the lease and not to the buffer behind it.
+        # All views of the result keep this array alive, so its end tells that the buffer is free. It is made through
+        # a memoryview, since NumPy would let the views of a plain view refer to the buffer itself.
         lease = np.frombuffer(buffer.data, np.uint8, size)
         weakref.finalize(lease, free.append, buffer).atexit = False
         return lease.view(dtype).reshape(shape)
@@ -76,7 +77,8 @@ class BufferPool:
         if self.device.type == "cuda":
             return _pinnable_buffer(self.device, size)
         memory = np.empty(size + _ALIGNMENT, np.uint8)
-        return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+        start = -memory.ctypes.data % _ALIGNMENT
+        return memory[start : start + size]
 
 
 @contextmanager
@@ -94,7 +96,8 @@ def empty_tensor(pool: BufferPool, shape: Sequence[int], dtype: torch.dtype, dev
     size = math.prod(shape) * dtype.itemsize
     if device.type != "cpu" or size < SMALL_BYTES:
         return torch.empty(tuple(shape), dtype=dtype, device=device)
-    memory = (_results.get() or pool).allocate((size,), np.dtype(np.uint8))
+    allocator = _results.get() or pool
+    memory = allocator.allocate((size,), np.dtype(np.uint8))
     return torch.from_numpy(memory).view(dtype).view(tuple(shape))
 
 
@@ -124,10 +127,10 @@ def _emptying(queue: deque[T]) -> Iterator[T]:
 
 def pin_in_place(device: torch.device, address: int, size: int) -> Callable[[], None]:
     """Pins that memory, and returns what undoes it."""
-    runtime = torch.cuda.cudart()
+    cudart = torch.cuda.cudart()
     pid = os.getpid()
     with torch.cuda.device(device):
-        code = int(runtime.cudaHostRegister(address, size, 0))
+        code = int(cudart.cudaHostRegister(address, size, 0))
         if code:
             with suppress(RuntimeError):  # CUDA reports the same error once more, at the next kernel
                 torch.ones(1, device=device)
@@ -141,6 +144,6 @@ def pin_in_place(device: torch.device, address: int, size: int) -> Callable[[], 
     def unpin() -> None:
         if not code and os.getpid() == pid:
             with torch.cuda.device(device):
-                runtime.cudaHostUnregister(address)
+                cudart.cudaHostUnregister(address)
 
     return unpin

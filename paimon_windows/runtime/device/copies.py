@@ -17,12 +17,15 @@ BatchDict = dict[str, Any]
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-def parse_device(device: Any) -> torch.device:
+def parse_device(device: torch.device | str | int | None) -> torch.device:
     """`"cuda"` without an index is left so, since the current device may be set later."""
+    name = f"cuda:{device}" if isinstance(device, int) else device
     try:
-        parsed = torch.device(f"cuda:{device}" if isinstance(device, int) else device or "cpu")
+        parsed = torch.device(name or "cpu")
     except (RuntimeError, TypeError):
-        raise ArgumentError(f'device must be a torch device, such as "cpu" or "cuda:0", not {device!r}.') from None
+        raise ArgumentError(
+            f"device must be a torch device, not {device!r}.", remedy='Pass one such as "cpu" or "cuda:0".'
+        ) from None
     if parsed.type == "cuda" and (parsed.index or 0) >= torch.cuda.device_count():
         raise ArgumentError(
             f"device={device!r} does not exist, as torch sees {torch.cuda.device_count()} CUDA devices.",
@@ -32,11 +35,17 @@ def parse_device(device: Any) -> torch.device:
 
 
 def with_index(device: torch.device) -> torch.device:
-    return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
+    if device == torch.device("cuda"):
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], batch: BatchDict) -> BatchDict:
-    return {name: function(value) if isinstance(value, torch.Tensor) else value for name, value in batch.items()}
+    mapped = dict(batch)
+    for name, value in batch.items():
+        if isinstance(value, torch.Tensor):
+            mapped[name] = function(value)
+    return mapped
 
 
 def map_nested_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
@@ -45,7 +54,11 @@ def map_nested_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> A
         return function(value)
     if isinstance(value, list | tuple):
         items = [map_nested_tensors(function, item) for item in value]
-        return getattr(value, "_make", type(value))(items) if any(map(is_not, items, value)) else value
+        has_changed = any(map(is_not, items, value))
+        if not has_changed:
+            return value
+        rebuild = getattr(value, "_make", type(value))  # a named tuple has the former
+        return rebuild(items)
     if isinstance(value, MutableMapping):
         twin = copy.copy(value)
         for name, item in value.items():
@@ -54,14 +67,17 @@ def map_nested_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> A
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         record = copy.copy(value)
         for field in dataclasses.fields(value):
-            object.__setattr__(record, field.name, map_nested_tensors(function, getattr(value, field.name)))
+            item = map_nested_tensors(function, getattr(value, field.name))
+            object.__setattr__(record, field.name, item)  # it may be frozen
         return record
     return value
 
 
 def signed(x: torch.Tensor) -> torch.Tensor:
     """torch cannot index or flip its wider unsigned types, and moving values does not care about their sign."""
-    return x.view(_SIGNED[x.dtype]) if x.dtype in _SIGNED else x
+    if x.dtype in _SIGNED:
+        return x.view(_SIGNED[x.dtype])
+    return x
 
 
 def pinned(tensor: torch.Tensor) -> torch.Tensor:
@@ -81,4 +97,5 @@ def upload(values: np.ndarray, device: torch.device) -> torch.Tensor:
     tensor = torch.from_numpy(np.ascontiguousarray(values))
     if device.type == "cuda":
         tensor = tensor.pin_memory()
-    return tensor.to(device, non_blocking=device.type != "mps")  # which would read the memory after it is let go
+    # On MPS, a copy that does not block would read the memory after it is let go.
+    return tensor.to(device, non_blocking=device.type != "mps")

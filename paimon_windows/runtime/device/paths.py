@@ -29,7 +29,7 @@ class Staged:
     """A batch whose copy and early work are under way."""
 
     batch: Any
-    ready: Any = None
+    ready: torch.cuda.Event | None = None  # on CUDA, the end of that work
 
 
 class DevicePath:
@@ -75,7 +75,12 @@ def _is_strided(tensor: torch.Tensor) -> bool:
 
 
 def _if_strided(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[torch.Tensor], torch.Tensor]:
-    return lambda tensor: function(tensor) if _is_strided(tensor) else tensor
+    def guarded(tensor: torch.Tensor) -> torch.Tensor:
+        if _is_strided(tensor):
+            return function(tensor)
+        return tensor
+
+    return guarded
 
 
 class CudaPath(DevicePath):
@@ -107,13 +112,18 @@ class CudaPath(DevicePath):
             self._copies.append(_Copy(host, start, end))
 
     def _release_ended_copies(self) -> None:
-        while self._copies and (self._copies[0].end.query() or len(self._copies) > _MOST_COPIES):
-            self._copies[0].end.synchronize()
-            copy = self._copies.popleft()
-            runtime.count("transfer_on_device", copy.start.elapsed_time(copy.end) / 1000)
+        """If too many are under way, it waits for the oldest."""
+        while self._copies:
+            oldest = self._copies[0]
+            if not oldest.end.query() and len(self._copies) <= _MOST_COPIES:
+                return
+            oldest.end.synchronize()
+            self._copies.popleft()
+            runtime.count("transfer_on_device", oldest.start.elapsed_time(oldest.end) / 1000)
 
     def deliver(self, staged: Staged) -> Any:
         trainer = torch.cuda.current_stream(self.device)
+        assert staged.ready is not None
         trainer.wait_event(staged.ready)
 
         def hand_over(tensor: torch.Tensor) -> torch.Tensor:
@@ -123,7 +133,7 @@ class CudaPath(DevicePath):
             tensor.record_stream(trainer)
             return tensor
 
-        # They are all that the side stream made, wherever a callable may put them later.
+        # That covers all that the side stream has made, since the user's own steps run only after this.
         return staged.batch.map_tensors(hand_over)
 
     def close(self) -> None:
@@ -132,21 +142,24 @@ class CudaPath(DevicePath):
 
 
 def device_path(device: torch.device) -> DevicePath:
-    return CudaPath(device) if device.type == "cuda" else DevicePath(device)
+    if device.type == "cuda":
+        return CudaPath(device)
+    return DevicePath(device)
 
 
 def staged_ahead(path: DevicePath, stage_next: Callable[[], Staged], count: int) -> Iterator[Staged]:
     """`count` batches, staging `path.lookahead` ahead from the second on. An error waits for the batches before it."""
-    staged: deque[Staged | Exception] = deque()
+    staged: deque[Staged] = deque()
+    errors: list[Exception] = []  # a variable would keep the traceback, and that this frame, alive
     for step in range(count):
-        ahead = path.lookahead if step else 0
-        while len(staged) < min(1 + ahead, count - step):
-            if staged and isinstance(staged[-1], Exception):
-                break
+        wanted = 1
+        if step > 0:
+            wanted = min(1 + path.lookahead, count - step)
+        while len(staged) < wanted and not errors:
             try:
                 staged.append(stage_next())
             except Exception as error:
-                staged.append(error)
-        if isinstance(staged[0], Exception):
-            raise staged.popleft()  # type: ignore[misc]
-        yield staged.popleft()  # type: ignore[misc]
+                errors.append(error)
+        if not staged:
+            raise errors.pop()
+        yield staged.popleft()
