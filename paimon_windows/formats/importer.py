@@ -2,53 +2,88 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import partial
+
+import pyarrow as pa
 
 from .. import runtime
+from ..errors import PaimonWindowsError
 from ..table.notes import spelled
-from ..writing.appends.append import Append
-from ..writing.appends.recording import Recording
+from ..writing.appends.recording import EpisodesAndFindings, Recording
+from ..writing.appends.staging import Before, discard, stage
+from ..writing.commits.commit import Commit
+from ..writing.commits.committing import Committed, commit
 from ..writing.commits.destination import Destination
+from ..writing.commits.gaps import JustImported
+from ..writing.commits.publishing import publish
+from ..writing.commits.staged import StagedEpisodes
 from .intake import Intake, warn
 from .result import Imported, summarise
 
 
-class Input(Recording):
-    """A recording that is imported."""
+class Input(ABC):
+    """The episodes of some files. Whatever can be checked without reading frames is checked at construction."""
 
+    name: str  # for messages
     intake: Intake
     episode_count: int  # some of which may yet be left out
+    detail_schema = pa.schema([])  # further columns for the companion that lists the episodes
+
+    @abstractmethod
+    def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
+        """Describes the episodes as they suit that table. Their frames are read as the generator is."""
+
+    def details(self) -> Iterable[pa.Table]:
+        """The columns of `detail_schema`, with each episode's place in the import as its `episode_index`."""
+        return ()
 
     def before_commit(self) -> None:
         """Commits the tables that the frames refer to."""
+        return
 
     def discard(self) -> None:
         """Takes back what has been staged for those."""
+        return
 
 
-def run(recording: Input, destination: Destination, may_extend: bool) -> Imported:
-    append, intake = Append(recording, destination, may_extend), recording.intake
-    intake.require_any(recording.episode_count, recording.name)
+def run(source: Input, destination: Destination, may_extend: bool) -> Imported:
+    intake = source.intake
+    intake.require_any(source.episode_count, source.name)
+    before = Before.at(destination)
     try:
-        with (
-            closing(recording.episodes(append.begin())) as episodes,
-            runtime.progress("Importing", recording.episode_count, "episodes", at_once=True) as bar,
-        ):
-            for chunks in episodes:
-                append.add(chunks)
-                bar.update(1)
-            append.end()
-        intake.require_any(len(append.episodes), recording.name)
-        recording.before_commit()
-        append.commit()
+        recording, episodes = source.read(before)
+        with runtime.progress("Importing", source.episode_count, "episodes", at_once=True) as bar:
+            staged = stage(recording, episodes, before, may_extend, after_each=partial(bar.update, 1))
+        committed = _commit(source, staged, before)
     except BaseException:
-        append.discard()
-        recording.discard()
+        source.discard()
         raise
-    append.finish()
+
+    (numbers,) = committed.episodes
+    try:
+        publish(committed.table, JustImported(staged, numbers, source.detail_schema, source.details))
+    except PaimonWindowsError as error:
+        warn(
+            f"The change to {destination} has landed, but its totals and statistics for pypaimon's reader lag behind "
+            f"until the next import, or `paimon-windows compact`. {error}"
+        )
     if intake.skipped:
         warn(
-            f"The import has left out episode {spelled(intake.skipped)} of {recording.name}. Its summary and "
+            f"The import has left out episode {spelled(intake.skipped)} of {source.name}. Its summary and "
             "`Imported.skipped` give the reasons."
         )
-    return summarise(append, intake, bool(recording.texts))
+    return summarise(committed.table, staged, numbers, intake)
+
+
+def _commit(source: Input, staged: StagedEpisodes, before: Before) -> Committed:
+    sender = Commit(before.destination)
+    try:
+        source.intake.require_any(staged.episode_count, source.name)
+        source.before_commit()
+        return commit(before.destination, [staged], sender=sender)
+    except BaseException:
+        if not sender.may_have_landed:
+            discard(staged, before)
+        raise

@@ -11,11 +11,11 @@ import pyarrow as pa
 from ..table.scan.contents import EPISODE, FRAME
 from ..table.storage.location import Location
 from ..writing.appends import companions
-from ..writing.appends.append import Append
 from ..writing.appends.fields import is_optional
 from ..writing.appends.recording import ACTIONS, BOOKKEEPING
 from ..writing.commits.destination import Destination
 from ..writing.commits.open_table import OpenTable
+from ..writing.commits.staged import StagedEpisodes
 from .intake import Intake
 
 BAG, TIME = "bag_id", "time_ns"  # by which the tables of a bag's topics are joined
@@ -44,12 +44,15 @@ class Imported:
     notes: tuple[str, ...] = ()
 
 
-def summarise(append: Append, intake: Intake, has_tasks: bool) -> Imported:
-    table, info = append.table, append.info
-    assert table is not None
-    call = bag_call(table.destination, info) if "topics" in info else _call(_arguments(table, info, has_tasks))
-    skipped, notes = dict(sorted(intake.skipped.items())), tuple(intake.notes)
-    return Imported(str(table.destination), append.episodes, append.frames, info.get("fps"), call, skipped, notes)
+def summarise(table: OpenTable, staged: StagedEpisodes, episodes: range, intake: Intake) -> Imported:
+    info = companions.read_info(table)
+    if "topics" in info:
+        call = bag_call(table.destination, info)
+    else:
+        call = _call(_arguments(table, info, has_tasks=bool(staged.recording.texts)))
+    skipped = dict(sorted(intake.skipped.items()))
+    notes = tuple(intake.notes)
+    return Imported(str(table.destination), episodes, staged.frame_count, info.get("fps"), call, skipped, notes)
 
 
 def _call(lines: list[str]) -> str:

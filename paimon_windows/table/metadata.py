@@ -1,4 +1,4 @@
-"""What an import has recorded beside a table: its fps, its tasks, and the names and scales of its columns."""
+"""What a writer has recorded of a table: its fps, its tasks, and the names and scales of its columns."""
 
 from __future__ import annotations
 
@@ -11,34 +11,49 @@ from typing import Any
 
 from .. import arguments
 from ..errors import ArgumentError, MissingFileError, TableError
-from .lerobot import companion, task_join, tasks_at
-from .notes import SHOWS
+from .info import info_in, lasting_entries
+from .key_columns import SUBTASK_INDEX
+from .lerobot import companion, names_companion, task_join, tasks_at
+from .notes import Shown, stamps_without_notes
 from .snapshot import Snapshot
 from .source import Source
+from .texts import UNNAMED_INDEX
 
 _TRIES = 4
 
 
 class Metadata:
-    """Each part is read when it is first asked for. All are empty for a table that was not imported."""
+    """Each part is read when it is first asked for. All are empty for a table that was not imported or recorded."""
 
     def __init__(self, source: Source, snapshot: Snapshot):
         self._source = source
         self._snapshot = snapshot
 
     @cached_property
-    def _stored_info(self) -> dict[str, Any]:
-        table = companion(self._source, self._snapshot, "info")
-        if table is None:
-            return {}
-        return {key: json.loads(value) for key, value in _latest_rows(table, ["key", "value"])}
-
-    @cached_property
     def info(self) -> dict[str, Any]:
-        """As LeRobot's `meta/info.json`. It is empty if the table was copied without its companions."""
-        with suppress(TableError):
-            return self._stored_info
-        return {}
+        """As LeRobot's `meta/info.json`, without the totals and the splits."""
+        own = info_in(self._snapshot.paimon_table.table_schema.options)
+        if own is not None:
+            return own
+        if not names_companion(self._snapshot, "info"):
+            return {}
+        # This version may be from before the change that has taken the info into the table.
+        latest = info_in(self._source.location.open().table_schema.options)
+        if latest is not None:
+            return latest
+        return self._info_of_companion()
+
+    def _info_of_companion(self) -> dict[str, Any]:
+        try:
+            table = companion(self._source, self._snapshot, "info")
+        except TableError as error:
+            raise TableError(
+                f"The fps and the features of {self._source.location} lie in a table beside it, which cannot be "
+                f"read. {error.cause}",
+                remedy="Copy that one too. After one `paimon-windows compact`, a table has them in its own folder.",
+            ) from None
+        assert table is not None
+        return lasting_entries(_entries(_latest_rows(table, ["key", "value"])))
 
     @property
     def fps(self) -> float | None:
@@ -50,65 +65,100 @@ class Metadata:
         if join is None:
             return []
         tasks = tasks_at(join.source, self._snapshot) or join.source.open()
-        return [text for _, text in sorted(_rows(tasks, [*join.on, *join.renamed]))]
+        rows = _rows(tasks, [*join.on, *join.renamed])
+        return [text for _, text in sorted(rows)]
+
+    def subtasks(self) -> dict[int, str]:
+        """The text of each `subtask_index`, in order. A `TableError` if their table is missing."""
+        table = companion(self._source, self._snapshot, "subtasks")
+        if table is None:
+            return {}
+        column = UNNAMED_INDEX
+        if "subtask" in table.open().column_names:
+            column = "subtask"
+        return dict(sorted(_latest_rows(table, [SUBTASK_INDEX, column])))
 
     def statistics(self) -> dict[str, Any]:
-        """As LeRobot's `meta/stats.json`. It is empty unless the companion still has a version for these frames."""
+        """As LeRobot's `meta/stats.json`, with only the entries that hold for this very version of the frames.
+
+        Only imports and `compact` write them, so whoever needs the others measures those.
+        """
         with suppress(TableError):
             table = companion(self._source, self._snapshot, "stats")
-            if table is not None and (stats := _version_showing(table, self._snapshot)) is not None:
-                return {key: json.loads(value) for key, value in _rows(stats, ["key", "value"])}
+            if table is not None:
+                return _statistics_for(table, self._snapshot)
         return {}
 
     def feature(self, column: str) -> dict[str, Any]:
-        return dict((self.info.get("optional_features", {}) | self.info.get("features", {})).get(column, {}))
+        features = self.info.get("optional_features", {}) | self.info.get("features", {})
+        return dict(features.get(column, {}))
 
     def component_names(self, column: str) -> list[str]:
         """Those of the numbers in a frame, such as an arm's joints, if each has one."""
         feature = self.feature(column)
         names = _flat(feature.get("names"))
-        return names if len(names) == math.prod(feature.get("shape", ())) else []
+        if len(names) != math.prod(feature.get("shape", ())):
+            return []
+        return names
 
-    def checked_fps(self, given: Any) -> Any:
+    def checked_fps(self, given: float | None) -> float | None:
         """The table's fps if it has one, which `given` must then equal, or else `given`."""
-        location = self._source.location
-        try:
-            stored = self._stored_info.get("fps")
-        except TableError as error:
-            if given is None:
-                return None
-            raise TableError(
-                f"The fps of {location} lies in a table beside it, which cannot be read.",
-                remedy=(
-                    "Copy that one too. To read windows without it, give frame_offsets= in place of delta_timestamps=. "
-                    f"{error}"
-                ),
-            ) from None
-        if stored and given is not None and not math.isclose(arguments.finite("fps", given), stored, rel_tol=1e-4):
+        stored = self.fps
+        if given is None:
+            return stored
+        if stored and not math.isclose(arguments.finite("fps", given), stored, rel_tol=1e-4):
             raise ArgumentError(
-                f"fps={given!r}, but {location} was recorded at {stored:g} frames a second.", remedy="Leave fps out."
+                f"fps={given!r}, but {self._source.location} was recorded at {stored:g} frames a second.",
+                remedy="Leave fps out.",
             )
-        return stored if given is None else given
+        return given
 
 
-def _version_showing(table: Source, frames: Snapshot) -> Snapshot | None:
-    """A companion's version for those frames. Other programs note nothing, so theirs is taken on trust."""
+def _statistics_for(table: Source, frames: Snapshot) -> dict[str, Any]:
+    stats = _last_version_up_to(table, frames.version.snapshot_id)
+    if stats is None or frames.stored is None:
+        return {}
+
+    shown = Shown.of(stats.properties)
+    if shown is None:
+        # Another program has written them. They are taken on trust, unless we have changed the table since.
+        is_changed = frames.notes is not None or info_in(frames.paimon_table.table_schema.options) is not None
+        if is_changed:
+            return {}
+        return _entries(_rows(stats, ["key", "value"]))
+
+    stamps = stamps_without_notes(frames.stored)
+    if frames.notes is not None:
+        stamps = frames.notes.changes.stamps
+    if stamps.rows != shown.stamps.rows:
+        return {}
+    relabelled = stamps.relabelled_since(shown.stamps)
+    entries = _entries(_rows(stats, ["key", "value"]))
+    return {column: entry for column, entry in entries.items() if column not in relabelled}
+
+
+def _last_version_up_to(table: Source, frames_id: int) -> Snapshot | None:
+    """The last version of a companion that shows no later snapshot of the frames than that."""
 
     @cache
-    def opened(number: int) -> Snapshot:
-        return table.open_version(table.version_by_id(number))
+    def opened(snapshot_id: int) -> Snapshot:
+        return table.open_version(table.version_by_id(snapshot_id))
 
-    def shown(number: int) -> str:
-        return opened(number).properties.get(SHOWS, "0")
+    def shown_id(snapshot_id: int) -> int:
+        shown = Shown.of(opened(snapshot_id).properties)
+        if shown is None:
+            return 0
+        return shown.snapshot_id
 
-    ids, version = table.history()[0], frames.version
-    place = bisect_right(ids, version.snapshot_id, key=lambda number: int(shown(number).split()[0]))
-    fitting = [f"{version.snapshot_id} {version.fingerprint}", *(["0"] if frames.notes is None else [])]
-    return opened(ids[place - 1]) if place and shown(ids[place - 1]) in fitting else None
+    snapshot_ids, _ = table.history()
+    count = bisect_right(snapshot_ids, frames_id, key=shown_id)
+    if not count:
+        return None
+    return opened(snapshot_ids[count - 1])
 
 
 def _latest_rows(table: Source, columns: list[str]) -> list[tuple[Any, ...]]:
-    """Each write replaces such a table's rows, so `expire` may remove those that were the latest a moment ago."""
+    """A write may replace such a table's files, so `expire` may remove those that were the latest a moment ago."""
     for _ in range(_TRIES - 1):
         with suppress(MissingFileError):
             return _rows(table.open(), columns)
@@ -118,15 +168,30 @@ def _latest_rows(table: Source, columns: list[str]) -> list[tuple[Any, ...]]:
 
 def _rows(snapshot: Snapshot, columns: list[str]) -> list[tuple[Any, ...]]:
     """All of a small table."""
-    batches = (batch for split in snapshot.plan(columns) for batch in snapshot.read(split, columns, 256))
-    return [tuple(row.values()) for batch in batches for row in batch.to_pylist()]
+    rows = []
+    for split in snapshot.plan(columns):
+        for batch in snapshot.read(split, columns, 256):
+            rows += [tuple(row.values()) for row in batch.to_pylist()]
+    return rows
+
+
+def _entries(rows: list[tuple[Any, ...]]) -> dict[str, Any]:
+    return {key: json.loads(value) for key, value in rows}
 
 
 def _flat(names: Any) -> list[str]:
     """LeRobot datasets spell them as a list, as `{"motors": a list}`, or as `{name: position}`."""
+    if names is None:
+        return []
     if isinstance(names, dict):
         has_positions = all(isinstance(value, int) for value in names.values())
-        names = sorted(names, key=names.__getitem__) if has_positions else list(names.values())
-    if isinstance(names, list):
-        return [name for part in names for name in _flat(part)]
-    return [] if names is None else [str(names)]
+        if has_positions:
+            return _flat(sorted(names, key=names.__getitem__))
+        return _flat(list(names.values()))
+    if not isinstance(names, list):
+        return [str(names)]
+
+    flat = []
+    for part in names:
+        flat += _flat(part)
+    return flat

@@ -3,18 +3,52 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from .versions import Version
+from .paimon.types import PaimonSnapshot
+from .versions import Version, fingerprint
 
-_PROPERTY = "paimon-windows.notes-1"  # another format gets another name, and is then like another program's snapshot
+# Snapshot properties. Another format gets another name, and is then like another program's snapshot.
+_TOTALS = "paimon-windows.notes-1"
+_CHANGES = "paimon-windows.changes-1"
 _WRITERS = "paimon-windows.writers"
+_SHOWN_SNAPSHOT = "paimon-windows.frames"
+_SHOWN_STAMPS = "paimon-windows.stamps-1"
+# pypaimon's LeRobot writer takes its next numbers from the companions, which lag behind our appends and deletions.
+# It refuses a snapshot that has an unknown property with this prefix, and so never gives a number out twice.
+_STOPS_PYPAIMONS_WRITER = "pypaimon.lerobot.changed-by"
+
 _MOST_WRITERS = 64
-SHOWS = "paimon-windows.frames"  # on a companion's snapshot: the id and the fingerprint of the frames that it shows
+
+
+@dataclass(frozen=True)
+class Stamps:
+    """Tells without reading whether two versions have the same rows, and the same values in a column.
+
+    A stamp is an arbitrary text, which every change replaces. Compaction and expiry replace none.
+    """
+
+    rows: str = ""  # of the last append or deletion, or of the last commit of another program
+    labels: Mapping[str, str] = field(default_factory=dict)  # of the last label of each column that has had one
+
+    def relabelled_since(self, earlier: Stamps) -> set[str]:
+        columns = {*self.labels, *earlier.labels}
+        return {column for column in columns if self.labels.get(column) != earlier.labels.get(column)}
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What the companions need in order to follow the frames, however many commits later."""
+
+    stamps: Stamps = Stamps()
+    earlier_rows: str | None = None  # the stamp of the rows before our last append or deletion
+    # The statistics of all pictures that were ever appended, by column. None if only the companion has them.
+    pictures: Mapping[str, Any] | None = None
+    staged: tuple[str, ...] = ()  # the ids of the staged episodes that this very commit has added
 
 
 @dataclass(frozen=True)
@@ -30,55 +64,126 @@ class Notes:
     action: str = ""  # "append", "label", "delete", "compact" or "expire"
     spans: list[list[int]] = field(default_factory=list)  # of its episodes, each as a start and a stop
     columns: list[str] = field(default_factory=list)  # those that a label has set
+    changes: Changes = Changes()
 
     @classmethod
-    def of(cls, snapshot: Any) -> Notes | None:
+    def of(cls, snapshot: PaimonSnapshot | None) -> Notes | None:
         """None if there is no snapshot, or if another program has made it."""
-        if not writers_of(snapshot) or _PROPERTY not in snapshot.properties:
+        if snapshot is None or not writers_of(snapshot):
             return None
-        stored = json.loads(snapshot.properties[_PROPERTY])
-        return cls(**stored | {"tasks": stored["tasks"] and Version(**stored["tasks"])})
+        properties = snapshot.properties or {}
+        if _TOTALS not in properties:
+            return None
+
+        totals = json.loads(properties[_TOTALS])
+        if totals["tasks"] is not None:
+            totals["tasks"] = Version(**totals["tasks"])
+        if _CHANGES not in properties:
+            return cls(**totals, changes=Changes(stamps_without_notes(snapshot)))
+
+        changes = json.loads(properties[_CHANGES])
+        changes["stamps"] = Stamps(**changes["stamps"])
+        changes["staged"] = tuple(changes["staged"])
+        return cls(**totals, changes=Changes(**changes))
 
     @property
     def properties(self) -> dict[str, str]:
-        return {_PROPERTY: json.dumps(asdict(self), separators=(",", ":"))}
+        totals = asdict(self)
+        changes = totals.pop("changes")
+        properties = {_TOTALS: _compact_json(totals), _CHANGES: _compact_json(changes)}
+        if self.changes.earlier_rows is not None:
+            properties[_STOPS_PYPAIMONS_WRITER] = "paimon-windows"
+        return properties
 
     @property
     def touched(self) -> set[int]:
-        return {episode for start, stop in self.spans for episode in range(start, stop)}
+        episodes: set[int] = set()
+        for start, stop in self.spans:
+            episodes.update(range(start, stop))
+        return episodes
 
-    def after(self, action: str, touched: Iterable[int] = (), columns: Iterable[str] = (), **changes: Any) -> Notes:
-        return replace(self, action=action, spans=spans_of(touched), columns=list(columns), **changes)
+    def after(self, action: str, touched: Iterable[int] = (), columns: Iterable[str] = (), **fields: Any) -> Notes:
+        """The notes of the next commit, which has other values in those `fields`."""
+        fields.setdefault("changes", replace(self.changes, staged=()))
+        return replace(self, action=action, spans=spans_of(touched), columns=list(columns), **fields)
 
 
-def writers_of(snapshot: Any) -> list[str]:
+def stamps_without_notes(snapshot: PaimonSnapshot) -> Stamps:
+    """Whoever notes no stamps may have changed anything, so each such snapshot counts as having other rows."""
+    return Stamps(fingerprint(snapshot))
+
+
+@dataclass(frozen=True)
+class Shown:
+    """Which version of the frames a companion shows. It is noted on the companion's snapshot."""
+
+    snapshot_id: int
+    fingerprint: str
+    stamps: Stamps
+
+    @classmethod
+    def of(cls, properties: Mapping[str, str]) -> Shown | None:
+        """None if another program has written the companion."""
+        if _SHOWN_SNAPSHOT not in properties:
+            return None
+        snapshot_id, frames_fingerprint = properties[_SHOWN_SNAPSHOT].split()
+        stamps = Stamps(frames_fingerprint)
+        if _SHOWN_STAMPS in properties:
+            stamps = Stamps(**json.loads(properties[_SHOWN_STAMPS]))
+        return cls(int(snapshot_id), frames_fingerprint, stamps)
+
+    @property
+    def properties(self) -> dict[str, str]:
+        return {
+            _SHOWN_SNAPSHOT: f"{self.snapshot_id} {self.fingerprint}",
+            _SHOWN_STAMPS: _compact_json(asdict(self.stamps)),
+        }
+
+
+def _compact_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def writers_of(snapshot: PaimonSnapshot | None) -> list[str]:
     """The `commit_user` of this snapshot and of those before it, the latest first. Empty if another program made it.
 
     Java copies the properties of the last snapshot into some of its own, where they name the wrong writer first.
     """
     if snapshot is None:
         return []
-    writers = str((snapshot.properties or {}).get(_WRITERS, "")).split()
-    return writers if writers[:1] == [snapshot.commit_user] else []
+    properties = snapshot.properties or {}
+    writers = properties.get(_WRITERS, "").split()
+    if writers[:1] != [snapshot.commit_user]:
+        return []
+    return writers
 
 
-def naming_writer(user: str, last: Any) -> dict[str, str]:
+def naming_writer(user: str, last: PaimonSnapshot | None) -> dict[str, str]:
     """The property that `writers_of` reads, for the snapshot after `last`."""
     writers = [user, *writers_of(last)]
     return {_WRITERS: " ".join(writers[:_MOST_WRITERS])}
 
 
 def without_notes(properties: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in properties.items() if name != _PROPERTY}
+    return {name: value for name, value in properties.items() if name not in (_TOTALS, _CHANGES)}
 
 
 def spans_of(episodes: Iterable[int]) -> list[list[int]]:
+    """Each run of consecutive numbers, as its start and its stop."""
     numbers = np.unique(np.fromiter(episodes, np.int64))
-    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
-    return [[int(run[0]), int(run[-1]) + 1] for run in runs if len(run)]
+    gaps = np.flatnonzero(np.diff(numbers) > 1) + 1
+    return [[int(run[0]), int(run[-1]) + 1] for run in np.split(numbers, gaps) if len(run)]
 
 
 def spelled(episodes: Iterable[int], most: int = 12) -> str:
     """As `--episodes` takes them."""
-    parts = [f"{start}..{stop - 1}" if stop - start > 1 else str(start) for start, stop in spans_of(episodes)]
-    return ",".join(parts[:most]) + (" and more" if len(parts) > most else "")
+    parts = []
+    for start, stop in spans_of(episodes):
+        if stop - start == 1:
+            parts.append(str(start))
+        else:
+            parts.append(f"{start}..{stop - 1}")
+    text = ",".join(parts[:most])
+    if len(parts) > most:
+        text += " and more"
+    return text

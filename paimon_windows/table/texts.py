@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+TEXT_KINDS = ("tasks", "subtasks")
 UNNAMED_INDEX = "__index_level_0__"  # what pandas calls an index without a name
 
 

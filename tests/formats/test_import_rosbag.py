@@ -17,9 +17,8 @@ from PIL import Image
 
 import paimon_windows as pw
 from paimon_windows.cli.main import main
-from paimon_windows.formats import spool
+from paimon_windows.formats import importer, spool
 from paimon_windows.formats.rosbag import topics
-from paimon_windows.writing.appends.append import Append
 from tests.support.bags import CONTAINERS, START, Bag, as_of_humble
 from tests.support.programs import ROOT
 from tests.support.servers import SECRET
@@ -118,12 +117,9 @@ def test_on_s3_and_in_a_catalog_through_a_loader(tmp_path, s3):
 
 
 def test_what_a_failed_import_leaves_belongs_to_no_episode(tmp_path, monkeypatch):
-    def fail(append):
-        commit(append) if append._recording.name.startswith("The topic") else 1 / 0
-
-    commit, table = Append.commit, tmp_path / "robots.db/arm"
+    table = tmp_path / "robots.db/arm"
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Append, "commit", fail)
+        patch.setattr(importer, "commit", lambda *_, **__: 1 / 0)  # that of the frames, after those of the topics
         pw.import_rosbag(robot(seed=5).write(tmp_path / "a"), table)
     assert_robot(eval(pw.import_rosbag(robot().write(tmp_path / "b"), table).call), [0])
     joined = pw.Join(

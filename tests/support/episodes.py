@@ -11,6 +11,9 @@ from pypaimon.table.file_store_table import FileStoreTable
 from pypaimon.table.row.blob import BlobDescriptor
 
 import paimon_windows as pw
+from paimon_windows.writing.commits.destination import Destination
+from paimon_windows.writing.commits.open_table import OpenTable
+from paimon_windows.writing.commits.publishing import publish
 from tests.support.recordings import companion
 
 FAST = {"vcodec": "libx264", "preset": "ultrafast", "crf": 10}
@@ -96,12 +99,16 @@ def takes_in(rows):
 
 
 def assert_whole(table, takes, has_video=True, options=None):
-    """The table has those takes by their numbers, for every reader and by its companions. Returns its rows."""
+    """The table has those takes by their numbers, for every reader, and by its companions once they are published.
+
+    Returns its rows.
+    """
     rows = ours(pw.Source(table, storage_options=options), has_video=has_video)
     assert takes_in(rows) == takes
     assert rows == theirs(table, has_video=has_video, options=options)
     assert len({row["index"] for row in rows}) == len(rows)
 
+    publish(OpenTable.open(Destination.of(table, None, options)))
     info, stats = companion(table, "info", options), companion(table, "stats", options)
     totals = len(takes), len(rows), len(companion(table, "tasks", options))
     assert (info["total_episodes"], info["total_frames"], info["total_tasks"]) == totals

@@ -10,7 +10,21 @@ from pypaimon.filesystem.local_file_io import LocalFileIO
 from pypaimon.manifest.manifest_list_manager import ManifestListManager
 from pypaimon.table.file_store_table import FileStoreTable
 
+from paimon_windows.writing.appends.staging import Stager
 from paimon_windows.writing.commits import commit
+
+
+def after_the_staging(monkeypatch, work):
+    """Runs `work` once, when some episodes have been staged."""
+    finish = Stager.finish
+
+    def overtaken(stager, findings):
+        staged = finish(stager, findings)
+        monkeypatch.setattr(Stager, "finish", finish)
+        work()
+        return staged
+
+    monkeypatch.setattr(Stager, "finish", overtaken)
 
 
 def before_the_commit(monkeypatch, work, name="arm"):

@@ -17,11 +17,10 @@ from pypaimon.table.file_store_table import FileStoreTable
 
 import paimon_windows as pw
 from paimon_windows.table.paimon import manifests
-from paimon_windows.writing.appends import append
-from paimon_windows.writing.commits import commit
+from paimon_windows.writing.commits import commit, episode_commit, publishing
 from tests.support import write_chaos
 from tests.support.episodes import add, assert_whole, lerobot_dataset, ours, record, takes_in, writer_for
-from tests.support.interference import before_the_commit
+from tests.support.interference import after_the_staging, before_the_commit
 from tests.support.programs import ROOT, code
 from tests.support.recordings import assert_frames, companion, joined, write_lerobot
 from tests.support.writable_catalog import writable_catalog
@@ -104,15 +103,13 @@ def test_an_import_that_loses_keeps_its_videos_tasks_and_details(tmp_path, monke
         )
     ]
     pw.import_lerobot(tmp_path / "a", arm := tmp_path / "robots.db/arm")
-    end, videos = append.Append.end, []
+    videos = []
 
-    def overtaken(self):
-        end(self)
-        monkeypatch.setattr(append.Append, "end", end)
+    def overtake():
         pw.import_lerobot(tmp_path / "c", arm, append=True)
         videos.extend(arm.rglob("*.video"))
 
-    monkeypatch.setattr(append.Append, "end", overtaken)
+    after_the_staging(monkeypatch, overtake)
     assert pw.import_lerobot(tmp_path / "b", arm, append=True).episodes == range(4, 6)
     assert_frames(arm, joined(joined(frames[0], frames[2]), frames[1]))
     assert sorted(arm.rglob("*.video")) == sorted(videos)
@@ -156,17 +153,19 @@ def test_a_race_with_pypaimons_own_commit_is_decided_by_the_snapshot(arm, monkey
     assert_whole(arm, {1: 1, 2: 3, 3: 4})
 
 
-def test_the_next_writer_does_what_a_failed_one_left_of_the_companions(arm, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            "paimon_windows.writing.appends.catching_up._plan", lambda *_: (_ for _ in ()).throw(pw.StorageError("No."))
-        )
-        for change in (lambda: record(arm, [2, 3]), lambda: pw.delete_episodes(arm, [0])):
-            with pytest.warns(pw.PaimonWindowsWarning, match="has landed, but its totals"):
-                change()
+def test_the_next_import_does_what_a_failed_one_left_of_the_companions(tmp_path, monkeypatch):
+    def fail(*_):
+        raise pw.StorageError("No.", remedy="Wait.")
+
+    write_lerobot(tmp_path / "a", "v3.0", (2, 3))
+    pw.import_lerobot(tmp_path / "a", arm := tmp_path / "robots.db/arm")
+    with monkeypatch.context() as patch, pytest.warns(pw.PaimonWindowsWarning, match="has landed, but its totals"):
+        patch.setattr(publishing, "_plan", fail)
+        pw.import_lerobot(tmp_path / "a", arm, append=True)
     assert companion(arm, "info")["total_episodes"] == 2
-    record(arm, [4])
-    assert_whole(arm, {1: 1, 2: 2, 3: 3, 4: 4})
+    pw.import_lerobot(tmp_path / "a", arm, append=True)
+    assert [int(sample["index"]) for sample in lerobot_dataset(arm)[:]] == list(range(15))
+    assert companion(arm, "stats")["state"]["count"] == [15]
 
 
 @pytest.mark.parametrize("expires", [False, True])
@@ -257,7 +256,7 @@ def test_an_append_costs_the_same_however_many_came_before(tmp_path, monkeypatch
 
 @pytest.mark.slow
 def test_small_appends_share_an_index_of_their_frames(tmp_path, monkeypatch):
-    monkeypatch.setattr(append, "_LEAST_INDEXED_ROWS", 7)
+    monkeypatch.setattr(episode_commit, "_LEAST_INDEXED_ROWS", 7)
     monkeypatch.setattr(manifests, "_SMALL_ENTRIES", 12)
     record(arm := tmp_path / "robots.db/arm", range(14), has_video=False)
     assert len(list(arm.glob("index/*"))) == 5

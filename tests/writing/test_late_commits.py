@@ -9,11 +9,11 @@ from pypaimon.table.file_store_table import FileStoreTable
 import paimon_windows as pw
 from paimon_windows.table import notes
 from paimon_windows.table.paimon import data_files
-from paimon_windows.writing.appends import append
 from paimon_windows.writing.commits import commit
 from tests.support.clocks import let_pass
 from tests.support.episodes import add, assert_whole, files_in, record, writer_for
 from tests.support.interference import (
+    after_the_staging,
     before_the_commit,
     compact_manifests_as_java,
     expire_as_java,
@@ -153,17 +153,15 @@ def test_a_commit_that_sleeps_through_a_week_and_an_expiry_is_staged_again(arm, 
 
 def test_a_commit_takes_no_file_that_a_running_expiry_is_about_to_delete(arm, monkeypatch):
     """The writer looks at its files after `expire` has chosen them, and before they are gone."""
-    end, doomed = append.Append.end, []
+    doomed = []
 
-    def overtaken(self):
-        end(self)
-        monkeypatch.setattr(append.Append, "end", end)
+    def overtake():
         let_pass(arm.parent, days=8)
         with monkeypatch.context() as slow:
             slow.setattr(data_files, "delete_files", lambda _, paths: doomed.extend(paths))
             pw.expire(arm)
 
-    monkeypatch.setattr(append.Append, "end", overtaken)
+    after_the_staging(monkeypatch, overtake)
     assert record(arm, [2]) == [2]
     assert sum(path.endswith(".video") for path in doomed) == 1
     for path in doomed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,11 @@ import pyarrow as pa
 
 from ... import arguments
 from ...errors import ArgumentError, DataError
-from ...table.scan.contents import EPISODE, FRAME
+from ...table.info import Info
+from ...table.key_columns import EPISODE, FRAME
 from ...writing.appends.fields import field_of
-from ...writing.appends.recording import CHUNK_BYTES, Before, Chunk, Episodes
-from ...writing.appends.staging import Clip
+from ...writing.appends.recording import CHUNK_BYTES, Chunk, Clip, EpisodesAndFindings, Findings, Recording
+from ...writing.appends.staging import Before
 from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described
@@ -35,7 +37,7 @@ class ArrayRecording(Input):
         intake.require_any(len(files.outlines), self.name)
         self._layout = layout = ArrayLayout(files.outlines, intake, files.kind.stores_all_it_is_given)
         intake.require_any(len(layout.outlines), self.name)
-        self.fps, self.episode_count = files.fps, len(layout.outlines)
+        self.episode_count = len(layout.outlines)
         self._side_videos = SideVideos(list(files.cameras), files.fps, intake)
         self._mask_names = sorted({name for masks in files.masks.values() for name in masks})
         self._has_groups = any(each.episode.group for each in layout.outlines.values())
@@ -49,8 +51,7 @@ class ArrayRecording(Input):
         for name in (name for name in intake.skip if name not in files.used_skips):
             arguments.require_column("skip", name, [field.name for field in fields if field.name not in own])
         intake.require_renamed_among([field.name for field in fields], ())
-        self.schema = intake.schema(fields, files.cameras, made=[field_of(key, "int64") for key in (EPISODE, FRAME)])
-        self.videos = tuple(map(intake.name_of, files.cameras))
+        self._schema = intake.schema(fields, files.cameras, made=[field_of(key, "int64") for key in (EPISODE, FRAME)])
         if channels is None:
             self._require_known_channels()
         if left_out := [*layout.left_out, *files.left_out]:
@@ -86,18 +87,26 @@ class ArrayRecording(Input):
         labels |= {"source_group": name} if self._has_groups else {}
         return labels | {f"mask_{mask}": name in masks.get(mask, ()) for mask in self._mask_names}
 
-    def adapt(self, before: Before) -> None:
+    def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
+        videos = tuple(map(self.intake.name_of, self._files.cameras))
+        return Recording(self.name, self._schema_for(before), videos, self._files.fps), self._episodes()
+
+    def _schema_for(self, before: Before) -> pa.Schema:
+        """The columns of attributes take the types that the table has for them."""
         attributes, name_of = self._files.attribute_columns, self.intake.name_of
         columns, stored = {name_of(name): name for name in attributes.types()}, before.schema or ()
         attributes.fit({columns[field.name]: field for field in stored if field.name in columns})
         types = self.intake.renamed(attributes.types())
-        kept = (field for field in self.schema if field.name in types or field.name not in columns)
-        self.schema = pa.schema(field.with_type(types.get(field.name, field.type)) for field in kept)
+        kept = (field for field in self._schema if field.name in types or field.name not in columns)
+        return pa.schema(field.with_type(types.get(field.name, field.type)) for field in kept)
 
-    def episodes(self, before: Before) -> Episodes:
+    def _episodes(self) -> EpisodesAndFindings:
         for path, outlines in groupby(self._layout.outlines.items(), key=lambda item: item[1].episode.path):
             with self._files.opened(path) as file:
                 yield from self.intake.admitted((number, self._chunks(file, each)) for number, each in outlines)
+        found = self._files.file_attributes.items()
+        files = [{"name": self._names[path], "attributes": attributes} for path, attributes in found if attributes]
+        return Findings(self._files.fps, partial(_info_update, files))
 
     def _chunks(self, file: ArrayFile, outline: EpisodeShapes) -> Iterator[Chunk]:
         episode, length, columns = outline.episode, outline.length, self._layout.columns
@@ -138,8 +147,9 @@ class ArrayRecording(Input):
                         name,
                     )
 
-    def info(self, stored: Mapping[str, Any]) -> dict[str, Any]:
-        found = self._files.file_attributes.items()
-        known = stored.get("files", [])
-        new = [{"name": self._names[path], "attributes": attributes} for path, attributes in found if attributes]
-        return {"files": known + [each for each in new if each not in known]} if new else {}
+
+def _info_update(files: list[dict[str, Any]], stored: Info) -> dict[str, Any]:
+    if not files:
+        return {}
+    known = stored.get("files", [])
+    return {"files": known + [file for file in files if file not in known]}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,14 @@ import pyarrow as pa
 
 from ... import arguments, runtime
 from ...errors import DataError, TableError
-from ...table.scan.contents import EPISODE, FRAME
+from ...table.info import Info
+from ...table.key_columns import EPISODE, FRAME
 from ...writing.appends import companions
-from ...writing.appends.append import Append
 from ...writing.appends.fields import field_of
-from ...writing.appends.recording import Before, Chunk, Episodes, Recording
+from ...writing.appends.recording import Chunk, EpisodesAndFindings, Findings, Recording
+from ...writing.appends.staging import Before, Stager
+from ...writing.commits.commit import Commit
+from ...writing.commits.committing import commit
 from ...writing.commits.destination import Destination
 from ..importer import Input
 from ..intake import Doubts, Intake
@@ -37,15 +41,26 @@ _KEYS = [field_of(name, "int64") for name in (BAG, TIME, EPISODE, FRAME)]
 _OWN = [field_of("timestamp", "float64"), field_of("source_file", "string")]
 
 
-class _TopicRecording(Recording):
-    has_info = False
-    first_episode = 1 << 40  # so that a join by episode_index finds nothing, and never another bag's rows
+class _TopicTable:
+    """The table of one topic that is not the clock, and the rows that are staged for it."""
 
-    def __init__(self, topic: Topic):
-        self.name, self.schema = f"The topic {topic.name!r}", pa.schema([*topic.fields, *_KEYS])
+    def __init__(self, topic: Topic, frames: Destination):
+        recording = Recording(
+            name=f"The topic {topic.name!r}",
+            schema=pa.schema([*topic.fields, *_KEYS]),
+            has_info=False,
+            first_episode=1 << 40,  # so that a join by episode_index finds nothing, and never another bag's rows
+        )
+        self._destination = companions.stream_place(frames, topic.name)
+        self._sender = Commit(self._destination)
+        self.stager = Stager(recording, Before.at(self._destination))
 
-    def episodes(self, before: Before) -> Episodes:
-        yield from ()  # `BagRecording` hands them to the append
+    def commit(self) -> None:
+        commit(self._destination, [self.stager.finish(Findings())], sender=self._sender)
+
+    def discard(self) -> None:
+        if not self._sender.may_have_landed:
+            self.stager.abort()
 
 
 class BagRecording(Input):
@@ -59,31 +74,18 @@ class BagRecording(Input):
         intake.require_wanted_among(range(len(self._names)), self.name)
         self._catalogue = Catalogue(list(self._names), intake, [*_KEYS, *_OWN])
         self.episode_count = len(self._catalogue.bags)
-        self._streams: dict[str, Append] = {}
+        self._streams: dict[str, _TopicTable] = {}
         self._read: dict[str, Topic] = {}  # those that some episode has
         self._doubts = Doubts("bags")
 
-    def adapt(self, before: Before) -> None:
+    def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
         self._clock = self._catalogue.clock(self._given_clock, before.info.get("clock"))
-        self._require_same_topics(before.info)
+        _require_same_clock(self._clock.name, before.info, str(self._destination))
         for name, topic in self._catalogue.topics.items():
             topic.joints = before.info.get("topics", {}).get(name, {}).get("joints")
-        self.schema = pa.schema([*self._clock.fields, *_OWN, *_KEYS])
+        return Recording(self.name, pa.schema([*self._clock.fields, *_OWN, *_KEYS])), self._episodes()
 
-    def _require_same_topics(self, info: Mapping[str, Any]) -> None:
-        if info.get("clock", self._clock.name) != self._clock.name:
-            raise TableError(
-                f"The frames of {self._destination} are the messages of {info['clock']!r}, and not of "
-                f"{self._clock.name!r}.",
-                remedy="Leave out --clock (clock=), or give it that name with --rename (rename=).",
-            )
-        for name, entry in info.get("topics", {}).items():
-            if name in self._read and entry["joints"] != self._read[name].joints:
-                raise TableError(
-                    f"Another import has given the joints of {name!r} another order.", remedy="Run this one again."
-                )
-
-    def episodes(self, before: Before) -> Episodes:
+    def _episodes(self) -> EpisodesAndFindings:
         for number, path in self._catalogue.bags.items():
             with ExitStack() as spools:
                 with self.intake.reading(number):
@@ -98,14 +100,26 @@ class BagRecording(Input):
                         self._stream(reader.topic).add(_chunks(reader, times[name], bag))
                 yield self._frames(readers[self._clock.name], times[self._clock.name], bag, path)
         self._doubts.warn()
+        return self._findings()
 
-    def _stream(self, topic: Topic) -> Append:
+    def _findings(self) -> Findings:
+        topics = {}
+        names = {}
+        for name, topic in self._read.items():
+            topics[name] = {
+                "type": topic.kind.name,
+                "columns": topic.printed,
+                "lengths": topic.lengths,
+                "joints": topic.joints,
+            }
+            for column in topic.printed:
+                names[column] = list(topic.columns[column].names) or topic.joints
+        return Findings(info_update=partial(_info_update, self._clock.name, topics, names, str(self._destination)))
+
+    def _stream(self, topic: Topic) -> Stager:
         if topic.name not in self._streams:
-            self._streams[topic.name] = Append(
-                _TopicRecording(topic), companions.stream_place(self._destination, topic.name)
-            )
-            self._streams[topic.name].begin()
-        return self._streams[topic.name]
+            self._streams[topic.name] = _TopicTable(topic, self._destination)
+        return self._streams[topic.name].stager
 
     def _frames(self, reader: TopicReader, times: np.ndarray, bag: int, path: Path) -> Iterator[Chunk]:
         start = None
@@ -162,30 +176,45 @@ class BagRecording(Input):
 
     def before_commit(self) -> None:
         for stream in self._streams.values():
-            stream.end()
-        for stream in self._streams.values():
             stream.commit()
 
     def discard(self) -> None:
         for stream in self._streams.values():
             stream.discard()
 
-    def info(self, stored: Mapping[str, Any]) -> dict[str, Any]:
-        self._require_same_topics(stored)
-        topics, features = dict(stored.get("topics", {})), dict(stored.get("optional_features", {}))
-        for name, topic in self._read.items():
-            topic.note_lengths(topics.get(name, {}).get("lengths", {}))
-            topics[name] = {
-                "type": topic.kind.name,
-                "columns": topic.printed,
-                "lengths": topic.lengths,
-                "joints": topic.joints,
-            }
-            for column in topic.printed:
-                names = list(topic.columns[column].names) or topic.joints
-                if names and topic.lengths.get(column, [0])[-1] == len(names):
-                    features[column] = {"dtype": "float64", "shape": [len(names)], "names": names}
-        return {"clock": self._clock.name, "topics": topics, "optional_features": features}
+
+def _require_same_clock(clock: str, stored: Info, table: str) -> None:
+    if stored.get("clock", clock) != clock:
+        raise TableError(
+            f"The frames of {table} are the messages of {stored['clock']!r}, and not of {clock!r}.",
+            remedy="Leave out --clock (clock=), or give it that name with --rename (rename=).",
+        )
+
+
+def _info_update(
+    clock: str, read: Mapping[str, Any], names: Mapping[str, list[str] | None], table: str, stored: Info
+) -> dict[str, Any]:
+    """`read` has an entry for each topic that was read, and `names` those of the numbers in each of their columns."""
+    _require_same_clock(clock, stored, table)
+    topics = dict(stored.get("topics", {}))
+    features = dict(stored.get("optional_features", {}))
+    for topic, entry in read.items():
+        earlier = topics.get(topic, entry)
+        if earlier["joints"] != entry["joints"]:
+            raise TableError(
+                f"Another import has given the joints of {topic!r} another order.", remedy="Run this one again."
+            )
+        lengths = {}  # of each list, the least and the most
+        for column in earlier["lengths"] | entry["lengths"]:
+            seen = [*earlier["lengths"].get(column, ()), *entry["lengths"].get(column, ())]
+            lengths[column] = [min(seen), max(seen)]
+        topics[topic] = entry | {"lengths": lengths}
+
+        for column in entry["columns"]:
+            own = names[column]
+            if own and lengths.get(column, [0])[-1] == len(own):
+                features[column] = {"dtype": "float64", "shape": [len(own)], "names": own}
+    return {"clock": clock, "topics": topics, "optional_features": features}
 
 
 def _chunks(reader: TopicReader, times: np.ndarray, bag: int) -> Iterator[Chunk]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ import pyarrow as pa
 from ... import arguments
 from ...errors import ArgumentError, DataError
 from ...media.video.survey import VideoSurvey
-from ...table.scan.contents import EPISODE, FRAME
+from ...table.info import Info
+from ...table.key_columns import EPISODE, FRAME
 from ...writing.appends.fields import field_of
-from ...writing.appends.recording import Before, Chunk, Episodes
-from ...writing.appends.staging import Clip
+from ...writing.appends.recording import Chunk, Clip, EpisodesAndFindings, Findings, Recording
+from ...writing.appends.staging import Before
 from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described, find_files, require_content
@@ -38,28 +40,35 @@ class VideoRecording(Input):
             if name not in ("timestamp", "source_file"):
                 raise ArgumentError(f"skip names {name!r}, which every table of videos has.", remedy="Leave it in.")
         self._files = {number: each for number, each in enumerate(found.items()) if intake.wants(number)}
-        self._given_fps = self.fps = fps
+        self._given_fps = fps
         self._rates: dict[float | None, str] = {}  # with the first file that has each; None if its frames come unevenly
         self._sizes: dict[tuple[int, int], None] = {}
         self._surveys = Surveys()
         columns = (field_of(*column) for column in _COLUMNS.items() if column[0] not in intake.skip)
-        self.schema, self.videos = intake.schema(columns, ["video"]), (intake.name_of("video"),)
+        self._recording = Recording(self.name, intake.schema(columns, ["video"]), (intake.name_of("video"),), fps)
         self.episode_count = len(self._files)
 
-    def episodes(self, before: Before) -> Episodes:
+    def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
+        return self._recording, self._episodes(before)
+
+    def _episodes(self, before: Before) -> EpisodesAndFindings:
         yield from self.intake.admitted(
-            (number, self._chunks(f"Episode {number}", path, name, before.info.get("fps")))
+            (number, self._chunks(f"Episode {number}", path, name, before))
             for number, (path, name) in self._files.items()
         )
-        if len(rates := self._rates) > 1 or None in rates:
-            self.fps = None
+        rates = self._rates
+        fps = next(iter(rates), self._given_fps)
+        if len(rates) > 1 or None in rates:
+            fps = None
             shown = ", ".join(f"{name} has {f'{rate:g}' if rate else 'uneven steps'}" for rate, name in rates.items())
             warn(
                 f"The videos have no common frame rate ({shown}), so no fps is recorded. The column timestamp has "
                 "each frame's time."
             )
+        return Findings(fps, partial(_info_update, list(self._sizes)))
 
-    def _chunks(self, user: str, path: Path, name: str, table_fps: float | None) -> Iterator[Chunk]:
+    def _chunks(self, user: str, path: Path, name: str, before: Before) -> Iterator[Chunk]:
+        table_fps = before.info.get("fps")
         (found,) = self._surveys.of([require_content(path, user)], user)
         _report_damage(found, f"{user}: {path}")
         times, count = _times(found, self._given_fps), len(found.times)
@@ -70,17 +79,16 @@ class VideoRecording(Input):
                     f"{user}: the frames of {path} come at no even rate, but the table has an fps of {table_fps:g}.",
                     remedy="Give --fps (fps=) to take them as even, or name a new table.",
                 )
+            before.require_fps(rate, path)
             self._rates.setdefault(rate, name)
-            self.fps = rate
-            if table_fps and rate != table_fps:
-                self.name = str(path)  # for the append's refusal
         self._sizes[found.size[::-1] if found.orientation > 4 else found.size] = None
         values = {"timestamp": pa.array(times), "source_file": pa.repeat(name, count)}
         yield Chunk(values, {"video": Clip(found.source, np.arange(count))})
 
-    def info(self, stored: Mapping[str, Any]) -> dict[str, Any]:
-        sizes = list(dict.fromkeys([*map(tuple, stored.get("video_sizes", [])), *self._sizes]))
-        return {"video_sizes": sizes}
+
+def _info_update(sizes: list[tuple[int, int]], stored: Info) -> dict[str, Any]:
+    known = map(tuple, stored.get("video_sizes", []))
+    return {"video_sizes": list(dict.fromkeys([*known, *sizes]))}
 
 
 def _report_damage(found: VideoSurvey, subject: str) -> None:

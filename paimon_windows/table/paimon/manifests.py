@@ -6,45 +6,67 @@ pypaimon's own commit never merges manifests, so that each costs more than the l
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ... import runtime
 from ..storage import durability, storage_times
 from . import data_files
+from .manifest_names import manifest_name
 from .seals import SealingFiles
+from .types import DataFile, IndexEntry, Manifest, ManifestEntry, PaimonSnapshot, PaimonTable
 
-ADD, DELETE = 0, 1
+ADD = 0
+DELETE = 1
+
 # A commit merges the latest manifests once so many of them have fewer than so many entries.
-_MOST_SMALL, _SMALL_ENTRIES = 8, 256
+_MOST_SMALL = 8
+_SMALL_ENTRIES = 256
+_RELISTED_ENTRIES = 1000  # about those of each manifest of a relisting, so that an edit need read only a few
+
+
+@dataclass(frozen=True)
+class Relisting:
+    """Manifests that list the live files of one snapshot afresh, in the order of their rows."""
+
+    replaced: tuple[Manifest, ...]  # those of that snapshot
+    written: tuple[Manifest, ...]
+
+    def paths(self, table: PaimonTable) -> list[str]:
+        return [_path_of(table, manifest.file_name) for manifest in self.written]
 
 
 @dataclass(frozen=True)
 class Change:
-    """What one commit does. Added files are pypaimon's `DataFileMeta`, and the others its entries."""
+    """What one commit does."""
 
     properties: dict[str, str]
-    added: Sequence[Any] = ()
-    removed: Sequence[Any] = ()
-    index_added: Sequence[Any] = ()
-    index_removed: Sequence[Any] = ()
+    added: Sequence[DataFile] = ()
+    removed: Sequence[ManifestEntry] = ()
+    index_added: Sequence[IndexEntry] = ()
+    index_removed: Sequence[IndexEntry] = ()
     new_rows: int = 0  # that get row ids
     is_compaction: bool = False
-    relisted: Sequence[Any] | None = None  # all live entries, to be listed afresh in place of the old manifests
+    relisted: Sequence[ManifestEntry] | None = None  # all live entries, in place of the old manifests
+    relisting: Relisting | None = None
 
 
 class Prepared(NamedTuple):
-    snapshot: Any
-    statistics: Any
+    """A snapshot that only remains to be sent."""
+
+    snapshot: PaimonSnapshot
+    statistics: list[object]  # for a catalog's server
     paths: list[str]  # of what was written for this snapshot alone, with its lists of manifests first
-    data_paths: list[str]  # of the data files that no snapshot has named yet
+    data_paths: list[str]  # of the staged files, which no snapshot has named yet
     time: float  # by the storage's clock
 
 
-def managers(table: Any) -> tuple[Any, Any]:
-    """Of the lists of manifests, and of the manifests."""
+def managers(table: PaimonTable) -> tuple[Any, Any]:
+    """pypaimon's managers of the lists of manifests, and of the manifests."""
     from pypaimon.manifest.manifest_file_manager import ManifestFileManager
     from pypaimon.manifest.manifest_list_manager import ManifestListManager
 
@@ -56,111 +78,262 @@ def _sealing(manager: Any) -> Any:
     return manager
 
 
-def read_entries(table: Any, manifests: Sequence[Any]) -> list[list[Any]]:
+def _path_of(table: PaimonTable, name: str) -> str:
+    return f"{table.table_path}/manifest/{name}"
+
+
+def manifests_of(table: PaimonTable, snapshot: PaimonSnapshot | None) -> list[Manifest]:
+    lists, _ = managers(table)
+    return list(lists.read_all(snapshot))
+
+
+def base_manifests(table: PaimonTable, snapshot: PaimonSnapshot) -> list[Manifest]:
+    """Those of all that was there before the snapshot's own change."""
+    lists, _ = managers(table)
+    return list(lists.read_base(snapshot))
+
+
+def delta_manifests(table: PaimonTable, snapshot: PaimonSnapshot) -> list[Manifest]:
+    """Those of the snapshot's own change."""
+    lists, _ = managers(table)
+    return list(lists.read_delta(snapshot))
+
+
+def read_entries(table: PaimonTable, manifests: Sequence[Manifest]) -> list[list[ManifestEntry]]:
     _, files = managers(table)
 
-    def read(manifest: Any) -> list[Any]:
+    def read(manifest: Manifest) -> list[ManifestEntry]:
         return list(files.read(manifest.file_name, drop_stats=False, file_size=manifest.file_size))
 
     return runtime.each(read, manifests, data_files.useful_threads(table), "Reading manifests", 0, timed=False)
 
 
-def _merged(table: Any, manifests: Sequence[Any]) -> list[Any]:
+def _all_entries(table: PaimonTable, manifests: Sequence[Manifest]) -> Iterator[ManifestEntry]:
+    return chain.from_iterable(read_entries(table, manifests))
+
+
+def _key_of(entry: ManifestEntry) -> tuple[str, int]:
+    """What an entry that removes a file shares with the one that added it."""
+    return entry.file.file_name, entry.file.level
+
+
+def _merged(table: PaimonTable, manifests: Sequence[Manifest]) -> list[ManifestEntry]:
     """Their entries, without those that cancel out."""
-    merged: dict[tuple[str, int], Any] = {}
-    for entry in (entry for entries in read_entries(table, manifests) for entry in entries):
-        key = entry.file.file_name, entry.file.level
-        if entry.kind == ADD or merged.pop(key, None) is None:
+    merged: dict[tuple[str, int], ManifestEntry] = {}
+    for entry in _all_entries(table, manifests):
+        key = _key_of(entry)
+        if entry.kind == DELETE and key in merged:
+            del merged[key]
+        else:
             merged[key] = entry
     return list(merged.values())
 
 
-def live_entries(table: Any, snapshot: Any) -> list[Any]:
-    return [entry for entry in _merged(table, managers(table)[0].read_all(snapshot)) if entry.kind == ADD]
+def live_entries(table: PaimonTable, snapshot: PaimonSnapshot | None) -> list[ManifestEntry]:
+    return _live(table, manifests_of(table, snapshot))
 
 
-def index_entries(table: Any, snapshot: Any) -> list[Any]:
+def _live(table: PaimonTable, manifests: Sequence[Manifest]) -> list[ManifestEntry]:
+    return [entry for entry in _merged(table, manifests) if entry.kind == ADD]
+
+
+def index_entries(table: PaimonTable, snapshot: PaimonSnapshot | None) -> list[IndexEntry]:
     from pypaimon.manifest.index_manifest_file import IndexManifestFile
 
     if snapshot is None or not snapshot.index_manifest:
         return []
-    if not (entries := IndexManifestFile(table).read(snapshot.index_manifest)):  # as it also says of a missing one
-        table.file_io.get_file_status(f"{table.table_path}/manifest/{snapshot.index_manifest}")
-    return list(entries)
+    entries = list(IndexManifestFile(table).read(snapshot.index_manifest))
+    if not entries:  # which pypaimon also says of a missing file, while this raises
+        table.file_io.get_file_status(_path_of(table, snapshot.index_manifest))
+    return entries
 
 
-def prepare(table: Any, last: Any, change: Change, user: str) -> Prepared:
-    """Writes all of the snapshot after `last`, except the file that commits it."""
-    from pypaimon.manifest.index_manifest_file import IndexManifestFile
-    from pypaimon.manifest.schema.manifest_entry import ManifestEntry
-    from pypaimon.snapshot.snapshot import BATCH_COMMIT_IDENTIFIER, Snapshot
-    from pypaimon.snapshot.snapshot_commit import PartitionStatistics
+def _write_entries(table: PaimonTable, entries: Sequence[ManifestEntry]) -> list[Manifest]:
+    _, files = managers(table)
+    return list(files.rolling_write(list(entries), table.options.manifest_target_size(), manifest_name(table, entries)))
+
+
+def relist(table: PaimonTable, snapshot: PaimonSnapshot | None) -> Relisting:
+    """Writes manifests that have forgotten the removed files. A later commit can take them, whatever has come since."""
+    replaced = manifests_of(table, snapshot)
+    written = []
+    for entries in _in_runs_of_rows(_live(table, replaced)):
+        runtime.check()
+        written += _write_entries(table, entries)
+    return Relisting(tuple(replaced), tuple(written))
+
+
+def _in_runs_of_rows(entries: list[ManifestEntry]) -> Iterator[list[ManifestEntry]]:
+    """The files of the same rows stay together."""
+    run: list[ManifestEntry] = []
+    end_row = 0
+    for entry in sorted(entries, key=lambda entry: entry.file.first_row_id or 0):
+        first_row = entry.file.first_row_id or 0
+        if len(run) >= _RELISTED_ENTRIES and first_row >= end_row:
+            yield run
+            run = []
+        run.append(entry)
+        end_row = max(end_row, first_row + entry.file.row_count)
+    if run:
+        yield run
+
+
+def _difference(table: PaimonTable, earlier: Sequence[Manifest], later: Sequence[Manifest]) -> list[ManifestEntry]:
+    """The entries that lead from the files of the `earlier` manifests to those of the `later` ones."""
+    shared = {manifest.file_name for manifest in earlier} & {manifest.file_name for manifest in later}
+    balance: Counter[tuple[str, int]] = Counter()
+    entries = {}
+    for sign, manifests in ((-1, earlier), (1, later)):
+        own = [manifest for manifest in manifests if manifest.file_name not in shared]
+        for entry in _all_entries(table, own):
+            balance[_key_of(entry)] += sign * _sign_of(entry)
+            entries[_key_of(entry)] = entry
+    removed = [replace(entries[key], kind=DELETE) for key, count in balance.items() if count < 0]
+    added = [replace(entries[key], kind=ADD) for key, count in balance.items() if count > 0]
+    return removed + added
+
+
+def _sign_of(entry: ManifestEntry) -> int:
+    return 1 if entry.kind == ADD else -1
+
+
+class _SnapshotWriter:
+    """Writes the manifests of the snapshot after `last`, and keeps their names."""
+
+    def __init__(self, table: PaimonTable, last: PaimonSnapshot | None):
+        self._table = table
+        self._last = last
+        self.names: list[str] = []
+
+    def manifests(self, entries: Sequence[ManifestEntry]) -> list[Manifest]:
+        written = _write_entries(self._table, entries)
+        self.names += [manifest.file_name for manifest in written]
+        return written
+
+    def base(self, change: Change) -> list[Manifest]:
+        """The manifests of all that was there before the change."""
+        if change.relisted is not None:
+            return self.manifests(change.relisted)
+        base = manifests_of(self._table, self._last)
+        if change.relisting is not None:
+            since = _difference(self._table, change.relisting.replaced, base)
+            return [*change.relisting.written, *self.manifests(since)]
+
+        first_small = len(base)
+        while first_small and _is_small(base[first_small - 1]):
+            first_small -= 1
+        if len(base) - first_small >= _MOST_SMALL:
+            base[first_small:] = self.manifests(_merged(self._table, base[first_small:]))
+        return base
+
+    def index_manifest(self, change: Change) -> str | None:
+        """The name of the list of all deletion vectors and B-trees after the change."""
+        from pypaimon.manifest.index_manifest_file import IndexManifestFile
+
+        if not change.index_added and not change.index_removed:
+            return self._last.index_manifest if self._last else None
+        gone = {entry.index_file.file_name for entry in change.index_removed}
+        kept = [entry for entry in index_entries(self._table, self._last) if entry.index_file.file_name not in gone]
+        entries = [*kept, *change.index_added]
+        if not entries:
+            return None
+        name = str(_sealing(IndexManifestFile(self._table)).write(entries))
+        self.names.append(name)
+        return name
+
+
+def _is_small(manifest: Manifest) -> bool:
+    return manifest.num_added_files + manifest.num_deleted_files < _SMALL_ENTRIES
+
+
+def _delta_of(table: PaimonTable, change: Change, snapshot_id: int) -> list[ManifestEntry]:
+    from pypaimon.manifest.schema import manifest_entry
     from pypaimon.table.row.generic_row import GenericRow
 
-    (lists, files), number, name = managers(table), last.id + 1 if last else 1, uuid.uuid4()
-    written = [f"manifest-list-{name}-0", f"manifest-list-{name}-1"]
-
-    def write(entries: Iterable[Any]) -> list[Any]:
-        made = files.rolling_write(list(entries), table.options.manifest_target_size(), f"manifest-{uuid.uuid4()}")
-        written.extend(manifest.file_name for manifest in made)
-        return list(made)
-
-    base = lists.read_all(last) if change.relisted is None else write(change.relisted)
-    small = len(base)
-    while small and base[small - 1].num_added_files + base[small - 1].num_deleted_files < _SMALL_ENTRIES:
-        small -= 1
-    if len(base) - small >= _MOST_SMALL:
-        base[small:] = write(_merged(table, base[small:]))
-
-    has_row_ids = table.options.row_tracking_enabled()
-    # Where several files hold a column of the same rows, the highest number wins.
-    added = [file.assign_sequence_number(number, number) if has_row_ids else file for file in change.added]
     delta = [replace(entry, kind=DELETE) for entry in change.removed]
-    delta += [ManifestEntry(ADD, GenericRow([], []), 0, table.total_buckets, file) for file in added]
-    sizes = lists.write(written[0], base), lists.write(written[1], write(delta))
+    for file in change.added:
+        if table.options.row_tracking_enabled():
+            # Where several files hold a column of the same rows, the highest number wins.
+            file = file.assign_sequence_number(snapshot_id, snapshot_id)
+        delta.append(manifest_entry.ManifestEntry(ADD, GenericRow([], []), 0, table.total_buckets, file))
+    return delta
 
-    index_manifest = last and last.index_manifest
-    if change.index_added or change.index_removed:
-        gone = {entry.index_file.file_name for entry in change.index_removed}
-        kept = [entry for entry in index_entries(table, last) if entry.index_file.file_name not in gone]
-        entries = [*kept, *change.index_added]
-        index_manifest = _sealing(IndexManifestFile(table)).write(entries) if entries else None
-        written += filter(None, [index_manifest])
 
-    paths = [f"{table.table_path}/manifest/{each}" for each in written]
-    paths += [data_files.index_path(table, entry) for entry in change.index_added]
+def _staged_paths(table: PaimonTable, change: Change) -> list[str]:
     moved = {entry.file.file_name for entry in change.removed}
-    data_paths = [data_files.data_path(table, file) for file in added if file.file_name not in moved]
-    durability.sync_files([*paths, *data_paths])
-    now = storage_times.written_at(table, paths[1])
+    paths = [data_files.data_path(table, file) for file in change.added if file.file_name not in moved]
+    if change.relisting is not None:
+        paths += change.relisting.paths(table)
+    return paths
 
-    rows, size = (sum(getattr(e.file, key) * (1 - 2 * e.kind) for e in delta) for key in ("row_count", "file_size"))
-    deletes_rows = change.removed or any(entry.index_file.dv_ranges for entry in change.index_added)
+
+def _commit_kind(change: Change) -> str:
+    if change.is_compaction:
+        return "COMPACT"
+    has_deletion_vectors = any(entry.index_file.dv_ranges for entry in change.index_added)
+    if change.removed or has_deletion_vectors:
+        return "OVERWRITE"
+    return "APPEND"
+
+
+def prepare(table: PaimonTable, last: PaimonSnapshot | None, change: Change, user: str) -> Prepared:
+    """Writes all of the snapshot after `last`, except the file that commits it."""
+    from pypaimon.snapshot.snapshot import BATCH_COMMIT_IDENTIFIER, Snapshot
+    from pypaimon.snapshot.snapshot_commit import PartitionStatistics
+
+    snapshot_id = 1
+    earlier_rows = 0
+    next_row_id = 0
+    watermark = None
+    if last is not None:
+        snapshot_id = last.id + 1
+        earlier_rows = last.total_record_count or 0
+        next_row_id = last.next_row_id or 0
+        watermark = last.watermark
+
+    writer = _SnapshotWriter(table, last)
+    lists, _ = managers(table)
+    list_id = uuid.uuid4()
+    base_list = f"manifest-list-{list_id}-0"
+    delta_list = f"manifest-list-{list_id}-1"
+    delta = _delta_of(table, change, snapshot_id)
+    base_list_size = lists.write(base_list, writer.base(change))
+    delta_list_size = lists.write(delta_list, writer.manifests(delta))
+    index_manifest = writer.index_manifest(change)
+
+    paths = [_path_of(table, name) for name in (base_list, delta_list, *writer.names)]
+    paths += [data_files.index_path(table, entry) for entry in change.index_added]
+    data_paths = _staged_paths(table, change)
+    durability.sync_files([*paths, *data_paths])
+    now = storage_times.written_at(table, _path_of(table, delta_list))
+
+    more_rows = sum(_sign_of(entry) * entry.file.row_count for entry in delta)
+    more_bytes = sum(_sign_of(entry) * entry.file.file_size for entry in delta)
+    more_files = len(change.added) - len(change.removed)
     snapshot = Snapshot(
         version=3,
-        id=number,
+        id=snapshot_id,
         schema_id=table.table_schema.id,
-        base_manifest_list=written[0],
-        base_manifest_list_size=sizes[0],
-        delta_manifest_list=written[1],
-        delta_manifest_list_size=sizes[1],
-        total_record_count=rows + ((last and last.total_record_count) or 0),
-        delta_record_count=rows,
+        base_manifest_list=base_list,
+        base_manifest_list_size=base_list_size,
+        delta_manifest_list=delta_list,
+        delta_manifest_list_size=delta_list_size,
+        total_record_count=earlier_rows + more_rows,
+        delta_record_count=more_rows,
         commit_user=user,
         commit_identifier=BATCH_COMMIT_IDENTIFIER,
-        commit_kind="COMPACT" if change.is_compaction else "OVERWRITE" if deletes_rows else "APPEND",
+        commit_kind=_commit_kind(change),
         time_millis=_time_after(table, last, int(1000 * now)),
         index_manifest=index_manifest,
-        watermark=last and last.watermark,
-        next_row_id=((last and last.next_row_id) or 0) + change.new_rows if has_row_ids else None,
+        watermark=watermark,
+        next_row_id=next_row_id + change.new_rows if table.options.row_tracking_enabled() else None,
         properties=change.properties,
     )
-    count = len(added) - len(change.removed)
-    statistics = [PartitionStatistics.create({}, rows, count, size, None, table.total_buckets)]
+    statistics = [PartitionStatistics.create({}, more_rows, more_files, more_bytes, None, table.total_buckets)]
     return Prepared(snapshot, statistics, paths, data_paths, now)
 
 
-def _time_after(table: Any, last: Any, now: int) -> int:
+def _time_after(table: PaimonTable, last: PaimonSnapshot | None, now: int) -> int:
     """In milliseconds. Paimon's time travel needs times that rise, but a time from the future is not handed on."""
     if last is None or last.time_millis <= now:
         return now

@@ -11,23 +11,27 @@ from pathlib import Path
 from typing import Any
 
 from ..storage import durability
-from ..storage.location import local_path
+from ..storage.names import local_path
 from .seals import sealed_json
+from .types import PaimonSchema, PaimonTable
 
 
-def text_of(schema: Any) -> str:
-    """Of pypaimon's `TableSchema`."""
+def path_of(table_path: str, schema_id: int) -> str:
+    return f"{table_path}/schema/schema-{schema_id}"
+
+
+def text_of(schema: PaimonSchema) -> str:
     from pypaimon.common.json_util import JSON
 
-    return _text(_portable(JSON.to_json(schema)))
+    return _sealed_text(_portable(JSON.to_json(schema)))
 
 
-def _text(schema: Any) -> str:
+def _sealed_text(schema: dict[str, Any]) -> str:
     return sealed_json(json.dumps(schema, indent=2, ensure_ascii=False))
 
 
-def _portable(text: str) -> Any:
-    return json.loads(text, object_hook=_without_extra_key)
+def _portable(text: str) -> dict[str, Any]:
+    return dict(json.loads(text, object_hook=_without_extra_key))
 
 
 def _without_extra_key(entry: dict[str, Any]) -> dict[str, Any]:
@@ -36,24 +40,25 @@ def _without_extra_key(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-def mend(table: Any) -> None:
-    """Takes that key out of the stored schemas of pypaimon's `table`. They mean the same afterwards.
+def mend(table: PaimonTable) -> None:
+    """Takes that key out of the table's stored schemas. They mean the same afterwards.
 
     A schema must never be seen half written, so this does nothing where a file cannot be replaced in one step.
     """
-    is_local = local_path(str(table.table_path)) is not None
-    if not is_local and not str(table.table_path).startswith("s3://"):
+    table_path = str(table.table_path)
+    if local_path(table_path) is None and not table_path.startswith("s3://"):
         return
-    for number in range(table.table_schema.id + 1):
-        path = f"{table.table_path}/schema/schema-{number}"
+    for schema_id in range(table.table_schema.id + 1):
+        path = path_of(table_path, schema_id)
         if not table.file_io.exists(path):
             continue
         stored = table.file_io.read_file_utf8(path)
         portable = _portable(stored)
         if portable == json.loads(stored):
             continue
-        text = _text(portable)
-        if is_local:
-            durability.replace(Path(str(local_path(path))), text)
+
+        local = local_path(path)
+        if local is None:
+            table.file_io.write_file(path, _sealed_text(portable), overwrite=True)
         else:
-            table.file_io.write_file(path, text, overwrite=True)
+            durability.replace(Path(local), _sealed_text(portable))

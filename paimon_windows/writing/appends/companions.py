@@ -1,13 +1,12 @@
 """The small tables beside a table of frames, laid out as pypaimon's LeRobot importer does.
 
-Paimon has no commit across tables, so only that of the frames counts. What the frames refer to is committed before
-them and is never taken back: the texts of tasks, and the fps. What follows from them comes after, in `catching_up`.
+Paimon has no commit across tables, so only that of the frames counts. The texts of new tasks are committed before the
+frames that refer to them, and are never taken back. The other companions follow from the frames: see `publishing`.
 """
 
 from __future__ import annotations
 
 import json
-import operator
 import re
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -17,24 +16,26 @@ import pyarrow as pa
 
 from ...digests import digest
 from ...errors import TableError
+from ...table.info import info_in, lasting_entries
+from ...table.lerobot import companion_option
 from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
-from ...table.scan.contents import EPISODE
+from ...table.paimon.types import DataFile
+from ...table.texts import TEXT_KINDS, UNNAMED_INDEX, key_of, text_column, texts_in
 from ...table.versions import Version
 from ..commits.commit import Commit
-from ..commits.destination import Destination
+from ..commits.destination import Destination, SmallTable
 from ..commits.open_table import OpenTable, despite_expiry
 from .recording import Recording
 
 KINDS = ("info", "tasks", "subtasks", "episodes", "stats")
 ENTRIES = pa.schema({"key": pa.string(), "value": pa.string()})  # of info and stats; each value is JSON
-_EPISODES = {EPISODE: pa.int64(), "tasks": pa.list_(pa.string()), "length": pa.int64()}
-_EPISODES |= dict.fromkeys(("dataset_from_index", "dataset_to_index"), pa.int64())
-_TEXT = "__index_level_0__"  # what pandas calls an index without a name
 
-
-def _option(kind: str) -> str:
-    return f"pypaimon.lerobot.{kind}-table"
+_PLAIN_TOPIC = re.compile(r"[a-zA-Z0-9]+([_/][a-zA-Z0-9]+)*")
+_LONGEST_TOPIC = 80
+# Each reader opens every file of the tasks. So once this many have under so many rows, a new text joins them.
+_MOST_SMALL_FILES = 32
+_SMALL_FILE_ROWS = 1024
 
 
 def place_of(frames: Destination, kind: str) -> Destination:
@@ -43,144 +44,205 @@ def place_of(frames: Destination, kind: str) -> Destination:
 
 def stream_place(frames: Destination, topic: str) -> Destination:
     """The table of one topic of some bags. It is no companion to pypaimon, and only the info lists it."""
-    is_plain = len(topic) <= 80 and re.fullmatch(r"[a-zA-Z0-9]+([_/][a-zA-Z0-9]+)*", topic)
-    name = topic.replace("/", "__") if is_plain else f"{re.sub('[^a-zA-Z0-9]', '_', topic)[:80]}_{digest(topic)[:8]}"
+    if len(topic) <= _LONGEST_TOPIC and _PLAIN_TOPIC.fullmatch(topic):
+        name = topic.replace("/", "__")
+    else:
+        readable = re.sub("[^a-zA-Z0-9]", "_", topic)[:_LONGEST_TOPIC]
+        name = f"{readable}_{digest(topic)[:8]}"
     return frames.sibling(f"__topic_{name}")
 
 
 def streams(frames: OpenTable) -> dict[str, OpenTable]:
     """By topic, those that exist."""
-    found = {
-        topic: OpenTable.find(stream_place(frames.destination, topic)) for topic in read_info(frames).get("topics", ())
-    }
-    return {topic: table for topic, table in found.items() if table is not None}
+    found = {}
+    for topic in read_info(frames).get("topics", ()):
+        table = OpenTable.find(stream_place(frames.destination, topic))
+        if table is not None:
+            found[topic] = table
+    return found
 
 
 def naming(frames: Destination, kinds: Iterable[str]) -> dict[str, str]:
     """The options by which a table of frames names its companions."""
-    return {_option(kind): place_of(frames, kind).identifier for kind in kinds}
+    return {companion_option(kind): place_of(frames, kind).identifier for kind in kinds}
 
 
 def named_by(frames: OpenTable) -> list[str]:
-    return [kind for kind in KINDS if _option(kind) in frames.options]
+    return [kind for kind in KINDS if companion_option(kind) in frames.options]
 
 
 def kinds_of(recording: Recording) -> list[str]:
-    episodes = ["episodes"] if recording.texts else []
-    return [*["info"] * recording.has_info, *recording.texts, *episodes, *(["stats"] if recording.statistics else [])]
+    kinds = list(recording.texts)
+    if recording.has_info:
+        kinds.append("info")
+    if recording.texts:
+        kinds.append("episodes")
+    if recording.has_statistics:
+        kinds.append("stats")
+    return kinds
 
 
 def require_same_kinds(frames: OpenTable, recording: Recording) -> None:
     """Without the table's own tasks, say, nobody could tell what its numbers mean. Statistics may be missing."""
-    odd = {*named_by(frames), "info", "stats"} ^ {*kinds_of(recording), "info", "stats"}
-    if odd := odd - ({"subtasks"} if recording.may_differ else set()):
+    unshared = set(named_by(frames)) ^ set(kinds_of(recording))
+    unshared -= {"info", "stats"}
+    if recording.may_differ:
+        unshared.discard("subtasks")
+    if unshared:
         raise TableError(
             f"{recording.name} cannot be appended to {frames}, as only one of the two keeps a list of "
-            f"{' and '.join(sorted(odd))}.",
+            f"{' and '.join(sorted(unshared))}.",
             remedy="Import it into a table of its own, and read both with a Mixture.",
         )
 
 
-def create(frames: OpenTable, kind: str, recording: Recording) -> None:
-    """Unless it exists."""
-    schema, options = ENTRIES, {"bucket": "-1"}
-    if kind == "episodes":
-        schema = pa.schema({field.name: field.type for field in recording.detail_schema} | _EPISODES)
-    elif kind in ("tasks", "subtasks"):  # pypaimon's reader makes a data frame of it, indexed by the text
-        key = key_of(kind)
-        columns = [
-            {"name": key, "field_name": key, "pandas_type": "int64", "numpy_type": "int64", "metadata": None},
-            {"name": None, "field_name": _TEXT, "pandas_type": "unicode", "numpy_type": "object", "metadata": None},
-        ]
-        pandas = {"index_columns": [_TEXT], "column_indexes": [], "columns": columns}
-        schema = pa.schema({key: pa.int64(), _TEXT: pa.string()})
-        options["pypaimon.lerobot.pandas-metadata"] = json.dumps(pandas)
-    if (place := _own_place(frames, kind)).find() is None:
-        place.create(schema, options, None)
+def _is_its_own(frames: OpenTable, kind: str) -> bool:
+    """A copy of a table under another name still names the companions of the original, and must not write to those."""
+    place = place_of(frames.destination, kind)
+    named = frames.options[companion_option(kind)]
+    if place.location.in_catalog:
+        return named == place.identifier
+    return named.rstrip("`").endswith(place.name)
 
 
-def _own_place(frames: OpenTable, kind: str) -> Destination:
-    """A copy of a table still names the companions of the original, and must not write to those."""
-    place, named = place_of(frames.destination, kind), frames.options[_option(kind)]
-    if not (named == place.identifier if place.location.in_catalog else named.rstrip("`").endswith(place.name)):
-        raise _misplaced(frames, kind)
-    return place
+def _is_needed(frames: OpenTable, kind: str) -> bool:
+    """Whether it has something that cannot be made again from the table's own folder."""
+    if kind == "info":
+        return info_in(frames.options) is None
+    return kind in TEXT_KINDS
 
 
 def _misplaced(frames: OpenTable, kind: str) -> TableError:
     return TableError(
-        f"{frames} keeps its {kind} in the table {frames.options[_option(kind)]}, which is not at "
+        f"{frames} keeps its {kind} in the table {frames.options[companion_option(kind)]}, which is not at "
         f"{place_of(frames.destination, kind)}. It was renamed, or copied without its companions.",
         remedy="Put them back under their first names, or import into a new table.",
     )
 
 
 def find(frames: OpenTable, kind: str) -> OpenTable | None:
-    """None if the table has none of that kind, or has no rows and is still being made."""
+    """None if the table has none of that kind yet. One that is needed and missing is a `TableError`."""
     if kind not in named_by(frames):
         return None
-    if (found := OpenTable.find(_own_place(frames, kind))) is None and frames.snapshot is not None:
+    is_its_own = _is_its_own(frames, kind)
+    found = None
+    if is_its_own:
+        found = OpenTable.find(place_of(frames.destination, kind))
+    is_being_made = is_its_own and frames.snapshot is None
+    if found is None and _is_needed(frames, kind) and not is_being_made:
         raise _misplaced(frames, kind)
     return found
 
 
+def writable_kinds(frames: OpenTable) -> list[str]:
+    """Those that the table names, without those that belong to the table of which it is a copy."""
+    for kind in TEXT_KINDS:
+        find(frames, kind)
+    return [kind for kind in named_by(frames) if _is_its_own(frames, kind)]
+
+
+def create(frames: OpenTable, kind: str, schema: pa.Schema, options: Mapping[str, str] | None = None) -> OpenTable:
+    """Unless another writer is first."""
+    place = place_of(frames.destination, kind)
+    place.create(schema, {"bucket": "-1", **(options or {})}, None)
+    return OpenTable.open(place)
+
+
+def create_texts(frames: OpenTable) -> None:
+    """Makes those companions of tasks and subtasks that a table without rows still lacks."""
+    for kind in TEXT_KINDS:
+        if kind not in named_by(frames) or find(frames, kind) is not None:
+            continue
+        # pypaimon's reader makes a data frame of it, indexed by the text.
+        key = key_of(kind)
+        number = {"name": key, "field_name": key, "pandas_type": "int64", "numpy_type": "int64"}
+        text = {"name": None, "field_name": UNNAMED_INDEX, "pandas_type": "unicode", "numpy_type": "object"}
+        columns = [column | {"metadata": None} for column in (number, text)]
+        pandas = {"index_columns": [UNNAMED_INDEX], "column_indexes": [], "columns": columns}
+        schema = pa.schema({key: pa.int64(), UNNAMED_INDEX: pa.string()})
+        create(frames, kind, schema, {"pypaimon.lerobot.pandas-metadata": json.dumps(pandas)})
+
+
 def all_rows(table: OpenTable) -> pa.Table:
-    version, rows = table.destination.last_read.get(table.destination.name, (None, None))
-    if version != table.version:
-        parts = [part.cast(table.schema) for part in table.contents.live_rows(table.schema.names)]
-        rows = pa.concat_tables(parts) if parts else table.schema.empty_table()
-        table.destination.last_read[table.destination.name] = table.version, rows
-    return rows
+    return _read(table).rows
 
 
-def written(table: OpenTable, parts: Iterable[pa.Table]) -> list[Any]:
-    write = partial(data_files.write_files, table.table)
-    return [file for part in parts if len(part) for file in table.call("write to", partial(write, part))]
+def _read(table: OpenTable) -> SmallTable:
+    """A file never changes, so only those are read that this process has not read before."""
+    destination = table.destination
+    known = destination.small_tables.get(destination.name)
+    if known is not None and known.version == table.version:
+        return known
+
+    by_files = {}
+    parts = [table.schema.empty_table()]
+    for group in table.contents.groups():
+        if known is not None and known.version.schema_id == table.version.schema_id and group.names in known.by_files:
+            rows = known.by_files[group.names]
+        else:
+            rows = table.contents.read(group, table.schema.names).cast(table.schema)
+        by_files[group.names] = rows
+        parts.append(rows.filter(table.contents.is_live(group)))
+
+    read = SmallTable(table.version, pa.concat_tables(parts), by_files)
+    destination.small_tables[destination.name] = read
+    return read
 
 
-def replacement(table: OpenTable, rows: pa.Table, properties: dict[str, str], **more: Any) -> Change:
+def written(table: OpenTable, parts: Iterable[pa.Table]) -> list[DataFile]:
+    files = []
+    for part in parts:
+        if len(part):
+            files += table.call("write to", partial(data_files.write_files, table.table, part))
+    return files
+
+
+def replacement(table: OpenTable, rows: pa.Table, properties: dict[str, str], is_compaction: bool = False) -> Change:
     entries = table.contents.entries
-    return Change(properties, written(table, [rows]), entries, relisted=entries, **more)
+    return Change(properties, written(table, [rows]), entries, is_compaction=is_compaction, relisted=entries)
+
+
+def merging(table: OpenTable) -> Change | None:
+    """The change that puts all rows into one file, if they are in several."""
+    if len(table.contents.entries) < 2:
+        return None
+    return replacement(table, all_rows(table), table.properties, is_compaction=True)
 
 
 def read_entries(table: OpenTable | None) -> dict[str, Any]:
-    return {row["key"]: json.loads(row["value"]) for row in all_rows(table).to_pylist()} if table else {}
+    """Of the companion `info` or `stats`."""
+    if table is None:
+        return {}
+    return {row["key"]: json.loads(row["value"]) for row in all_rows(table).to_pylist()}
+
+
+def with_entries(table: OpenTable, entries: Mapping[str, Any], properties: dict[str, str]) -> Change:
+    """The change that gives the companion `info` or `stats` those entries."""
+    texts = _as_json(entries)
+    if texts == _as_json(read_entries(table)):
+        return Change(properties)
+    return replacement(table, pa.table([list(texts), list(texts.values())], schema=ENTRIES), properties)
+
+
+def _as_json(entries: Mapping[str, Any]) -> dict[str, str]:
+    return {key: json.dumps(value, ensure_ascii=False, separators=(",", ":")) for key, value in entries.items()}
 
 
 def read_info(frames: OpenTable) -> dict[str, Any]:
-    return despite_expiry(lambda: read_entries(find(frames, "info")))
-
-
-def entry_rows(entries: Mapping[str, Any]) -> pa.Table:
-    values = [json.dumps(value, ensure_ascii=False, separators=(",", ":")) for value in entries.values()]
-    return pa.table([list(entries), values], schema=ENTRIES)
-
-
-def key_of(kind: str) -> str:
-    """The column by which the frames refer to `"tasks"` or `"subtasks"`."""
-    return f"{kind.removesuffix('s')}_index"
-
-
-def text_column(schema: pa.Schema, key: str) -> str:
-    return next((name for name in (key.removesuffix("_index"), _TEXT) if name in schema.names), _TEXT)
-
-
-def texts_in(rows: Iterable[dict], key: str, column: str) -> dict[int, str]:
-    texts: dict[int, str] = {}
-    for row in rows:
-        number, text = operator.index(row[key]), row[column]
-        if not isinstance(text, str) or texts.setdefault(number, text) != text:
-            raise ValueError(f"{key} {number} has no text, or two")
-    return dict(sorted(texts.items()))
+    """Empty for a table that keeps none."""
+    own = info_in(frames.options)
+    if own is not None:
+        return own
+    return lasting_entries(despite_expiry(lambda: read_entries(find(frames, "info"))))
 
 
 def _stored_texts(table: OpenTable | None, kind: str) -> dict[int, str]:
+    if table is None:
+        return {}
+    key = key_of(kind)
+    rows = all_rows(table).to_pylist()
     try:
-        return (
-            texts_in(all_rows(table).to_pylist(), key_of(kind), text_column(table.schema, key_of(kind)))
-            if table
-            else {}
-        )
+        return texts_in(rows, key, text_column(table.schema, key))
     except (KeyError, TypeError, ValueError) as fault:
         raise TableError(f"The {kind} in {table} are damaged: {fault}.", remedy="Restore that table.") from None
 
@@ -191,22 +253,48 @@ def read_texts(frames: OpenTable, kind: str) -> dict[int, str]:
 
 def numbered(stored: Mapping[int, str], texts: Iterable[str]) -> dict[str, int]:
     """The stored texts keep their numbers, and the others get the next ones."""
-    numbers, free = {text: number for number, text in reversed(list(stored.items()))}, max(stored, default=-1) + 1
-    new = [text for text in dict.fromkeys(texts) if text not in numbers]
-    return numbers | {text: free + count for count, text in enumerate(new)}
+    numbers: dict[str, int] = {}
+    for number, text in stored.items():
+        numbers.setdefault(text, number)
+    next_number = max(stored, default=-1) + 1
+    for text in texts:
+        if text not in numbers:
+            numbers[text] = next_number
+            next_number += 1
+    return numbers
 
 
 def register(frames: OpenTable, kind: str, texts: Iterable[str]) -> tuple[dict[str, int], Version]:
     """Commits those texts that are new. Returns the number of every text, and a version that has them all."""
-    texts, numbers = list(texts), {}
+    wanted = list(texts)
+    numbers: dict[str, int] = {}
 
     def plan(table: OpenTable) -> Change | None:
         nonlocal numbers
         stored = _stored_texts(table, kind)
-        numbers = numbered(stored, texts)
-        merged = stored | {number: text for text, number in numbers.items()}
-        rows = {key_of(kind): list(merged), text_column(table.schema, key_of(kind)): list(merged.values())}
-        return replacement(table, pa.table(rows), {}) if len(merged) > len(stored) else None
+        numbers = numbered(stored, wanted)
+        new = {number: text for text, number in numbers.items() if number not in stored}
+        if not new:
+            return None
+        key = key_of(kind)
+        return _adding(table, pa.table({key: list(new), text_column(table.schema, key): list(new.values())}))
 
-    table = Commit(_own_place(frames, kind)).run(plan)
-    return numbers, table.version
+    latest = find(frames, kind)
+    if latest is None:
+        raise _misplaced(frames, kind)
+    after = Commit(latest.destination).run(plan, latest)
+    return numbers, after.version
+
+
+def _adding(table: OpenTable, rows: pa.Table) -> Change:
+    small = [group for group in table.contents.groups() if group.anchor.row_count < _SMALL_FILE_ROWS]
+    if len(small) < _MOST_SMALL_FILES or table.contents.deleted:
+        return Change({}, written(table, [rows]))
+
+    stored = _read(table).by_files
+    parts = [stored[group.names] for group in small]
+    removed = []
+    for group in small:
+        removed += group.entries
+    joined = pa.concat_tables([*parts, rows], promote_options="permissive")
+    return Change({}, written(table, [joined]), removed)

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from .staging import Clip
+from .recording import Clip
 
-# Numbers and text, which stay in memory until their part ends; and images and videos, which do not.
-HELD_BYTES, MOST_HELD_BYTES = 8 << 20, 128 << 20
+# Numbers and text stay in memory until their part ends.
+HELD_BYTES = 8 << 20
+MOST_HELD_BYTES = 128 << 20
+# Images and videos do not.
 STREAMED_BYTES = 256 << 20
 _TOLERATED_COPIES = 0.03  # of a part's streamed bytes
 
@@ -22,20 +24,26 @@ class Part:
     """
 
     def __init__(self) -> None:
-        self._held = self._streamed = 0
+        self._held_bytes = 0
+        self._streamed_bytes = 0
         self._videos: set[tuple[str, Path]] = set()
 
     def add(self, rows: pa.Table, clips: Mapping[str, Clip]) -> None:
-        images = sum(column.nbytes for column in rows.columns if column.type == pa.large_binary())
-        self._streamed += images
-        self._held += rows.nbytes - images
-        for name, (video, _) in clips.items():
-            self._streamed += 0 if (name, video.path) in self._videos else video.length
-            self._videos.add((name, video.path))
+        image_bytes = sum(column.nbytes for column in rows.columns if column.type == pa.large_binary())
+        self._streamed_bytes += image_bytes
+        self._held_bytes += rows.nbytes - image_bytes
+        for column, clip in clips.items():
+            if not self._has(column, clip):
+                self._streamed_bytes += clip.video.length
+                self._videos.add((column, clip.video.path))
+
+    def _has(self, column: str, clip: Clip) -> bool:
+        return (column, clip.video.path) in self._videos
 
     def ends_before(self, clips: Mapping[str, Clip], starts_episode: bool) -> bool:
         """`clips` are those of the next rows."""
-        twice = sum(video.length for name, (video, _) in clips.items() if (name, video.path) in self._videos)
-        is_full = self._held >= HELD_BYTES or self._streamed >= STREAMED_BYTES
-        is_good_place = starts_episode and twice <= _TOLERATED_COPIES * self._streamed
-        return self._held >= MOST_HELD_BYTES or (is_full and is_good_place)
+        if self._held_bytes >= MOST_HELD_BYTES:
+            return True
+        is_full = self._held_bytes >= HELD_BYTES or self._streamed_bytes >= STREAMED_BYTES
+        stored_twice = sum(clip.video.length for column, clip in clips.items() if self._has(column, clip))
+        return is_full and starts_episode and stored_twice <= _TOLERATED_COPIES * self._streamed_bytes

@@ -1,21 +1,29 @@
-"""What an append needs of any kind of input."""
+"""What staging needs of any kind of input: a description, the episodes, and what reading those has shown."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from .staging import Clip
-from .statistics import Statistics
+from ...table.info import Info
+from ...table.paimon.video_writer import VideoSource
+from ...table.statistics.entries import Entries
 
 ACTIONS = ("action", "actions")  # as LeRobot and ALOHA, and as robomimic name them
-# Not to learn from.
+# The columns that a policy does not learn from.
 BOOKKEEPING = ("index", "timestamp", "task_index", "subtask_index", "source_file", "source_group", "bag_id", "time_ns")
 CHUNK_BYTES = 16 << 20  # about the most of an episode that is read at once
+
+
+class Clip(NamedTuple):
+    """The values of a video column in some rows: a video, and the number of each row's frame in it."""
+
+    video: VideoSource
+    frames: np.ndarray
 
 
 class Chunk(NamedTuple):
@@ -25,46 +33,44 @@ class Chunk(NamedTuple):
     clips: dict[str, Clip]
 
 
-Episodes = Generator[Iterator[Chunk], None, None]
-
-
-class Before(NamedTuple):
-    """The table as the append finds it. Other writers may yet come between."""
-
-    info: Mapping[str, Any]
-    schema: pa.Schema | None = None  # None if there is no table yet
-
-
-class Recording(ABC):
-    """The episodes of some files. Whatever can be checked without reading frames is checked at construction."""
+@dataclass(frozen=True)
+class Recording:
+    """All that is known of some episodes before their frames are read."""
 
     name: str  # for messages
     schema: pa.Schema
-    fps: float | None = None  # it may be known only once all episodes were read
     videos: tuple[str, ...] = ()  # the columns that hold frames of videos
-    has_info = True  # whether it has the companion of that name
-    first_episode = 0  # the least number that an episode may get
-    may_differ = False  # whether it may add any columns to a table, and lack any
+    fps: float | None = None  # if it is known by then
     # For "tasks" and "subtasks": the text of each number that its rows have. With tasks, it has LeRobot's layout.
-    texts: Mapping[str, Mapping[int, str]] = MappingProxyType({})
+    texts: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     task_columns: tuple[str, ...] = ()  # those beside `task_index` whose numbers stand for tasks
-    statistics: Statistics = MappingProxyType({})  # a feature with an empty entry is measured in the table
-    detail_schema = pa.schema([])  # further columns for the companion that lists the episodes
-    is_renumbered = False  # whether its statistics and details count the episodes otherwise than from 0
-    is_all_training = True  # by LeRobot's `splits`
+    has_info: bool = True  # whether a table that is made for it keeps an info
+    has_statistics: bool = False  # and whether it keeps LeRobot's statistics
+    first_episode: int = 0  # the least number that an episode may get
+    may_differ: bool = False  # whether it may add any columns to a table, and lack any
 
-    def adapt(self, before: Before) -> None:
-        """The last chance to change the optional columns, before they are compared with the table's."""
-        return
 
-    @abstractmethod
-    def episodes(self, before: Before) -> Episodes:
-        """Each episode has at least one frame, and is read to its end before the next."""
+# From a table's info, the entries to set in it. It may raise if the episodes do not suit that table. It is asked at the
+# commit, perhaps in another process and more than once, so it is a `partial` of a module's function and plain values.
+InfoUpdate = Callable[[Info], Mapping[str, Any]]
 
-    def details(self) -> Iterable[pa.Table]:
-        """The columns of `detail_schema`, with each episode's place in the recording as its `episode_index`."""
-        return ()
 
-    def info(self, stored: Mapping[str, Any]) -> dict[str, Any]:
-        """The entries to set in a table's `stored` info, apart from fps and the totals. It is asked last."""
-        return {}
+def _nothing_new(stored: Info) -> Mapping[str, Any]:
+    return {}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What is known only once all episodes were read."""
+
+    fps: float | None = None
+    info_update: InfoUpdate = _nothing_new
+    statistics: Entries = field(default_factory=dict)  # a feature with an empty entry is measured in the table
+    is_renumbered: bool = False  # whether its statistics and details count the episodes otherwise than from 0
+    is_all_training: bool = True  # by LeRobot's `splits`
+
+
+# Each episode has at least one frame, and is read to its end before the next.
+Episodes = Generator[Iterator[Chunk], None, None]
+# The same, which returns its findings at the end.
+EpisodesAndFindings = Generator[Iterator[Chunk], None, Findings]

@@ -1,132 +1,185 @@
-"""Frames that are written to a table's files, but that no reader sees until they are committed, all at once."""
+"""Writes episodes into a table's files. No reader and no other writer sees them until they are committed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from ... import runtime
+from ...table.info import Info
+from ...table.key_columns import EPISODE, FRAME, INDEX
+from ...table.notes import Notes
 from ...table.paimon import data_files
-from ...table.paimon.video_writer import VideoSource, VideoWriter
-from ...table.scan.contents import EPISODE
-from ...table.snapshot import MAX_THREADS
+from ...table.versions import version_of
+from ..commits import creation, numbering, table_info, totals
+from ..commits.destination import Destination
+from ..commits.episode_commit import staged_paths
 from ..commits.open_table import OpenTable
+from ..commits.staged import Numbers, StagedEpisodes
+from . import companions, fields
+from .part_files import PartWriter
+from .parts import Part
+from .recording import Chunk, Clip, EpisodesAndFindings, Findings, Recording
 
-_BATCH_BYTES = 4 << 20
-_COPY_BYTES = 512 << 20
-
-
-class Clip(NamedTuple):
-    """The values of a video column in some rows: a video, and the number of each row's frame in it."""
-
-    video: VideoSource
-    frames: np.ndarray
+__all__ = ["Before", "Clip", "Stager", "discard", "stage"]
 
 
-class Staging:
-    """Rows are written in parts. A part is one split, and its numbers and text stay in memory until it ends."""
+@dataclass(frozen=True)
+class Before:
+    """The table as an append finds it. Other writers may yet come between."""
 
-    def __init__(self, target: OpenTable, columns: Sequence[str]):
-        self._target = target
-        self._call = partial(target.call, "write to")
-        self._schema = pa.schema(f for f in target.schema if f.name in columns and f.name not in target.videos)
-        self._video_columns = sorted(target.videos.intersection(columns))
-        self._parts: list[list[Any]] = []  # the files of each, with that of the ordinary columns first
-        self._writer: Any = None
-        self._videos: dict[str, VideoWriter] = {}
-        self._pending: list[pa.Table] = []
-        self._pending_bytes = 0
-        self._episodes: list[int] = []  # of the open part
+    destination: Destination
+    table: OpenTable | None  # None if there is none yet
+    info: Info
 
-    def write(self, rows: pa.Table, clips: Mapping[str, Clip]) -> None:
-        """`rows` has the columns that are no video, and `clips` the others. Both wait until there is enough to do."""
-        if self._writer is None:
-            self._call(self._begin_part)
-        for column, writer in self._videos.items():
-            writer.add(*clips[column])
-        self._episodes.append(rows[EPISODE][0].as_py())
-        self._pending.append(rows)
-        self._pending_bytes += rows.nbytes
-        if self._pending_bytes >= _BATCH_BYTES:
-            self._call(self._hand_over)
-        if sum(writer.pending_bytes for writer in self._videos.values()) >= _COPY_BYTES:
-            self._copy_videos_beside(self._hand_over)
-
-    def _begin_part(self) -> None:
-        self._writer = data_files.new_writer(self._target.table, self._schema.names)
-        self._videos = {column: VideoWriter(self._writer, column) for column in self._video_columns}
-
-    def _hand_over(self) -> None:
-        """Several episodes at once, as each call costs pypaimon more than copying a short video does."""
-        if self._pending:
-            rows = pa.concat_tables(self._pending).select(self._schema.names).combine_chunks()
-            self._pending, self._pending_bytes = [], 0
-            self._writer.write_arrow(rows.cast(self._schema))
-
-    def _copy_videos_beside(self, other_work: Callable[[], None]) -> None:
-        """Each column has files of its own, so they can be written side by side."""
-        work = [other_work, *(writer.copy for writer in self._videos.values())]
-        runtime.each(self._call, work, MAX_THREADS, "Copying videos", 0, timed=False)
-
-    def end_part(self) -> None:
-        if self._writer is None:
-            return
-        self._parts.append(files := [])
-
-        def write_rows() -> None:
-            self._hand_over()
-            files.extend(data_files.finished_files(self._target.table, self._writer, self._schema.names))
-
-        self._copy_videos_beside(write_rows)
-        for writer in self._videos.values():
-            files += self._call(writer.finish)
-        data_files.note_bounds(self._target.table, files[0], pa.table({EPISODE: self._episodes}), EPISODE)
-        self._writer, self._videos, self._episodes = None, {}, []
-
-    def rewrite(self, part: int, change: Callable[[pa.Table], pa.Table]) -> None:
-        """Writes a part's ordinary columns again. Its videos, images and vectors stay as they are."""
-        table, old = self._target.table, self._parts[part][0]
-
-        def write() -> Any:
-            columns = old.write_cols or self._schema.names
-            rows = change(data_files.read_files(table, [replace(old, first_row_id=0)], columns))
-            (new,) = data_files.write_files(table, rows)
-            data_files.note_bounds(table, new, rows, EPISODE)
-            return new
-
-        self._parts[part][0] = self._call(write)
-        self._target.delete_quietly([old.file_path])
+    @classmethod
+    def at(cls, destination: Destination) -> Before:
+        table = OpenTable.find(destination)
+        if table is None:
+            return cls(destination, None, {})
+        return cls(destination, table, companions.read_info(table))
 
     @property
-    def part_count(self) -> int:
-        return len(self._parts)
+    def schema(self) -> pa.Schema | None:
+        if self.table is None:
+            return None
+        return self.table.schema
 
-    def files_for(self, table: OpenTable) -> list[Any]:
-        """Their descriptions, with the row ids that come next in that version of the table."""
-        if not table.table.options.row_tracking_enabled():
-            return [file for files in self._parts for file in files]
-        schema = {"schema_id": table.table.table_schema.id} if table.is_evolving else {}
-        placed, start = [], table.next_row_id
-        for files in self._parts:
-            ends: dict[tuple[str, ...], int] = {}  # the files of one column follow each other
-            for file in files:
-                first = ends.get(columns := tuple(file.write_cols or ()), start)
-                placed.append(replace(file, first_row_id=first, **schema))
-                ends[columns] = first + file.row_count
-            start += files[0].row_count
-        return placed
+    def require_fps(self, fps: float | None, recording: object) -> None:
+        """`recording` is for the message."""
+        table_info.require_same_fps(self.info, fps, recording, self.destination)
 
-    def discard(self) -> None:
-        """Deletes the files. Only for rows that are known not to be committed."""
 
-        def abort() -> None:
-            for writer in filter(None, (*self._videos.values(), self._writer)):
-                writer.abort()
-            data_files.delete_files(self._target.table, [file.file_path for files in self._parts for file in files])
+def stage(
+    recording: Recording,
+    episodes: EpisodesAndFindings,
+    before: Before,
+    may_extend: bool = True,
+    after_each: Callable[[], None] = lambda: None,
+) -> StagedEpisodes:
+    """Writes all episodes, and calls `after_each` for each. If it fails, it takes its files back."""
+    with closing(episodes):
+        stager = Stager(recording, before, may_extend)
+        try:
+            while True:
+                try:
+                    chunks = next(episodes)
+                except StopIteration as end:
+                    findings = end.value
+                    break
+                stager.add(chunks)
+                after_each()
+            return stager.finish(findings)
+        except BaseException:
+            stager.abort()
+            raise
 
-        self._target.tidy(abort)
+
+def discard(staged: StagedEpisodes, before: Before) -> None:
+    """Deletes the files, as far as the storage allows. Only for episodes that are known not to be committed."""
+    destination = before.destination
+
+    def delete() -> None:
+        table = before.table or OpenTable.find(destination) or _draft(destination, staged.recording)
+        data_files.delete_files(table.table, staged_paths(table, staged))
+
+    destination.tidy(delete)
+
+
+class Stager:
+    """`stage` for those who feed several tables at once: `add` each episode, and then `finish` or `abort`."""
+
+    def __init__(self, recording: Recording, before: Before, may_extend: bool = True):
+        self._recording = recording
+        self._may_extend = may_extend
+        table = _checked_table(recording, before, may_extend)
+        if table is None:
+            self._base = version_of(None, 0)
+            target = _draft(before.destination, recording)
+        else:
+            self._base = table.version
+            target = fields.with_columns_of(table, recording)
+        self._numbers = _next_numbers(table, recording)
+        (table or target).require_exclusive()
+
+        self._writer = PartWriter(target, recording.schema.names)
+        self._part = Part()
+        self._episode_count = 0
+        self._frame_count = 0
+
+    def add(self, chunks: Iterable[Chunk]) -> None:
+        """Writes one episode."""
+        length = 0
+        for values, clips in chunks:
+            if self._part.ends_before(clips, starts_episode=length == 0):
+                self._writer.end_part()
+                self._part = Part()
+            rows = self._with_keys(values, first_frame=length)
+            self._writer.write(rows, clips)
+            self._part.add(rows, clips)
+            length += len(rows)
+        self._episode_count += 1
+        self._frame_count += length
+
+    def _with_keys(self, values: dict[str, pa.Array], first_frame: int) -> pa.Table:
+        count = len(next(iter(values.values())))
+        frames = first_frame + np.arange(count)
+        keys = {EPISODE: np.full(count, self._episode_count), FRAME: frames}
+        if self._recording.texts:
+            keys[INDEX] = self._frame_count + frames
+        return numbering.renumbered(pa.table(values | keys), self._recording, numbering.OWN_NUMBERS, self._numbers)
+
+    def finish(self, findings: Findings) -> StagedEpisodes:
+        self._writer.end_part()
+        return StagedEpisodes(
+            id=uuid.uuid4().hex[:16],
+            base=self._base,
+            recording=self._recording,
+            findings=findings,
+            may_extend=self._may_extend,
+            numbers=self._numbers,
+            episode_count=self._episode_count,
+            frame_count=self._frame_count,
+            parts=tuple(map(tuple, self._writer.parts)),
+        )
+
+    def abort(self) -> None:
+        """Deletes the files, as far as the storage allows."""
+        self._writer.abort()
+
+
+def _checked_table(recording: Recording, before: Before, may_extend: bool) -> OpenTable | None:
+    """Refuses now what the commit would. None if the commit is to make the table."""
+    destination = before.destination
+    table = before.table
+    if table is None and destination.directory is not None:
+        creation.require_free_names(destination, recording)
+        return None
+    if table is None:  # only a catalog's server can tell where the files go
+        table = creation.create_table(destination, recording, {})
+    creation.require_fit(table, recording, may_extend)
+    before.require_fps(recording.fps, recording.name)
+    return table
+
+
+def _draft(destination: Destination, recording: Recording) -> OpenTable:
+    options = creation.options_for(destination, recording)
+    return OpenTable(destination, destination.draft(recording.schema, options, None), None)
+
+
+def _next_numbers(table: OpenTable | None, recording: Recording) -> Numbers:
+    """Those that the episodes get unless another writer is first."""
+    notes = Notes()
+    if table is not None:
+        notes = totals.notes_of(table)
+    known = {}
+    for kind, texts in recording.texts.items():
+        stored = {}
+        if table is not None:
+            stored = companions.read_texts(table, kind)
+        known[kind] = companions.numbered(stored, texts.values())
+    return numbering.numbers_for(recording, notes, known)

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from ...errors import MissingFileError, StorageError
-from ...table.notes import naming_writer
-from ...table.paimon import exclusive, manifests
+from ...table.notes import Notes, naming_writer
+from ...table.paimon import manifests, sending
 from ...table.paimon.manifests import Change, Prepared
-from ...table.paimon.seals import sealed_json
 from ...table.storage import durability
 from . import new_files
 from .destination import Destination
@@ -22,9 +22,16 @@ from .open_table import OpenTable
 from .outcome import UnknownOutcome, has_landed
 
 _TRIES = 3
+_FIRST_PAUSE_SECONDS = 0.02
+_LONGEST_PAUSE_SECONDS = 1.0
 _jitter = random.SystemRandom()  # so that the user's own draws stay as they are
 
 Plan = Callable[[OpenTable], Change | None]
+
+
+class _Sent(NamedTuple):
+    base: OpenTable  # the version that it builds on
+    prepared: Prepared
 
 
 class Commit:
@@ -32,12 +39,28 @@ class Commit:
 
     def __init__(self, destination: Destination):
         self._destination = destination
-        self._sent: tuple[OpenTable, Prepared] | None = None  # the version that it builds on, and the snapshot
+        self._sent: _Sent | None = None
+        self._is_synced = False  # whether the storage has confirmed that very snapshot, which is on the disk then
 
     @property
     def may_have_landed(self) -> bool:
         """Also once it is known to have."""
         return self._sent is not None
+
+    @property
+    def staged_paths(self) -> list[str]:
+        """Of the staged files that are in use if it has landed."""
+        if self._sent is None:
+            return []
+        return self._sent.prepared.data_paths
+
+    @property
+    def sent_episodes(self) -> set[int]:
+        """The episodes that it has added or changed if it has landed."""
+        if self._sent is None:
+            return set()
+        notes = Notes.of(self._sent.prepared.snapshot) or Notes()
+        return notes.touched
 
     def run(self, plan: Plan, table: OpenTable | None = None) -> OpenTable:
         """The table right after the change. `plan` makes that from the latest version, or None if none is needed.
@@ -45,45 +68,38 @@ class Commit:
         `table` is the latest version, if it has just been opened.
         """
         if self._sent is not None:
-            base, prepared = self._sent
-            if self._lands_late(base, prepared):
-                return self._after(base, prepared)
-            self._withdraw(base, prepared)
+            base, sent = self._sent
+            if self._lands_late(base, sent):
+                return self._after(base, sent)
+            self._withdraw(base, sent)
+            table = None
 
-        longest_pause = 0.02
+        longest_pause = _FIRST_PAUSE_SECONDS
         while True:
-            base, planned = self._planned(plan, table or OpenTable.open(self._destination))
-            if planned is None:
+            base, prepared = _planned(plan, table or OpenTable.open(self._destination))
+            if prepared is None:
                 return base
-            new_files.require_usable(base, planned, planned.data_paths)
-            self._sent = base, planned
-            if self._lands(base, planned):
-                return self._after(base, planned)
-            self._withdraw(base, planned)
+            new_files.require_usable(base, prepared, prepared.data_paths)
+            self._sent = _Sent(base, prepared)
+            if self._lands(base, prepared):
+                return self._after(base, prepared)
+
+            self._withdraw(base, prepared)
             table = None
             time.sleep(_jitter.uniform(0, longest_pause))
-            longest_pause = min(2 * longest_pause, 1)
-
-    def _planned(self, plan: Plan, table: OpenTable) -> tuple[OpenTable, Prepared | None]:
-        while True:
-            try:
-                change = plan(table)
-                return table, None if change is None else _prepare(table, change)
-            except MissingFileError:  # as `expire` causes once another version has come
-                latest = table.reopened()
-                if latest.id == table.id:
-                    raise
-                table = latest
+            longest_pause = min(2 * longest_pause, _LONGEST_PAUSE_SECONDS)
 
     def _lands_late(self, base: OpenTable, prepared: Prepared) -> bool:
         """For a snapshot that an earlier call has sent. Any time may have passed."""
-        if (outcome := has_landed(base, prepared, is_made=False)) is not None:
+        outcome = has_landed(base, prepared, is_made=False)
+        if outcome is not None:
             return outcome
         try:
             new_files.require_usable(base, prepared, [*prepared.data_paths, *prepared.paths])
         except MissingFileError:
             # They also go missing if it has just landed, and was replaced and expired at once.
-            if (outcome := has_landed(base, prepared, is_made=False)) is not None:
+            outcome = has_landed(base, prepared, is_made=False)
+            if outcome is not None:
                 return outcome
             self._sent = None
             raise
@@ -91,47 +107,76 @@ class Commit:
 
     def _lands(self, base: OpenTable, prepared: Prepared) -> bool:
         """Sends the same snapshot until it is known who has its number."""
-        failure = StorageError(f"{base} neither took snapshot {prepared.snapshot.id} nor has another of that number.")
+        cause = f"{base} neither took snapshot {prepared.snapshot.id} nor has another of that number."
+        remedy = ""
         may_be_free = True
         for attempt in range(_TRIES):
             time.sleep(0.1 * attempt)
             started = time.monotonic()
             is_made = False
             try:
-                is_made = may_be_free and base.call("commit to", partial(_send, base, prepared))
+                if may_be_free:
+                    is_made = base.call("commit to", partial(_send, base, prepared))
             except StorageError as error:
-                failure = error
+                cause = error.cause
+                remedy = error.remedy
+            self._is_synced = is_made
+
             try:
                 outcome = has_landed(base, prepared, is_made)
+            except UnknownOutcome:
+                raise
+            except StorageError as error:
+                cause = error.cause
+                remedy = error.remedy
+                may_be_free = False  # if it has landed and expired, sending it again would make it look alive
+            else:
                 if outcome and is_made and not base.commits_by_catalog:
                     _hint(base, prepared.snapshot.id)
                 if outcome is not None:
                     return outcome
                 may_be_free = True
-            except UnknownOutcome:
-                raise
-            except StorageError as error:
-                failure = error
-                may_be_free = False  # if it has landed and expired, sending it again would make it look alive
             if time.monotonic() - started > self._destination.location.timeout:
                 break
-        raise StorageError(f"{failure} The change may have landed all the same: `paimon-windows history` shows it.")
+        raise StorageError(
+            f"{cause} The change may have landed all the same.",
+            remedy=f"`paimon-windows history` shows whether it has. {remedy}".strip(),
+        )
 
     def _after(self, base: OpenTable, prepared: Prepared) -> OpenTable:
-        if not base.commits_by_catalog:
-            # The request that made the snapshot may have failed before its own sync.
+        if not self._is_synced and not base.commits_by_catalog:
+            # The request that made the snapshot has failed, perhaps before its own sync.
             base.call("commit to", partial(durability.sync_folder, base.table.snapshot_manager().snapshot_dir))
         new_files.require_kept(base, prepared)
-        return OpenTable(self._destination, base.table, prepared.snapshot)
+        after = OpenTable(self._destination, base.table, prepared.snapshot)
+        after.remember()
+        return after
 
     def _withdraw(self, base: OpenTable, prepared: Prepared) -> None:
         """For a snapshot that is known not to have landed."""
         ours = prepared.snapshot
+        paths = prepared.paths
         taken = base.snapshot_by_id(ours.id)
         is_stray = taken is not None and taken.commit_user == ours.commit_user
-        strays = [base.table.snapshot_manager().get_snapshot_path(ours.id)] if is_stray else []
+        if is_stray:
+            paths = [base.snapshot_path(ours.id), *paths]
         self._sent = None
-        base.delete_quietly([*strays, *prepared.paths])
+        base.delete_quietly(paths)
+
+
+def _planned(plan: Plan, table: OpenTable) -> tuple[OpenTable, Prepared | None]:
+    """Returns the version that it has planned from, which is a later one if `table` has expired meanwhile."""
+    while True:
+        try:
+            change = plan(table)
+            if change is None:
+                return table, None
+            return table, _prepare(table, change)
+        except MissingFileError:
+            latest = table.reopened()
+            if latest.id == table.id:
+                raise
+            table = latest
 
 
 def _prepare(table: OpenTable, change: Change) -> Prepared:
@@ -141,14 +186,7 @@ def _prepare(table: OpenTable, change: Change) -> Prepared:
 
 
 def _send(table: OpenTable, prepared: Prepared) -> bool:
-    from pypaimon.common.json_util import JSON
-
-    snapshot, paimon = prepared.snapshot, table.table
-    if table.commits_by_catalog:
-        base_uuid = table.snapshot and table.snapshot.uuid
-        return bool(paimon.new_snapshot_commit().commit(base_uuid, snapshot, prepared.statistics))
-    path = paimon.snapshot_manager().get_snapshot_path(snapshot.id)
-    return exclusive.create(paimon.file_io, path, sealed_json(JSON.to_json(snapshot, indent=2)))
+    return sending.send(table.table, table.snapshot, prepared)
 
 
 def _hint(table: OpenTable, snapshot_id: int) -> None:

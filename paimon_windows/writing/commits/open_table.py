@@ -2,47 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import TypeVar
 
 import pyarrow as pa
 
-from ... import runtime
 from ...errors import MissingFileError, StorageError, TableError
-from ...table.paimon import data_files, exclusive
+from ...table import versions
+from ...table.paimon import data_files, exclusive, schemas, sending
+from ...table.paimon.types import PaimonSnapshot, PaimonTable, SchemaChange
 from ...table.scan.contents import Contents
-from ...table.versions import Version, version_of
+from ...table.versions import Version
 from .destination import Destination
 
 T = TypeVar("T")
 
 _TRIES = 5
-_TIDY_SECONDS = 5.0
 
 
 def despite_expiry(read: Callable[[], T]) -> T:
     """`read` starts from the latest version, whose files go missing if another comes and `expire` runs meanwhile."""
     for _ in range(_TRIES - 1):
-        try:
+        with suppress(MissingFileError):
             return read()
-        except MissingFileError:
-            continue
     return read()
 
 
 class OpenTable:
     """`table` is pypaimon's. `snapshot` is None if nothing had been committed."""
 
-    def __init__(self, destination: Destination, table: Any, snapshot: Any):
-        from pypaimon.schema.data_types import PyarrowFieldParser
-
+    def __init__(self, destination: Destination, table: PaimonTable, snapshot: PaimonSnapshot | None):
         self.destination = destination
         self.call = destination.call
         self.table = table
         self.snapshot = snapshot
-        self.schema: pa.Schema = PyarrowFieldParser.from_paimon_schema(table.fields)
+        self.schema: pa.Schema = schemas.arrow_schema(table.fields)
         self.options: dict[str, str] = table.table_schema.options
         self.videos = set(table.options.video_frame_fields())
         self.is_plain = not table.primary_keys and not table.partition_keys and table.options.bucket() == -1
@@ -52,73 +48,110 @@ class OpenTable:
     @classmethod
     def find(cls, destination: Destination) -> OpenTable | None:
         """The table as it is now, or None if one can be made there."""
+        known = destination.last_seen.get(destination.name)
+        if known is not None and destination.call("look for", partial(sending.is_still_latest, *known)):
+            return cls(destination, *known)
 
-        def opened() -> OpenTable | None:
-            if (table := destination.find()) is None:
-                return None
-            snapshot = destination.call("look for", lambda: table.snapshot_manager().get_latest_snapshot())
-            is_outdated = snapshot is not None and snapshot.schema_id > table.table_schema.id
-            return cls(destination, destination.find() if is_outdated else table, snapshot)
-
-        return despite_expiry(opened)
+        table = destination.find()
+        if table is None:
+            return None
+        snapshot = destination.call("look for", partial(versions.newest, table))
+        has_newer_schema = snapshot is not None and snapshot.schema_id > table.table_schema.id
+        if has_newer_schema:
+            return cls.find(destination)
+        found = cls(destination, table, snapshot)
+        found.remember()
+        return found
 
     @classmethod
     def open(cls, destination: Destination) -> OpenTable:
-        if (table := cls.find(destination)) is None:
+        table = cls.find(destination)
+        if table is None:
             destination.location.open()  # which says best what is there instead
-            raise TableError(f"There is no table at {destination}.")
+            raise TableError(f"There is no table at {destination}.", remedy="Check its name.")
         return table
+
+    def remember(self) -> None:
+        """For a version that has just been the latest. To learn that it still is takes far fewer requests."""
+        if self.snapshot is not None and self.destination.directory is not None:
+            self.destination.last_seen[self.destination.name] = self.table, self.snapshot
 
     def reopened(self) -> OpenTable:
         return OpenTable.open(self.destination)
+
+    def altered(self, changes: Sequence[SchemaChange], options: Mapping[str, str]) -> OpenTable:
+        """The table with its next schema. That has these changes and options, unless another writer was first."""
+        failure = StorageError(f"{self} did not take the change of its columns.", remedy="Try again.")
+        try:
+            self.destination.alter(self.table, changes, options)
+        except StorageError as error:  # as a catalog also answers the second of two writers
+            failure = error
+        latest = self.reopened()
+        if latest.table.table_schema.id == self.table.table_schema.id:
+            raise failure
+        return latest
 
     def __str__(self) -> str:
         return str(self.destination)
 
     @property
     def id(self) -> int:
-        return int(self.snapshot.id) if self.snapshot else 0
+        if self.snapshot is None:
+            return 0
+        return self.snapshot.id
 
     @property
     def version(self) -> Version:
-        return version_of(self.snapshot, self.table.table_schema.id)
+        return versions.version_of(self.snapshot, self.table.table_schema.id)
 
     @property
     def next_row_id(self) -> int:
-        return int(self.snapshot.next_row_id or 0) if self.snapshot else 0
+        if self.snapshot is None:
+            return 0
+        return self.snapshot.next_row_id or 0
 
     @property
     def properties(self) -> dict[str, str]:
         """What the writer of the snapshot noted on it."""
-        return dict(self.snapshot.properties or {}) if self.snapshot else {}
+        if self.snapshot is None:
+            return {}
+        return dict(self.snapshot.properties or {})
+
+    @property
+    def cameras(self) -> set[str]:
+        """The columns of pictures and of video."""
+        return {field.name for field in self.schema if field.type == pa.large_binary()}
 
     @property
     def commits_by_catalog(self) -> bool:
-        return bool(self.table.catalog_environment.supports_version_management)
+        return sending.commits_by_catalog(self.table)
 
     @cached_property
     def contents(self) -> Contents:
         return Contents(self.destination, self.table, self.snapshot)
 
-    def snapshot_by_id(self, snapshot_id: int) -> Any:
+    def has_columns_of(self, version: Version) -> bool:
+        """Whether the two schemas differ at most in their options."""
+        if version.schema_id == self.table.table_schema.id:
+            return True
+        earlier = self.call("read the schema of", partial(self.table.schema_manager.get_schema, version.schema_id))
+        return earlier is not None and earlier.fields == self.table.fields
+
+    def snapshot_path(self, snapshot_id: int) -> str:
+        return self.table.snapshot_manager().get_snapshot_path(snapshot_id)
+
+    def snapshot_by_id(self, snapshot_id: int) -> PaimonSnapshot | None:
         """None if it has expired."""
-        try:
-            return self.call(
-                "read the history of", lambda: self.table.snapshot_manager().get_snapshot_by_id(snapshot_id)
-            )
-        except MissingFileError:
-            return None
+        return self.call("read the history of", partial(sending.read_snapshot, self.table, snapshot_id))
 
     def require_exclusive(self) -> None:
         if not self.commits_by_catalog:
-            self.call("write to", lambda: exclusive.require_support(self.table.file_io, self.table.table_path))
+            self.call("write to", partial(exclusive.require_support, self.table.file_io, self.table.table_path))
 
-    def delete_quietly(self, paths: list[str]) -> None:
+    def delete_quietly(self, paths: Sequence[str]) -> None:
         """For files that this process has made, and knows that no snapshot names."""
-        self.tidy(lambda: data_files.delete_files(self.table, paths))
+        if paths:
+            self.tidy(partial(data_files.delete_files, self.table, paths))
 
     def tidy(self, call: Callable[[], None]) -> None:
-        """As far as the storage allows, and without holding up a Ctrl-C. What stays is left for `expire`."""
-        if not runtime.is_any_stuck():
-            with suppress(StorageError):
-                self.call("tidy", call, _TIDY_SECONDS)
+        self.destination.tidy(call)

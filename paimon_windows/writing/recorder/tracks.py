@@ -10,9 +10,10 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,13 +21,19 @@ import pyarrow as pa
 from ... import runtime
 from ...errors import ArgumentError
 from ...media.video.containers import require_av
-from ..appends import fields, statistics
+from ...table.statistics.moments import Moments
 from .frame_values import ColumnKind, png_of
+
+if TYPE_CHECKING:
+    from av import VideoStream
+    from av.container import OutputContainer
 
 MOST_WAITING = 32  # frames of one track, which bounds the memory
 DEFAULT_VIDEO = {"vcodec": "libsvtav1", "pix_fmt": "yuv420p", "g": 2, "crf": 30}  # LeRobot's
 _SVT_OPTIONS = {"preset": 12}
-_SAMPLED_FRAMES, _SAMPLED_PIXELS = 10, 8  # the steps between those that go into a camera's statistics
+# The steps between those that go into a camera's statistics.
+_SAMPLED_FRAMES = 10
+_SAMPLED_PIXELS = 8
 _END = object()
 
 
@@ -35,8 +42,9 @@ class Track(ABC):
 
     def __init__(self, path: Path, threads: runtime.ThreadGroup):
         self.path = path
-        self.count, self.is_whole = 0, False
-        self.statistics: dict[str, Any] = {}
+        self.count = 0
+        self.is_whole = False
+        self.picture_moments: dict[str, Moments] = {}  # by camera
         self.is_open = threading.Event()
         self._waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.job = threads.start("recorder", runtime.Job(self._record, runtime.Activity(threads.activity)))
@@ -44,6 +52,11 @@ class Track(ABC):
     @property
     def is_full(self) -> bool:
         return self._waiting.qsize() >= MOST_WAITING
+
+    @property
+    def faults(self) -> tuple[type[Exception], ...]:
+        """The errors of its disk and of its encoder. Any other is a bug."""
+        return OSError, MemoryError
 
     @abstractmethod
     def put(self, frame: Mapping[str, Any]) -> None:
@@ -56,11 +69,14 @@ class Track(ABC):
         self.is_open.set()
         while True:
             runtime.check()
-            with suppress(queue.Empty):
-                if (value := self._waiting.get(timeout=0.1)) is _END:
-                    return
-                yield value
-                self.count += 1
+            try:
+                value = self._waiting.get(timeout=0.1)
+            except queue.Empty:
+                continue
+            if value is _END:
+                return
+            yield value
+            self.count += 1
 
     def _record(self) -> None:
         self._run()
@@ -69,31 +85,38 @@ class Track(ABC):
     @abstractmethod
     def _run(self) -> None: ...
 
-    def _note_picture(self, name: str, picture: Any) -> None:
-        if self.count % _SAMPLED_FRAMES == 0 and isinstance(picture, np.ndarray) and picture.dtype == np.uint8:
-            pixels = np.atleast_3d(picture)[::_SAMPLED_PIXELS, ::_SAMPLED_PIXELS]
-            found = statistics.moments(pixels.reshape(-1, pixels.shape[2], 1, 1) / 255)
-            statistics.extend(self.statistics, name, found | {"count": [1]})
+    def _note_picture(self, camera: str, picture: np.ndarray | bytes) -> None:
+        is_sampled = self.count % _SAMPLED_FRAMES == 0
+        if not is_sampled or not isinstance(picture, np.ndarray) or picture.dtype != np.uint8:
+            return
+        pixels = np.atleast_3d(picture)[::_SAMPLED_PIXELS, ::_SAMPLED_PIXELS]
+        channels = pixels.reshape(-1, pixels.shape[2], 1, 1) / 255  # the shape and the scale of LeRobot's
+        moments = Moments.of(channels).standing_for(1)
+        if camera in self.picture_moments:
+            moments = self.picture_moments[camera].joined(moments)
+        self.picture_moments[camera] = moments
 
 
 class RowsTrack(Track):
     """Some columns, as an Arrow stream in batches of `batch_rows`."""
 
     def __init__(self, path: Path, threads: runtime.ThreadGroup, kinds: Mapping[str, ColumnKind], batch_rows: int):
-        self._kinds, self._batch_rows = kinds, batch_rows
+        self._kinds = kinds
+        self._batch_rows = batch_rows
         super().__init__(path, threads)
 
     def put(self, frame: Mapping[str, Any]) -> None:
         self._waiting.put({name: frame[name] for name in self._kinds})
 
     def _run(self) -> None:
-        rows: list[dict[str, Any]] = []
+        cameras = [name for name, kind in self._kinds.items() if kind.dtype == "image"]
         schema = pa.schema({name: kind.field.type for name, kind in self._kinds.items()})
+        rows: list[dict[str, Any]] = []
         with self.path.open("wb") as file, pa.ipc.new_stream(file, schema) as stream:
             for row in self._frames():
-                for name in (name for name, kind in self._kinds.items() if kind.dtype == "image"):
-                    self._note_picture(name, row[name])
-                    row[name] = png_of(row[name])
+                for camera in cameras:
+                    self._note_picture(camera, row[camera])
+                    row[camera] = png_of(row[camera])
                 rows.append(row)
                 if len(rows) == self._batch_rows:
                     stream.write_batch(self._batch(rows))
@@ -104,19 +127,37 @@ class RowsTrack(Track):
     def _batch(self, rows: list[dict[str, Any]]) -> pa.RecordBatch:
         columns = {}
         for name, kind in self._kinds.items():
-            columns[name] = kind.to_arrow(values := [row[name] for row in rows])
-            if kind.dtype in fields.NUMBERS and name not in statistics.RENUMBERED:
-                statistics.extend(self.statistics, name, statistics.moments(np.stack(values)))
+            columns[name] = kind.to_arrow([row[name] for row in rows])
         return pa.record_batch(columns)
 
 
-def encoder_settings(given: Any) -> dict[str, str]:
-    """`video_options` over LeRobot's. None leaves one out."""
-    if not isinstance(given, Mapping | None):
-        raise ArgumentError(f'video_options must be a dict such as {{"vcodec": "libx264", "crf": 23}}, not {given!r}.')
-    given = {"vcodec" if key == "codec" else str(key): value for key, value in (given or {}).items()}
-    settings = DEFAULT_VIDEO | (_SVT_OPTIONS if given.get("vcodec", "libsvtav1") == "libsvtav1" else {}) | given
-    return {key: str(value) for key, value in settings.items() if value is not None}
+@dataclass(frozen=True)
+class EncoderSettings:
+    codec: str
+    pixel_format: str
+    options: Mapping[str, str]
+    given: frozenset[str]  # the names of those that are the user's own
+
+    @classmethod
+    def of(cls, video_options: Mapping[str, Any] | None) -> EncoderSettings:
+        """`video_options` over LeRobot's. A value of None leaves one out."""
+        if not isinstance(video_options, Mapping | None):
+            raise ArgumentError(
+                f"video_options must be a dict, not {video_options!r}.",
+                remedy='Give one such as {"vcodec": "libx264", "crf": 23}.',
+            )
+        given = {str(name): value for name, value in (video_options or {}).items()}
+        if "codec" in given:
+            given["vcodec"] = given.pop("codec")
+
+        settings = dict(DEFAULT_VIDEO)
+        if given.get("vcodec", DEFAULT_VIDEO["vcodec"]) == DEFAULT_VIDEO["vcodec"]:
+            settings |= _SVT_OPTIONS
+        settings |= given
+        options = {name: str(value) for name, value in settings.items() if value is not None}
+        codec = options.pop("vcodec", "")
+        pixel_format = options.pop("pix_fmt", "yuv420p")
+        return cls(codec, pixel_format, options, frozenset(given))
 
 
 @contextmanager
@@ -125,30 +166,34 @@ def _same_priority() -> Iterator[None]:
     if sys.platform != "linux":
         yield
         return
-    policy, priority, before = os.sched_getscheduler(0), os.sched_getparam(0), os.listdir("/proc/self/task")
+    policy = os.sched_getscheduler(0)
+    priority = os.sched_getparam(0)
+    earlier_threads = os.listdir("/proc/self/task")
     yield
-    if os.sched_getscheduler(0) != policy:
-        for thread in map(int, {"0", *os.listdir("/proc/self/task")}.difference(before)):
-            with suppress(ProcessLookupError):
-                os.sched_setscheduler(thread, policy, priority)
+    if os.sched_getscheduler(0) == policy:
+        return
+    new_threads = set(os.listdir("/proc/self/task")).difference(earlier_threads)
+    for thread in (0, *map(int, new_threads)):  # 0 is the calling one
+        with suppress(ProcessLookupError):
+            os.sched_setscheduler(thread, policy, priority)
 
 
 class VideoTrack(Track):
     """One camera, as an MP4."""
 
     def __init__(
-        self,
-        path: Path,
-        threads: runtime.ThreadGroup,
-        kind: ColumnKind,
-        fps: float,
-        settings: dict[str, str],
-        given: set[str],
+        self, path: Path, threads: runtime.ThreadGroup, kind: ColumnKind, fps: float, settings: EncoderSettings
     ):
-        self.name, self._size = kind.field.name, kind.shape[:2]
-        self._rate, self._settings, self._given = Fraction(fps).limit_denominator(1001), settings, given
+        self.name = kind.field.name
+        self._height, self._width = kind.shape[:2]
+        self._rate = Fraction(fps).limit_denominator(1001)
+        self._settings = settings
         os.environ.setdefault("SVT_LOG", "1")  # or it prints twenty lines for each video
         super().__init__(path, threads)
+
+    @property
+    def faults(self) -> tuple[type[Exception], ...]:
+        return *super().faults, require_av().FFmpegError
 
     def put(self, frame: Mapping[str, Any]) -> None:
         self._waiting.put(frame[self.name])
@@ -156,39 +201,45 @@ class VideoTrack(Track):
     def _run(self) -> None:
         av = require_av()
         with av.open(str(self.path), "w", format="mp4") as container:
-            stream = self._open(av, container)
+            stream = self._open(container)
             for picture in self._frames():
                 self._note_picture(self.name, picture)
                 frame = av.VideoFrame.from_numpy_buffer(picture, "rgb24").reformat(format=stream.codec_context.pix_fmt)
-                frame.pts, frame.time_base = self.count, 1 / self._rate
+                frame.pts = self.count
+                frame.time_base = 1 / self._rate
                 container.mux(stream.encode(frame))
             container.mux(stream.encode())
 
-    def _open(self, av: Any, container: Any) -> Any:
-        options = dict(self._settings)
-        codec, layout, (height, width) = options.pop("vcodec", ""), options.pop("pix_fmt", "yuv420p"), self._size
+    def _open(self, container: OutputContainer) -> VideoStream:
+        settings = self._settings
         # As PyAV 19 says it. The user's own are refused below, and a default need not suit every encoder.
         warnings.filterwarnings("ignore", ".* encoder did not use these options", module=__name__)
+        size = {"width": self._width, "height": self._height, "pix_fmt": settings.pixel_format}
         try:
-            stream = container.add_stream(
-                codec, self._rate, options=options, width=width, height=height, pix_fmt=layout
-            )
+            stream: Any = container.add_stream(settings.codec, self._rate, options=dict(settings.options), **size)
             with _same_priority():
                 container.start_encoding()
-        except (av.FFmpegError, ValueError, AttributeError) as error:
+        except (require_av().FFmpegError, ValueError, AttributeError) as error:  # the last for an encoder of sound
             if isinstance(error, OSError) and error.errno:
                 raise
-            is_known = codec in av.codecs_available
-            cause = (
-                f"refuses {width}×{height} pictures as {layout} with {options}" if is_known else "is not in this PyAV"
-            )
+            raise self._refusal(error) from None
+
+        unknown = settings.given.intersection(stream.codec_context.options)
+        if unknown:
             raise ArgumentError(
-                f"{self.name!r} cannot be recorded as video: the encoder {codec!r} {cause} ({error}). Most encoders "
-                "need an even width and height.",
-                remedy='Crop the picture, or choose another encoder, as in video_options={"vcodec": "libx264"}.',
-            ) from None
-        if unknown := self._given.intersection(stream.codec_context.options):
-            raise ArgumentError(
-                f"The encoder {codec!r} has no option {min(unknown)!r}.", remedy="Remove it from video_options."
+                f"The encoder {settings.codec!r} has no option {min(unknown)!r}.",
+                remedy="Remove it from video_options.",
             )
-        return stream
+        video_stream: VideoStream = stream
+        return video_stream
+
+    def _refusal(self, error: Exception) -> ArgumentError:
+        settings = self._settings
+        fault = "is not in this PyAV"
+        if settings.codec in require_av().codecs_available:
+            fault = f"refuses {self._width}×{self._height} pictures as {settings.pixel_format} with {settings.options}"
+        return ArgumentError(
+            f"{self.name!r} cannot be recorded as video: the encoder {settings.codec!r} {fault} ({error}). Most "
+            "encoders need an even width and height.",
+            remedy='Crop the picture, or choose another encoder, as in video_options={"vcodec": "libx264"}.',
+        )

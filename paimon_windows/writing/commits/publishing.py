@@ -1,0 +1,106 @@
+"""Writes the companions that follow from the frames, for pypaimon's LeRobot reader: episodes, statistics and totals.
+
+Only imports and `compact` do. After any other commit they lag behind, and that reader fails on what they do not
+describe. Each notes the version of the frames that it shows, so this library's readers never take a stale one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ... import runtime
+from ...table.info import passing_entries
+from ...table.notes import Notes, Shown
+from ...table.paimon import data_files
+from ...table.paimon.manifests import Change
+from ...table.texts import TEXT_KINDS
+from ...table.versions import fingerprint
+from ..appends import companions
+from . import published_episodes, published_statistics, table_info, totals
+from .commit import Commit
+from .gaps import Gap, JustImported
+from .open_table import OpenTable, despite_expiry
+
+
+def publish(frames: OpenTable, imported: JustImported | None = None) -> None:
+    """Brings the companions up to that version, unless they show a later one, and merges their small files."""
+    if frames.snapshot is None:
+        return
+    table_info.migrated(frames)
+    kinds = companions.writable_kinds(frames)
+
+    def publish_one(kind: str) -> None:
+        if kind in TEXT_KINDS:
+            if imported is None:
+                Commit(companions.place_of(frames.destination, kind)).run(companions.merging)
+            return
+        versions = [frames]  # whose files go missing if it expires meanwhile
+        despite_expiry(lambda: _publish(kind, versions.pop() if versions else frames.reopened(), imported))
+
+    threads = data_files.useful_threads(frames.table)
+    runtime.each(publish_one, kinds, threads, "Updating the companions", 0, timed=False)
+
+
+def _publish(kind: str, frames: OpenTable, imported: JustImported | None) -> None:
+    table = companions.find(frames, kind)
+    if table is None:
+        schema = companions.ENTRIES
+        if kind == "episodes":
+            schema = published_episodes.first_schema(imported)
+        table = companions.create(frames, kind, schema)
+    Commit(table.destination).run(partial(_plan, _PLANS[kind], frames, imported), table)
+
+
+def _plan(
+    plan: Callable[[OpenTable, Gap], Change], frames: OpenTable, imported: JustImported | None, table: OpenTable
+) -> Change | None:
+    shown = Shown.of(table.properties)
+    if shown is not None and shown.snapshot_id > frames.id:  # another writer was quicker, or the table was rolled back
+        frames = frames.reopened()
+    assert frames.snapshot is not None
+
+    notes = totals.notes_of(frames)
+    properties = Shown(frames.id, fingerprint(frames.snapshot), notes.changes.stamps).properties
+    properties[totals.NEXT_EPISODE] = str(notes.next_episode)
+    properties[totals.NEXT_INDEX] = str(notes.next_index)
+    gap = Gap.between(table, frames, notes, imported, properties)
+
+    # The number of tasks also grows by a commit that then fails, so the info is always compared.
+    if gap.is_closed and imported is None and plan is not _plan_info:
+        return companions.merging(table)
+    change = plan(table, gap)
+    is_same = gap.is_closed and not change.added and not change.removed
+    return None if is_same else change
+
+
+def _plan_info(table: OpenTable, gap: Gap) -> Change:
+    frames = gap.frames
+    old = companions.read_entries(table)
+    own = companions.read_info(frames)
+    new = own | passing_entries(old)
+    if gap.imported is not None:
+        is_first = gap.imported.episodes.start == 0
+        new |= passing_entries(gap.imported.staged.findings.info_update({} if is_first else new))
+
+    new["total_episodes"] = gap.notes.episodes
+    new["total_frames"] = gap.notes.frames
+    if "tasks" in companions.named_by(frames):
+        new["total_tasks"] = len(companions.read_texts(frames, "tasks"))
+        shown_end = int(table.properties.get(totals.NEXT_EPISODE, old.get("total_episodes", 0)))
+        new["splits"] = _splits(new, shown_end, gap.notes, gap.imported)
+    return companions.with_entries(table, new, gap.properties)
+
+
+def _splits(info: dict[str, Any], shown_end: int, notes: Notes, imported: JustImported | None) -> Any:
+    """If all episodes were for training, so are the new ones, unless their own dataset says otherwise."""
+    all_so_far = {"train": f"0:{shown_end}"}
+    splits = info.get("splits", all_so_far)
+    are_new_training = imported is None or imported.staged.findings.is_all_training
+    if splits == all_so_far and are_new_training:
+        return {"train": f"0:{notes.next_episode}"}
+    return splits
+
+
+_PLANS = {"episodes": published_episodes.plan, "stats": published_statistics.plan, "info": _plan_info}
