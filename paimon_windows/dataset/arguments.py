@@ -19,6 +19,9 @@ from ..table.source import filter_text
 from .columns.decoders import Decode
 from .columns.encoded_image import EncodedImage
 
+EpisodeKey = int | str  # a value of the group key
+Weights = dict[EpisodeKey, float] | str | None  # by episode, or the name of a column
+
 
 @dataclass(frozen=True)
 class Holdout:
@@ -31,19 +34,21 @@ class Holdout:
     def keeps(self, episodes: np.ndarray) -> np.ndarray:
         """An episode's side depends on nothing but its key and the seed. Checkpoints rely on this rule."""
         seed = derive(self.seed)
-        keys = np.array([xxhash.xxh3_64_intdigest(str(key).encode(), seed) for key in episodes.tolist()], np.uint64)
-        return np.asarray((uniform(keys, 0) < self.fraction) == self.is_validation)
+        hashes = [xxhash.xxh3_64_intdigest(str(key).encode(), seed) for key in episodes.tolist()]
+        is_in_validation = uniform(np.array(hashes, np.uint64), 0) < self.fraction
+        return np.asarray(is_in_validation == self.is_validation)
 
     def __str__(self) -> str:
-        return f"{'validation' if self.is_validation else 'train'} of split_episodes({self.fraction}, seed={self.seed})"
+        side = "validation" if self.is_validation else "train"
+        return f"{side} of split_episodes({self.fraction}, seed={self.seed})"
 
 
 @dataclass(frozen=True)
 class DatasetArguments(WindowArguments):
-    decode: Any
+    decode: Mapping[str, Decode] | None
     cache: Cache
     anchors: str | None
-    weights: dict[int | str, float] | str | None
+    weights: Weights
     windows_per_episode: int | None
     allow_empty: bool
     holdouts: tuple[Holdout, ...] = ()
@@ -57,20 +62,19 @@ class DatasetArguments(WindowArguments):
                 "columns must be a list of names, not a mapping, whose values would mean nothing.",
                 remedy="Give offsets in frame_offsets=, options in decode=, and new names in aliases=.",
             )
-        arguments.choice("allow_empty", values["allow_empty"], (True, False))
-        if (count := values["windows_per_episode"]) is not None:
-            values["windows_per_episode"] = arguments.integer("windows_per_episode", count, 1, MAX_EPOCH_LENGTH)
-        if not isinstance(cache := values["cache"], Cache | None):
-            raise ArgumentError(f"cache must be a Cache(directory=..., max_bytes=...), not {cache!r}.")
-        values |= {name: dict(value) for name, value in values.items() if isinstance(value, Mapping)}
-        values |= {name: offset_lists(name, values[name]) for name in ("frame_offsets", "delta_timestamps")}
-        values |= {"columns": column_list(values["columns"]), "anchors": filter_text("anchors", values["anchors"])}
-        values |= {"cache": cache or Cache(), "weights": _parsed_weights(values["weights"])}
-        return cls(**values)
+        for name, value in values.items():
+            if isinstance(value, Mapping):
+                values[name] = dict(value)
 
-    @property
-    def weight_columns(self) -> list[str]:
-        return [self.weights] if isinstance(self.weights, str) else []
+        arguments.choice("allow_empty", values["allow_empty"], (True, False))
+        values["windows_per_episode"] = _checked_count(values["windows_per_episode"])
+        values["cache"] = _checked_cache(values["cache"])
+        values["frame_offsets"] = offset_lists("frame_offsets", values["frame_offsets"])
+        values["delta_timestamps"] = offset_lists("delta_timestamps", values["delta_timestamps"])
+        values["columns"] = column_list(values["columns"])
+        values["anchors"] = filter_text("anchors", values["anchors"])
+        values["weights"] = _checked_weights(values["weights"])
+        return cls(**values)
 
     def decoders(self, columns: Collection[str], binary: Collection[str]) -> dict[str, Decode]:
         """The entries of `decode=`, with the default for each binary column that has none."""
@@ -78,17 +82,40 @@ class DatasetArguments(WindowArguments):
         return {name: given.get(name, EncodedImage()) for name in columns if name in given or name in binary}
 
 
-def _parsed_weights(weights: Any) -> dict[int | str, float] | str | None:
+def _checked_count(count: object) -> int | None:
+    if count is None:
+        return None
+    return arguments.integer("windows_per_episode", count, 1, MAX_EPOCH_LENGTH)
+
+
+def _checked_cache(cache: object) -> Cache:
+    if cache is None:
+        return Cache()
+    if not isinstance(cache, Cache):
+        raise ArgumentError(
+            f"cache must be a Cache(directory=..., max_bytes=...), not {cache!r}.", remedy="Give one, or leave it out."
+        )
+    return cache
+
+
+def _checked_weights(weights: object) -> Weights:
     if weights is None or isinstance(weights, str):
         return weights
     if not isinstance(weights, Mapping):
-        raise ArgumentError(f"weights must be {{episode: weight}} or a column's name, not a {type(weights).__name__}.")
-    parsed: dict[int | str, float] = {}
+        raise ArgumentError(
+            f"weights must be {{episode: weight}} or a column's name, not a {type(weights).__name__}.",
+            remedy="Give one of those, such as weights={3: 2.0}.",
+        )
+    checked: dict[EpisodeKey, float] = {}
     for key, weight in weights.items():
-        episode = str(key) if isinstance(key, str) else arguments.integer("Each episode in weights", key)
-        parsed[episode] = arguments.finite(f"weights[{episode!r}]", weight) + 0.0
-        if parsed[episode] < 0:
+        episode: EpisodeKey
+        if isinstance(key, str):
+            episode = str(key)
+        else:
+            episode = arguments.integer("Each episode in weights", key)
+        checked[episode] = arguments.finite(f"weights[{episode!r}]", weight) + 0.0  # which makes -0.0 a plain 0.0
+        if checked[episode] < 0:
             raise ArgumentError(
-                f"weights[{episode!r}] is {weight!r}, and a weight must not be negative. 0 means never."
+                f"weights[{episode!r}] is {weight!r}, and a weight must not be negative.", remedy="0 means never."
             )
-    return parsed
+    return checked

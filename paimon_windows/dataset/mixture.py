@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from .. import arguments
 from ..errors import ArgumentError
 from .base import BaseDataset
-from .reader.mixing import Mixing
+from .reader.mixture_shares import Mixing
 from .reader.reader import Reader
 from .window_dataset import WindowDataset
 
@@ -32,26 +32,40 @@ class Mixture(BaseDataset):
         *,
         epoch_length: int | None = None,
     ):
-        members = list(datasets) if isinstance(datasets, Iterable) else []
-        if not members or not all(isinstance(member, WindowDataset) for member in members):
-            raise ArgumentError("A Mixture takes a list of one or more WindowDatasets.")
-        shares = None
-        if weights is not None:
-            shares = [arguments.finite("Each weight", w) for w in weights] if isinstance(weights, Iterable) else []
-            if len(shares) != len(members) or min(shares) < 0 or not max(shares):
-                raise ArgumentError(
-                    f"weights must be {len(members)} numbers, one for each dataset, none negative and not all zero. "
-                    f"They are {weights!r}."
-                )
-        length = None if epoch_length is None else arguments.integer("epoch_length", epoch_length, 1)
-        self._prototypes = members
-        readers = [member._reader for member in members]
-        self._start(Reader([r.given[0] for r in readers], [r.stages[0] for r in readers], Mixing(shares, length)))
+        prototypes = list(datasets) if isinstance(datasets, Iterable) else []
+        if not prototypes or not all(isinstance(dataset, WindowDataset) for dataset in prototypes):
+            raise ArgumentError(
+                "A Mixture takes a list of one or more WindowDatasets.", remedy="Write Mixture([first, second])."
+            )
+        shares = _checked_weights(weights, len(prototypes))
+        if epoch_length is not None:
+            epoch_length = arguments.integer("epoch_length", epoch_length, 1)
+
+        self._prototypes = prototypes
+        members = [dataset._member for dataset in prototypes]
+        stages = [dataset._reader.stages[0] for dataset in prototypes]
+        self._start(Reader(members, stages, Mixing(shares, epoch_length)))
 
     @property
     def datasets(self) -> list[WindowDataset]:
+        """Its datasets, at the versions that the mixture has."""
         parts = zip(self._prototypes, self._reader.given, self._reader.stages, strict=True)
         return [each._with_reader(Reader([member], [stages])) for each, member, stages in parts]
 
     def __repr__(self) -> str:
         return f"<Mixture of {self._reader.epoch_length:,} windows an epoch, from {self.datasets}>"
+
+
+def _checked_weights(weights: Iterable[float] | None, count: int) -> list[float] | None:
+    if weights is None:
+        return None
+    shares = []
+    if isinstance(weights, Iterable):
+        shares = [arguments.finite("Each weight", weight) for weight in weights]
+    if len(shares) != count or min(shares) < 0 or max(shares) == 0:
+        raise ArgumentError(
+            f"weights must be {count} numbers, one for each dataset, none negative and not all zero. "
+            f"They are {weights!r}.",
+            remedy="Correct them, or leave them out to go by the datasets' sizes.",
+        )
+    return shares

@@ -10,12 +10,14 @@ from typing import Any
 from .. import arguments
 from ..cache.settings import Cache
 from ..errors import ArgumentError, PaimonWindowsWarning
+from ..table.source import Source
 from ..transforms.stages import Transform, parse_stages
 from .arguments import DatasetArguments, Holdout
 from .base import BaseDataset
 from .columns.decoders import Decode
+from .opening_warnings import opening_warnings
 from .reader.member import Data, Member
-from .reader.memory_member import as_columns
+from .reader.memory_data import as_columns
 from .reader.opening import build_member, open_table_member, tasks_of
 from .reader.reader import Reader
 
@@ -88,13 +90,17 @@ class WindowDataset(BaseDataset):
         allow_empty: bool = False,
     ):
         given = DatasetArguments.of(locals())
+        stacklevel = 2  # of the user's call
         if isinstance(source, _InMemory):
             member = build_member(source.data, given, given.allow_empty)
-        else:
+            stacklevel += 1  # for `from_tensors`
+        elif isinstance(source, Source):
             member = open_table_member(source, given)
+        else:
+            member = open_table_member(Source(source), given)
         self._start(Reader([member], [parse_stages(transform, member.spec.columns)]))
-        for caution in member.cautions():
-            warnings.warn(caution, PaimonWindowsWarning, stacklevel=3 if isinstance(source, _InMemory) else 2)
+        for text in opening_warnings(member):
+            warnings.warn(text, PaimonWindowsWarning, stacklevel=stacklevel)
 
     @property
     def _member(self) -> Member:
@@ -115,25 +121,35 @@ class WindowDataset(BaseDataset):
     @property
     def episodes(self) -> Sequence[int | str]:
         """The group keys, ascending. Episodes that are too short for a window are among them."""
-        return [key for member in self._reader.members if member.spec.keys for key in member.frames.episodes.tolist()]
+        if not self._has_episodes:
+            return []
+        return list(self._member.filled().frames.episodes.tolist())
 
     @property
     def episode_lengths(self) -> Sequence[int]:
         """The frames of each of `episodes`."""
-        return [
-            n for member in self._reader.members if member.spec.keys for n in member.frames.episode_lengths().tolist()
-        ]
+        if not self._has_episodes:
+            return []
+        return list(self._member.filled().frames.episode_lengths().tolist())
+
+    @property
+    def _has_episodes(self) -> bool:
+        return len(self._member) > 0 and bool(self._member.spec.keys)
 
     @property
     def snapshot_id(self) -> int | None:
         """The snapshot that is read. It is None for data in memory, and for a table without any."""
         version = self._member.versions[0]
-        return version.snapshot_id or None if version else None
+        if version is None or version.snapshot_id == 0:
+            return None
+        return version.snapshot_id
 
     @property
     def fps(self) -> float | None:
-        """The frame rate that an import has recorded with the table."""
-        return self._member.tables.metadata.fps if self._member.tables else None
+        """The frame rate that the table was recorded or imported with."""
+        if self._member.tables is None:
+            return None
+        return self._member.tables.metadata.fps
 
     @property
     def tasks(self) -> list[str]:
@@ -143,8 +159,11 @@ class WindowDataset(BaseDataset):
     @property
     def names(self) -> dict[str, list[str]]:
         """For each column that has them, the names of its components, such as an arm's joints."""
-        tables, spec = self._member.tables, self._member.spec
-        names = {name: tables.component_names(spec.original(name)) for name in spec.columns} if tables else {}
+        tables = self._member.tables
+        if tables is None:
+            return {}
+        spec = self._member.spec
+        names = {name: tables.component_names(spec.original(name)) for name in spec.columns}
         return {column: each for column, each in names.items() if each}
 
     def with_transform(self, transform: Transform) -> WindowDataset:
@@ -157,20 +176,25 @@ class WindowDataset(BaseDataset):
         An episode's side depends only on its key and the seed, so appends never move one.
         """
         if not 0 < arguments.finite("fraction", fraction) < 1:
-            raise ArgumentError(f"fraction must lie between 0 and 1, or one side is empty, and it is {fraction!r}.")
+            raise ArgumentError(
+                f"fraction must lie between 0 and 1, or one side is empty, and it is {fraction!r}.",
+                remedy="Give the share of the episodes that is for validation, such as 0.1.",
+            )
         member = self._member
 
         def side(is_validation: bool) -> WindowDataset:
             holdout = Holdout(float(fraction), arguments.integer("seed", seed), is_validation)
             given = replace(member.arguments, holdouts=(*member.arguments.holdouts, holdout))
-            return self._with_reader(
-                Reader([build_member(member.origin, given, given.allow_empty)], self._reader.stages)
-            )
+            selected = build_member(member.origin, given, given.allow_empty)
+            return self._with_reader(Reader([selected], self._reader.stages))
 
-        return side(False), side(True)
+        return side(is_validation=False), side(is_validation=True)
 
     def __repr__(self) -> str:
-        tables = self._member.tables
-        origin = "memory" if tables is None else f"{tables.own.location} at snapshot {self.snapshot_id}"
-        episodes = f" in {len(self.episodes):,} episodes" if self._member.spec.keys else ""
-        return f"<WindowDataset of {len(self):,} windows{episodes}, columns {self.columns}, from {origin}>"
+        size = f"{len(self):,} windows"
+        if self._member.spec.keys:
+            size += f" in {len(self.episodes):,} episodes"
+        origin = "memory"
+        if self._member.tables is not None:
+            origin = f"{self._member.tables.own.location} at snapshot {self.snapshot_id}"
+        return f"<WindowDataset of {size}, columns {self.columns}, from {origin}>"

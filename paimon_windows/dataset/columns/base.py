@@ -6,9 +6,10 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsInt, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +19,13 @@ from ...cache.store.hints import ReadHints
 from ...errors import ArgumentError, DataError
 from ...plan.frames import FrameIndex, Ranges
 
+T = TypeVar("T")
+
+_FEW_ROWS = 256
+# Of one read, when going through all rows.
+_CHUNK_NUMBERS = 2**22
+_CHUNK_ROWS = 2**16
+
 
 class FrameSpec(NamedTuple):
     """One frame of a column. Without a dtype, it is a Python object."""
@@ -26,7 +34,9 @@ class FrameSpec(NamedTuple):
     dtype: torch.dtype | None
 
     def __str__(self) -> str:
-        return "list" if self.dtype is None else f"{str(self.dtype).removeprefix('torch.')} {self.shape}"
+        if self.dtype is None:
+            return "list"
+        return f"{str(self.dtype).removeprefix('torch.')} {self.shape}"
 
 
 class Values(NamedTuple):
@@ -36,7 +46,7 @@ class Values(NamedTuple):
     masked: np.ndarray | None = None  # the rows that count as padding, as they are corrupt or unmatched
     extras: Mapping[str, np.ndarray] = MappingProxyType({})  # a number for each row, for each of `Column.extras`
 
-    def overwrite(self, slots: np.ndarray, value: Any) -> None:
+    def overwrite(self, slots: np.ndarray, value: object) -> None:
         """Sets the marked slots to that value, and their extras to zero."""
         if isinstance(self.data, list):
             for slot in np.flatnonzero(slots):
@@ -45,6 +55,10 @@ class Values(NamedTuple):
             self.data[slots] = value
         for extra in self.extras.values():
             extra[slots] = 0
+
+    def clear(self, slots: np.ndarray) -> None:
+        """Sets the marked slots to zeros, or to None in a list."""
+        self.overwrite(slots, None if isinstance(self.data, list) else 0)
 
 
 @dataclass(frozen=True)
@@ -61,12 +75,15 @@ class ColumnInfo:
         """For a column that another is made from, and whose frames therefore differ from the dataset's."""
         return replace(self, frame_specs={})
 
-    def error(self, row: Any, problem: object) -> DataError:
-        return self.frames.row_error(self.name, int(row), str(problem))
+    def error(self, row: SupportsInt, problem: object, *, remedy: str = "") -> DataError:
+        """It names the column, and the episode and frame that the row holds."""
+        return self.frames.row_error(self.name, int(row), str(problem), remedy=remedy)
 
     def first_rows(self) -> Iterator[int]:
-        for start in range(0, len(self.frames), 256):
-            yield from self.frames.rows(np.arange(start, min(start + 256, len(self.frames)))).tolist()
+        """The rows of the frames in order, for a search that usually ends at the first."""
+        for start in range(0, len(self.frames), _FEW_ROWS):
+            stop = min(start + _FEW_ROWS, len(self.frames))
+            yield from self.frames.rows(np.arange(start, stop)).tolist()
 
 
 class Column(ABC):
@@ -101,13 +118,16 @@ class Column(ABC):
     def chunk_rows(self) -> int:
         """How many rows to read at once when going through all of them."""
         shape, dtype = self.frame_spec()
-        return 256 if dtype is None else min(max(1, 2**22 // max(1, math.prod(shape))), 2**16)
+        if dtype is None:
+            return _FEW_ROWS
+        fitting = _CHUNK_NUMBERS // max(1, math.prod(shape))
+        return min(max(1, fitting), _CHUNK_ROWS)
 
     @abstractmethod
     def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         """The values of `rows`, in new memory. Slots marked in `skip` may hold anything, and raise nothing."""
 
-    def decoding(self) -> list[Any] | None:
+    def decoding(self) -> list[object] | None:
         """As JSON data, all that decides the values besides what is stored. With None, no result may be cached."""
         return []
 
@@ -130,18 +150,18 @@ class Column(ABC):
         """The entries that would hold those frames once they are decoded."""
         return set()
 
-    def pad_value(self, value: Any) -> Any:
+    def pad_value(self, value: object) -> object:
         """A user's pad value as one frame of `read`'s result."""
         shape, dtype = self.frame_spec()
         if dtype is None:
             return value
-        try:
-            given = torch.as_tensor(np.array(value) if not isinstance(value, torch.Tensor) else value, device="cpu")
+        with suppress(TypeError, ValueError, RuntimeError):  # by which NumPy and torch refuse a value or a shape
+            numbers = value if isinstance(value, torch.Tensor) else np.array(value)
+            given = torch.as_tensor(numbers, device="cpu")
             frame = given.to(dtype)
-            if dtype.is_floating_point or dtype.is_complex or frame.tolist() == given.tolist():
+            may_round = dtype.is_floating_point or dtype.is_complex
+            if may_round or frame.tolist() == given.tolist():
                 return to_numpy(frame.broadcast_to(shape))
-        except (TypeError, ValueError, RuntimeError):
-            pass
         raise ArgumentError(
             f'pad_values["{self.info.name}"] is {str(value)[:60]}, which is no frame of {FrameSpec(shape, dtype)}.',
             remedy="Give a number that the dtype holds, or an array of that shape.",
@@ -167,13 +187,19 @@ class DerivedColumn(Column):
 
 def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     """NumPy has no bfloat16, so that travels as its bits."""
-    return (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.view(torch.int16)
+    return tensor.numpy()
 
 
 def wanted_rows(rows: np.ndarray, skip: np.ndarray | None) -> list[int]:
-    return sorted(set((rows if skip is None else rows[~skip]).tolist()))
+    """The distinct rows of the slots that are not skipped, sorted."""
+    if skip is not None:
+        rows = rows[~skip]
+    return sorted(set(rows.tolist()))
 
 
-def spread(values: Sequence[Any], distinct: list[int], rows: np.ndarray) -> list[Any]:
+def spread(values: Sequence[T], distinct: list[int], rows: np.ndarray) -> list[T | None]:
+    """From a value for each of the `distinct` rows to one for each slot. A row that is not among them gets None."""
     by_row = dict(zip(distinct, values, strict=True))
     return [by_row.get(row) for row in rows.tolist()]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...cache.disk import DiskCache
 from ...cache.store.blobs import BlobPayloads
 from ...cache.store.blocks import BlockStore
-from ...cache.store.inline import InlinePayloads
+from ...cache.store.inline import InlinePayloads, Payloads
 from ...media.options import ImageOptions
 from ...plan.frames import FrameIndex
 from ...runtime import PerProcess
@@ -33,30 +33,53 @@ class StoredTable:
         columns: Sequence[str],
         disk: DiskCache,
     ):
+        self.snapshot = snapshot
         self.splits = splits
-        self._metadata = metadata
         self.frames = frames
-        self._arguments = snapshot, splits, frames, keys, list(dict.fromkeys(columns)), disk
+        self._metadata = metadata
+        self._keys = keys
+        self._columns = list(dict.fromkeys(columns))
+        self._disk = disk
         self._store: PerProcess[BlockStore] = PerProcess()
 
     @property
     def store(self) -> BlockStore:
-        return self._store.get(lambda: BlockStore(*self._arguments))
+        return self._store.get(self._open_store)
+
+    def _open_store(self) -> BlockStore:
+        return BlockStore(self.snapshot, self.splits, self.frames, self._keys, self._columns, self._disk)
 
     def column(self, info: ColumnInfo, options: Decode | None = None, caches_frames: bool = False) -> Column:
         """`options` is its value in `decode=`, which a binary column must have."""
-        store, name, inner = self.store, info.stored, info.without_frame_spec()
-        kind, payloads = store.snapshot.arrow_type(name), None
-        objects = LanguageColumn if is_language(store.snapshot, name) else ObjectColumn
-        if options is None:
-            return (objects if numbers.number_dtype(kind) is None else NumberColumn)(info, store)
-        values: Column = objects(inner, store)
-        if name in store.snapshot.videos:
+        if options is not None:
+            return open_column(options, self._for_decoder(info, caches_frames))
+        if numbers.number_dtype(self.snapshot.arrow_type(info.stored)) is None:
+            return self._objects(info)
+        return NumberColumn(info, self.store)
+
+    def _objects(self, info: ColumnInfo) -> Column:
+        if is_language(self.snapshot, info.stored):
+            return LanguageColumn(info, self.store)
+        return ObjectColumn(info, self.store)
+
+    def _for_decoder(self, info: ColumnInfo, caches_frames: bool) -> StoredColumn:
+        store = self.store
+        inner = info.without_frame_spec()
+        payloads = None
+        values: Column
+        if info.stored in self.snapshot.videos:
             values = VideoColumn(inner, ImageOptions(), None, store if caches_frames else None, store)
-        elif numbers.is_binary(kind):
-            payloads = (BlobPayloads if name in store.snapshot.blobs else InlinePayloads)(store, name)
+        elif numbers.is_binary(self.snapshot.arrow_type(info.stored)):
+            payloads = self._payloads(info.stored)
             values = BytesColumn(inner, payloads)
-        return open_column(options, StoredColumn(info, values, payloads, store, self._metadata, caches_frames))
+        else:
+            values = self._objects(inner)
+        return StoredColumn(info, values, payloads, store, self._metadata, caches_frames)
+
+    def _payloads(self, column: str) -> Payloads:
+        if column in self.snapshot.blobs:
+            return BlobPayloads(self.store, column)
+        return InlinePayloads(self.store, column)
 
     def content(self) -> list[object]:
         """What tells these rows from all others, for `digest`."""

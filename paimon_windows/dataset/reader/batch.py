@@ -44,8 +44,11 @@ class Batch:
         result: BatchDict = dict(self.keys)
         for name, column in self.columns.items():
             result.update(zip(output_names(name, column.extras), column.outputs, strict=True))
-        marks = {DATASET_INDEX: self.dataset_index, FILLER: self.is_filler}
-        return result | {name: values for name, values in marks.items() if values is not None}
+        if self.dataset_index is not None:
+            result[DATASET_INDEX] = self.dataset_index
+        if self.is_filler is not None:
+            result[FILLER] = self.is_filler
+        return result
 
     def part_dicts(self) -> dict[int, BatchDict]:
         return {number: part.to_dict() for number, part in self.parts.items()}

@@ -2,35 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-from ...errors import ArgumentError, DataError, EmptyTable, MissingFileError, NoWindows, PaimonWindowsError
+from ...errors import ArgumentError, DataError, EmptyTable, MissingFileError, NoWindows
 from ...table.joined_tables import Tables, Versions
 from ...table.lerobot import TASK
 from ...table.source import Source
 from ..arguments import DatasetArguments
-from .member import Data, Member
+from .earlier_versions import way_back
+from .member import Data, EmptyMember, Member
 from .memory_member import MemoryMember
 from .table_member import TableMember
 
 _TRIES = 4
 
 
+def open_table_member(source: Source, given: DatasetArguments) -> Member:
+    """While the latest version is being opened, another may come and `expire` may remove it. Then that one is taken."""
+    for _ in range(_TRIES - 1):
+        try:
+            return _open_chosen_version(source, given)
+        except MissingFileError:
+            source.choose_again()
+    return _open_chosen_version(source, given)
+
+
+def _open_chosen_version(source: Source, given: DatasetArguments) -> Member:
+    tables = Tables.open(source, given.named, [source.where, given.anchors])
+    if given.delta_timestamps is not None:
+        given = replace(given, fps=tables.metadata.checked_fps(given.fps))
+    try:
+        member = build_member(tables, given, given.allow_empty)
+    except (DataError, ArgumentError) as error:
+        advice = way_back(tables, partial(build_member, given=given, allows_empty=False))
+        if advice is None:
+            raise
+        advised = error.reworded(remedy=f"{error.remedy} {advice}".lstrip())
+        raise advised.with_traceback(error.__traceback__) from error.__cause__
+    source.settle()
+    return member
+
+
 def build_member(origin: Tables | Data, given: DatasetArguments, allows_empty: bool) -> Member:
     """A table without any row is always allowed, if it may yet grow."""
     if isinstance(origin, Tables):
         spec = given.resolve(origin.own.column_names, list(origin.joined), origin.streamed, origin.own.optional)
-        may_grow = origin.source.may_move
     else:
-        spec, may_grow = given.resolve(list(origin)), False
+        spec = given.resolve(list(origin))
+
     try:
-        return TableMember(origin, given, spec) if isinstance(origin, Tables) else MemoryMember(origin, given, spec)
-    except (EmptyTable, NoWindows) as cause:
-        if allows_empty or (isinstance(cause, EmptyTable) and may_grow):
-            return Member(origin, given, spec, cause.with_traceback(None))
+        if isinstance(origin, Tables):
+            return TableMember(origin, given, spec)
+        return MemoryMember(origin, given, spec)
+    except (EmptyTable, NoWindows) as error:
+        may_grow = isinstance(origin, Tables) and origin.source.may_move
+        if allows_empty or (isinstance(error, EmptyTable) and may_grow):
+            return EmptyMember(origin, given, spec, error)
         raise
 
 
@@ -41,60 +69,37 @@ def member_at(member: Member, versions: Versions) -> Member:
 
 
 def tasks_of(member: Member) -> list[str]:
-    """Those of a member with the same frames and no other column, since this one may not read them."""
+    """The instructions of its frames. It may not read them, so this asks a member that reads nothing else."""
     origin = member.origin
     if isinstance(origin, Tables):
-        with_tasks = Tables.open(origin.source, [TASK], [])
-        added = len(with_tasks.versions) - len(origin.versions)  # the table of the tasks, which comes second
-        origin = with_tasks.at((origin.versions[0], *[None] * added, *origin.versions[1:]))
-    if not len(member) or TASK not in (origin.filterable if isinstance(origin, Tables) else origin):
+        origin = _with_tasks(origin)
+        columns = origin.filterable
+    else:
+        columns = list(origin)
+    if not len(member) or TASK not in columns:
         return []
-    unused = ("frame_offsets", "delta_timestamps", "fps", "pad_values", "aliases", "decode", "anchors", "weights")
-    blank: dict[str, Any] = dict.fromkeys(unused) | {"columns": [TASK]}
+
     if TASK not in member.spec.keys:
-        member = build_member(origin, replace(member.arguments, **blank), allows_empty=False)
-    return member.filled().distinct(TASK)
-
-
-def open_table_member(table: Any, given: DatasetArguments) -> Member:
-    """While the latest version is being opened, another may come and `expire` may remove it. Then that one is taken."""
-    source = table if isinstance(table, Source) else Source(table)
-    for _ in range(_TRIES - 1):
-        try:
-            return _open_member(source, given)
-        except MissingFileError:
-            source.choose_again()
-    return _open_member(source, given)
-
-
-def _open_member(source: Source, given: DatasetArguments) -> Member:
-    tables = Tables.open(source, given.named, [source.where, given.anchors])
-    if given.delta_timestamps is not None:
-        given = replace(given, fps=tables.metadata.checked_fps(given.fps))
-    try:
-        member = build_member(tables, given, given.allow_empty)
-    except (DataError, ArgumentError) as error:
-        with suppress(PaimonWindowsError):
-            if way_back := next(_earlier_versions_that_open(tables, given), None):
-                error.args = (f"{error} {way_back}",)
-        raise
-    source.settle()
-    return member
-
-
-def _earlier_versions_that_open(tables: Tables, given: DatasetArguments) -> Iterator[str]:
-    """A bad commit must not end a run that was saved before it. This tries a few snapshots, ever further back."""
-    for number, source in enumerate(tables.sources):
-        ids = (
-            [each for each in source.history()[0] if each < (source.snapshot_id or 0)] if source.follows_latest else []
+        same_frames = replace(
+            member.arguments,
+            columns=[TASK],
+            frame_offsets=None,
+            delta_timestamps=None,
+            fps=None,
+            pad_values=None,
+            aliases=None,
+            decode=None,
+            anchors=None,
+            weights=None,
         )
-        for snapshot_id in dict.fromkeys([*(ids[-back] for back in (1, 2, 4, 16, 64) if back <= len(ids)), *ids[:1]]):
-            with suppress(PaimonWindowsError):
-                versions = list(tables.versions)
-                versions[number] = source.version_by_id(snapshot_id)
-                build_member(tables.at(tuple(versions)), given, allows_empty=False)
-                yield (
-                    f"This came with a commit after snapshot {snapshot_id} of {source.location}. To resume a run that "
-                    f"was saved before that commit, open Source(..., snapshot_id={snapshot_id}), from which "
-                    "load_state_dict moves to the run's own snapshot. With pin=, a run never opens later commits."
-                )
+        member = build_member(origin, same_frames, allows_empty=False)
+    return member.filled().index.distinct(TASK)
+
+
+def _with_tasks(tables: Tables) -> Tables:
+    """The same versions, with the table of the tasks if there is one. It comes second."""
+    with_tasks = Tables.open(tables.source, [TASK], [])
+    own, *joined = tables.versions
+    if len(with_tasks.versions) > len(tables.versions):
+        return with_tasks.at((own, None, *joined))
+    return with_tasks.at(tables.versions)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from ...transforms.stages import Stage
 from .batch import Batch
 from .cache_requests import cache_requests
 from .member import Member
-from .mixing import Mixing, mixed, unlike_outputs
+from .mixture_batches import mixed_batch
+from .mixture_checks import unlike_outputs
+from .mixture_shares import Mixing
 from .opening import member_at
 
 
@@ -37,8 +39,13 @@ class Step:
 class Reader:
     """Windows are numbered through all members. An order adds a multiple of `len(reader)` to one that comes again.
 
-    `members` are those of the `given` ones that have windows, and `dataset_indexes` their numbers among these.
-    `stages` has the transform of each given one, which is not applied here.
+    Attributes:
+        given: All members, by dataset index.
+        stages: The transform of each of those, which is not applied here.
+        members: Those that have windows.
+        dataset_indexes: The number of each of `members` among the `given` ones.
+        quotas: The windows that each of `members` gives in an epoch.
+        unlike: The names in a batch in which members agree only after their transforms, each with its column.
     """
 
     def __init__(self, given: Sequence[Member], stages: Sequence[Sequence[Stage]], mixing: Mixing | None = None):
@@ -46,31 +53,49 @@ class Reader:
         self.given = given
         self.stages = stages
         self.mixing = mixing
-        self.dataset_indexes, self.members = list(filled), list(filled.values())
+        self.members = list(filled.values())
+        self.dataset_indexes = list(filled)
         self.bounds = bounds_of(np.array([len(member) for member in self.members], np.int64))
-        self.quotas = mixing.quotas(filled) if mixing else [member.population.size for member in self.members]
+        if mixing is None:
+            self.quotas = [member.population.size for member in self.members]
+            self.unlike = {}
+        else:
+            self.quotas = mixing.quotas(filled)
+            self.unlike = unlike_outputs(filled, stages)
         self.epoch_length = sum(self.quotas)
-        self.unlike = unlike_outputs(filled, stages) if mixing else {}  # which agree only after the transforms
         self.demands = Demands(partial(cache_requests, self.members))
-        self._holds = Holds([held for member in given if member.tables for held in member.tables.held])
+
+        held = []
+        for member in given:
+            if member.tables is not None:
+                held += member.tables.held
+        self._holds = Holds(held)
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
 
     def require_windows(self) -> None:
         """If an epoch would be empty, raises the error of a member that has no windows."""
-        for member in () if self.epoch_length else self.given:
+        if self.epoch_length:
+            return
+        for member in self.given:
             member.filled()
 
     @property
     def versions(self) -> Versions:
         """Of all tables, member by member."""
-        return tuple(version for member in self.given for version in member.versions)
+        return tuple(chain.from_iterable(member.versions for member in self.given))
 
     @property
     def sources(self) -> list[Source | None]:
         """One for each of `versions`."""
-        return [source for member in self.given for source in (member.tables.sources if member.tables else [None])]
+        sources: list[Source | None] = []
+        for member in self.given:
+            if member.tables is None:
+                sources.append(None)
+            else:
+                sources += member.tables.sources
+        return sources
 
     def hold(self) -> None:
         """Keeps `versions` from expiring, for a state that names them. It never fails, and is free once it is done."""
@@ -84,7 +109,10 @@ class Reader:
         if self.versions == versions:
             return self
         rest = iter(versions)
-        members = [member_at(member, tuple(islice(rest, len(member.versions)))) for member in self.given]
+        members = []
+        for member in self.given:
+            own_versions = tuple(islice(rest, len(member.versions)))
+            members.append(member_at(member, own_versions))
         return Reader(members, self.stages, self.mixing)
 
     def divide(self, windows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
@@ -98,14 +126,17 @@ class Reader:
     def read(self, step: Step, pool: Allocator | None = None) -> Batch:
         if self.mixing is None:
             return self._read_member(0, step.windows % len(self), step, pool)
-        owners, parts = np.empty(len(step.windows), np.int64), {}
-        for member, slots, own in self.divide(step.windows):
-            owners[slots] = number = self.dataset_indexes[member]
-            parts[number] = self._read_member(member, own, step, pool)
-        return mixed(parts, owners, self.members[0], self.unlike, ReadHints(pool))
+        owners = np.empty(len(step.windows), np.int64)
+        parts = {}
+        for number, slots, own_windows in self.divide(step.windows):
+            dataset_index = self.dataset_indexes[number]
+            owners[slots] = dataset_index
+            parts[dataset_index] = self._read_member(number, own_windows, step, pool)
+        return mixed_batch(parts, owners, self.members[0].spec, self.unlike, ReadHints(pool))
 
     def _read_member(self, number: int, windows: np.ndarray, step: Step, pool: Allocator | None) -> Batch:
-        member, upcoming = self.members[number], None
+        member = self.members[number]
+        upcoming = None
         if step.upcoming is not None:
             upcoming = UpcomingWindows(member.windows, step.upcoming, int(self.bounds[number]), len(self))
-        return member.read(windows, ReadHints(pool, upcoming, step.is_urgent))
+        return member.window_reader.read(windows, ReadHints(pool, upcoming, step.is_urgent))

@@ -66,7 +66,11 @@ def _pooled(reader: Reader, name: str, limit: float, seed: int, layout: str | No
         key = digest("stats", values, spec.time_key, spec.time_unit, rate, seed, number, layout, size)
         measure = partial(_measure, member, name, rate, derive(seed, number), layout, size)
         with cache_plan_for(reader, member, name).followed():
-            stored = measure() if column.decoding() is None else member.remembered(key, measure)
+            stored = (
+                measure()
+                if member.cache is None or column.decoding() is None
+                else member.cache.remembered(key, member.content(), measure)
+            )
         pooled.add_bytes(stored)
     is_image = layout is not None
     return Statistics(pooled, shape, 255 if is_image and dtype == torch.uint8 else 1, is_image)

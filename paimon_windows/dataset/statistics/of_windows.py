@@ -49,23 +49,23 @@ class _Windows:
 
     def __init__(self, reader: Reader, number: int, windows: np.ndarray):
         self._reader, self._member, self._windows = reader, reader.members[number], windows
-        batch = self._member.read(windows, ReadHints(), ())
+        batch = self._member.window_reader.read(windows, ReadHints(), ())
         batch.is_filler = torch.zeros(len(windows), dtype=torch.bool)
         batch.dataset_index = torch.full((len(windows),), reader.dataset_indexes[number]) if reader.mixing else None
         self._read = batch.to_dict()
-        self._names = list({**self._member.outputs, **self._read})
+        self._names = list({**self._member.columns.outputs, **self._read})
 
     def batch(self) -> _LazyBatch:
         return _LazyBatch({name: _Unread(self._value, name) for name in self._names})
 
     def _value(self, name: str) -> Any:
         if name not in self._read:
-            member, column = self._member, self._member.outputs[name]
+            member, column = self._member, self._member.columns.outputs[name]
             if name == mask_name(column):
-                self._read[name] = member.mask(column, self._windows, ReadHints())
+                self._read[name] = member.window_reader.mask(column, self._windows, ReadHints())
             else:
                 with cache_plan_for(self._reader, member, column).followed():
-                    self._read |= member.read(self._windows, ReadHints(), [column]).to_dict()
+                    self._read |= member.window_reader.read(self._windows, ReadHints(), [column]).to_dict()
         return copy.deepcopy(self._read[name])  # a callable may change it in place
 
     @property

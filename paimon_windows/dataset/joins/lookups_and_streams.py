@@ -26,9 +26,9 @@ from ...table.joins import Join
 from ...table.metadata import Metadata
 from ...table.snapshot import Snapshot
 from ..columns.stored_table import StoredTable
-from ..index.frames import narrowed
-from ..index.indexing import Indexer
-from ..index.scanning import Scanned
+from ..index.indexer import Indexer
+from ..index.selecting import narrowed
+from ..index.spans import FoundSpans
 
 _NO_WINDOWS = WindowSpec({}, None, None, 1, "drop", "error", {})
 
@@ -54,11 +54,11 @@ class _JoinedFrames(FrameIndex):
 
 
 class JoinedTable:
-    """`read` are the columns that batches take from it, and `scanned` those that only filters and weights need."""
+    """`read` are the columns that batches take from it, and `tested` those that only filters and weights need."""
 
     table: StoredTable
 
-    def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str], scanned: list[str]):
+    def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str], tested: list[str]):
         self.join = join
         self._snapshot = snapshot
         self._disk = disk
@@ -69,7 +69,7 @@ class JoinedTable:
             self._keys.append(join.time_key)
             self._read.append(join.time_key)
 
-        needed = [*self._keys, *read, *scanned, *tested_columns(self._where)]
+        needed = [*self._keys, *read, *tested, *tested_columns(self._where)]
         splits = snapshot.plan(list(dict.fromkeys(needed)))
         if self._where is not None:
             splits = [split for split in splits if self._where.may_match(split, snapshot)]
@@ -101,8 +101,8 @@ class JoinedTable:
 
 
 class Lookup(JoinedTable):
-    def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str], scanned: list[str]):
-        super().__init__(join, snapshot, disk, read, scanned)
+    def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str], tested: list[str]):
+        super().__init__(join, snapshot, disk, read, tested)
         self._index = LookupIndex(join, snapshot, self._where, self._indexer)
 
         # Its rows are the frames of one episode.
@@ -120,7 +120,7 @@ class Lookup(JoinedTable):
         line_of_key = containing(np.asarray(lines["row"]), rows)
         return values.take(pa.array(line_of_key, mask=rows < 0))
 
-    def link(self, own: FrameIndex, found: Scanned) -> tuple[Link, Callable[[int], str]]:
+    def link(self, own: FrameIndex, found: FoundSpans) -> tuple[Link, Callable[[int], str]]:
         """From the spans of the keys in the dataset's own table. Also what spells the key of a span."""
         keys = list(found.values.values())
         link = Link(own, self.table.frames, found.bounds, self._index.rows_for(keys))
@@ -129,7 +129,7 @@ class Lookup(JoinedTable):
 
 @dataclass(frozen=True)
 class LookupValues:
-    """One column of a lookup, for a `Scanner`."""
+    """One column of a lookup, for a `SpanFinder`."""
 
     lookup: Lookup
     column: str
@@ -152,15 +152,15 @@ class Stream(JoinedTable):
         yield from super().content()
         yield self._index.limits
 
-    def _key_numbers(self, found: Scanned) -> np.ndarray:
+    def _key_numbers(self, found: FoundSpans) -> np.ndarray:
         return self._index.find(list(found.values.values()))
 
-    def has_any(self, found: Scanned) -> bool:
+    def has_any(self, found: FoundSpans) -> bool:
         """Whether it has rows for any of those keys."""
         return bool((self._key_numbers(found) >= 0).any())
 
     def link(
-        self, own: Snapshot, frames: FrameIndex, found: Scanned, clock: Clock, seconds: Sequence[float], name: str
+        self, own: Snapshot, frames: FrameIndex, found: FoundSpans, clock: Clock, seconds: Sequence[float], name: str
     ) -> StreamLink:
         """From the spans of the keys and times in the dataset's `own` table, which errors call `name`.
 
