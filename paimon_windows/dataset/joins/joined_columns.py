@@ -144,10 +144,11 @@ class LookupColumn(JoinedColumn):
         return self._read_some(targets, missing, skip, joined_hints)
 
     def _null_error(self, row: int) -> DataError:
+        table = self.store.snapshot.location
         key = self._key_of(int(containing(self._link.bounds, row)))
         return self.info.error(
             row,
-            f"the value is null, which a tensor cannot hold, since {self.store.snapshot.location} has no row with {key}.",
+            f"the value is null, which a tensor cannot hold, since {table} has no row with {key}.",
             remedy=f'Add that row, or leave such frames out with where="{self.info.stored} IS NOT NULL".',
         )
 
