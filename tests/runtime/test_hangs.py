@@ -160,7 +160,7 @@ def test_all_helpers_of_a_pass_share_one_bound():
 
     results = runtime.each(lambda _: runtime.each(inner, range(16), 8, "", 0), range(8), 8, "", 0)
     assert plain(results) == [list(range(16))] * 8
-    assert 8 < max(counts) <= jobs.MAX_HELPERS + 2  # a thread that has given up its place may still be ending
+    assert 8 < max(counts) <= runtime.MAX_HELPERS + 2  # a thread that has given up its place may still be ending
 
 
 @pytest.mark.slow
