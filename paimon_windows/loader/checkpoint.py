@@ -27,7 +27,7 @@ _FIELDS = {
     "snapshots": str,
     "identity": str,
 }
-REMEDY = "or start the loader without its saved state."
+OR_START_ANEW = "or start the loader without its saved state."
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class State:
                 raise CheckpointMismatch(
                     f"The checkpoint is from a newer version of paimon_windows: it has {name} = {saved[name]}, and "
                     f"this one knows up to {newest}.",
-                    remedy=f"Upgrade paimon_windows, {REMEDY}",
+                    remedy=f"Upgrade paimon_windows, {OR_START_ANEW}",
                 )
         for name, kind in {**_FIELDS, "checksum": str}.items():
             if not isinstance(saved.get(name), kind):
@@ -70,5 +70,5 @@ class State:
 def _damaged(cause: str) -> CheckpointMismatch:
     return CheckpointMismatch(
         f"The saved state is damaged, or is not a loader's: {cause}.",
-        remedy=f"Pass what state_dict() returned, {REMEDY}",
+        remedy=f"Pass what state_dict() returned, {OR_START_ANEW}",
     )

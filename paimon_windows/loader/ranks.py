@@ -1,10 +1,10 @@
-"""Which rank this is, and the check that all ranks are about to read the same thing."""
+"""Which rank this is, and how it talks to the others."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,12 +12,7 @@ import torch
 import torch.distributed as dist
 
 from .. import arguments
-from ..dataset.reader.reader import Reader
 from ..errors import ArgumentError, PaimonWindowsError, RankMismatch
-from ..table.joined_tables import Versions
-from ..table.source import Source
-from ..table.versions import Version
-from .identity import differences
 
 T = TypeVar("T")
 MAX_WORLD_SIZE = 2**24
@@ -28,37 +23,73 @@ def _is_distributed() -> bool:
 
 
 @dataclass(frozen=True)
+class Failure:
+    """What one rank tells the others of its error, which itself may not survive a pickle."""
+
+    cause: str
+    remedy: str
+
+    @classmethod
+    def of(cls, error: Exception) -> Failure:
+        if isinstance(error, PaimonWindowsError):
+            return cls(error.cause, error.remedy)
+        return cls(f"{error!r}.", "See that rank's own error.")
+
+
+@dataclass(frozen=True)
 class Ranks:
     """The arguments as given. What they leave open is asked of `torch.distributed` each time."""
 
     rank: int | None
     world_size: int | None
-    group: Any
+    group: dist.ProcessGroup | None
     device: torch.device | None = None  # the loader's
 
     def __post_init__(self) -> None:
         if self.world_size == 1 and self.rank is None:
             object.__setattr__(self, "rank", 0)
         if (self.rank is None) != (self.world_size is None):
-            raise ArgumentError("Give rank and world_size together, or neither to take them from torch.distributed.")
+            raise ArgumentError(
+                f"rank is {self.rank!r}, but world_size is {self.world_size!r}.",
+                remedy="Give rank and world_size together, or neither to take them from torch.distributed.",
+            )
         if self.world_size is not None:
             world_size = arguments.integer("world_size", self.world_size, 1, MAX_WORLD_SIZE)
             object.__setattr__(self, "rank", arguments.integer("rank", self.rank, 0, world_size - 1))
             object.__setattr__(self, "world_size", world_size)
         if self.group is not None and not isinstance(self.group, dist.ProcessGroup):
-            raise ArgumentError(f"process_group must be a group that this rank belongs to, not {self.group!r}.")
+            raise ArgumentError(
+                f"process_group must be a group that this rank belongs to, not {self.group!r}.",
+                remedy="Pass this rank's own group, as torch.distributed.new_group or a device mesh gives it.",
+            )
 
     def place(self) -> tuple[int, int]:
         """This process's rank and the world size."""
         if self.rank is not None and self.world_size is not None:
             return self.rank, self.world_size
-        return (dist.get_rank(self.group), dist.get_world_size(self.group)) if _is_distributed() else (0, 1)
+        if _is_distributed():
+            return dist.get_rank(self.group), dist.get_world_size(self.group)
+        return 0, 1
+
+    @property
+    def has_peers(self) -> bool:
+        """Whether other ranks run this loader and can be reached. Numbers that are not the job's own do not tell."""
+        if not _is_distributed() or dist.get_world_size(self.group) == 1:
+            return False
+        return self.group is not None or self.place() == (dist.get_rank(), dist.get_world_size())
+
+    @property
+    def is_lone_host(self) -> bool:
+        """Whether it shares the epoch with ranks that it cannot reach."""
+        _, world_size = self.place()
+        return world_size > 1 and not self.has_peers
 
     def require_group_under_launcher(self) -> None:
         """The first rank is let be, since it may be running a loader alone. The others' errors end the job."""
         launched = os.environ.get("WORLD_SIZE", "1")
         is_first = os.environ.get("RANK", os.environ.get("LOCAL_RANK")) == "0"
-        if self.world_size is None and launched != "1" and not is_first and not _is_distributed():
+        reads_all_unasked = self.world_size is None and not _is_distributed()
+        if reads_all_unasked and launched != "1" and not is_first:
             raise ArgumentError(
                 f"WORLD_SIZE is {launched}, but torch.distributed is not initialised, so every rank reads all windows.",
                 remedy=(
@@ -86,112 +117,37 @@ class Ranks:
             ),
         )
 
-    @property
-    def has_peers(self) -> bool:
-        """Explicit numbers that are not the job's own say nothing about who else runs this loader."""
-        if not _is_distributed() or dist.get_world_size(self.group) == 1:
-            return False
-        return self.group is not None or self.place() == (dist.get_rank(), dist.get_world_size())
-
-    def gather(self, value: Any) -> list[Any]:
-        values = [None] * dist.get_world_size(self.group)
-        # NCCL sends objects through the current device, which is the first GPU on all ranks unless the program set it.
-        is_on_gpu = self.device is not None and self.device.type == "cuda"
-        with torch.cuda.device(self.device) if is_on_gpu else nullcontext():
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value."""
+        values: list[Any] = [None for _ in range(dist.get_world_size(self.group))]
+        with ExitStack() as stack:
+            # NCCL sends objects through the current device, which is the first GPU unless the program has set it.
+            if self.device is not None and self.device.type == "cuda":
+                stack.enter_context(torch.cuda.device(self.device))
             dist.all_gather_object(values, value, group=self.group)
         return values
 
-    def together(self, action: str, call: Callable[[], T]) -> list[T]:
-        """Every rank's result of `call`. If it fails on one, all raise, so that none is left waiting."""
+    def all_or_none(self, action: str, call: Callable[[], T]) -> T:
+        """This rank's result of `call`. If it fails on one, all raise, so that none is left waiting."""
         if not self.has_peers:
-            return [call()]
+            return call()
         try:
             result = call()
         except Exception as error:
-            self.gather((None, str(error)))
+            self.gather(Failure.of(error))
             raise
-        reports = self.gather((result, None))
-        for rank, (_, failure) in enumerate(reports):
+        failures: list[Failure | None] = self.gather(None)
+        for rank, failure in enumerate(failures):
             if failure is not None:
-                raise RankMismatch(f"Rank {rank} could not {action}, so all ranks stay where they were: {failure}")
-        return [result for result, _ in reports]
+                raise RankMismatch(
+                    f"Rank {rank} could not {action}, so all ranks stay where they were: {failure.cause}",
+                    remedy=failure.remedy,
+                )
+        return result
 
-
-def _oldest(versions: Sequence[Version | None]) -> Version | None:
-    return min(filter(None, versions), key=lambda each: (each.snapshot_id, each.schema_id), default=None)
-
-
-def _newest_versions(reader: Reader) -> Versions:
-    pairs = zip(reader.sources, reader.versions, strict=True)
-    return tuple(source.newest_version() if source and source.may_move else own for source, own in pairs)
-
-
-def _common_version(source: Source | None, own: Version | None, opened: Versions) -> Version | None:
-    """The version to go on with, when ranks have opened those."""
-    if source is None or None in opened or not source.may_move:
-        return own
-    return _oldest(opened)
-
-
-def refreshed(ranks: Ranks, reader: Reader) -> Reader:
-    """The reader on the newest versions that every rank has seen."""
-    proposed = ranks.together("find the newest snapshots", lambda: _newest_versions(reader))
-    if len(set(map(len, proposed))) > 1:
-        raise RankMismatch("The ranks differ in the number of their tables.", remedy="Give all ranks the same data.")
-    moved = [reader]
-
-    def move() -> None:
-        moved.append(reader.at(tuple(map(_oldest, zip(*proposed, strict=True)))))
-        moved[-1].require_windows()
-        for source, version in zip(reader.sources, moved[-1].versions, strict=True):
-            if source and version:
-                source.keep(version)
-
-    ranks.together("read the newest snapshots", move)
-    return moved[-1]
-
-
-def agree(
-    ranks: Ranks,
-    reader: Reader,
-    describe: Callable[[Reader], dict[str, Any]],
-    move: Callable[[Versions], Reader] | None,
-) -> Reader:
-    """The reader that all ranks share. If they cannot share one, every rank raises, so that none is left waiting.
-
-    With `move`, ranks that took the latest snapshot at different moments go back to the oldest of them.
-    """
-    reports = ranks.gather((reader.versions, describe(reader), move is not None))
-    proposed = [versions for versions, _, _ in reports]
-    if (
-        move
-        and all(can_move for _, _, can_move in reports)
-        and len(set(proposed)) > 1
-        and len(set(map(len, proposed))) == 1
-    ):
-        failure = None
-        try:
-            reader = move(tuple(map(_common_version, reader.sources, reader.versions, zip(*proposed, strict=True))))
-        except PaimonWindowsError as error:
-            failure = str(error)
-        reports = ranks.gather((reader.versions, describe(reader), failure))
-        for rank, (_, _, failure) in enumerate(reports):
-            if failure:
-                raise RankMismatch(f"The ranks were given different data. Rank {rank} cannot follow: {failure}")
-    pictures = [
-        {
-            "snapshot": [v and f"{v.snapshot_id} ({v.fingerprint[:12]}, schema {v.schema_id})" for v in versions],
-            **identity,
-        }
-        for versions, identity, _ in reports
-    ]
-    for rank, picture in enumerate(pictures):
-        if difference := differences(pictures[0], picture):
-            raise RankMismatch(
-                f"The ranks differ: rank 0 has {difference[0]}, but rank {rank} has {difference[1]}.",
-                remedy=(
-                    "Give all ranks the same data, arguments and saved state. A loader for one rank alone needs "
-                    "world_size=1."
-                ),
-            )
-    return reader
+    def together(self, action: str, call: Callable[[], T]) -> list[T]:
+        """As `all_or_none`, with every rank's result."""
+        result = self.all_or_none(action, call)
+        if not self.has_peers:
+            return [result]
+        return self.gather(result)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
+import torch.distributed as dist
 
 from .. import runtime
 from ..cache.demands import Needs
@@ -22,6 +23,7 @@ from . import trainer_checks
 from .assignments import Assignment, assignments
 from .cache_manager import opening_of
 from .cursor import Cursor
+from .ordering import Ordering
 from .passes import Pass, Setup
 from .ranks import Ranks
 from .report import Report, Totals, with_order_advice
@@ -68,11 +70,12 @@ class WindowLoader:
         device: torch.device | str | int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        process_group: Any = None,
+        process_group: dist.ProcessGroup | None = None,
     ):
         target = parse_device(device)
         ranks = Ranks(rank, world_size, process_group, target)
-        self._cursor = self._cursor_type(dataset, batch_size, global_batch_size, shuffle, seed, drop_last, ranks)
+        ordering = Ordering.of(batch_size, global_batch_size, shuffle, seed, drop_last)
+        self._cursor = self._cursor_type(dataset, ordering, ranks)
         worker_settings = WorkerSettings.of(
             num_workers, worker_type, self._cursor.reader, self._cursor.share.world_size
         )
@@ -122,12 +125,12 @@ class WindowLoader:
         asked = time.perf_counter()
         self._end_pass()
         cursor = self._cursor
-        schedule = cursor.begin()
+        schedule = cursor.begin(cursor.checks.batches_in_pass)
         if not len(schedule):
             cursor.move_to(Position(self.epoch + 1))
             return
         following = partial(cursor.schedule, Position(schedule.start.epoch + 1), schedule.share)
-        running = self._pass = Pass(cursor.reader, schedule, following, cursor.seed, self._setup)
+        running = self._pass = Pass(cursor.reader, schedule, following, cursor.ordering.seed, self._setup)
         try:
             handed = asked
             for step in range(len(schedule)):
@@ -142,7 +145,7 @@ class WindowLoader:
                 yield batch
                 asked = time.perf_counter()
         except Exception:
-            cursor.restarts.forget()  # to try again after an error is to ask for the same batches
+            cursor.checks.note_wanted_restart()
             raise
         finally:
             running.close()
@@ -199,7 +202,7 @@ class WindowLoader:
         uses_processes = setup.takes_processes(cursor.reader, world_size)
         report = setup.totals.report(self._needs(), setup.worker_settings, uses_processes, setup.device.type == "cpu")
         has_other_nodes = ranks_on_node(world_size) < world_size
-        changes_share = has_other_nodes and not cursor.locality.is_steady
+        changes_share = has_other_nodes and not cursor.ordering.locality.is_steady
         return with_order_advice(report, cursor.shuffle == "uniform", changes_share)
 
     def _needs(self) -> Needs:

@@ -1,21 +1,41 @@
-"""Finds out who is calling. Trainers and wrappers change what a call means without saying so in its arguments."""
+"""Finds out who is calling, for refusals alone. No batch, order or state may depend on an answer from here.
+
+Trainers and wrappers skip, divide and restore batches without saying so, and only the call stack reveals that.
+"""
 
 from __future__ import annotations
 
 import inspect
+from types import FrameType
 from typing import Any
 
 
-def call_of(package: str, *functions: str) -> dict[str, Any] | None:
-    """The local variables of a package's function, such as `"Class.method"`, if this call comes from inside it."""
+def _frame_of(package: str, functions: tuple[str, ...]) -> FrameType | None:
     frame = inspect.currentframe()
     while frame is not None:
         if frame.f_code.co_qualname in functions and package in frame.f_globals.get("__name__", ""):
-            return dict(frame.f_locals)
+            return frame
         frame = frame.f_back
     return None
 
 
-def caller(package: str, method: str) -> Any:
+def is_inside(package: str, *functions: str) -> bool:
+    """Whether this call comes from one of a package's functions, each named like `"Class.method"`."""
+    return _frame_of(package, functions) is not None
+
+
+def arguments_of(package: str, *functions: str) -> list[Any] | None:
+    """The positional arguments of that function, if this call comes from inside it."""
+    frame = _frame_of(package, functions)
+    if frame is None:
+        return None
+    arguments = inspect.getargvalues(frame)
+    return [arguments.locals[name] for name in arguments.args]
+
+
+def caller(package: str, *methods: str) -> Any:
     """The object whose method this call comes from, or None."""
-    return (call_of(package, method) or {}).get("self")
+    arguments = arguments_of(package, *methods)
+    if arguments is None:
+        return None
+    return arguments[0]

@@ -52,7 +52,8 @@ class Batches:
         """A collator's draws follow from the position. Trainer restores the generators only after it has collated."""
         cursor = self.loader._cursor
         with borrowed_globals(torch.device("cpu")) as seed:
-            seed(derive(epoch_key(cursor.seed, cursor.position.epoch), cursor.position.done, cursor.share.rank))
+            key = epoch_key(cursor.ordering.seed, cursor.position.epoch)
+            seed(derive(key, cursor.position.done, cursor.share.rank))
             return self._collation(batch)
 
 

@@ -104,7 +104,7 @@ def load_position(loader: WindowLoader, checkpoint: Path, accumulation: int) -> 
             ) from error
         _require_trainers_place(loader, checkpoint, accumulation)
 
-    loader._cursor.ranks.together("resume", load)
+    loader._cursor.ranks.all_or_none("resume", load)
 
 
 def _require_trainers_place(loader: WindowLoader, checkpoint: Path, accumulation: int) -> None:

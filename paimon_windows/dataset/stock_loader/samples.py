@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -16,13 +17,13 @@ from ..reader.batch import Batch
 from ..reader.reader import Reader
 
 
-class Sample(dict[str, Any]):
+class SampleDict(dict[str, Any]):
     """torch's default collation copies the first sample into the batch, and so hands on `draws`."""
 
     draws: Draws | None = None
 
 
-class UnlikeSample(Sample):
+class UnlikeSampleDict(SampleDict):
     """Of a mixture whose datasets agree only after their transforms. Those names are collated dataset by dataset."""
 
     unlike: frozenset[str]
@@ -30,40 +31,56 @@ class UnlikeSample(Sample):
 
 def samples_of(batch: Batch, count: int, unlike: Collection[str]) -> list[dict[str, Any]]:
     """Keys become Python numbers."""
-    samples: list[dict[str, Any]] = [UnlikeSample() if unlike else {} for _ in range(count)]
-
-    def deal(part: Batch, takers: Sequence[dict[str, Any]]) -> None:
-        numbers = {*part.keys, *([] if part.dataset_index is None else [DATASET_INDEX])}
-        for name, values in part.to_dict().items():
-            for sample, value in zip(takers, listed(values) if name in numbers else values, strict=True):
-                sample[name] = value
-
-    deal(batch, samples)
+    samples = [_empty_sample(unlike) for _ in range(count)]
+    _deal(batch, samples)
     for number, part in batch.parts.items():
-        deal(part, [sample for sample in samples if sample[DATASET_INDEX] == number])
-    for sample in samples:
-        if isinstance(sample, UnlikeSample):
-            sample.unlike = frozenset(unlike)
+        _deal(part, [sample for sample in samples if sample[DATASET_INDEX] == number])
     return samples
 
 
+def _empty_sample(unlike: Collection[str]) -> dict[str, Any]:
+    if not unlike:
+        return {}
+    sample = UnlikeSampleDict()
+    sample.unlike = frozenset(unlike)
+    return sample
+
+
+def _deal(batch: Batch, samples: Sequence[dict[str, Any]]) -> None:
+    """Gives each sample its window's values."""
+    as_numbers = set(batch.keys)
+    if batch.dataset_index is not None:
+        as_numbers.add(DATASET_INDEX)
+    for name, values in batch.to_dict().items():
+        if name in as_numbers:
+            values = listed(values)
+        for sample, value in zip(samples, values, strict=True):
+            sample[name] = value
+
+
 def listed(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, Sequence) else values.tolist()
+    """From a sequence, an array or a tensor."""
+    if isinstance(values, Sequence):
+        return list(values)
+    return values.tolist()
 
 
-def _collate_unlike(samples: Sequence[UnlikeSample], **_: Any) -> Sample:
+def _collate_unlike(samples: Sequence[UnlikeSampleDict], **_: Any) -> SampleDict:
     """A dict must hold it all, so each dataset's own part comes under `(dataset index, name)`."""
     unlike = samples[0].unlike
-    parts: dict[Any, list[Any]] = {}
+    parts: dict[Any, list[Any]] = defaultdict(list)
     for sample in samples:
         for name, value in sample.items():
-            parts.setdefault((sample[DATASET_INDEX], name) if name in unlike else name, []).append(value)
-    batch = Sample({place: default_collate(values) for place, values in parts.items()})
+            if name in unlike:
+                parts[sample[DATASET_INDEX], name].append(value)
+            else:
+                parts[name].append(value)
+    batch = SampleDict({place: default_collate(values) for place, values in parts.items()})
     batch.draws = samples[0].draws
     return batch
 
 
-default_collate_fn_map[UnlikeSample] = _collate_unlike
+default_collate_fn_map[UnlikeSampleDict] = _collate_unlike
 
 
 def from_collated(
@@ -77,10 +94,15 @@ def from_collated(
     whole: BatchDict = {}
     parts: dict[int, BatchDict] = {}
     for place, values in batch.items():
-        is_part = isinstance(place, tuple) and bool(reader.unlike)
-        owner, name = place if is_part else (reader.dataset_indexes[0], place)
+        if isinstance(place, tuple) and reader.unlike:
+            owner, name = place
+            target = parts.setdefault(owner, {})
+        else:
+            owner = reader.dataset_indexes[0]
+            name = place
+            target = whole
         has_frames = name in specs[owner].offsets and name not in specs[owner].singles
         if isinstance(values, list) and has_frames and pipeline.divides(name):
             values = [list(frames) for frames in zip(*values, strict=True)]
-        (parts.setdefault(owner, {}) if is_part else whole)[name] = values
+        target[name] = values
     return whole, parts
