@@ -7,18 +7,21 @@ import itertools
 import numpy as np
 
 from ... import runtime
-from ...errors import StorageError
 from ...table.blobs.descriptors import DESCRIPTOR_BYTES, Descriptors
-from ...table.blobs.local import LocalFiles
-from ...table.blobs.records import Records
+from ...table.blobs.reader import BlobReader
+from ...table.blobs.remote import Range
 from ..demands import Footprint
 from ..policy import Tier
-from .block import Block, as_index
+from .blob_descriptors import BlobDescriptors
+from .block import as_index
 from .blocks import BlockStore
 from .hints import ReadHints
 from .inline import Payload, Payloads
-from .pages import Pages
+from .pages import Pages, RemoteValue
 from .resident import Resident
+
+_REMOTE = -1  # in place of the number of a local file
+_NULL: Range = ("", 0, 0)
 
 
 class BlobPayloads(Payloads):
@@ -26,36 +29,43 @@ class BlobPayloads(Payloads):
         self._store = store
         self._column = column
         self._may_be_remote = not store.snapshot.is_local or column in store.snapshot.external_blobs
-        self._files = LocalFiles(store.snapshot.location)
-        self._records = Records(store.snapshot, column)
-        self._pages = Pages(store, column, self._records)
-        self._ranges = Resident(store, (3,), np.dtype(np.int64))
-        self._numbering = itertools.count(1)
+        self._files = BlobReader(store.snapshot)
+        self._descriptors = BlobDescriptors(store, column)
+        self._pages = Pages(store, column, self._files, self._descriptors)
+        # For a local table: each row's file number, offset and length, in memory.
+        self._ranges = Resident(store, (3,), np.dtype(np.int64), extents=self._descriptors.extents)
+        self._unused_numbers = itertools.count()
         self._file_numbers: dict[str, int] = {}
-        self._paths: dict[int, str] = {}
+        self._uris: dict[int, str] = {}
 
     def footprints(self) -> list[Footprint]:
-        descriptors = self._store.footprint(self._column, Tier.SMALL, DESCRIPTOR_BYTES)
-        return [descriptors, self._pages.footprint()] if self._may_be_remote else [descriptors]
+        footprints = [self._store.footprint(self._column, Tier.SMALL, DESCRIPTOR_BYTES)]
+        if self._may_be_remote:
+            footprints.append(self._pages.footprint())
+        return footprints
 
     def read(self, rows: list[int], hints: ReadHints) -> list[Payload]:
         if rows and self._store.snapshot.is_local and self._ranges.fits:
-            ranges, elsewhere = self._ranges.take(np.array(rows), self._local_ranges, hints)
-            if elsewhere is None or not elsewhere.any():
+            ranges, is_remote = self._ranges.take(np.array(rows), self._local_ranges, hints)
+            if is_remote is None or not is_remote.any():
                 runtime.count("bytes_read", int(ranges[:, 2].sum()))
-                return [self._read_local(self._paths[file], offset, length) for file, offset, length in ranges.tolist()]
+                places = [(self._uris[file], offset, length) for file, offset, length in ranges.tolist()]
+                return self._files.checked_values(self._column, places)
         return self._read_anywhere(rows, hints)
 
     def _read_anywhere(self, rows: list[int], hints: ReadHints) -> list[Payload]:
-        payloads: list[Payload] = []
-        remote: list[tuple[Block, int, int]] = []
-        for block, places in self._store.parts(self._column, rows, hints):
+        local: list[Range] = []  # with a null for each remote value
+        remote: list[RemoteValue] = []
+        for block, places in self._descriptors.parts(rows, hints):
             blobs = block.view(Descriptors)
             for place in places:
-                path = blobs.paths[blobs.uri[place]]
-                if path is None:
-                    remote.append((block, place, len(payloads)))
-                payloads.append(self._read_local(path or "", *blobs.range(place)[1:]))
+                if blobs.is_remote(place):
+                    remote.append(RemoteValue(block, place, slot=len(local)))
+                    local.append(_NULL)
+                else:
+                    local.append(blobs.range(place))
+
+        payloads = self._files.checked_values(self._column, local)
         runtime.count("bytes_read", sum(len(payload) for payload in payloads if payload))
         if remote:
             for slot, payload in self._pages.read(remote).items():
@@ -63,31 +73,25 @@ class BlobPayloads(Payloads):
         return payloads
 
     def _local_ranges(self, rows: list[int], hints: ReadHints) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's file number, offset and length; and which rows point somewhere else than into a local file."""
+        """Each row's file number, offset and length; and which rows point into a remote file."""
         parts = []
-        for block, places in self._store.parts(self._column, rows, hints):
-            blobs, chosen = block.view(Descriptors), as_index(places)
-            files = [self._file_number(blobs.paths[uri]) for uri in blobs.uri[chosen].tolist()]
+        for block, places in self._descriptors.parts(rows, hints):
+            blobs = block.view(Descriptors)
+            chosen = as_index(places)
+            files = [self._file_number(blobs, uri) for uri in blobs.uri[chosen].tolist()]
             parts.append(np.array([files, blobs.offset[chosen], blobs.length[chosen]]))
         ranges = np.concatenate(parts, axis=1).T
-        return ranges, ranges[:, 0] < 0
+        return ranges, ranges[:, 0] == _REMOTE
 
-    def _file_number(self, path: str | None) -> int:
-        if path is None:
-            return -1
-        number = self._file_numbers.get(path) or self._file_numbers.setdefault(path, next(self._numbering))
-        self._paths[number] = path
+    def _file_number(self, blobs: Descriptors, number_in_block: int) -> int:
+        if blobs.paths[number_in_block] is None:
+            return _REMOTE
+        uri = blobs.uris[number_in_block]
+        number = self._file_numbers.get(uri)
+        if number is None:
+            number = self._file_numbers.setdefault(uri, next(self._unused_numbers))  # another thread may be first
+        self._uris[number] = uri
         return number
-
-    def _read_local(self, path: str, offset: int, length: int) -> Payload:
-        if not path:
-            return None
-        record = self._records.around((path, offset, length))
-        try:
-            return self._records.value(record, self._files.read(*record))
-        except StorageError:
-            self._files.forget(path)  # so that a restored file is opened afresh
-            raise
 
     def prefetch(self, rows: np.ndarray) -> None:
         if self._may_be_remote:

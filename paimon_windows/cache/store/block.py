@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -25,15 +25,18 @@ class Block:
         self.array = array
         self.start = start
         self.rows = rows
-        self._views: dict[Any, Any] = {}
+        self._views: dict[Hashable, object] = {}
 
-    def view(self, make: Callable[..., T], *arguments: Any) -> T:
+    @property
+    def is_sparse(self) -> bool:
+        return self.rows is not None
+
+    def view(self, make: Callable[..., T], *arguments: Hashable) -> T:
         """`make(array, *arguments)`, worked out once."""
         key = (make, arguments)
         if key not in self._views:
             self._views[key] = make(self.array, *arguments)
-        result: T = self._views[key]
-        return result
+        return cast(T, self._views[key])
 
     def places(self, rows: Sequence[int]) -> list[int]:
         """Where those rows are in the array."""
@@ -45,7 +48,10 @@ class Block:
 
 def as_index(places: list[int]) -> slice | np.ndarray:
     """Sorted, distinct places as the cheapest NumPy index."""
-    return slice(places[0], places[-1] + 1) if places[-1] - places[0] == len(places) - 1 else np.array(places)
+    are_neighbours = places[-1] - places[0] == len(places) - 1
+    if are_neighbours:
+        return slice(places[0], places[-1] + 1)
+    return np.array(places)
 
 
 def write_table(disk: DiskCache, name: str, table: pa.Table) -> bool:
@@ -68,20 +74,28 @@ class MappedBlocks:
 
     def __init__(self, disk: DiskCache):
         self._disk = disk
-        self._open: Holder[str, tuple[Block, int]] = Holder(MAPS)
+        self._open: Holder[str, tuple[Block, int]] = Holder(MAPS)  # each with the size of its entry
         self._since = time.monotonic()
 
     def get(self, name: str, start: int) -> Block | None:
         """The block of that name, if the cache has it whole."""
         if time.monotonic() - self._since > _MAP_SECONDS:
-            self._since = time.monotonic()
-            for each in list(self._open.values):
-                self._open.forget(each)
+            self._let_go_of_all()
         known = self._open.get(name)
-        if known is None or not self._disk.is_whole(name, known[1]):
+        if known is not None:
+            block, size = known
+            if self._disk.is_whole(name, size):
+                return block
             self._open.forget(name)
-            data = self._disk.get(name)
-            if data is None:
-                return None
-            known = self._open.keep(name, (Block(read_table(data).column(0).chunk(0), start), data.size))
-        return known[0]
+
+        data = self._disk.get(name)
+        if data is None:
+            return None
+        block = Block(read_table(data).column(0).chunk(0), start)
+        self._open.keep(name, (block, data.size))
+        return block
+
+    def _let_go_of_all(self) -> None:
+        self._since = time.monotonic()
+        for name in list(self._open.values):
+            self._open.forget(name)

@@ -6,8 +6,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import TypeVar
+from itertools import accumulate, chain, pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,17 +16,27 @@ from ...digests import digest
 from ...plan.frames import FrameIndex, Ranges
 from ...runtime import allowances
 from ...table.index.key_checks import IndexedSplit, KeyCheck, require_same_rows
+from ...table.scan.splits import stream_split
 from ...table.snapshot import Snapshot
 from ..demands import Footprint
 from ..disk import DiskCache
-from ..ledger import BLOCK_BYTES
+from ..ledger import DISK_BLOCK_BYTES
 from ..policy import Tier
 from .block import Block, MappedBlocks
-from .filling import Choice, ColumnFill, block_name, read_bounds
+from .filling import ColumnFill, RowsToKeep, any_block_name, block_name, read_bounds
 from .hints import ReadHints
 
 T = TypeVar("T")
 Part = tuple[Block, list[int]]  # a block, and places in its array
+
+_ROW_NUMBER_BYTES = 8
+
+
+class _HeldRows(NamedTuple):
+    """Rows of one column of one split that the cache did not take, and that stay in memory."""
+
+    block: Block
+    pass_start: float  # of the pass that has read them
 
 
 class BlockStore:
@@ -54,7 +64,7 @@ class BlockStore:
         self._owners = {column: self.owner(column) for column in columns}
         # Where the blocks of a column of a split started when this process last had it, even if the cache did not.
         self._bounds: dict[tuple[str, int], list[int]] = {}
-        self._held: allowances.Holder[tuple[str, int], tuple[Block, float]] = allowances.Holder(allowances.HELD)
+        self._held: allowances.Holder[tuple[str, int], _HeldRows] = allowances.Holder(allowances.HELD)
 
     def owner(self, *parts: object) -> str:
         """The name under which the policy knows some entries of this table."""
@@ -68,46 +78,53 @@ class BlockStore:
 
         def measure(frames: Ranges) -> float:
             bounds = self.frames.split_bounds
-            splits = np.unique(self.frames.row_ranges(frames).cut(bounds)[0])
-            return float(np.diff(bounds)[splits].sum() * row_bytes + len(splits) * BLOCK_BYTES)
+            touched, _ = self.frames.row_ranges(frames).cut(bounds)
+            splits = np.unique(touched)
+            return float(np.diff(bounds)[splits].sum() * row_bytes + len(splits) * DISK_BLOCK_BYTES)
 
         return Footprint(self._owners[column], tier, measure, is_whole_splits=True)
 
-    def _key(self, column: str, split: int) -> str:
-        return f"{self._owners[column]}-{self.splits[split].split.key}"
+    def split_of(self, row: int) -> int:
+        return bisect_right(self.split_bounds, row) - 1
 
     def by_split(self, rows: list[int]) -> dict[int, list[int]]:
         """Sorted rows, divided among their splits."""
-        groups, at = {}, 0
-        while at < len(rows):
-            split = bisect_right(self.split_bounds, rows[at]) - 1
-            stop = bisect_left(rows, self.split_bounds[split + 1], at)
-            groups[split], at = rows[at:stop], stop
-        return groups
+        divided = {}
+        done = 0
+        while done < len(rows):
+            split = self.split_of(rows[done])
+            end = bisect_left(rows, self.split_bounds[split + 1], done)
+            divided[split] = rows[done:end]
+            done = end
+        return divided
 
     def parts(self, column: str, rows: list[int], hints: ReadHints) -> list[Part]:
         """The blocks that hold `rows`, which are sorted and distinct. Taken together, the places follow `rows`."""
-        groups = self.by_split(rows)
-        found = {split: self._at_hand(column, split, wanted) for split, wanted in groups.items()}
-        missing = [split for split, parts in found.items() if parts is None]
+        wanted = self.by_split(rows)
+        found = {split: self._at_hand(column, split, wanted[split]) for split in wanted}
+        missing = [split for split in wanted if not found[split]]
         runtime.count("block_hits", len(found) - len(missing))
         if missing:
-            loaded = self._each(lambda split: self._load(column, split, groups[split], hints), missing)
+            loaded = self._side_by_side(lambda split: self._load(column, split, wanted[split], hints), missing)
             found.update(zip(missing, loaded, strict=True))
-        return [part for parts in found.values() for part in parts or ()]
+        return list(chain.from_iterable(found.values()))
 
     def cached_parts(self, column: str, rows: list[int]) -> list[Part]:
         """Those of the parts that the cache has."""
-        groups = self.by_split(rows).items()
-        return [part for split, wanted in groups for part in self._cached(column, split, wanted) or ()]
+        parts = []
+        for split, wanted in self.by_split(rows).items():
+            parts += self._cached(column, split, wanted)
+        return parts
 
     def cached_range(self, column: str, start: int, stop: int) -> list[tuple[Block, slice]]:
         """The blocks with those rows of one split, and their places. It is empty unless the cache has them all."""
-        split, found = bisect_right(self.split_bounds, start) - 1, []
+        split = self.split_of(start)
+        found = []
         while start < stop:
-            if not (parts := self._cached(column, split, [start])):
+            parts = self._cached(column, split, [start])
+            if not parts:
                 return []
-            ((block, (place,)),) = parts
+            block, (place,) = parts[0]
             count = min(stop - start, len(block.array) - place)
             found.append((block, slice(place, place + count)))
             start += count
@@ -116,17 +133,63 @@ class BlockStore:
 
     def sample(self, column: str) -> Block:
         """A block with some of the column's values, by which to judge the size of the others."""
-        ((block, _),) = self.parts(column, self.frames.rows(np.arange(1)).tolist(), ReadHints())
+        first_row = self.frames.rows(np.arange(1)).tolist()
+        block, _ = self.parts(column, first_row, ReadHints())[0]
         return block
 
     def prefetch(self, splits: Iterable[int]) -> None:
         """Brings those splits into the cache, as far as the policy wants them there."""
-        if missing := [split for split in splits if self._lacking(split)]:
-            self._each(self._prefetch, missing)
+        missing = [split for split in splits if self._lacking(split)]
+        if missing:
+            self._side_by_side(self._prefetch, missing)
 
-    def _each(self, work: Callable[[int], T], splits: list[int]) -> list[T]:
+    def _side_by_side(self, work: Callable[[int], T], splits: list[int]) -> list[T]:
         rows = sum(self.splits[split].rows for split in splits)
         return runtime.each(work, splits, self.snapshot.useful_threads, "Fetching", rows)
+
+    # What is there already. Each way gives all of `rows`, or else an empty list.
+
+    def _at_hand(self, column: str, split: int, rows: list[int]) -> list[Part]:
+        return self._cached(column, split, rows) or self._in_memory(column, split, rows)
+
+    def _cached(self, column: str, split: int, rows: list[int]) -> list[Part]:
+        bounds = self._bounds.get((column, split)) or self._find_bounds(column, split)
+        if bounds is None:
+            return []
+        key = self._key(column, split)
+        first_row = self.split_bounds[split]
+        parts = []
+        done = 0
+        while done < len(rows):
+            number = bisect_right(bounds, rows[done] - first_row)
+            start, stop = bounds[number - 1 : number + 1]
+            block = self.mapped.get(block_name(key, start, stop), first_row + start)
+            if block is None:
+                return []
+            end = bisect_left(rows, first_row + stop, done)
+            parts.append((block, block.places(rows[done:end])))
+            done = end
+        return parts
+
+    def _in_memory(self, column: str, split: int, rows: list[int]) -> list[Part]:
+        held = self._held.get((column, split))
+        if held is None:
+            return []
+        is_of_earlier_pass = held.pass_start != self.disk.pass_start
+        if is_of_earlier_pass and self._admits(column, split):
+            return []  # each pass gives the cache another chance
+
+        held_rows = held.block.rows
+        assert held_rows is not None
+        if rows[-1] > held_rows[-1]:
+            return []
+        places = held.block.places(rows)
+        if held_rows[places].tolist() != rows:
+            return []
+        return [(held.block, places)]
+
+    def _key(self, column: str, split: int) -> str:
+        return f"{self._owners[column]}-{self.splits[split].split.key}"
 
     def _find_bounds(self, column: str, split: int) -> list[int] | None:
         """As the cache has them now. Another worker or rank may have cut the column differently."""
@@ -136,77 +199,66 @@ class BlockStore:
         return bounds
 
     def _admits(self, column: str, split: int) -> bool:
-        return self.disk.admits(block_name(self._key(column, split), 0, 0))
+        return self.disk.admits(any_block_name(self._key(column, split)))
+
+    def _is_cached_in_full(self, column: str, split: int) -> bool:
+        bounds = self._find_bounds(column, split)
+        if bounds is None:
+            return False
+        if len(bounds) == 2:  # the only block, which has just been found
+            return True
+        key = self._key(column, split)
+        return all(self.disk.has(block_name(key, start, stop)) for start, stop in pairwise(bounds))
 
     def _lacking(self, split: int) -> list[str]:
         """The columns that belong in the cache, and are not there in full."""
+        sectioned = self.splits[split].split.sectioned  # which `sections.py` reads, one side file at a time
+        wanted = [column for column in self._owners if column not in sectioned and self._admits(column, split)]
+        return [column for column in wanted if not self._is_cached_in_full(column, split)]
 
-        def is_there(column: str) -> bool:
-            bounds, key = self._find_bounds(column, split), self._key(column, split)
-            if bounds is None or len(bounds) == 2:
-                return bounds is not None
-            return all(self.disk.has(block_name(key, *ends)) for ends in pairwise(bounds))
-
-        return [column for column in self._owners if self._admits(column, split) and not is_there(column)]
-
-    def _at_hand(self, column: str, split: int, rows: list[int]) -> list[Part] | None:
-        parts = self._cached(column, split, rows)
-        if parts is None and (held := self._held.get((column, split))) is not None:
-            block, pass_start = held
-            if pass_start != self.disk.pass_start and self._admits(column, split):
-                return None  # each pass gives the cache another chance
-            assert block.rows is not None
-            if rows[-1] <= block.rows[-1] and block.rows[places := block.places(rows)].tolist() == rows:
-                return [(block, places)]
-        return parts
-
-    def _cached(self, column: str, split: int, rows: list[int]) -> list[Part] | None:
-        bounds = self._bounds.get((column, split)) or self._find_bounds(column, split)
-        if bounds is None:
-            return None
-        key, first = self._key(column, split), self.split_bounds[split]
-        parts, at = [], 0
-        while at < len(rows):
-            number = bisect_right(bounds, rows[at] - first)
-            start, stop = bounds[number - 1 : number + 1]
-            end = bisect_left(rows, first + stop, at)
-            block = self.mapped.get(block_name(key, start, stop), first + start)
-            if block is None:
-                return None
-            parts.append((block, block.places(rows[at:end])))
-            at = end
-        return parts
+    # Reading a split. Its lock makes the other threads and processes of the node wait for the one that reads.
 
     def _prefetch(self, split: int) -> None:
         with self.disk.lock(self.splits[split].split.key):
-            if lacking := self._lacking(split):
+            lacking = self._lacking(split)
+            if lacking:
                 self._read(split, dict.fromkeys(lacking, _no_rows))
 
     def _load(self, column: str, split: int, rows: list[int], hints: ReadHints) -> list[Part]:
+        """Reads the split for those rows, and caches all columns that the cache lacks of it on the way."""
         with self.disk.lock(self.splits[split].split.key):
             self._find_bounds(column, split)
-            if parts := self._at_hand(column, split, rows):
+            parts = self._at_hand(column, split, rows)  # if whoever held the lock has read them
+            if parts:
                 return parts
-            is_admitted, is_lost = self._admits(column, split), (column, split) in self._bounds
-            if is_admitted and is_lost and self.disk.keeps(block_name(self._key(column, split), 0, 0)):
+
+            is_admitted = self._admits(column, split)
+            was_read_before = (column, split) in self._bounds
+            if is_admitted and was_read_before and self.disk.keeps(any_block_name(self._key(column, split))):
                 self.disk.warn("lost data that had to be read again, so it is too small, damaged or was cleared")
-            holds = is_lost or not is_admitted
-            wanted: dict[str, Choice] = dict.fromkeys(self._lacking(split), _no_rows)
-            wanted[column] = partial(self._rows_to_hold, column, split, rows, hints if holds else None)
-            kept = self._read(split, wanted)[column]
-            if holds:
-                self._held.keep((column, split), (kept, self.disk.pass_start), kept.array.nbytes + 8 * len(kept.array))
+            reads_through = was_read_before or not is_admitted
+
+            rows_to_keep: dict[str, RowsToKeep] = dict.fromkeys(self._lacking(split), _no_rows)
+            if reads_through:
+                rows_to_keep[column] = partial(self._with_upcoming, column, split, rows, hints)
+            else:
+                rows_to_keep[column] = lambda row_bytes: np.array(rows) - self.split_bounds[split]
+            kept = self._read(split, rows_to_keep)[column].kept_block(self.split_bounds[split])
+
+            if reads_through:
+                size = kept.array.nbytes + _ROW_NUMBER_BYTES * len(kept.array)
+                self._held.keep((column, split), _HeldRows(kept, self.disk.pass_start), size)
             return self._cached(column, split, rows) or [(kept, kept.places(rows))]
 
-    def _read(self, split: int, wanted: Mapping[str, Choice]) -> dict[str, Block]:
-        """Streams those columns of a split into the cache, and returns the chosen rows of each."""
-        indexed, check = self.splits[split], KeyCheck(self._keys)
-        fills = {name: ColumnFill(self.disk, self._key(name, split), rows) for name, rows in wanted.items()}
-        row_bytes = 2 * indexed.split.bytes // indexed.split.stored_rows + 64
+    def _read(self, split: int, rows_to_keep: Mapping[str, RowsToKeep]) -> dict[str, ColumnFill]:
+        """Streams those columns of a split into the cache."""
+        indexed = self.splits[split]
+        check = KeyCheck(self._keys)
+        fills = {name: ColumnFill(self.disk, self._key(name, split), rows) for name, rows in rows_to_keep.items()}
         columns = list(dict.fromkeys([*self._keys, *fills]))
         with (
             allowances.reading_files(indexed.split.bytes),
-            closing(self.snapshot.read(indexed.split, columns, row_bytes)) as batches,
+            closing(stream_split(self.snapshot, indexed.split, columns)) as batches,
         ):
             for batch in batches:
                 check.update(batch)
@@ -214,29 +266,32 @@ class BlockStore:
                     fill.add(batch[column])
                 runtime.count("bytes_fetched", batch.nbytes)
                 runtime.advance(len(batch))
+
         require_same_rows(indexed, check.state, list(fills), self.snapshot)
         runtime.count("block_misses")
-        kept = {}
         for column, fill in fills.items():
-            self._bounds[column, split], block = fill.finish(self.split_bounds[split])
-            if block is not None:
-                kept[column] = block
-        return kept
+            self._bounds[column, split] = fill.finish()
+        return fills
 
-    def _rows_to_hold(
-        self, column: str, split: int, rows: list[int], hints: ReadHints | None, row_bytes: int
-    ) -> np.ndarray:
-        """`rows` and, with `hints`, those that come up next, all counted from the start of the split."""
+    def _with_upcoming(self, column: str, split: int, rows: list[int], hints: ReadHints, row_bytes: int) -> np.ndarray:
+        """`rows` and as many of those that come up next as there is memory for, counted from the start of the split."""
         first, stop = self.split_bounds[split : split + 2]
-        if hints is None:
-            return np.array(rows) - first
-        upcoming, share = (None, 1.0) if hints.upcoming is None else hints.upcoming.rows(column)
+        upcoming = None
+        share = 1.0
+        if hints.upcoming is not None:
+            upcoming, share = hints.upcoming.rows(column)
+
         # Half of the allowance, since rows that are used up stay in it until newer ones take their place.
-        room = int(share * allowances.HELD_BYTES / 2) // ((row_bytes + 8) * len(self._owners))
-        if self.split_bounds[-1] <= room:
+        allowance = int(share * allowances.HELD_BYTES / 2)
+        most_rows = allowance // ((row_bytes + _ROW_NUMBER_BYTES) * len(self._owners))
+        if self.split_bounds[-1] <= most_rows:
             return np.arange(stop - first)
-        upcoming = np.arange(rows[0], rows[0] + room // 4) if upcoming is None else upcoming[:room]
-        return np.union1d(rows, upcoming[(first <= upcoming) & (upcoming < stop)]) - first
+
+        if upcoming is None:  # nothing is known of the order, so it bets on the following rows
+            upcoming = np.arange(rows[0], rows[0] + most_rows // 4)
+        upcoming = upcoming[:most_rows]
+        is_in_split = (first <= upcoming) & (upcoming < stop)
+        return np.union1d(rows, upcoming[is_in_split]) - first
 
 
 def _no_rows(row_bytes: int) -> np.ndarray:

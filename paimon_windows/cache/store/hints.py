@@ -19,4 +19,6 @@ class ReadHints:
     is_urgent: bool = False  # the trainer has nothing yet, so only what is asked for is to be decoded
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        return np.empty(shape, dtype) if self.pool is None else self.pool.allocate(shape, dtype)
+        if self.pool is None:
+            return np.empty(shape, dtype)
+        return self.pool.allocate(shape, dtype)

@@ -30,14 +30,23 @@ class Payloads(Protocol):
 
 
 def _buffers(array: pa.Array) -> tuple[memoryview, memoryview, np.ndarray | None]:
+    """Where each value starts, the bytes of all, and which are null if any is."""
     _, offsets, data = array.buffers()
-    bounds = memoryview(offsets).cast("B").cast("q" if pa.types.is_large_binary(array.type) else "i")[array.offset :]
-    return bounds, memoryview(data or b"").cast("B"), np.asarray(array.is_null()) if array.null_count else None
+    bounds = memoryview(offsets).cast("B").cast("q" if pa.types.is_large_binary(array.type) else "i")
+    is_null = None
+    if array.null_count:
+        is_null = np.asarray(array.is_null())
+    return bounds[array.offset :], memoryview(data or b"").cast("B"), is_null
 
 
 def payloads_in(block: Block, places: Sequence[int]) -> list[Payload]:
-    bounds, data, nulls = block.view(_buffers)
-    return [None if nulls is not None and nulls[at] else data[bounds[at] : bounds[at + 1]] for at in places]
+    bounds, data, is_null = block.view(_buffers)
+    payloads: list[Payload] = [data[bounds[place] : bounds[place + 1]] for place in places]
+    if is_null is not None:
+        for slot, place in enumerate(places):
+            if is_null[place]:
+                payloads[slot] = None
+    return payloads
 
 
 class InlinePayloads(Payloads):
@@ -49,4 +58,7 @@ class InlinePayloads(Payloads):
         return [self._store.footprint(self._column, Tier.BULK)]
 
     def read(self, rows: list[int], hints: ReadHints) -> list[Payload]:
-        return [payload for part in self._store.parts(self._column, rows, hints) for payload in payloads_in(*part)]
+        payloads = []
+        for block, places in self._store.parts(self._column, rows, hints):
+            payloads += payloads_in(block, places)
+        return payloads

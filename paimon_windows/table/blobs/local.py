@@ -11,23 +11,35 @@ from .remote import truncated
 
 
 class LocalFiles:
+    """Keeps them open, as far as the process's allowance of files goes."""
+
     def __init__(self, location: Location):
         self._location = location
         self._open: Holder[str, OpenFile] = Holder(FILES)
-        self.forget = self._open.forget
 
     def read(self, path: str, offset: int, length: int) -> bytes:
         """A length of -1 reaches to the end."""
         runtime.check()
         try:
             with runtime.timing("fetch"):
-                file = self._open.get(path) or self._open.keep(path, OpenFile(os.open(path, os.O_RDONLY)))
-                data = os.pread(file.descriptor, length if length >= 0 else os.path.getsize(path) - offset, offset)
+                data = self._read(path, offset, length)
         except OSError:
             self.forget(path)
-            with self._location.access(f"read from {path}"):
+            with self._location.access(f"read from {path}"):  # which turns it into an error of ours
                 raise
         if len(data) < length:
             self.forget(path)
             raise truncated(self._location, path, offset + length)
         return data
+
+    def _read(self, path: str, offset: int, length: int) -> bytes:
+        file = self._open.get(path)
+        if file is None:
+            file = self._open.keep(path, OpenFile(os.open(path, os.O_RDONLY)))
+        if length < 0:
+            length = os.path.getsize(path) - offset
+        return os.pread(file.descriptor, length, offset)
+
+    def forget(self, path: str) -> None:
+        """Makes the next read open it afresh."""
+        self._open.forget(path)

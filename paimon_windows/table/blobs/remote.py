@@ -4,111 +4,162 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from http import HTTPStatus
+from typing import TYPE_CHECKING, BinaryIO
 
 from ... import runtime
 from ...errors import PaimonWindowsWarning, StorageError
 from ..storage.location import Location
 
+if TYPE_CHECKING:
+    import requests
+
 Range = tuple[str, int, int]  # uri, offset and length; a length of -1 reaches to the end
 
-# Ranges that are no further apart are fetched in one request, up to this size.
-_GAP_BYTES, _REQUEST_BYTES = 256 << 10, 8 << 20
+_GAP_BYTES = 256 << 10  # ranges that are no further apart are fetched in one request
+_REQUEST_BYTES = 8 << 20  # as long as that is no larger than this
+_CHUNK_BYTES = 1 << 16
 # An open file saves a request for its size. A catalog's tokens expire, so none is kept for long.
-_OPEN_SECONDS, _MAX_OPEN = 60, 1024
+_OPEN_SECONDS = 60
+_MOST_OPEN = 1024
 
 
 def truncated(location: Location, uri: str, needed: int) -> StorageError:
-    return StorageError(
-        location.redact(f"{uri} ends before byte {needed:,}, which {location} points to. Restore the file.")
-    )
+    cause = f"{uri} ends before byte {needed:,}, which {location} points to."
+    return StorageError(location.redact(cause), remedy="Restore the file.")
+
+
+@dataclass
+class _Request:
+    uri: str
+    start: int
+    length: int
+    numbers: list[int]  # of the ranges that it covers
+
+    def length_with(self, offset: int, length: int) -> int:
+        return max(self.length, offset + length - self.start)
+
+    def can_cover(self, uri: str, offset: int, length: int) -> bool:
+        """For a range that starts no earlier."""
+        reaches_to_end = self.length < 0 or length < 0
+        if uri != self.uri or reaches_to_end:
+            return False
+        is_near = offset <= self.start + self.length + _GAP_BYTES
+        return is_near and self.length_with(offset, length) <= _REQUEST_BYTES
+
+
+def _requests_for(ranges: Sequence[Range]) -> list[_Request]:
+    planned: list[_Request] = []
+    for number in sorted(range(len(ranges)), key=ranges.__getitem__):
+        uri, offset, length = ranges[number]
+        if planned and planned[-1].can_cover(uri, offset, length):
+            planned[-1].length = planned[-1].length_with(offset, length)
+            planned[-1].numbers.append(number)
+        else:
+            planned.append(_Request(uri, offset, length, [number]))
+    return planned
 
 
 class RemoteFiles:
     """Belongs to one process, and is shared by its threads."""
 
-    def __init__(self, location: Location, open_file: Callable[[str], Any]):
+    def __init__(self, location: Location, open_file: Callable[[str], BinaryIO]):
         self._location = location
         self._open_file = open_file
-        self._open: dict[str, Any] = {}
-        self._since = time.monotonic()
-        self._warned = False
+        self._open: dict[str, BinaryIO] = {}
+        self._open_since = time.monotonic()
+        self._web = _WebFiles(location)
 
     def read(self, ranges: Sequence[Range]) -> list[bytes]:
         values = [b""] * len(ranges)
-        for (uri, start, length), slots in _requests(ranges):
-            data = self._location.attempt(f"read from {uri}", partial(self._fetch, uri, start, length))
-            if len(data) < length:
-                raise truncated(self._location, uri, start + length)
+        for request in _requests_for(ranges):
+            fetch = partial(self._fetch, request.uri, request.start, request.length)
+            data = self._location.attempt(f"read from {request.uri}", fetch)
+            if len(data) < request.length:
+                raise truncated(self._location, request.uri, request.start + request.length)
             runtime.count("bytes_fetched", len(data))
-            for slot in slots:
-                _, offset, size = ranges[slot]
-                values[slot] = data[offset - start : None if size < 0 else offset - start + size]
+            for number in request.numbers:
+                _, offset, length = ranges[number]
+                start = offset - request.start
+                stop = len(data) if length < 0 else start + length
+                values[number] = data[start:stop]
         return values
 
     def _fetch(self, uri: str, start: int, length: int) -> bytes:
         if not length:
             return b""
         if uri.lower().startswith(("http://", "https://")):
-            return self._fetch_http(uri, start, length)
-        if time.monotonic() - self._since > _OPEN_SECONDS or len(self._open) > _MAX_OPEN:
-            self._open, self._since = {}, time.monotonic()
+            return self._web.fetch(uri, start, length)
+
+        are_old = time.monotonic() - self._open_since > _OPEN_SECONDS
+        if are_old or len(self._open) > _MOST_OPEN:
+            self._open = {}
+            self._open_since = time.monotonic()
         file = self._open.pop(uri, None) or self._open_file(uri)  # taken out, so that it serves one thread at a time
         file.seek(start)
-        data: bytes = file.read() if length < 0 else file.read(length)
+        data = file.read() if length < 0 else file.read(length)
         self._open[uri] = file
         return data
 
+
+class _WebFiles:
+    """Files on a plain web server. pypaimon's own reader downloads the whole file, and never times out."""
+
+    def __init__(self, location: Location):
+        self._location = location
+        self._has_warned = False
+
     @cached_property
-    def _http(self) -> Any:
+    def _session(self) -> requests.Session:
         import requests
 
         return requests.Session()
 
-    def _fetch_http(self, uri: str, start: int, length: int) -> bytes:
-        """pypaimon's own reader downloads the whole file, and never times out."""
-        headers = {"Range": f"bytes={start}-{'' if length < 0 else start + length - 1}", "Accept-Encoding": "identity"}
-        with closing(self._http.get(uri, headers=headers, stream=True, timeout=self._location.timeout)) as reply:
-            if reply.status_code == 416:  # the range starts past the end
+    def fetch(self, uri: str, start: int, length: int) -> bytes:
+        wanted = f"bytes={start}-"
+        if length >= 0:
+            wanted += str(start + length - 1)
+        headers = {"Range": wanted, "Accept-Encoding": "identity"}
+
+        with closing(self._session.get(uri, headers=headers, stream=True, timeout=self._location.timeout)) as reply:
+            if reply.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # it starts past the end
                 return b""
             reply.raise_for_status()
-            is_part = reply.status_code == 206
-            if is_part and not reply.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
-                raise OSError(f"the server sent {reply.headers.get('Content-Range')!r} for {headers['Range']!r}")
-            if not is_part and start > _GAP_BYTES and not self._warned:
-                self._warned = True
-                problem = f"The server of {uri} ignores byte ranges, so each read downloads the file from its start."
-                warnings.warn(
-                    f"{self._location.redact(problem)} Serve it with ranges, or copy it.", PaimonWindowsWarning, 2
-                )
-            data, unwanted = bytearray(), 0 if is_part else start
-            for chunk in reply.iter_content(1 << 16):
-                runtime.check()
-                data += chunk[unwanted:]
-                unwanted = max(0, unwanted - len(chunk))
-                if not is_part and 0 <= length <= len(data):
-                    break
-            return bytes(data if length < 0 else data[:length])
+            chunks = reply.iter_content(_CHUNK_BYTES)
+            if reply.status_code == HTTPStatus.PARTIAL_CONTENT:
+                sent = reply.headers.get("Content-Range")
+                if not (sent or "").startswith(f"bytes {start}-"):
+                    raise OSError(f"the server sent {sent!r} for {wanted!r}")
+                data = _joined(chunks, 0, -1)  # to its end, so that the connection can be used again
+            else:
+                if start > _GAP_BYTES:
+                    self._warn_of_whole_files(uri)
+                data = _joined(chunks, start, length)
+        if length >= 0:
+            del data[length:]
+        return bytes(data)
+
+    def _warn_of_whole_files(self, uri: str) -> None:
+        if self._has_warned:
+            return
+        self._has_warned = True
+        problem = f"The server of {uri} ignores byte ranges, so each read downloads the file from its start."
+        warnings.warn(
+            f"{self._location.redact(problem)} Serve it with ranges, or copy it.", PaimonWindowsWarning, stacklevel=2
+        )
 
 
-def _requests(ranges: Sequence[Range]) -> list[tuple[Range, list[int]]]:
-    """Each request, with the numbers of the ranges that it covers."""
-    requests: list[tuple[Range, list[int]]] = []
-    for slot in sorted(range(len(ranges)), key=ranges.__getitem__):
-        uri, offset, length = ranges[slot]
-        (last_uri, start, size), slots = requests[-1] if requests else (("", 0, -1), [])
-        joined = max(size, offset + length - start)
-        if (
-            uri == last_uri
-            and min(size, length) >= 0
-            and offset <= start + size + _GAP_BYTES
-            and joined <= _REQUEST_BYTES
-        ):
-            slots.append(slot)
-            requests[-1] = (uri, start, joined), slots
-        else:
-            requests.append((ranges[slot], [slot]))
-    return requests
+def _joined(chunks: Iterable[bytes], unwanted: int, enough: int) -> bytearray:
+    """Without the first `unwanted` bytes. It stops once it has `enough`, unless that is -1."""
+    data = bytearray()
+    for chunk in chunks:
+        runtime.check()
+        data += chunk[unwanted:]
+        unwanted = max(0, unwanted - len(chunk))
+        if 0 <= enough <= len(data):
+            break
+    return data
