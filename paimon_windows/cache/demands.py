@@ -1,4 +1,4 @@
-"""From what the columns would like to have in the cache to a plan for it, and to the room that it needs."""
+"""From what the columns would like to have in the cache to its policies, and to the room that it needs."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from ..runtime import PerProcess, machine
 from .disk import DiskCache
 from .ledger import Ledger
 from .plan import CachePlan
-from .policy import USABLE, Demand, Policy, Tier, divide
+from .policy import USABLE, Demand, Policy, Shares, Tier, divide
 
 _CLOCK_SLACK = 0.02  # seconds by which a file's time may lag the clock
+_MANY_READS = 100
 
 
 @dataclass(frozen=True)
@@ -95,55 +96,82 @@ class Demands:
 
     def fits(self, with_frames: bool = True) -> bool:
         """Whether all is sure to be kept whole, whatever the order."""
-        return all(
-            sum(each.total for each in requests if with_frames or not _is_frames(each)) <= _room(requests)
-            and (not with_frames or _frame_bytes(requests) <= self._memory())
-            for requests in self._by_directory()
-        )
+        for requests in self._by_directory():
+            counted = [request for request in requests if with_frames or not _is_frames(request)]
+            if sum(request.total for request in counted) > _room(requests):
+                return False
+            if with_frames and _frame_bytes(requests) > self._memory():
+                return False
+        return True
 
     @cached_property
     def unscheduled(self) -> CachePlan:
-        """The plan for reads outside any loader, when nothing is known of the order."""
-        return self.plan(None)
+        """The policies for reads outside any loader, when nothing is known of the order."""
+        return self.decide(None)
 
-    def plan(self, opened: OpenWindows | None, loader_start: float | None = None, in_pieces: bool = False) -> CachePlan:
-        now, policies = time.time(), {}
+    def decide(
+        self, opened: OpenWindows | None, loader_start: float | None = None, in_pieces: bool = False
+    ) -> CachePlan:
+        """The policies for a pass that starts now."""
+        now = time.time()
+        loader_start = (loader_start or now) - _CLOCK_SLACK
+        policies = {}
         for requests in self._by_directory():
-            memory, room = self._memory(), _room(requests)
-            demands = [_demand(request, opened) for request in requests]
-            if _frame_bytes(requests) > memory:
-                demands = [replace(d, stays_in_memory=_outruns_disk(r)) for d, r in zip(demands, requests, strict=True)]
-            shares = divide(room, memory, demands)
-            policies[requests[0].disk.directory] = Policy(shares, (loader_start or now) - _CLOCK_SLACK, now, in_pieces)
-            for request, demand in zip(requests, demands, strict=True):
-                if opened and shares[demand.owner].open < 1 and demand.reads > 1 and _is_missed(request):
-                    _warn_of_room(request.disk, _open_bytes(demands), room, demand.stays_in_memory)
+            shares = _shares(requests, opened, self._memory())
+            policies[requests[0].disk.directory] = Policy(shares, loader_start, now, in_pieces)
         return CachePlan(policies)
+
+    plan = decide
 
     def needs(self, opened: OpenWindows) -> Needs:
         """Over all cache directories."""
         caches = self._by_directory()
-        demands = [_demand(request, opened) for requests in caches for request in requests]
+        demands = []
+        budget = 0
+        for requests in caches:
+            demands += [_demand(request, opened) for request in requests]
+            budget += min(request.disk.budget for request in requests)
         table = math.ceil(sum(each.total for each in demands)) + len(caches) * Ledger.own_bytes
-        budget = sum(min(each.disk.budget for each in requests) for requests in caches)
         return Needs(budget, min(table, _open_bytes(demands)), table)
 
 
+def _shares(requests: list[CacheRequest], opened: OpenWindows | None, memory: float) -> dict[str, Shares]:
+    """Divides the room of one cache, and warns if it lacks room for what is open."""
+    room = _room(requests)
+    frames_exceed_memory = _frame_bytes(requests) > memory
+    demands = []
+    for request in requests:
+        stays_in_memory = frames_exceed_memory and _outruns_disk(request)
+        demands.append(replace(_demand(request, opened), stays_in_memory=stays_in_memory))
+    shares = divide(room, memory, demands)
+
+    if opened is not None:
+        for request, demand in zip(requests, demands, strict=True):
+            lacks_room = demand.reads > 1 and shares[demand.owner].open < 1
+            if lacks_room and _is_worth_a_warning(request):
+                _warn_of_room(request.disk, _open_bytes(demands), room, demand.stays_in_memory)
+    return shares
+
+
 def _demand(request: CacheRequest, opened: OpenWindows | None) -> Demand:
-    footprint, total = request.footprint, request.total
+    footprint = request.footprint
     if opened is None:
         # To read a split again for a few rows would cost far too much, so blocks are always written.
-        return Demand(footprint.owner, footprint.tier, total, 0, total, 100 if footprint.is_whole_splits else 1)
+        reads = _MANY_READS if footprint.is_whole_splits else 1
+        return Demand(footprint.owner, footprint.tier, request.total, 0, request.total, reads)
+
     if opened.own_windows is None:
-        total *= opened.node_share
+        total = request.total * opened.node_share
     else:
-        total = min(total, opened.node_ranks * request.measure(opened.own_windows))
+        total = min(request.total, opened.node_ranks * request.measure(opened.own_windows))
     sizes = [min(total, opened.node_ranks * request.measure(each)) for each in opened.windows[request.member]]
     return Demand(footprint.owner, footprint.tier, total, statistics.median(sizes), max(sizes), request.reads)
 
 
 def _room(requests: list[CacheRequest]) -> int:
-    return min(disk.room() for disk in {each.disk.budget: each.disk for each in requests}.values())
+    """Under the least of the budgets that were given for their one directory."""
+    disks_by_budget = {request.disk.budget: request.disk for request in requests}
+    return min(disk.room() for disk in disks_by_budget.values())
 
 
 def _is_frames(request: CacheRequest) -> bool:
@@ -155,18 +183,22 @@ def _frame_bytes(requests: list[CacheRequest]) -> float:
 
 
 def _open_bytes(demands: list[Demand]) -> int:
-    return int(sum(each.peak_open for each in demands if each.reads > 1) / USABLE) + Ledger.own_bytes
+    """The budget that would hold all that is open and read more than once."""
+    peak = sum(each.peak_open for each in demands if each.reads > 1)
+    return int(peak / USABLE) + Ledger.own_bytes
 
 
-def _is_missed(request: CacheRequest) -> bool:
-    """Whether to warn if the open part does not fit. Under "auto", images are simply decoded again."""
+def _is_worth_a_warning(request: CacheRequest) -> bool:
+    """If its open part does not fit. Under "auto", images are simply decoded again."""
     return not _is_frames(request) or request.footprint.seek_cost > 0 or request.is_forced
 
 
 def _outruns_disk(request: CacheRequest) -> bool:
     """Whether this machine decodes the frames faster than the cache's disk would deliver them."""
     speed = request.footprint.decode_speed
-    return speed is not None and not request.is_forced and speed() * machine.cores() > request.disk.bytes_per_second()
+    if speed is None or request.is_forced:
+        return False
+    return speed() * machine.cores() > request.disk.bytes_per_second()
 
 
 def _warn_of_room(disk: DiskCache, needed: int, room: int, stays_in_memory: bool) -> None:

@@ -16,7 +16,6 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 import pyarrow as pa
@@ -28,7 +27,7 @@ from ..runtime import machine
 from ..runtime.allowances import OpenFile
 from .ledger import Ledger
 from .plan import policy_of
-from .policy import Policy, Retention, entry_name
+from .policy import Policy, Retention, entry_name, holds_frames
 from .settings import Cache
 
 # Raise it whenever an entry of the same name could hold something else.
@@ -37,9 +36,13 @@ FORMAT_VERSION = 3
 # disk, and no more on a network file system, whose free room all nodes see.
 ORDINARY_BYTES = 30 * 10**9
 TOUCH_SECONDS = 1.0
-_REST_SECONDS = 0.1, 10.0  # after a failed write: the first rest, which doubles with each failure, and the longest
+# After a failed write, nothing is written for a while. That rest doubles with each further failure.
+_FIRST_REST_SECONDS = 0.1
+_LONGEST_REST_SECONDS = 10.0
 _PROBE_SECONDS = 10
 _CHECKSUM_BYTES = 16
+_CHECK_CHUNK_BYTES = 1 << 20
+_MOST_VERIFIED = 2**16
 _MORE_ROOM = "Give Cache(directory=..., max_bytes=...) a writable place with more room."
 
 
@@ -53,41 +56,60 @@ def _warn_of_sharing(base: Path, kind: str) -> None:
     )
 
 
+def _default_budget(free: int, is_shared: bool) -> int:
+    if is_shared:
+        return min(ORDINARY_BYTES, free // 2)
+    ordinary = min(ORDINARY_BYTES, free * 9 // 10)
+    return max(ordinary, free // 2)
+
+
 class DiskCache:
     """One node's entries. A reader keeps what it has open when that is evicted, as POSIX promises on one machine."""
 
     def __init__(self, cache: Cache):
-        directory = platformdirs.user_cache_dir() if cache.directory is None else os.path.expanduser(cache.directory)
-        base = Path(os.path.abspath(directory))
-        shared = runtime.shared_file_system(base)
-        self.root = base / "-".join(["paimon-windows", str(os.getuid()), *([socket.gethostname()] if shared else [])])
+        directory = cache.directory
+        if directory is None:
+            directory = platformdirs.user_cache_dir()
+        base = Path(os.path.abspath(os.path.expanduser(directory)))
+        network_file_system = runtime.shared_file_system(base)
+        folder = f"paimon-windows-{os.getuid()}"
+        if network_file_system:
+            folder += f"-{socket.gethostname()}"
+
+        self.root = base / folder
         self.directory = str(self.root)
         self._entries = f"{self.root}/v{FORMAT_VERSION}"
+        self._locks = f"{self.root}/locks"
         self._ledger = Ledger(self.root, f"v{FORMAT_VERSION}")
-        self._verified: set[tuple[str, int, int]] = set()
-        self._warned = False
-        self._failed = self._rest = 0.0
+        self._verified: set[tuple[str, int, int]] = set()  # the name, inode and size of entries that were checked
+        self._has_warned = False
+        self._failed_at = 0.0
+        self._rest_seconds = 0.0
+
         self.budget = 0
         if cache.max_bytes != 0:
-            if shared:
-                _warn_of_sharing(base, shared)
+            if network_file_system:
+                _warn_of_sharing(base, network_file_system)
             try:
                 self._create()
                 free = self._disk_room()
-                ordinary = min(ORDINARY_BYTES, free // 2 if shared else free * 9 // 10)
-                self.budget = cache.max_bytes or (ordinary if shared else max(ordinary, free // 2))
+                self.budget = cache.max_bytes or _default_budget(free, bool(network_file_system))
             except OSError as error:
                 self.warn(f"cannot be used ({error})")
         self._settings = Cache(base, self.budget)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[DiskCache], tuple[Cache]]:
         return DiskCache, (self._settings,)  # which finds its own folder on another node
 
     def _create(self) -> None:
-        for folder in (self.root.parent, self.root, self._entries, self.root / "locks"):
-            os.makedirs(folder, 0o700, exist_ok=True)
-            if folder == self.root and (owner := self.root.lstat().st_uid) != os.getuid():
-                raise PermissionError(f"it belongs to user {owner}")
+        """The root must be this user's alone, since what it holds is trusted."""
+        os.makedirs(self.root.parent, 0o700, exist_ok=True)
+        os.makedirs(self.root, 0o700, exist_ok=True)
+        owner = self.root.lstat().st_uid
+        if owner != os.getuid():
+            raise PermissionError(f"it belongs to user {owner}")
+        os.makedirs(self._entries, 0o700, exist_ok=True)
+        os.makedirs(self._locks, 0o700, exist_ok=True)
         if self.root.stat().st_mode & 0o077:
             self.root.chmod(0o700)
 
@@ -101,8 +123,9 @@ class DiskCache:
         return self.budget
 
     def warn(self, problem: str, remedy: str = _MORE_ROOM) -> None:
-        if not self._warned:
-            self._warned = True
+        """Only of the first problem."""
+        if not self._has_warned:
+            self._has_warned = True
             warnings.warn(
                 f"The cache at {self.root} {problem}. Batches stay the same, but loading is slower. {remedy}",
                 PaimonWindowsWarning,
@@ -110,13 +133,17 @@ class DiskCache:
             )
 
     def note_failure(self, error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):  # which only means that the cache was cleared meanwhile
-            is_recent = time.time() < self._failed + 2 * self._rest + 1
-            self._failed, self._rest = (
-                time.time(),
-                min(2 * self._rest * is_recent or _REST_SECONDS[0], _REST_SECONDS[1]),
-            )
-            self.warn(f"cannot be written ({error})")
+        """Of a write. It starts a rest from writing."""
+        if isinstance(error, FileNotFoundError):  # which only means that the cache was cleared meanwhile
+            return
+        now = time.time()
+        follows_a_failure = now < self._failed_at + 2 * self._rest_seconds + 1
+        if follows_a_failure:
+            self._rest_seconds = min(2 * self._rest_seconds, _LONGEST_REST_SECONDS)
+        else:
+            self._rest_seconds = _FIRST_REST_SECONDS
+        self._failed_at = now
+        self.warn(f"cannot be written ({error})")
 
     @property
     def policy(self) -> Policy:
@@ -139,7 +166,8 @@ class DiskCache:
     def admits(self, name: str) -> bool:
         """Whether to prepare that entry at all. After a failed write, such as to a full disk, none is for a moment."""
         policy = self.policy
-        is_resting = policy.pass_start < self._failed <= time.time() < self._failed + self._rest
+        has_failed_in_this_pass = self._failed_at > policy.pass_start
+        is_resting = has_failed_in_this_pass and 0 <= time.time() - self._failed_at < self._rest_seconds
         return self.budget > 0 and policy.retention(name) is not Retention.SKIPPED and not is_resting
 
     def path(self, name: str) -> str:
@@ -151,20 +179,21 @@ class DiskCache:
         with ExitStack() as held:
             if self.budget:
                 with suppress(OSError):
-                    if not os.path.isdir(self._entries) or not os.path.isdir(f"{self.root}/locks"):
-                        self._create()
-                    held.enter_context(runtime.file_lock(f"{self.root}/locks/{name}"))
+                    if not os.path.isdir(self._entries) or not os.path.isdir(self._locks):
+                        self._create()  # again, as someone has removed it
+                    held.enter_context(runtime.file_lock(f"{self._locks}/{name}"))
             yield
 
     def is_locked(self, name: str) -> bool:
-        return os.path.exists(f"{self.root}/locks/{name}")
+        return os.path.exists(f"{self._locks}/{name}")
 
     def size_of(self, name: str) -> int | None:
         """The size of an entry's file, if it is there. That counts as a use."""
         try:
-            status, now = os.stat(self.path(name)), time.time()
+            status = os.stat(self.path(name))
         except OSError:
             return None
+        now = time.time()
         if status.st_mtime < max(now - TOUCH_SECONDS, self.pass_start):
             with suppress(OSError):
                 os.utime(self.path(name), (now, now))
@@ -184,33 +213,41 @@ class DiskCache:
         try:
             with pa.memory_map(self.path(name)) as file:
                 status = os.fstat(file.fileno())
-                size, identity = file.size() - _CHECKSUM_BYTES, (name, status.st_ino, status.st_size)
-                if identity not in self._verified and (size < 0 or not _has_checksum(file.fileno(), size)):
+                size = file.size() - _CHECKSUM_BYTES
+                identity = (name, status.st_ino, status.st_size)
+                if identity not in self._verified and not _has_checksum(file.fileno(), size):
                     self.remove([name])
                     return None
                 self._trust(identity)
-                return file.read_buffer(size) if self.is_whole(name, size) else None
+                if not self.is_whole(name, size):
+                    return None
+                return file.read_buffer(size)
         except OSError:
             return None
 
     def _trust(self, identity: tuple[str, int, int]) -> None:
-        if len(self._verified) > 2**16:
+        if len(self._verified) > _MOST_VERIFIED:
             self._verified = set()
         self._verified.add(identity)
 
     def read(self, name: str) -> memoryview | None:
         """An entry as a copy, which is checked every time."""
-        with suppress(OSError):
-            if self.has(name):
-                data = memoryview(Path(self.path(name)).read_bytes())
-                if xxhash.xxh3_128_digest(data[:-_CHECKSUM_BYTES]) == data[-_CHECKSUM_BYTES:]:
-                    return data[:-_CHECKSUM_BYTES]
-                self.remove([name])
-        return None
+        if not self.has(name):
+            return None
+        try:
+            stored = memoryview(Path(self.path(name)).read_bytes())
+        except OSError:
+            return None
+        data = stored[:-_CHECKSUM_BYTES]
+        if xxhash.xxh3_128_digest(data) != stored[-_CHECKSUM_BYTES:]:
+            self.remove([name])
+            return None
+        return data
 
-    def put(self, name: str, data: Any) -> bool:
-        """Writes an entry from a buffer, and says whether it could."""
-        draft, size = f"draft-{uuid.uuid4().hex}", memoryview(data).nbytes + _CHECKSUM_BYTES
+    def put(self, name: str, data: bytes | memoryview | pa.Buffer) -> bool:
+        """Writes an entry, and says whether it could."""
+        draft = f"draft-{uuid.uuid4().hex}"
+        size = memoryview(data).nbytes + _CHECKSUM_BYTES
         file = self._reserve(draft, size, name)
         if file is None:
             return False
@@ -224,7 +261,7 @@ class DiskCache:
             self.note_failure(error)
             return False
         self._trust((name, os.fstat(file.descriptor).st_ino, size))
-        self.size_of(name)
+        self.size_of(name)  # which notes the use by this machine's clock
         return True
 
     def create(self, name: str, size: int) -> OpenFile | None:
@@ -232,16 +269,21 @@ class DiskCache:
         return self._reserve(name, size, name)
 
     def _reserve(self, file_name: str, size: int, name: str) -> OpenFile | None:
-        path, policy = self.path(file_name), self.policy
-        if not self.admits(name) or self._ledger.has_just_refused(size, self.budget, policy.may_evict(name)):
+        """Opens a file of that size, for which the policy makes room as for the entry `name`."""
+        if not self.admits(name):
+            return None
+        path = self.path(file_name)
+        policy = self.policy
+        may_evict = policy.may_evict(name)
+        if self._ledger.has_just_refused(size, self.budget, may_evict):
             return None
         with self.lock("ledger"):
             try:
                 if (self.size_of(file_name) or 0) >= size:
                     return OpenFile(os.open(path, os.O_RDWR))
                 self._ledger.remove(path)
-                if not self._ledger.charge(size, self.budget, policy, policy.may_evict(name)):
-                    if not name.startswith("frames-"):
+                if not self._ledger.charge(size, self.budget, policy, may_evict):
+                    if not holds_frames(name):
                         self.warn(f"is too small: it may hold {self.budget:,} bytes, and has no room for {size:,} more")
                     return None
                 file = OpenFile(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
@@ -262,12 +304,13 @@ class DiskCache:
         """The disk's speed. It is measured once and kept as an entry, so that all ranks go by one figure."""
         name = entry_name("index", "disk", "speed")
         with self.lock(name):
-            if (known := self.read(name)) is not None:
+            known = self.read(name)
+            if known is not None:
                 return float(bytes(known))
             try:
                 speed = runtime.guarded(lambda: machine.disk_bytes_per_second(self.root), _PROBE_SECONDS, "")
             except OSError:
-                return 1.0
+                return 1.0  # as good as no disk
             self.put(name, str(speed).encode())
             return speed
 
@@ -280,16 +323,21 @@ class DiskCache:
         return sizes
 
     def trim(self, budget: int | None = None) -> None:
-        """Brings a cache that was filled under a larger budget within this one."""
-        limit = self.budget if budget is None else budget
-        if self.budget and (not limit or self._ledger.used() > limit):
+        """Brings a cache that was filled under a larger budget within this one, or within `budget`. 0 clears it."""
+        if not self.budget:
+            return
+        if budget is None:
+            budget = self.budget
+        if budget == 0 or self._ledger.used() > budget:
             with self.lock("ledger"), suppress(OSError):
-                self._ledger.shrink(limit)
+                self._ledger.shrink(budget)
 
 
 def _has_checksum(descriptor: int, size: int) -> bool:
     """Reads the file instead of its map, which would make all of it resident in this process."""
+    if size < 0:
+        return False
     checksum = xxhash.xxh3_128()
-    for start in range(0, size, 1 << 20):
-        checksum.update(os.pread(descriptor, min(1 << 20, size - start), start))
+    for start in range(0, size, _CHECK_CHUNK_BYTES):
+        checksum.update(os.pread(descriptor, min(_CHECK_CHUNK_BYTES, size - start), start))
     return checksum.digest() == os.pread(descriptor, _CHECKSUM_BYTES, size)

@@ -26,10 +26,15 @@ class Cache:
     decoded: bool | Literal["auto"] = "auto"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.directory, str | os.PathLike | None) or "://" in str(self.directory):
-            raise ArgumentError(f"The cache directory must be a local path, not {self.directory!r}.")
+        is_path = isinstance(self.directory, str | os.PathLike | None)
+        if not is_path or "://" in str(self.directory):
+            raise ArgumentError(
+                f"The cache directory must be a local path, not {self.directory!r}.",
+                remedy="Name a folder on this machine's disk, or leave it out.",
+            )
         if self.max_bytes is not None:
             whole = int(arguments.finite("max_bytes", self.max_bytes))
             object.__setattr__(self, "max_bytes", arguments.integer("max_bytes", whole, 0))
         arguments.choice("decoded", self.decoded, ("auto", True, False))
-        object.__setattr__(self, "decoded", "auto" if self.decoded == "auto" else bool(self.decoded))
+        if self.decoded != "auto":
+            object.__setattr__(self, "decoded", bool(self.decoded))

@@ -19,7 +19,8 @@ from .disk import TOUCH_SECONDS, DiskCache
 from .plan import note_passing
 from .policy import Retention
 
-_CHECKSUM = struct.Struct("<QQ")
+_CHECKSUM = struct.Struct("<QQ")  # the frame's length, and its hash
+_EMPTY = (0, 0)
 # Frames of varying size get slots with this much to spare, since those of one stretch are much alike.
 SPARE = 1.2
 _USE_SECONDS = 60
@@ -27,7 +28,9 @@ _USE_SECONDS = 60
 
 def slot_bytes(frame_bytes: int, is_fixed: bool) -> int:
     """With the checksum."""
-    return _CHECKSUM.size + (frame_bytes if is_fixed else int(SPARE * frame_bytes))
+    if is_fixed:
+        return _CHECKSUM.size + frame_bytes
+    return _CHECKSUM.size + int(SPARE * frame_bytes)
 
 
 class Slots:
@@ -36,12 +39,13 @@ class Slots:
     def __init__(self, file: OpenFile, name: str, count: int):
         self._file = file
         self._salt = xxhash.xxh3_64_intdigest(name.encode())
-        self._checksums = [(0, 0)] * count
-        self._start = count * _CHECKSUM.size
+        self._checksums = [_EMPTY] * count
+        self._start = count * _CHECKSUM.size  # of the first slot
         status = os.fstat(file.descriptor)
-        self.size, self._used = status.st_size, status.st_mtime
+        self.size = status.st_size
+        self._used_at = status.st_mtime
         self.room = self.size // count - _CHECKSUM.size  # for each frame
-        self.checked = time.time()
+        self.checked_at = time.time()  # when it was last known to be whole
 
     def is_whole(self) -> bool:
         """False once it is evicted or truncated. A write would then take room that no budget counts."""
@@ -50,26 +54,31 @@ class Slots:
 
     def note_use(self, pass_start: float) -> None:
         """Eviction goes by the file's time."""
-        self.checked = now = time.time()
-        if self._used < max(now - _USE_SECONDS, pass_start):
-            self._used = now
+        now = time.time()
+        self.checked_at = now
+        if self._used_at < max(now - _USE_SECONDS, pass_start):
+            self._used_at = now
             with suppress(OSError):
                 os.utime(self._file.descriptor, (now, now))
 
     def has(self, slot: int) -> bool:
-        """Reading an empty slot would fill the page cache with zeros."""
-        if not self._checksums[slot][0]:
+        """Ask before `fill`, since reading an empty slot would fill the page cache with zeros."""
+        length, _ = self._checksums[slot]
+        if not length:  # unless another process has written it since
             with suppress(OSError, struct.error):
-                self._checksums[slot] = _CHECKSUM.unpack(
-                    os.pread(self._file.descriptor, _CHECKSUM.size, slot * _CHECKSUM.size)
-                )
-        return 0 < self._checksums[slot][0] <= self.room
+                stored = os.pread(self._file.descriptor, _CHECKSUM.size, slot * _CHECKSUM.size)
+                self._checksums[slot] = _CHECKSUM.unpack(stored)
+            length, _ = self._checksums[slot]
+        return 0 < length <= self.room
 
-    def load_checksums(self) -> Slots:
+    def load_checksums(self) -> None:
         with suppress(OSError):
-            if len(data := os.pread(self._file.descriptor, self._start, 0)) == self._start:
-                self._checksums = list(_CHECKSUM.iter_unpack(data))
-        return self
+            stored = os.pread(self._file.descriptor, self._start, 0)
+            if len(stored) == self._start:
+                self._checksums = list(_CHECKSUM.iter_unpack(stored))
+
+    def _checksum_of(self, slot: int, frame: memoryview | bytes) -> tuple[int, int]:
+        return len(frame), xxhash.xxh3_64_intdigest(frame) ^ self._salt ^ slot
 
     def fill(self, slot: int, frames: memoryview) -> None:
         """Reads neighbouring slots from that one on, unchecked."""
@@ -80,19 +89,23 @@ class Slots:
 
     def confirms(self, slot: int, frame: memoryview | bytes) -> bool:
         """Whether that is what was written to the slot."""
-        if (len(frame), xxhash.xxh3_64_intdigest(frame) ^ self._salt ^ slot) == self._checksums[slot]:
+        if self._checksum_of(slot, frame) == self._checksums[slot]:
             return True
-        self._checksums[slot] = 0, 0
+        self._checksums[slot] = _EMPTY
         return False
 
     def read(self, slot: int) -> memoryview | None:
         if not self.has(slot):
             return None
-        self.fill(slot, frame := memoryview(bytearray(self._checksums[slot][0])))
-        return frame if self.confirms(slot, frame) else None
+        length, _ = self._checksums[slot]
+        frame = memoryview(bytearray(length))
+        self.fill(slot, frame)
+        if not self.confirms(slot, frame):
+            return None
+        return frame
 
     def write(self, slot: int, frame: memoryview | bytes) -> None:
-        checksum = len(frame), xxhash.xxh3_64_intdigest(frame) ^ self._salt ^ slot
+        checksum = self._checksum_of(slot, frame)
         os.pwrite(self._file.descriptor, frame, self._start + slot * self.room)
         os.pwrite(self._file.descriptor, _CHECKSUM.pack(*checksum), slot * _CHECKSUM.size)
         self._checksums[slot] = checksum
@@ -107,17 +120,20 @@ class SlotFiles:
 
     def find(self, name: str, count: int) -> Slots | None:
         """In a large table this opens a file for most windows, so it makes as few system calls as it can."""
-        slots, policy = self._open.get(name), self._disk.policy
+        policy = self._disk.policy
         if policy.retention(name) is Retention.PASSING:
             note_passing(name)
-        if slots is not None and slots.checked >= max(time.time() - TOUCH_SECONDS, policy.pass_start):
+        slots = self._open.get(name)
+        if slots is not None and slots.checked_at >= max(time.time() - TOUCH_SECONDS, policy.pass_start):
             return slots
+
         if slots is None or not slots.is_whole():
             try:
-                slots = Slots(OpenFile(os.open(self._disk.path(name), os.O_RDWR)), name, count).load_checksums()
+                slots = Slots(OpenFile(os.open(self._disk.path(name), os.O_RDWR)), name, count)
             except OSError:
                 self._open.forget(name)
                 return None
+            slots.load_checksums()
             self._open.keep(name, slots)
         slots.note_use(policy.pass_start)
         return slots
@@ -125,7 +141,9 @@ class SlotFiles:
     def forget_if_gone(self, name: str) -> bool:
         """After a miss, since another entry of that name may have taken the place of the one that is open."""
         slots = self._open.get(name)
-        return slots is not None and not slots.is_whole() and self._open.forget(name) is not None
+        if slots is None or slots.is_whole():
+            return False
+        return self._open.forget(name) is not None
 
     def for_writing(self, name: str, count: int, frame_bytes: int, is_fixed: bool) -> Slots | None:
         """The entry, with room for such a frame in each slot. None if the policy or the disk will not have it."""
@@ -134,10 +152,20 @@ class SlotFiles:
         if not self._disk.keeps(name):
             note_passing(name)
         self.forget_if_gone(name)
-        old, size = self._open.get(name), count * slot_bytes(frame_bytes, is_fixed)
-        if old is not None and (old.size == size if is_fixed else old.room >= frame_bytes):
+        old = self._open.get(name)
+        size = count * slot_bytes(frame_bytes, is_fixed)
+
+        if is_fixed:
+            if old is not None and old.size == size:
+                return old
+            return self._create(name, count, size, is_fixed)
+        if old is None:
+            return self._create(name, count, size, is_fixed)
+        if old.room >= frame_bytes:
             return old
-        moved = {} if old is None or is_fixed else {slot: old.read(slot) for slot in range(count)}
+        return self._enlarge(old, name, count, size)
+
+    def _create(self, name: str, count: int, size: int, is_fixed: bool) -> Slots | None:
         file = self._disk.create(name, size)
         if file is None:
             return None
@@ -146,7 +174,15 @@ class SlotFiles:
             self._disk.remove([name])
             return None
         slots.note_use(self._disk.pass_start)
-        for slot, frame in moved.items():
+        return slots
+
+    def _enlarge(self, old: Slots, name: str, count: int, size: int) -> Slots | None:
+        """Makes the entry anew with larger slots, and moves its frames over."""
+        frames = [old.read(slot) for slot in range(count)]
+        slots = self._create(name, count, size, is_fixed=False)
+        if slots is None:
+            return None
+        for slot, frame in enumerate(frames):
             if frame is not None:
                 self.write(slots, slot, frame)
         return slots

@@ -24,9 +24,38 @@ _MAX_NAMES = 2**17
 
 
 class Address(NamedTuple):
+    """Where a frame belongs in the cache."""
+
+    name: str  # of its stretch's entry
+    slots: int  # of that entry
+    slot: int
+
+
+class _StretchEntry(NamedTuple):
     name: str
     slots: int
-    slot: int
+
+
+class _Span:
+    """Frames that follow each other both in an entry and in the batch, and so move in one call."""
+
+    __slots__ = ("place", "rows", "slot", "slots")
+
+    def __init__(self, slots: Slots, slot: int, place: int, row: int):
+        self.slots = slots
+        self.slot = slot  # of the first frame, in the entry
+        self.place = place  # and in the batch
+        self.rows = [row]
+
+    def goes_on_with(self, slots: Slots, slot: int, place: int) -> bool:
+        count = len(self.rows)
+        return slots is self.slots and slot == self.slot + count and place == self.place + count
+
+
+def _stretch_length(frame_bytes: int) -> int:
+    """The longest that divides a piece and fits into an entry."""
+    most = max(1, min(PIECE_FRAMES, STRETCH_BYTES // frame_bytes))
+    return max(length for length in range(1, most + 1) if PIECE_FRAMES % length == 0)
 
 
 class FrameStore:
@@ -39,93 +68,118 @@ class FrameStore:
         self._blocks = blocks
         self._is_fixed = is_fixed
         self._owner = blocks.owner(column, decoding)
-        fitting = range(1, max(1, min(PIECE_FRAMES, STRETCH_BYTES // raw_bytes)) + 1)
-        self._stretches = Stretches(blocks.frames, max(length for length in fitting if PIECE_FRAMES % length == 0))
-        self._known: dict[int, tuple[str, int]] = {}
+        self._stretches = Stretches(blocks.frames, _stretch_length(raw_bytes))
+        self._known: dict[int, _StretchEntry] = {}  # by the number of the stretch
         self._files = SlotFiles(blocks.disk)
 
     def footprint(self, frame_bytes: int, seek_cost: int, decode_speed: Callable[[], float]) -> Footprint:
         def measure(frames: Ranges) -> float:
-            counts = self._stretches.count_by_length(self._stretches.touched(self._without_overlap(frames)))
-            sizes = [disk_bytes(length * slot_bytes(frame_bytes, self._is_fixed)) for length in range(len(counts))]
+            counts = self._stretches.count_by_length(self._cached_stretches(frames))
+            one_slot = slot_bytes(frame_bytes, self._is_fixed)
+            sizes = [disk_bytes(length * one_slot) for length in range(len(counts))]
             return float(np.dot(np.array(sizes, float), counts))
 
         return Footprint(self._owner, Tier.FRAMES, measure, seek_cost=seek_cost, decode_speed=decode_speed)
 
-    def _without_overlap(self, frames: Ranges) -> Ranges:
-        """Less the few frames by which a range reaches into another piece, which are decoded and not cached."""
+    def _cached_stretches(self, frames: Ranges) -> Ranges:
+        """Those of the frames, but for the few by which a range reaches into another piece. They are only decoded."""
         index = self._blocks.frames
-        excess = index.places_in_pieces(frames.stop - 1) + 1
-        is_overlap = (excess <= self.uncached_overlap) & ~np.isin(frames.stop, index.sequence_bounds)
-        stop = frames.stop - excess * is_overlap
-        return Ranges(frames.start, stop).take(stop > frames.start)
+        in_last_piece = index.places_in_pieces(frames.stop - 1) + 1
+        ends_sequence = np.isin(frames.stop, index.sequence_bounds)
+        is_overlap = (in_last_piece <= self.uncached_overlap) & ~ends_sequence
+        stop = np.where(is_overlap, frames.stop - in_last_piece, frames.stop)
+        return self._stretches.touched(Ranges(frames.start, stop).take(stop > frames.start))
 
-    def _entries(self, stretches: Iterable[int]) -> dict[int, tuple[str, int]]:
-        """Each one's name and slots. The name comes from where the frames are stored, so no append changes it."""
-        known = self._known = self._known if len(self._known) < _MAX_NAMES else {}
+    def _entries(self, stretches: Iterable[int]) -> dict[int, _StretchEntry]:
+        if len(self._known) >= _MAX_NAMES:
+            self._known = {}
+        known = self._known  # which stays whole here, even if another thread starts afresh
         wanted = set(stretches)
-        if new := [stretch for stretch in wanted if stretch not in known]:
-            index, frames = self._blocks.frames, self._stretches.frames(np.array(new))
-            splits, rows = index.row_ranges(frames).cut(index.split_bounds)
-            owners = containing(bounds_of(frames.stop - frames.start), bounds_of(rows.stop - rows.start)[:-1])
-            starts, stops = (np.array(rows) - index.split_bounds[splits]).tolist()
-            places = [""] * len(new)
-            for owner, split, start, stop in zip(owners.tolist(), splits.tolist(), starts, stops, strict=True):
-                places[owner] += f"{self._blocks.splits[split].split.key} {start} {stop} "
-            for stretch, place, count in zip(new, places, (frames.stop - frames.start).tolist(), strict=True):
-                known[stretch] = entry_name("frames", self._owner, xxhash.xxh3_128_hexdigest(place.encode())), count
+        new = [stretch for stretch in wanted if stretch not in known]
+        if new:
+            known.update(zip(new, self._name_entries(new), strict=True))
         return {stretch: known[stretch] for stretch in wanted}
+
+    def _name_entries(self, stretches: list[int]) -> list[_StretchEntry]:
+        """A name comes from where the frames are stored, so that no append changes it."""
+        index = self._blocks.frames
+        frames = self._stretches.frames(np.array(stretches))
+        lengths = frames.stop - frames.start
+        # A stretch may lie in several ranges of rows, each of which is within one split.
+        splits, rows = index.row_ranges(frames).cut(index.split_bounds)
+        stretch_of_range = containing(bounds_of(lengths), bounds_of(rows.stop - rows.start)[:-1])
+        starts, stops = (np.array(rows) - index.split_bounds[splits]).tolist()
+
+        places = [""] * len(stretches)
+        for number, split, start, stop in zip(stretch_of_range.tolist(), splits.tolist(), starts, stops, strict=True):
+            places[number] += f"{self._blocks.splits[split].split.key} {start} {stop} "
+        names = [entry_name("frames", self._owner, xxhash.xxh3_128_hexdigest(place.encode())) for place in places]
+        return list(map(_StretchEntry, names, lengths.tolist()))
 
     def addresses(self, rows: Iterable[int]) -> dict[int, Address]:
         rows = list(rows)
-        located = self._stretches.locate(self._blocks.frames.frames_at(np.array(rows, np.int64)))
-        stretches, slots = (each.tolist() for each in located)
+        frames = self._blocks.frames.frames_at(np.array(rows, np.int64))
+        stretches, slots = (each.tolist() for each in self._stretches.locate(frames))
         entries = self._entries(stretches)
-        return {
-            row: Address(*entries[stretch], slot) for row, stretch, slot in zip(rows, stretches, slots, strict=True)
-        }
+        addresses = {}
+        for row, stretch, slot in zip(rows, stretches, slots, strict=True):
+            name, count = entries[stretch]
+            addresses[row] = Address(name, count, slot)
+        return addresses
 
     def names(self, frames: Ranges) -> set[str]:
-        stretches = self._stretches.touched(self._without_overlap(frames)).members()
-        return {name for name, _ in self._entries(stretches.tolist()).values()}
+        stretches = self._cached_stretches(frames).members()
+        return {entry.name for entry in self._entries(stretches.tolist()).values()}
 
     def read(self, places: dict[int, int], frames: np.ndarray) -> dict[int, int]:
         """Copies each row's raw frame to its place in `frames`, `(n, bytes)` uint8. Returns the rows it lacks."""
-        size, memory, most = frames.shape[1], frames.reshape(-1).data, _SPAN_BYTES // frames.shape[1]
-        missing: dict[int, int] = {}
+        size = frames.shape[1]
+        memory = frames.reshape(-1).data
+        spans, missing = self._spans(places, size)
+        for span in spans:
+            filled = memory[span.place * size : (span.place + len(span.rows)) * size]
+            span.slots.fill(span.slot, filled)
+            for at, row in enumerate(span.rows):
+                if not span.slots.confirms(span.slot + at, filled[at * size : (at + 1) * size]):
+                    missing[row] = span.place + at
+        return missing
+
+    def _spans(self, places: dict[int, int], frame_bytes: int) -> tuple[list[_Span], dict[int, int]]:
+        """Those of the rows that the cache seems to have, and the places of the others."""
+        longest = _SPAN_BYTES // frame_bytes
         entries: dict[str, Slots | None] = {}
-        # Frames that follow each other in an entry and in the batch move in one call: a slot, a place, and their rows.
-        spans: list[tuple[Slots, int, int, list[int]]] = []
+        spans: list[_Span] = []
+        missing = {}
         for row, (name, count, slot) in self.addresses(places).items():
             if name not in entries:
                 entries[name] = self._files.find(name, count)
-            slots, place = entries[name], places[row]
+            slots = entries[name]
             if slots is not None and not slots.has(slot) and self._files.forget_if_gone(name):
                 slots = entries[name] = self._files.find(name, count)
-            if slots is None or slots.room != size or not slots.has(slot):
+
+            place = places[row]
+            if slots is None or slots.room != frame_bytes or not slots.has(slot):
                 missing[row] = place
-            elif spans and (last := spans[-1])[0] is slots and slot - last[1] == place - last[2] == len(last[3]) < most:
-                last[3].append(row)
+            elif spans and spans[-1].goes_on_with(slots, slot, place) and len(spans[-1].rows) < longest:
+                spans[-1].rows.append(row)
             else:
-                spans.append((slots, slot, place, [row]))
-        for slots, slot, place, rows in spans:
-            span = memory[place * size : (place + len(rows)) * size]
-            slots.fill(slot, span)
-            for at, row in enumerate(rows):
-                if not slots.confirms(slot + at, span[at * size : (at + 1) * size]):
-                    missing[row] = place + at
-        return missing
+                spans.append(_Span(slots, slot, place, row))
+        return spans, missing
 
     def read_packed(self, rows: Iterable[int]) -> Iterator[tuple[int, memoryview]]:
         """The rows that the cache has, each with its bytes."""
-        for row, (name, count, slot) in self.addresses(rows).items():
-            for _ in range(2):
-                slots = self._files.find(name, count)
-                if slots is not None and (data := slots.read(slot)) is not None:
-                    yield row, data
-                    break
-                if not self._files.forget_if_gone(name):
-                    break
+        for row, address in self.addresses(rows).items():
+            data = self._read_slot(address)
+            if data is None and self._files.forget_if_gone(address.name):
+                data = self._read_slot(address)
+            if data is not None:
+                yield row, data
+
+    def _read_slot(self, address: Address) -> memoryview | None:
+        slots = self._files.find(address.name, address.slots)
+        if slots is None:
+            return None
+        return slots.read(address.slot)
 
     @property
     def opens_pieces(self) -> bool:
@@ -143,5 +197,6 @@ class FrameStore:
         return self._files.for_writing(address.name, address.slots, frame_bytes, self._is_fixed)
 
     def write(self, address: Address, frame: memoryview | bytes) -> None:
-        if (slots := self._for_writing(address, len(frame))) is not None:
+        slots = self._for_writing(address, len(frame))
+        if slots is not None:
             self._files.write(slots, address.slot, frame)
