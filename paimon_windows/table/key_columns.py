@@ -6,3 +6,4 @@ INDEX = "index"  # counts through the whole table
 TIMESTAMP = "timestamp"  # the seconds since the episode began
 TASK_INDEX = "task_index"  # the number of the robot's instruction
 SUBTASK_INDEX = "subtask_index"
+ROW_ID = "_ROW_ID"  # Paimon's own, in a table with row tracking. No edit or compaction of ours changes it

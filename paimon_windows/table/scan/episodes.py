@@ -1,175 +1,229 @@
-"""The episodes that a `Source` selects, one after the other, with the values that the table stores.
+"""The scan by episode: what a `Source` selects, one episode after the other, with the values that the table stores.
 
-Unlike a dataset, it goes through the rows in order and without the cache, keeps nulls, and indexes a split only when
-its episodes are next.
+Unlike a dataset, it goes through the rows in order and without the cache, and it keeps nulls.
 """
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ... import arguments
 from ...errors import ArgumentError, DataError, TableError
+from ...plan.frames import Ranges
 from .. import filter_syntax
+from ..blobs.descriptors import Place, places_in
+from ..index.clocks import BAD_TIMES, stored_times
 from ..index.outlines import FrameRuns
 from ..joined_tables import Tables
+from ..key_columns import EPISODE, FRAME, ROW_ID
 from ..lerobot import TASK
 from ..snapshot import Split
 from ..source import Source
-from .contents import EPISODE, FRAME
-from .lookups import LookupInMemory
-from .splits import SplitReader, places_in, with_bounds
+from .columns import ScannedColumns
+from .cursors import RowReader
+from .ordering import EpisodeKey, StoredRun, runs_by_episode
+from .splits import stream_split
+from .streams import StreamAtFrames
 
-_OPEN_SPLITS = 16
-Rows = dict[str, Any]  # an Arrow array for each column; for a BLOB or video column, a list of where its values lie
-
-
-class _RowRange(NamedTuple):
-    frame: int  # the first
-    length: int
-    split: Split
-    row: int  # within the split
+# An Arrow array for each column. A BLOB or video column has a list of where its values lie instead.
+Rows = dict[str, pa.Array | list[Place]]
 
 
 class Episode(NamedTuple):
     """An unbroken part of an episode, which is all of it unless a filter or the table leaves gaps."""
 
-    key: int | str
-    runs: list[_RowRange]
+    key: EpisodeKey
+    runs: list[StoredRun]
 
     @property
     def frames(self) -> range:
-        return range(self.runs[0].frame, self.runs[-1].frame + self.runs[-1].length)
+        return range(self.runs[0].first_frame, self.runs[-1].stop_frame)
 
-    def error(self, column: str, place: int, problem: object) -> DataError:
+    def error(self, column: str, place: int, problem: object, remedy: str = "") -> DataError:
         """About the frame at that place in it."""
         frame = self.frames[place]
-        message = f"Column {column!r} at {EPISODE}={self.key!r}, {FRAME}={frame}: {str(problem).rstrip('.')}."
-        return DataError(message, column, self.key, frame)
+        cause = f"Column {column!r} at {EPISODE}={self.key!r}, {FRAME}={frame}: {str(problem).rstrip('.')}."
+        return DataError(cause, column, self.key, frame, remedy=remedy)
 
 
 class Selection:
-    """`types` has all columns that can be read, with `task` and those of lookups. `unreadable` has the others."""
+    """The rows of a `Source`. With `time_key` and `time_unit`, as a dataset takes them, it gives streams too.
 
-    def __init__(self, source: Source):
+    Attributes:
+        types: All columns that can be read, with `task` and the joined ones.
+        unreadable: The others, each with the reason.
+    """
+
+    def __init__(self, source: Source, time_key: str | None = None, time_unit: str | None = None):
         self.source = source
-        self.tables = tables = Tables.open(source, [TASK], [source.where])
-        self.snapshot = own = tables.own
-        self.types: dict[str, pa.DataType] = {}
-        self.unreadable: dict[str, str] = {}
-        for name in (*own.column_names, *tables.joined):
-            number, stored = tables.joined.get(name, (-1, name))
-            if name in tables.streamed or (number >= 0 and stored in tables.snapshots[1 + number].blobs):
-                self.unreadable[name] = "it is a stream or a BLOB of a joined table"
-                continue
-            try:
-                self.types[name] = tables.type_of(name)
-            except TableError:
-                self.unreadable[name] = "its type cannot be read"
-        if EPISODE not in own.column_names or not pa.types.is_integer(self.types.get(FRAME, pa.null())):
+        self.tables = Tables.open(source, [TASK], [source.where])
+        self.snapshot = self.tables.own
+        self._columns = ScannedColumns(self.tables, time_key, time_unit)
+        self.types = self._columns.types
+        self.unreadable = self._columns.unreadable
+        self._require_episodes()
+
+        self._where = None
+        if source.where:
+            filterable = [name for name in self.types if name not in self._columns.streamed]
+            self._where = filter_syntax.parse("where", source.where, filterable, self.tables.type_of)
+        self._lookups = self._columns.read_lookups()
+        self._splits = self.snapshot.plan([name for name in self.snapshot.column_names if name in self.types])
+
+    def _require_episodes(self) -> None:
+        names = self.snapshot.column_names
+        counts_frames = FRAME in self.types and pa.types.is_integer(self.types[FRAME])
+        if EPISODE not in names or not counts_frames:
             raise TableError(
-                f"{own.location} has no episodes: it needs the column {EPISODE!r}, and whole numbers in {FRAME!r}. "
-                f"Its columns are {arguments.listing(own.column_names)}."
+                f"{self.snapshot.location} has no episodes: it needs the column {EPISODE!r}, and whole numbers in "
+                f"{FRAME!r}. Its columns are {arguments.listing(names)}.",
+                remedy="Give the table of the frames, with its keys under those names.",
             )
-        self._where = filter_syntax.parse("where", source.where, self.types, tables.type_of) if source.where else None
-        self._lookups = [
-            LookupInMemory(join, snapshot, names)
-            for number, (join, snapshot) in enumerate(zip(tables.joins, tables.snapshots[1:], strict=True))
-            if (names := {new: old for new, (at, old) in tables.joined.items() if at == number and new in self.types})
-        ]
-        self._splits = own.plan([name for name in own.column_names if name in self.types])
-
-    def _own_columns(self, columns: Iterable[str]) -> list[str]:
-        """Those that it takes to give `columns`."""
-        needed = [EPISODE, FRAME, *columns, *(key for lookup in self._lookups for key in lookup.on)]
-        return [name for name in dict.fromkeys(needed) if name in self.snapshot.fields]
-
-    def _with_lookups(self, rows: Rows) -> Rows:
-        for lookup in self._lookups:
-            rows |= lookup.values(rows)
-        return rows
 
     def episodes(self) -> Iterator[Episode]:
-        """By their numbers. It ends with an error if one that was asked for is missing, or if there is none."""
-        asked = None if self.source.episodes is None else set(self.source.episodes)
-        numbers = np.array(sorted(key for key in asked or () if isinstance(key, int) and abs(key) < 2**63), np.int64)
-        runs: dict[Any, list[_RowRange]] = defaultdict(list)
+        """In the order of their keys. It ends with an error if one that was asked for is missing, or there is none."""
         found = set()
-        for (low, high), split in sorted(with_bounds(self.snapshot, self._splits), key=lambda each: each[0]):
-            if low > -math.inf:
-                if asked and numbers.searchsorted(low) == numbers.searchsorted(high, "right"):
-                    continue
-                for key in sorted(key for key in runs if key < low):  # no later split has any of their rows
-                    yield from _unbroken(key, runs.pop(key))
-            for key, run in self._runs_in(split):
-                if asked is None or key in asked:
-                    runs[key].append(run)
-                    found.add(key)
-        for key in sorted(runs):
-            yield from _unbroken(key, runs[key])
-        place = f"{self.snapshot.location}{', filtered by where=,' if self._where else ''}"
-        if asked and (missing := asked - found):
-            raise ArgumentError(
-                f"episodes names {arguments.listing(sorted(missing, key=str), 10)}, which {place} does not have. "
-                "`paimon-windows inspect` shows its episodes."
-            )
-        if not found:
-            raise (ArgumentError if self._where else TableError)(f"{place} has no rows. Select some that it has.")
+        for runs in self._runs_by_episode():
+            found.add(runs[0].episode)
+            yield from _unbroken_parts(runs)
+        self._require_found(found)
 
-    def _runs_in(self, split: Split) -> Iterator[tuple[Any, _RowRange]]:
-        outline, start = FrameRuns([EPISODE, FRAME], self._where), 0
-        columns = self._own_columns(outline.columns) if self._where else outline.columns
-        with closing(self.snapshot.read(split, columns, 32)) as batches:
+    def frame_counts(self) -> dict[EpisodeKey, int]:
+        """How many frames are selected of each episode that has any. It is empty if nothing is selected."""
+        return {runs[0].episode: sum(run.length for run in runs) for runs in self._runs_by_episode()}
+
+    def _runs_by_episode(self) -> Iterator[list[StoredRun]]:
+        asked = None
+        if self.source.episodes is not None:
+            asked = set(self.source.episodes)
+        return runs_by_episode(self.snapshot, self._splits, asked, self._runs_in)
+
+    def _require_found(self, found: set[EpisodeKey]) -> None:
+        place = str(self.snapshot.location)
+        if self._where:
+            place += ", filtered by where=,"
+        missing = set(self.source.episodes or ()) - found
+        if missing:
+            raise ArgumentError(
+                f"episodes names {arguments.listing(sorted(missing, key=str), 10)}, which {place} does not have.",
+                remedy="`paimon-windows inspect` shows its episodes.",
+            )
+        if not found and self._where:
+            raise ArgumentError(f"{place} has no rows.", remedy="Select some that it has.")
+        if not found:
+            raise TableError(f"{place} has no rows.", remedy="Select some that it has.")
+
+    def _runs_in(self, split: Split) -> Iterator[StoredRun]:
+        """Of the rows that pass the filter."""
+        outline = FrameRuns([EPISODE, FRAME], self._where)
+        columns = outline.columns
+        if self._where:
+            columns = self._stored_columns(columns)
+        place = f"{split.files[0]} in {self.snapshot.location}"
+
+        position = 0
+        with closing(stream_split(self.snapshot, split, columns, keys_only=True)) as batches:
             for batch in batches:
-                rows = dict(zip(columns, batch.columns, strict=True))
-                batch = pa.record_batch(self._with_lookups(rows)) if self._where else batch
-                for line in outline(batch, start, f"{split.files[0]} in {self.snapshot.location}").to_pylist():
-                    yield line["group"], _RowRange(line["frame"], line["length"], split, line["row"])
-                start += len(batch)
+                if self._where:
+                    batch = pa.record_batch(self._with_lookups(dict(zip(columns, batch.columns, strict=True))))
+                for line in outline(batch, position, place).to_pylist():
+                    yield StoredRun(line["group"], line["frame"], line["length"], split, line["row"])
+                position += len(batch)
+
+    def _stored_columns(self, columns: Iterable[str]) -> list[str]:
+        """Those of the table itself that it takes to give `columns`."""
+        needed = [EPISODE, FRAME, *columns]
+        for lookup in self._lookups:
+            needed += lookup.on
+        return [name for name in dict.fromkeys(needed) if name in self.snapshot.fields or name == ROW_ID]
+
+    def _with_lookups(self, arrays: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        for lookup in self._lookups:
+            arrays |= lookup.values(arrays)
+        return arrays
 
     def read(self, episodes: Iterable[Episode], columns: Sequence[str]) -> Generator[tuple[Episode, Rows], None, None]:
-        """A split is read once if it has its episodes in order."""
-        own, cursors = self._own_columns(columns), dict[str, SplitReader]()
-        try:
+        """The rows also have their keys and all lookups. A split is read once if it has its episodes in order.
+
+        In a table with row tracking, `columns` may have `ROW_ID`, which `TableFiles.group_at` takes.
+        """
+        if ROW_ID in columns:
+            self._require_row_ids()
+        with ExitStack() as open_splits:
+            streams = self._columns.open_streams(columns)
+            needed = list(columns)
+            for stream in streams:
+                open_splits.callback(stream.close)
+                needed += [*stream.on, stream.clock.column]
+            reader = open_splits.enter_context(closing(RowReader(self.snapshot, self._stored_columns(needed))))
             for episode in episodes:
-                parts = {}
-                for run in sorted(episode.runs, key=lambda run: (run.split.key, run.row)):
-                    cursor = cursors.pop(run.split.key, None) or SplitReader(self.snapshot, run.split, own)
-                    cursors[run.split.key] = cursor
-                    parts[run.frame] = cursor.take(run.row, run.row + run.length)
-                    if len(cursors) > _OPEN_SPLITS or cursor.is_at_end:
-                        cursors.pop(run.split.key if cursor.is_at_end else next(iter(cursors))).close()
-                table = pa.Table.from_batches([batch for run in episode.runs for batch in parts[run.frame]])
-                if not np.array_equal(table[FRAME], episode.frames) or table[EPISODE].unique().tolist() != [
-                    episode.key
-                ]:
-                    raise TableError(
-                        f"{self.snapshot.location} gave other rows for episode {episode.key!r} than a moment ago.",
-                        remedy="If one of its files was changed in place, restore it.",
-                    )
-                blobs = self.snapshot.blobs
-                rows = {name: places_in(table[name]) if name in blobs else table[name].combine_chunks() for name in own}
-                yield episode, self._with_lookups(rows)
-        finally:
-            for cursor in cursors.values():
-                cursor.close()
+                yield episode, self._rows_of(episode, reader, streams)
+
+    def _require_row_ids(self) -> None:
+        if not self.snapshot.paimon_table.options.row_tracking_enabled():
+            raise TableError(
+                f"{self.snapshot.location} does not set row-tracking.enabled, so its rows have no ids.",
+                remedy="Use a table that an import or an EpisodeWriter has made.",
+            )
+
+    def _rows_of(self, episode: Episode, reader: RowReader, streams: Sequence[StreamAtFrames]) -> Rows:
+        table = reader.take(*_where_stored(episode))
+        self._require_same_frames(episode, table)
+
+        blobs = self.snapshot.blobs
+        arrays = {name: table[name].combine_chunks() for name in table.column_names if name not in blobs}
+        arrays = self._with_lookups(arrays)
+        for stream in streams:
+            arrays |= _at_frames(stream, episode, arrays)
+        places = {name: places_in(table[name]) for name in table.column_names if name in blobs}
+        return {**arrays, **places}
+
+    def _require_same_frames(self, episode: Episode, table: pa.Table) -> None:
+        has_its_frames = np.array_equal(table[FRAME], episode.frames)
+        has_its_key = table[EPISODE].unique().tolist() == [episode.key]
+        if not (has_its_frames and has_its_key):
+            raise TableError(
+                f"{self.snapshot.location} gave other rows for episode {episode.key!r} than a moment ago.",
+                remedy="If one of its files was changed in place, restore it.",
+            )
 
 
-def _unbroken(key: Any, runs: list[_RowRange]) -> Iterator[Episode]:
-    runs, start = sorted(runs, key=lambda run: run.frame), 0
-    for place, (before, run) in enumerate(pairwise(runs), 1):
-        if run.frame < before.frame + before.length:
-            problem = "this frame is stored more than once. Remove the duplicate rows, or select one copy with where="
-            raise Episode(key, [run]).error(FRAME, 0, problem)
-        if run.frame > before.frame + before.length:
-            yield Episode(key, runs[start:place])
-            start = place
-    yield Episode(key, runs[start:])
+def _unbroken_parts(runs: list[StoredRun]) -> Iterator[Episode]:
+    """Cuts the sorted runs of one episode where frames are missing."""
+    key = runs[0].episode
+    part = [runs[0]]
+    for before, run in pairwise(runs):
+        if run.first_frame < before.stop_frame:
+            remedy = "Remove the duplicate rows, or select one copy with where=."
+            raise Episode(key, [run]).error(FRAME, 0, "this frame is stored more than once", remedy)
+        if run.first_frame > before.stop_frame:
+            yield Episode(key, part)
+            part = []
+        part.append(run)
+    yield Episode(key, part)
+
+
+def _where_stored(episode: Episode) -> tuple[list[Split], np.ndarray, np.ndarray]:
+    """Its splits, and for each frame which of those has it, and at which position."""
+    splits = {run.split.key: run.split for run in episode.runs}
+    number_of = {key: number for number, key in enumerate(splits)}
+    numbers = np.array([number_of[run.split.key] for run in episode.runs])
+    starts = np.array([run.position for run in episode.runs])
+    lengths = np.array([run.length for run in episode.runs])
+    return list(splits.values()), numbers.repeat(lengths), Ranges(starts, starts + lengths).members()
+
+
+def _at_frames(stream: StreamAtFrames, episode: Episode, arrays: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    clock = stream.clock
+    times, faults = stored_times(arrays[clock.column], clock)
+    if faults.any():
+        place = int(np.flatnonzero(faults)[0])
+        problem = f"the time is {BAD_TIMES[faults[place]]}".rstrip(",")
+        raise episode.error(clock.column, place, problem, "Repair the row, or leave it out with where=.")
+    return stream.values([arrays[key] for key in stream.on], times)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
@@ -17,6 +18,7 @@ from ..paimon import data_files, manifest_search, manifests
 from ..paimon.types import DataFile, IndexEntry, ManifestEntry, PaimonSchema, PaimonTable
 from ..snapshot import Snapshot
 from .groups import FileGroup, file_groups, may_hold
+from .splits import stream_split
 
 T = TypeVar("T")
 
@@ -46,8 +48,7 @@ class TableFiles:
 
     @property
     def _table(self) -> PaimonTable:
-        table: PaimonTable = self._snapshot.paimon_table
-        return table
+        return self._snapshot.paimon_table
 
     def _list(self, listing: Callable[..., list[T]], *selection: object) -> list[T]:
         """Calls a function that reads the manifests of a table and a snapshot."""
@@ -137,8 +138,9 @@ class TableFiles:
 
     def read(self, group: FileGroup, columns: Sequence[str]) -> pa.Table:
         """Every stored row, the deleted ones too. None of `columns` is a BLOB."""
-        files = [*group.row_files, *group.vector_files]
-        return self._snapshot.location.attempt("read", partial(data_files.read_files, self._table, files, columns))
+        split = self._snapshot.split_of_files([*group.row_files, *group.vector_files])
+        with closing(stream_split(self._snapshot, split, columns)) as batches:
+            return pa.Table.from_batches(batches)
 
     def scan(self, columns: Sequence[str], episodes: Collection[int] | None = None) -> Iterator[GroupRows]:
         """A group at a time, in the order of the row ids.

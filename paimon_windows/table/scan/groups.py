@@ -19,7 +19,7 @@ from functools import cached_property
 from ..key_columns import EPISODE
 from ..paimon import data_files
 from ..paimon.manifest_names import episodes_of_file
-from ..paimon.reading import is_side_file
+from ..paimon.splits import is_side_file
 from ..paimon.types import DataFile, ManifestEntry
 
 
