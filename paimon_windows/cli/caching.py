@@ -25,26 +25,26 @@ from .target import Target, readable
 from .terminal import echo
 
 _KINDS = {"frames": "decoded frames", "index": "indexes and statistics", "draft": "unfinished writes"}
+_PREFETCHED_ROWS = 4096  # at once
 
 
-def _describe(disk: DiskCache) -> dict[str, Any]:
+def _show(disk: DiskCache, as_json: bool) -> None:
     sizes: Counter[str] = Counter()
     for kind, size in disk.contents().items():
         sizes[_KINDS.get(kind, "table data")] += size
-    return {"directory": str(disk.root), "max_bytes": disk.budget, "bytes": sizes.total(), "contents": dict(sizes)}
 
-
-def _show(found: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        echo(json.dumps(found, indent=2))
+        described = {"directory": str(disk.root), "max_bytes": disk.budget, "bytes": sizes.total(), "contents": sizes}
+        echo(json.dumps(described, indent=2))
         return
-    echo(f"{found['directory']} holds {size_text(found['bytes'])} of at most {size_text(found['max_bytes'])}")
-    if found["contents"]:
-        echo(table_text([(kind, size_text(size)) for kind, size in sorted(found["contents"].items())]))
+    echo(f"{disk.root} holds {size_text(sizes.total())} of at most {size_text(disk.budget)}")
+    if sizes:
+        echo(table_text([(kind, size_text(size)) for kind, size in sorted(sizes.items())]))
 
 
 def _decode(column: PixelColumn, rows: np.ndarray) -> None:
-    if len(kept := column.cacheable(rows)):
+    kept = column.cacheable(rows)
+    if len(kept):
         column.read(kept, None, ReadHints())
     runtime.advance(len(rows))
 
@@ -66,23 +66,29 @@ def warm(decoded: bool | None, as_json: bool, **options: Any) -> None:
             f"The table needs about {size_text(needed)}, but the cache may hold {size_text(member.disk.budget)}. "
             "Raise --max-bytes, or choose a --cache-dir on a larger disk."
         )
-    member = readable(target)[0].member()
-    with Demands(partial(cache_requests, [member])).unscheduled.followed():
+    target, _ = readable(target)
+    member = target.member()
+    demands = Demands(partial(cache_requests, [member]))
+    with demands.unscheduled.followed():
         _fill(member)
-    _show(_describe(member.disk), as_json)
+    _show(member.disk, as_json)
 
 
 def _fill(member: TableMember) -> None:
     member.fetch_splits(range(len(member.splits)))
     for name, column in member.columns.items():
-        with runtime.progress(f"Fetching {name}", len(member.frames), "frames") as bar:
-            for chunk in member.frames.stored_rows(4096) if name in member.decoders or member.is_joined(name) else ():
-                column.prefetch(chunk)
-                bar.update(len(chunk))
-        if isinstance(stored := column.stored, PixelColumn):
-            chunks = list(stored.info.frames.stored_rows(stored.chunk_rows()))
-            decode = partial(_decode, stored)
-            runtime.each(decode, chunks, machine.cores(), f"Decoding {name}", len(stored.info.frames))
+        has_more_than_blocks = name in member.decoders or member.is_joined(name)
+        if has_more_than_blocks:
+            with runtime.progress(f"Fetching {name}", len(member.frames), "frames") as bar:
+                for rows in member.frames.stored_rows(_PREFETCHED_ROWS):
+                    column.prefetch(rows)
+                    bar.update(len(rows))
+
+        stored = column.stored
+        if isinstance(stored, PixelColumn):
+            frames = stored.info.frames
+            chunks = list(frames.stored_rows(stored.chunk_rows()))
+            runtime.each(partial(_decode, stored), chunks, machine.cores(), f"Decoding {name}", len(frames))
 
 
 @click.command()
@@ -97,4 +103,4 @@ def cache(action: str, cache_dir: str | None, max_bytes: int | None, as_json: bo
     disk = DiskCache(Cache(cache_dir, max_bytes))
     if action == "clear":
         disk.trim(0)
-    _show(_describe(disk), as_json)
+    _show(disk, as_json)

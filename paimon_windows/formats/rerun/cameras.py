@@ -23,7 +23,7 @@ from ...table.blobs.reader import BlobReader
 from ...table.blobs.videos import Camera, StoredVideo
 from ...table.scan.episodes import Episode
 from .scene import path_of
-from .timeline import Stretch
+from .timeline import EpisodeTimeline
 
 _RATE = 25  # of the MP4s that are sent. Only the references to their frames say when those are shown
 _MOST_FRAMES = 2000  # in one of them
@@ -45,34 +45,34 @@ class CameraSender:
         self._depth: DepthScale | None = None
         self._place = 0  # in the episode, of the next frame to send
 
-    def send(self, episode: Episode, stored: Any, stretch: Stretch) -> None:
+    def send(self, episode: Episode, stored: Any, timeline: EpisodeTimeline) -> None:
         """Damage is just what a user may be looking for, so it only blanks the camera for the rest of the episode."""
-        stretch.log(self._path, 0, rr.Clear(recursive=False))  # so that no picture of the episode before stays
+        timeline.log(self._path, 0, rr.Clear(recursive=False))  # so that no picture of the episode before stays
         self._place = 0
         try:
             if self._videos is None:
-                self._send_images(stored, stretch)
+                self._send_images(stored, timeline)
             for video, numbers in self._videos.shots(stored) if self._videos else ():
                 for start in range(0, len(numbers), _MOST_FRAMES):
-                    self._send_shot(video, numbers[start : start + _MOST_FRAMES], stretch)
+                    self._send_shot(video, numbers[start : start + _MOST_FRAMES], timeline)
         except BadValue as fault:
-            stretch.log(self._path, self._place, rr.Clear(recursive=False))
+            timeline.log(self._path, self._place, rr.Clear(recursive=False))
             error = episode.error(self.column, self._place, str(fault).partition(". ")[0].partition(" (for other")[0])
             warnings.warn(f"{error} The rest of that episode is shown without it.", PaimonWindowsWarning, stacklevel=2)
 
-    def _send_shot(self, video: StoredVideo | None, numbers: Sequence[int], stretch: Stretch) -> None:
+    def _send_shot(self, video: StoredVideo | None, numbers: Sequence[int], timeline: EpisodeTimeline) -> None:
         first = self._place
         if video is None:
-            stretch.log(self._path, first, rr.Clear(recursive=False))
+            timeline.log(self._path, first, rr.Clear(recursive=False))
         elif playable := self._playable_cut(video, range(min(numbers), max(numbers) + 1)):
             source, cut = playable
             write_cut(file := io.BytesIO(), source, cut, Fraction(_RATE))
-            stretch.log(self._path, first, rr.AssetVideo(contents=file.getvalue(), media_type="video/mp4"))
+            timeline.log(self._path, first, rr.AssetVideo(contents=file.getvalue(), media_type="video/mp4"))
             times = (np.array(numbers) - cut.frames.start) * (10**9 // _RATE)
-            stretch.send(self._path, first + np.arange(len(times)), rr.VideoFrameReference.columns_nanos(times))
+            timeline.send(self._path, first + np.arange(len(times)), rr.VideoFrameReference.columns_nanos(times))
         else:
             pictures = map(Converter().pixels, video.frames(numbers))
-            self._send_pictures((pixels.orient(each, video.orientation) for each in pictures), stretch)
+            self._send_pictures((pixels.orient(each, video.orientation) for each in pictures), timeline)
             self.decoded += len(numbers)
         self._place = first + len(numbers)
 
@@ -92,25 +92,25 @@ class CameraSender:
             return source if np.array_equal(video.keyframes[:, 0], listed) else None
         return source if video.has_plain_packets else None
 
-    def _send_images(self, stored: Any, stretch: Stretch) -> None:
+    def _send_images(self, stored: Any, timeline: EpisodeTimeline) -> None:
         for start in range(0, len(stored), _IMAGES_AT_ONCE):
             for data in self._files.values(self.column, stored[start : start + _IMAGES_AT_ONCE]):
                 if data is None:
-                    stretch.log(self._path, self._place, rr.Clear(recursive=False))
+                    timeline.log(self._path, self._place, rr.Clear(recursive=False))
                 elif (encoded := _as_it_is(data)) is not None:
-                    stretch.log(self._path, self._place, encoded)
+                    timeline.log(self._path, self._place, encoded)
                 else:
                     from ...media.images.decoding import decode_image  # which takes seconds, as it imports torch
 
-                    self._send_picture(decode_image(data, ImageOptions()), stretch)
+                    self._send_picture(decode_image(data, ImageOptions()), timeline)
                 self._place += 1
 
-    def _send_pictures(self, pictures: Iterable[np.ndarray], stretch: Stretch) -> None:
+    def _send_pictures(self, pictures: Iterable[np.ndarray], timeline: EpisodeTimeline) -> None:
         for picture in pictures:
-            self._send_picture(picture, stretch)
+            self._send_picture(picture, timeline)
             self._place += 1
 
-    def _send_picture(self, picture: np.ndarray, stretch: Stretch) -> None:
+    def _send_picture(self, picture: np.ndarray, timeline: EpisodeTimeline) -> None:
         shown: Any
         if picture.dtype == np.uint8 and picture.shape[2] in (1, 3):
             shown = rr.EncodedImage(contents=pixels.to_jpeg(picture, _JPEG_QUALITY), media_type="image/jpeg")
@@ -120,7 +120,7 @@ class CameraSender:
             shown = self._in_millimetres(picture)
         else:
             shown = rr.DepthImage(picture[..., 0])
-        stretch.log(self._path, self._place, shown)
+        timeline.log(self._path, self._place, shown)
 
     def _in_millimetres(self, codes: np.ndarray) -> Any:
         import imagecodecs

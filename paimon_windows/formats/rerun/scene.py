@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import pyarrow as pa
 import rerun as rr
 import rerun.blueprint as rrb
 
 from ...table import numbers
+from ...table.blobs.descriptors import Place
 from ...table.blobs.reader import BlobReader
+from ...table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
 from ...table.lerobot import TASK
-from ...table.scan.contents import EPISODE, FRAME
 from ...table.scan.episodes import Rows, Selection
 
-CAPTION, LANES = "/caption", "/timeline"
-_HIDDEN = (EPISODE, FRAME, "index", "timestamp", "task_index")
-_MOST_LINES = 64  # of a column. A longer array, such as a point cloud, is no set of curves
+CAPTION = "/caption"
+_LANES = "/timeline"
+_HIDDEN = (EPISODE, FRAME, INDEX, TIMESTAMP, TASK_INDEX)
+_MOST_CURVES = 64  # of a column. A longer array, such as a point cloud, is no set of curves
 _PICTURES = (b"\xff\xd8", b"\x89PNG", b"II", b"MM", b"RIFF", b"BM", b"GIF8")  # how their files start
 _COLOURS = (0x4FA3FFFF, 0xFF9F40FF, 0x5FD38DFF, 0xE86A8FFF, 0xB69CFFFF, 0xE6D45AFF)
+# The shares of the window's height.
+_TOP_SHARE = 3
+_GRID_SHARE = 4
 
 
 def path_of(*parts: str) -> str:
@@ -27,39 +32,56 @@ def path_of(*parts: str) -> str:
     return "/" + "/".join(rr.escape_entity_path_part(part or "_") for part in parts)
 
 
-def literal(text: str) -> str:
-    """As Markdown that shows just that text."""
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(text.split()))
-
-
-class Line(NamedTuple):
+class Curve(NamedTuple):
     path: str
     name: str
     colour: int | None = None
 
 
 class Scene:
+    """What a column is may show only in its values, so the scene grows as `discover` is given episodes.
+
+    Attributes:
+        binary: The columns of bytes, of which those with pictures are `cameras`.
+        lanes: Those that are shown as text along the timeline, with the task first.
+        columns: All that are shown.
+        shapes: Of the plotted columns that have had a value.
+        curves: For those of them that are short enough, one for each number.
+    """
+
     def __init__(self, selection: Selection, files: BlobReader):
         self._files = files
-        self._tables, snapshot = selection.tables, selection.snapshot
-        kinds = {name: kind for name, kind in selection.types.items() if name not in _HIDDEN}
-        self.binary = [name for name, kind in kinds.items() if numbers.is_binary(kind)]
-        self.numbers = [name for name, kind in kinds.items() if numbers.number_dtype(kind) is not None]
-        # Labels are numbers that were added later or are looked up. Those that are not whole are also plotted.
-        labels = [
-            name
-            for name in self.numbers
-            if numbers.is_scalar(kinds[name]) and (name in snapshot.optional or name not in snapshot.fields)
-        ]
-        self.numbers = [name for name in self.numbers if name not in labels or pa.types.is_floating(kinds[name])]
-        self.numbers = [name for name in self.numbers if kinds[name] != pa.bool_()]
-        lanes = [name for name, kind in kinds.items() if kind in (pa.string(), pa.bool_()) or name in labels]
-        self.lanes = sorted(lanes, key=lambda name: name != TASK)
-        self.columns = list(dict.fromkeys([*self.binary, *self.numbers, *self.lanes]))
-        self._is_camera = dict.fromkeys(snapshot.videos, True)  # of a binary column, once it has had a value
-        self.shapes: dict[str, tuple[int, ...]] = {}  # of the columns of numbers that have had a value
-        self.lines: dict[str, list[Line]] = {}
+        self._tables = selection.tables
+        self.binary: list[str] = []
+        self.lanes: list[str] = []
+        self._plotted: list[str] = []
+        for name, kind in selection.types.items():
+            if name not in _HIDDEN:
+                self._add(name, kind)
+        self.lanes.sort(key=lambda name: name != TASK)
+        self.columns = list(dict.fromkeys([*self.binary, *self._plotted, *self.lanes]))
+
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.curves: dict[str, list[Curve]] = {}
+        self._is_camera = dict.fromkeys(selection.snapshot.videos, True)  # of a binary column that has had a value
         self._plots: dict[str, str] = {}  # the title of each, by its path
+
+    def _add(self, name: str, kind: pa.DataType) -> None:
+        if numbers.is_binary(kind):
+            self.binary.append(name)
+        elif kind in (pa.string(), pa.bool_()):
+            self.lanes.append(name)
+        elif numbers.number_dtype(kind) is not None:
+            is_label = self._is_label(name, kind)
+            if is_label:
+                self.lanes.append(name)
+            if not is_label or pa.types.is_floating(kind):
+                self._plotted.append(name)
+
+    def _is_label(self, name: str, kind: pa.DataType) -> bool:
+        """A single number that was added later, or is looked up."""
+        own = self._tables.own
+        return numbers.is_scalar(kind) and (name in own.optional or name not in own.fields)
 
     @property
     def cameras(self) -> list[str]:
@@ -68,44 +90,63 @@ class Scene:
     def discover(self, rows: Rows) -> bool:
         """Looks at the columns that have their first values in these rows. Returns whether there are any."""
         known = len(self._is_camera) + len(self.shapes)
-        for column in (name for name in self.binary if name not in self._is_camera):
-            stored = rows[column]
-            stored = stored.drop_null() if isinstance(stored, pa.Array) else [place for place in stored if place[0]]
-            for first in self._files.values(column, stored[:1]):
-                self._is_camera[column] = (first or b"").startswith(_PICTURES)
-        for column in (name for name in self.numbers if name not in self.shapes):
-            values = rows[column].drop_null()
-            if len(values) and (shape := numbers.shape_of(values)) is not None:
-                self.shapes[column] = shape
-                if (count := numbers.to_numbers(values[:1], shape)[0].size) <= _MOST_LINES:
-                    self.lines[column] = self._lines(column, count)
+        for column in self.binary:
+            if column not in self._is_camera:
+                self._discover_camera(column, rows[column])
+        for column in self._plotted:
+            if column not in self.shapes:
+                self._discover_curves(column, rows[column])
         return len(self._is_camera) + len(self.shapes) > known
 
-    def _lines(self, column: str, count: int) -> list[Line]:
+    def _discover_camera(self, column: str, stored: pa.Array | list[Place]) -> None:
+        if isinstance(stored, pa.Array):
+            filled = stored.drop_null()
+        else:
+            filled = [place for place in stored if place.uri]
+        if len(filled):
+            (first,) = self._files.values(column, filled[:1])
+            self._is_camera[column] = first is not None and first.startswith(_PICTURES)
+
+    def _discover_curves(self, column: str, stored: pa.Array) -> None:
+        values = stored.drop_null()
+        if not len(values):
+            return
+        shape = numbers.shape_of(values)
+        if shape is None:
+            return
+        self.shapes[column] = shape
+        count = math.prod(shape)
+        if count <= _MOST_CURVES:
+            self.curves[column] = self._curves_of(column, count)
+
+    def _curves_of(self, column: str, count: int) -> list[Curve]:
         """A named joint has a plot, in which its state and its action meet. Any other column has one for all of it."""
-        names = self._tables.component_names(column)
-        if len(set(names)) == len(names) == count:
-            self._plots |= {path_of("joints", name): name for name in names}
-            colour = _COLOURS[len(self.lines) % len(_COLOURS)]
-            return [Line(path_of("joints", name, column), column, colour) for name in names]
+        joints = self._tables.component_names(column)
+        names_each_number_once = len(set(joints)) == len(joints) == count
+        if names_each_number_once:
+            self._plots |= {path_of("joints", joint): joint for joint in joints}
+            colour = _COLOURS[len(self.curves) % len(_COLOURS)]
+            return [Curve(path_of("joints", joint, column), column, colour) for joint in joints]
+
         plot = path_of("values", column)
         self._plots[plot] = column
         if count == 1:
-            return [Line(plot, column)]
-        return [Line(path_of("values", column, str(place)), f"{column}[{place}]") for place in range(count)]
+            return [Curve(plot, column)]
+        return [Curve(path_of("values", column, str(place)), f"{column}[{place}]") for place in range(count)]
 
-    def blueprint(self, timeline: str) -> Any:
+    def blueprint(self, timeline: str) -> rrb.Blueprint:
         """The caption and the lanes on top, then the cameras, then the plots."""
         top = rrb.Horizontal(
             rrb.TextDocumentView(origin=CAPTION, name="Episode"),
-            rrb.StateTimelineView(origin=LANES, name="Episodes, tasks and labels"),
+            rrb.StateTimelineView(origin=_LANES, name="Episodes, tasks and labels"),
             column_shares=[1, 3],
         )
         pictures = [rrb.Spatial2DView(origin=path_of("cameras", name), name=name) for name in self.cameras]
         plots = [rrb.TimeSeriesView(origin=path, name=title) for path, title in self._plots.items()]
-        rows = [(top, 3), *((rrb.Grid(*views), 4) for views in (pictures, plots) if views)]
+        grids = [rrb.Grid(*views) for views in (pictures, plots) if views]
+        shares = [_TOP_SHARE, *(_GRID_SHARE for _ in grids)]
         return rrb.Blueprint(
-            rrb.Vertical(*(row for row, _ in rows), row_shares=[share for _, share in rows]),
+            rrb.Vertical(top, *grids, row_shares=shares),
             rrb.TimePanel(state="collapsed", timeline=timeline),
             rrb.BlueprintPanel(state="collapsed"),
             rrb.SelectionPanel(state="collapsed"),

@@ -2,33 +2,44 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import rerun as rr
 
-STEP, TIME = "step", "time"
+STEP = "step"
+TIME = "time"
 
 
-class Stretch(NamedTuple):
-    """The part of a recording that an episode takes up, from its first step. Without an fps it has only steps."""
+class EpisodeTimeline(NamedTuple):
+    """The part of a recording that one episode takes up. Without an fps it has only steps, and no times."""
 
-    stream: Any
-    start: int
+    recording: rr.RecordingStream
+    first_step: int
     fps: float | None
 
-    def send(self, path: str, places: Any, columns: Any) -> None:
+    def send(self, path: str, places: Sequence[int] | np.ndarray, columns: Iterable[rr.ComponentColumn]) -> None:
         """`columns` have a value for the frame at each of those places in the episode."""
-        steps = self.start + np.asarray(places, np.int64)
-        times = [rr.TimeColumn(TIME, duration=_duration(steps, self.fps))] if self.fps else []
-        self.stream.send_columns(path, [rr.TimeColumn(STEP, sequence=steps), *times], columns, strict=True)
-
-    def log(self, path: str, place: int, archetype: Any) -> None:
-        self.stream.set_time(STEP, sequence=self.start + place)
+        steps = self.first_step + np.asarray(places, np.int64)
+        indexes = [rr.TimeColumn(STEP, sequence=steps)]
         if self.fps:
-            self.stream.set_time(TIME, duration=_duration(self.start + place, self.fps))
-        self.stream.log(path, archetype, strict=True)
+            indexes.append(rr.TimeColumn(TIME, duration=_durations(steps, self.fps)))
+        self.recording.send_columns(path, indexes, columns, strict=True)
+
+    def log(self, path: str, place: int, archetype: rr.AsComponents) -> None:
+        step = self.first_step + place
+        self.recording.set_time(STEP, sequence=step)
+        if self.fps:
+            (duration,) = _durations(np.array([step]), self.fps)
+            self.recording.set_time(TIME, duration=duration)
+        self.recording.log(path, archetype, strict=True)
+
+    def clear(self, path: str, place: int) -> None:
+        """From that place on, what was logged there before is not shown."""
+        self.log(path, place, rr.Clear(recursive=False))
 
 
-def _duration(steps: Any, fps: float) -> Any:
-    return np.round(np.asarray(steps) * 1e9 / fps).astype(np.int64).astype("timedelta64[ns]")[()]
+def _durations(steps: np.ndarray, fps: float) -> np.ndarray:
+    nanoseconds = np.round(steps * 1e9 / fps).astype(np.int64)
+    return nanoseconds.astype("timedelta64[ns]")
