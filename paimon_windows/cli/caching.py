@@ -60,10 +60,10 @@ def warm(decoded: bool | None, as_json: bool, **options: Any) -> None:
     """
     target = Target.of(options, "auto" if decoded is None else decoded)
     member = target.member()
-    needed = sum(member.describe(split)[1] for split in range(len(member.splits)))
-    if needed > member.disk.budget:
+    needed = sum(member.cache.split_bytes(split) for split in range(len(member.splits)))
+    if needed > member.cache.disk.budget:
         raise click.ClickException(
-            f"The table needs about {size_text(needed)}, but the cache may hold {size_text(member.disk.budget)}. "
+            f"The table needs about {size_text(needed)}, but the cache may hold {size_text(member.cache.disk.budget)}. "
             "Raise --max-bytes, or choose a --cache-dir on a larger disk."
         )
     target, _ = readable(target)
@@ -71,13 +71,13 @@ def warm(decoded: bool | None, as_json: bool, **options: Any) -> None:
     demands = Demands(partial(cache_requests, [member]))
     with demands.unscheduled.followed():
         _fill(member)
-    _show(member.disk, as_json)
+    _show(member.cache.disk, as_json)
 
 
 def _fill(member: TableMember) -> None:
-    member.fetch_splits(range(len(member.splits)))
+    member.cache.fetch_splits(range(len(member.splits)))
     for name, column in member.columns.items():
-        has_more_than_blocks = name in member.decoders or member.is_joined(name)
+        has_more_than_blocks = name in member.decoders or member.columns.is_joined(name)
         if has_more_than_blocks:
             with runtime.progress(f"Fetching {name}", len(member.frames), "frames") as bar:
                 for rows in member.frames.stored_rows(_PREFETCHED_ROWS):

@@ -327,7 +327,7 @@ def test_a_suspended_holder_of_locks_costs_one_wait_in_all(table, expected, tmp_
         member = pw.WindowDataset(sys.argv[1], cache=pw.Cache(sys.argv[2]))._member
         with contextlib.ExitStack() as held:
             for name in ["ledger", *(each.split.key for each in member.splits)]:
-                held.enter_context(member.disk.lock(name))
+                held.enter_context(member.cache.disk.lock(name))
             print("holding", flush=True)
             os.kill(os.getpid(), signal.SIGSTOP)
     """
