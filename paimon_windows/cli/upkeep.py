@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import json
 from datetime import datetime
-from typing import Any
+from typing import Any, TypedDict
 
 import click
 
+from ..table.key_columns import TASK_INDEX
+from ..table.lerobot import TASK
 from ..table.notes import Notes, spelled
+from ..table.paimon.types import PaimonSnapshot
 from ..table.versions import fingerprint
 from ..writing.commits import lineage
 from ..writing.commits.destination import Destination
 from ..writing.commits.open_table import OpenTable
 from ..writing.upkeep import compaction, expiry
-from ..writing.upkeep import history as versions
+from ..writing.upkeep.history import tags as read_tags
+from ..writing.upkeep.history import unpin as remove_tags
 from .options import json_option, location_options, place_of, table_text
 from .terminal import echo
 
@@ -23,12 +27,21 @@ def _opened(options: dict[str, Any]) -> OpenTable:
     return OpenTable.open(Destination.of(options["table"], **place_of(options)))
 
 
-def _described(snapshot: Any) -> str:
-    if (notes := Notes.of(snapshot)) is None:
-        return f"{snapshot.commit_kind.lower()} by another program or an earlier release"
-    columns = ", ".join("task" if name == "task_index" else name for name in notes.columns)
-    episodes = f"episode{'s' * (len(notes.touched) > 1)} {spelled(notes.touched, 4)}" if notes.spans else ""
-    return " ".join(filter(None, [notes.action, columns and f"{columns} of", episodes]))
+class _Hold(TypedDict):
+    name: str
+    until: str
+
+
+class _HistoryLine(TypedDict):
+    """As `--json` prints it. The counts are None for a version that another program has made."""
+
+    snapshot_id: int
+    time: str
+    episodes: int | None
+    frames: int | None
+    change: str
+    tags: list[str]
+    holds: list[_Hold]
 
 
 @click.command()
@@ -36,40 +49,73 @@ def _described(snapshot: Any) -> str:
 @json_option
 def history(as_json: bool, **options: Any) -> None:
     """List a table's versions, what each did, their tags, and the holds of checkpoints."""
-    table = _opened(options)
-    tags = versions.tags(table)
-    holds = versions.holds(table)
-    line, _ = lineage.snapshots(table)
-    snapshots = {fingerprint(each): each for each in (*tags.values(), *line)}
-    rows = []
-    for key, snapshot in sorted(snapshots.items(), key=lambda each: each[1].id):
-        notes = Notes.of(snapshot)
-        names = [name for name, tagged in tags.items() if fingerprint(tagged) == key]
-        rows.append(
-            {
-                "snapshot_id": snapshot.id,
-                "time": _moment(snapshot.time_millis / 1000),
-                "episodes": notes and notes.episodes,
-                "frames": notes and notes.frames,
-                "change": _described(snapshot),
-                "tags": [name for name in names if name not in holds],
-                "holds": [{"name": name, "until": _moment(holds[name])} for name in names if name in holds],
-            }
-        )
+    lines = _history_of(_opened(options))
     if as_json:
-        echo(json.dumps(rows, indent=2))
+        echo(json.dumps(lines, indent=2))
         return
-    echo(table_text([["Snapshot", "Time", "Episodes", "Frames", "Change", "Tags"], *map(_cells, rows)]))
+    header = ["Snapshot", "Time", "Episodes", "Frames", "Change", "Tags"]
+    echo(table_text([header, *map(_cells, lines)]))
+
+
+def _history_of(table: OpenTable) -> list[_HistoryLine]:
+    """The versions that have not expired and those that have a tag, the oldest first."""
+    tags = read_tags(table)
+    unexpired, _ = lineage.snapshots(table)
+    tagged = [tag.snapshot for tag in tags.values()]
+    lines = {fingerprint(snapshot): _history_line(snapshot) for snapshot in (*tagged, *unexpired)}
+    for name, tag in tags.items():
+        line = lines[fingerprint(tag.snapshot)]
+        if tag.held_until is None:
+            line["tags"].append(name)
+        else:
+            line["holds"].append(_Hold(name=name, until=_moment(tag.held_until)))
+    return sorted(lines.values(), key=lambda line: line["snapshot_id"])
+
+
+def _history_line(snapshot: PaimonSnapshot) -> _HistoryLine:
+    line = _HistoryLine(
+        snapshot_id=snapshot.id,
+        time=_moment(snapshot.time_millis / 1000),
+        episodes=None,
+        frames=None,
+        change=f"{snapshot.commit_kind.lower()} by another program or an earlier release",
+        tags=[],
+        holds=[],
+    )
+    notes = Notes.of(snapshot)
+    if notes is not None:
+        line["episodes"] = notes.episodes
+        line["frames"] = notes.frames
+        line["change"] = _described(notes)
+    return line
+
+
+def _described(notes: Notes) -> str:
+    """Such as "label success of episodes 3..5"."""
+    text = notes.action
+    if notes.columns:
+        columns = [TASK if name == TASK_INDEX else name for name in notes.columns]
+        text += f" {', '.join(columns)} of"
+    episodes = notes.touched
+    if episodes:
+        noun = "episodes" if len(episodes) > 1 else "episode"
+        text += f" {noun} {spelled(episodes, 4)}"
+    return text
 
 
 def _moment(seconds: float) -> str:
     return datetime.fromtimestamp(int(seconds)).astimezone().isoformat(" ")
 
 
-def _cells(row: dict[str, Any]) -> list[Any]:
-    *values, tags, holds = row.values()
-    names = tags + [f"{hold['name']} (held until {hold['until'][:10]})" for hold in holds]
-    return [*("" if value is None else value for value in values), ", ".join(names)]
+def _cells(line: _HistoryLine) -> list[object]:
+    names = list(line["tags"])
+    for hold in line["holds"]:
+        day = hold["until"][:10]
+        names.append(f"{hold['name']} (held until {day})")
+    counts: list[object] = [line["episodes"], line["frames"]]
+    if None in counts:
+        counts = ["", ""]
+    return [line["snapshot_id"], line["time"], *counts, line["change"], ", ".join(names)]
 
 
 @click.command()
@@ -101,13 +147,13 @@ def expire(older_than: str, dry_run: bool, as_json: bool, **options: Any) -> Non
     goes once nothing has renewed it for 30 days.
     """
     freed = expiry.expire(options["table"], older_than=older_than, dry_run=dry_run, **place_of(options))
-    text = f"{freed.versions:,} versions and {freed.files:,} files, with {freed.bytes / 1e6:,.1f} MB."
     if as_json:
         echo(json.dumps(freed._asdict()))
         return
-    echo(f"{'Would free' if dry_run else 'Freed'} {text}")
+    free, let_go = ("Would free", "Would let go") if dry_run else ("Freed", "Let go")
+    echo(f"{free} {freed.versions:,} versions and {freed.files:,} files, with {freed.bytes / 1e6:,.1f} MB.")
     if freed.holds:
-        echo(f"{'Would let' if dry_run else 'Let'} go of the lapsed holds of checkpoints: {', '.join(freed.holds)}.")
+        echo(f"{let_go} of the lapsed holds of checkpoints: {', '.join(freed.holds)}.")
 
 
 @click.command()
@@ -116,5 +162,8 @@ def expire(older_than: str, dry_run: bool, as_json: bool, **options: Any) -> Non
 @json_option
 def unpin(name: str, as_json: bool, **options: Any) -> None:
     """Remove a pin, a tag or a checkpoint's hold, so that `expire` may free its version."""
-    names = versions.unpin(_opened(options), name)
-    echo(json.dumps({"tags": names}) if as_json else f"Removed {', '.join(names)}. `expire` may now free what it held.")
+    names = remove_tags(_opened(options), name)
+    if as_json:
+        echo(json.dumps({"tags": names}))
+    else:
+        echo(f"Removed {', '.join(names)}. `expire` may now free what it held.")

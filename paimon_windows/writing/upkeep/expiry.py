@@ -16,7 +16,9 @@ from ..commits.open_table import OpenTable, despite_expiry
 from . import history
 from .sweep import Freed, Sweep
 
+_AGE = re.compile(r"\s*(\d{1,12}(?:\.\d+)?)\s*([smhd])\s*")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+# With any of these options, a table has files that a sweep does not know of.
 _MOVED_FILES = (
     "data-file.external-paths",
     "data-file.path-directory",
@@ -43,46 +45,63 @@ def expire(
     """
     arguments.choice("dry_run", dry_run, (True, False))
     age = _seconds(older_than)
-    tables = history.with_companions(OpenTable.open(Destination.of(table, catalog, storage_options)))
+    opened = OpenTable.open(Destination.of(table, catalog, storage_options))
+    tables = history.with_companions(opened)
     for each in tables.values():
         _require_understood(each)
         if not dry_run:
             each.require_exclusive()
+
     # Nothing is deleted until all of them have been read.
-    frames = despite_expiry(partial(Sweep, tables.pop("frames"), age, None))
-    sweeps = [frames]
+    sweeps: dict[str, Sweep] = {}
     for kind, each in tables.items():
-        sweeps.append(despite_expiry(partial(Sweep, each, age, frames if kind == "tasks" else None)))
+        needed_by = sweeps["frames"] if kind == "tasks" else None
+        sweeps[kind] = despite_expiry(partial(Sweep, each, age, needed_by))
 
-    freed = [sweep.count() if dry_run else sweep.run() for sweep in sweeps]
-    holds = list(freed[0].holds)
-    for table, part in zip(tables.values(), freed[1:], strict=True):
-        holds += [f"{name} of {table.destination.name}" for name in part.holds]
-    return Freed(freed[0].versions, sum(part.files for part in freed), sum(part.bytes for part in freed), holds)
+    finish = Sweep.count if dry_run else Sweep.run
+    total = finish(sweeps.pop("frames"))
+    for kind, sweep in sweeps.items():
+        freed = finish(sweep)
+        holds = [f"{name} of {tables[kind].destination.name}" for name in freed.holds]
+        total = Freed(total.versions, total.files + freed.files, total.bytes + freed.bytes, total.holds + holds)
+    return total
 
 
-def _seconds(age: Any) -> float:
+def _seconds(age: object) -> float:
     if isinstance(age, timedelta) and age >= timedelta():
         return age.total_seconds()
-    if not isinstance(age, str) or not (found := re.fullmatch(r"\s*(\d{1,12}(?:\.\d+)?)\s*([smhd])\s*", age.lower())):
-        raise ArgumentError(f'older_than must be a number and a unit of s, m, h or d, such as "7d", not {age!r}.')
+    found = _AGE.fullmatch(age.lower()) if isinstance(age, str) else None
+    if found is None:
+        raise ArgumentError(
+            f"older_than must be a number and a unit of s, m, h or d, not {age!r}.", remedy='Give one such as "7d".'
+        )
     return float(found[1]) * _SECONDS[found[2]]
 
 
 def _require_understood(table: OpenTable) -> None:
-    def has(folder: str) -> bool:
-        return bool(
-            table.call("list", partial(versions.names_in, table.table, f"{table.table.table_path}/{folder}", ""))
-        )
-
-    features = {
-        "primary keys, partitions or buckets": not table.is_plain,
-        "a catalog that keeps its snapshots": table.commits_by_catalog,
-        "branches": has("branch"),
-        "consumers": has("consumer"),
-    } | {f"the option {key}": table.options.get(key, "none") != "none" for key in _MOVED_FILES}
-    for feature in (feature for feature, is_there in features.items() if is_there):
+    feature = _unknown_feature(table)
+    if feature is not None:
         raise TableError(
             f"{table} has {feature}, so nothing was removed.",
             remedy="Use the procedures sys.expire_snapshots and sys.remove_orphan_files of Flink or Spark.",
         )
+
+
+def _unknown_feature(table: OpenTable) -> str | None:
+    if not table.is_plain:
+        return "primary keys, partitions or buckets"
+    if table.commits_by_catalog:
+        return "a catalog that keeps its snapshots"
+    if _has_files_in(table, "branch"):
+        return "branches"
+    if _has_files_in(table, "consumer"):
+        return "consumers"
+    for key in _MOVED_FILES:
+        if table.options.get(key, "none") != "none":
+            return f"the option {key}"
+    return None
+
+
+def _has_files_in(table: OpenTable, folder: str) -> bool:
+    path = f"{table.table.table_path}/{folder}"
+    return bool(table.call("list", partial(versions.names_in, table.table, path, "")))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import re
 import uuid
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from ... import arguments
 from ...errors import TableError
 from ...table import tag_files, versions
-from ...table.holds import is_hold, retained_seconds
+from ...table.holds import is_hold
+from ...table.paimon import snapshot_files
+from ...table.paimon.types import PaimonSnapshot, PaimonTable, PaimonTag
 from ...table.storage.location import plain_name
 from ..appends import companions
 from ..commits.open_table import OpenTable
@@ -22,79 +24,98 @@ UNPINNED = "unpinned"
 _BEFORE_ANY_HOLD = 1_577_836_800
 
 
-def tags(table: OpenTable) -> dict[str, Any]:
-    return table.call("list the tags of", lambda: versions.tags(table.table))
+@dataclass(frozen=True)
+class TaggedVersion:
+    snapshot: PaimonSnapshot
+    held_until: float | None  # for the hold of a checkpoint, by the storage's clock. Other tags last
+
+    def has_lapsed(self, now: float) -> bool:
+        return self.held_until is not None and self.held_until < now
 
 
-def holds(table: OpenTable) -> dict[str, float]:
-    """When each hold of a checkpoint lapses, by the storage's clock."""
-
-    def read() -> dict[str, float]:
-        ends = {}
-        for name in filter(is_hold, tag_files.newest_first(table.table)):
-            with suppress(FileNotFoundError):  # it was removed meanwhile
-                seconds = retained_seconds(table.table, name)
-                written = tag_files.written_at(table.table, name)
-                if seconds is not None and written > _BEFORE_ANY_HOLD:
-                    ends[name] = written + seconds
-        return ends
-
-    return table.call("list the tags of", read)
+def tags(table: OpenTable) -> dict[str, TaggedVersion]:
+    """All of them by name, with pins and holds."""
+    return table.call("list the tags of", partial(_read_tags, table.table))
 
 
-def lapsed_holds(table: OpenTable, now: float) -> dict[str, Any]:
-    """The snapshot of each."""
-    names = {name for name, end in holds(table).items() if end < now}
-    return {name: snapshot for name, snapshot in tags(table).items() if name in names} if names else {}
+def _read_tags(table: PaimonTable) -> dict[str, TaggedVersion]:
+    found = {}
+    for name in sorted(tag_files.newest_first(table)):
+        tag = tag_files.read(table, name)
+        if tag is None:
+            continue
+        with suppress(FileNotFoundError):  # it was removed meanwhile
+            found[name] = TaggedVersion(tag.trim_to_snapshot(), _held_until(table, name, tag))
+    return found
 
 
-def unpinned(table: OpenTable) -> dict[str, Any]:
+def _held_until(table: PaimonTable, name: str, tag: PaimonTag) -> float | None:
+    if not is_hold(name) or tag.tag_time_retained is None:
+        return None
+    written = tag_files.written_at(table, name)
+    if written <= _BEFORE_ANY_HOLD:
+        return None
+    return written + tag.tag_time_retained.total_seconds()
+
+
+def unpinned(table: OpenTable) -> dict[str, PaimonSnapshot | None]:
     """By the path of its note, the snapshot of each tag that was taken away since the last `expire`.
 
     It is None if a power cut has torn the note. The tag's files then go as leftovers.
     """
-    from pypaimon.common.json_util import JSON
-    from pypaimon.snapshot.snapshot import Snapshot
-
     folder = f"{table.table.table_path}/{UNPINNED}"
-    notes: dict[str, Any] = {}
+    notes: dict[str, PaimonSnapshot | None] = {}
     for name in versions.names_in(table.table, folder, "snapshot-"):
         path = f"{folder}/snapshot-{name}"
-        notes[path] = None
-        with suppress(ValueError):
-            notes[path] = JSON.from_json(table.table.file_io.read_file_utf8(path), Snapshot)
+        try:
+            notes[path] = snapshot_files.from_json(table.table.file_io.read_file_utf8(path))
+        except ValueError:
+            notes[path] = None
     return notes
 
 
 def with_companions(frames: OpenTable) -> dict[str, OpenTable]:
     """By kind, with the frames first."""
-    found = {kind: companions.find(frames, kind) for kind in companions.named_by(frames)}
-    found |= {f"topic {topic}": table for topic, table in companions.streams(frames).items()}
-    return {"frames": frames} | {kind: table for kind, table in found.items() if table is not None}
+    tables = {"frames": frames}
+    for kind in companions.named_by(frames):
+        companion = companions.find(frames, kind)
+        if companion is not None:
+            tables[kind] = companion
+    for topic, stream in companions.streams(frames).items():
+        tables[f"topic {topic}"] = stream
+    return tables
 
 
 def unpin(frames: OpenTable, name: str) -> list[str]:
     """Takes away that tag, and those that `refresh()` has added to it, from a table and its companions."""
-    pattern = re.compile(re.escape(plain_name("The pin", name)) + r"(-\d+-[0-9a-f]{8})?")
-    meant: list[tuple[OpenTable, str, Any]] = []
-    for table in with_companions(frames).values():
-        # A pin may be called "checkpoint", and the holds are none of its tags.
-        others_holds = holds(table).keys() - {name}
-        for each, snapshot in tags(table).items():
-            if pattern.fullmatch(each) and each not in others_holds:
-                meant.append((table, each, snapshot))
-    if not meant:
-        known = tags(frames)
+    plain_name("The pin", name)
+    tables = with_companions(frames)
+    tags_by_kind = {kind: tags(table) for kind, table in tables.items()}
+
+    removed = set()
+    for kind, table in tables.items():
+        for tag_name, tag in tags_by_kind[kind].items():
+            if _belongs_to(name, tag_name, tag):
+                table.call("take a tag from", partial(_take_away, table.table, tag_name, tag.snapshot))
+                removed.add(tag_name)
+    if not removed:
+        known = tags_by_kind["frames"]
         raise TableError(
-            f"{frames} has no tag {name!r}. Its tags: {arguments.listing(known)}.{arguments.suggestion(name, known)}"
+            f"{frames} has no tag {name!r}. Its tags: {arguments.listing(known)}.",
+            remedy=arguments.suggestion(name, known).strip() or "Name one that `paimon-windows history` lists.",
         )
-    for table, each, snapshot in meant:
-        table.call("take a tag from", partial(_take_away, table.table, each, snapshot))
-    return sorted({each for _, each, _ in meant})
+    return sorted(removed)
 
 
-def _take_away(table: Any, name: str, snapshot: Any) -> None:
-    from pypaimon.common.json_util import JSON
+def _belongs_to(pin: str, tag_name: str, tag: TaggedVersion) -> bool:
+    if tag_name == pin:
+        return True
+    is_from_refresh = re.fullmatch(re.escape(pin) + r"-\d+-[0-9a-f]{8}", tag_name) is not None
+    # The holds have such names too, but are none of the tags of a pin that is called "checkpoint".
+    return is_from_refresh and tag.held_until is None
 
-    table.file_io.try_to_write_atomic(f"{table.table_path}/{UNPINNED}/snapshot-{uuid.uuid4()}", JSON.to_json(snapshot))
+
+def _take_away(table: PaimonTable, name: str, snapshot: PaimonSnapshot) -> None:
+    note = f"{table.table_path}/{UNPINNED}/snapshot-{uuid.uuid4()}"
+    table.file_io.try_to_write_atomic(note, snapshot_files.to_json(snapshot))
     table.file_io.delete(table.tag_manager().tag_path(name))

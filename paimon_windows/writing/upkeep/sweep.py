@@ -7,26 +7,28 @@ an expired snapshot has built on it, or it is a leftover, which `new_files.py` k
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ... import runtime
 from ...errors import MissingFileError
 from ...table.notes import Notes, without_notes
 from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
+from ...table.paimon.types import PaimonSnapshot, PaimonTable
 from ...table.storage import durability, storage_times
 from ..commits import ages, lineage
 from ..commits.commit import Commit
 from ..commits.open_table import OpenTable
-from ..edits.editing import Edit
 from . import history
+from .history import TaggedVersion
 from .used_files import UsedFiles
 
 _FOLDERS = ("manifest", "bucket-0", "index")
-_OWN_FILE = re.compile("data-|manifest-|index-|btree-")
+_OWN_PREFIXES = ("data-", "manifest-", "index-", "btree-")
+_LIST_PREFIX = "manifest-list-"
 
 
 class Freed(NamedTuple):
@@ -38,85 +40,98 @@ class Freed(NamedTuple):
     holds: list[str]  # of checkpoints, which nothing has renewed in time
 
 
+class _ListedFile(NamedTuple):
+    path: str
+    name: str
+    size: int
+    written_at: float
+
+    @property
+    def is_manifest(self) -> bool:
+        return self.name.startswith("manifest-") and not self.name.startswith(_LIST_PREFIX)
+
+
 class Sweep:
-    """Making one only reads. `frames` is that of the table whose versions note versions of this one."""
+    """Making one only reads. That of the tasks gets the one of the `frames`, whose versions need versions of it."""
 
     def __init__(self, table: OpenTable, age: float, frames: Sweep | None):
         self._table = table
         self._frames = frames
         self._call = partial(table.call, "expire")
-        self._names = UsedFiles(table)
-        self._listed = self._call(self._list_files)  # first, so that no later commit's files are in it
+        self._files = UsedFiles(table.table)
+        # This comes first, so that it has no file of a commit that is later than the snapshots below.
+        listed = self._call(partial(_list_files, table.table))
 
         line, self._strays = lineage.snapshots(table)
         self._require_latest_in(line)
-        written = self._call(self._times_of_snapshots)
+        written = self._call(partial(_times_of_snapshots, table.table))
         self._now = self._call(partial(storage_times.now, table.table))
         times = ages.plausible([written.get(snapshot.id, self._now) for snapshot in line], self._now)
-        count = sum(replaced <= self._now - age for replaced in times[1:])
-        self._expired, self._kept = line[:count], line[count:]
+        due = sum(replaced_at <= self._now - age for replaced_at in times[1:])
+        self._expired = line[:due]
+        self._kept = line[due:]
         self._spare_noted_tasks()
 
-        self._used = self._call(partial(self._names.used_by, self._kept))
-        self._lapsed = history.lapsed_holds(table, self._now)
+        tags = history.tags(table)
+        self._lapsed = {name: tag.snapshot for name, tag in tags.items() if tag.has_lapsed(self._now)}
         self._broken: set[str] = set()  # holds whose files are gone
-        self._read_tags(but_for=self._lapsed)
+        self._tagged: list[PaimonSnapshot] = []
+        self._use_tags({name: tag for name, tag in tags.items() if name not in self._lapsed})
         self._unpinned = self._call(partial(history.unpinned, table))
-        self._committed = self._files_once_committed()
+
+        # The files that go unless a remaining version uses them.
+        self._candidates = self._find_candidates(listed)
+        self._call(self._use_kept_versions)
 
     def count(self) -> Freed:
         unused = self._unused()
-        files = len(unused) + len(self._expired) + len(self._strays)
-        return Freed(len(self._expired), files, sum(unused.values()), sorted({*self._lapsed, *self._broken}))
+        return Freed(
+            versions=len(self._expired),
+            files=len(unused) + len(self._expired) + len(self._strays),
+            bytes=sum(file.size for file in unused),
+            holds=sorted({*self._lapsed, *self._broken}),
+        )
 
     def run(self) -> Freed:
-        table = self._table
-        if any(path.rpartition("/")[2] not in self._committed for path in self._unused()):
+        has_leftovers = any(file.name not in self._files.committed for file in self._unused())
+        if has_leftovers:
             self._stop_commits_under_way()
-        if spared := self._spare_noted_tasks():  # the frames may have got a tag meanwhile
-            self._used |= self._call(partial(self._names.used_by, spared))
+        # The frames may have got a tag meanwhile.
+        self._use_versions(self._spare_noted_tasks())
         self._remove_snapshots()
         self._let_holds_go()
-        # A pin is made first, and its snapshot is looked for then. So it is either read here, or finds that gone.
-        self._read_tags(but_for=())
+        # A reader may pin a version while it expires. It writes the tag first, and then looks for the snapshot. So
+        # either this finds its tag and keeps the files, or it finds the snapshot gone and takes the tag back.
+        self._use_tags(history.tags(self._table))
 
-        paths = [*self._unused(), *self._unpinned]
-        threads = data_files.useful_threads(table.table)
-        runtime.each(
-            self._delete, [paths[n::threads] for n in range(threads)], threads, "Deleting files", 0, timed=False
-        )
+        paths = [file.path for file in self._unused()] + list(self._unpinned)
+        threads = data_files.useful_threads(self._table.table)
+        shares = [paths[number::threads] for number in range(threads)]
+        runtime.each(self._delete, shares, threads, "Deleting files", 0, timed=False)
         return self.count()
 
     def first_tasks(self) -> int:
         """The oldest snapshot of the tasks that a remaining version needs."""
-        every = map(Notes.of, [*self._kept, *self._tagged])  # of one without notes, a checkpoint may name any
-        return min((notes.tasks.snapshot_id if notes and notes.tasks else 0 for notes in every), default=0)
+        needed = []
+        for snapshot in (*self._kept, *self._tagged):
+            notes = Notes.of(snapshot)
+            if notes is None or notes.tasks is None:
+                return 0  # a checkpoint of this version may name any
+            needed.append(notes.tasks.snapshot_id)
+        return min(needed, default=0)
 
-    def _list_files(self) -> list[tuple[str, Any]]:
-        """In the order in which they are deleted, so that a reader of an expired version fails at its first step."""
-        paimon, found = self._table.table, []
-        for folder in (f"{paimon.table_path}/{name}" for name in _FOLDERS):
-            entries = paimon.file_io.list_status(folder)
-            found += [(f"{folder}/{entry.base_name}", entry) for entry in entries if _OWN_FILE.match(entry.base_name)]
-        return sorted(found, key=lambda each: not each[1].base_name.startswith("manifest-list-"))
-
-    def _require_latest_in(self, line: list[Any]) -> None:
+    def _require_latest_in(self, line: Sequence[PaimonSnapshot]) -> None:
         """Later versions use no older files than the latest does. A listing may miss it while another `expire` runs."""
         table = self._table
-        is_missed = line[-1].id < table.id if line else table.reopened().snapshot is not None
-        if is_missed:
-            raise MissingFileError(
-                f"The latest snapshot of {table} was not listed, so nothing was removed.", remedy="Try again."
-            )
+        if line and line[-1].id >= table.id:
+            return
+        if not line and table.reopened().snapshot is None:
+            return
+        raise MissingFileError(
+            f"The latest snapshot of {table} was not listed, so nothing was removed.", remedy="Try again."
+        )
 
-    def _times_of_snapshots(self) -> dict[int, float]:
-        paimon, times = self._table.table, {}
-        for entry in paimon.file_io.list_status(paimon.snapshot_manager().snapshot_dir):
-            if found := re.fullmatch(r"snapshot-(\d+)", entry.base_name):
-                times[int(found[1])] = storage_times.time_of(entry)
-        return times
-
-    def _spare_noted_tasks(self) -> list[Any]:
+    def _spare_noted_tasks(self) -> list[PaimonSnapshot]:
         """Keeps the versions of this table that the frames' remaining ones note, and returns them."""
         if self._frames is None:
             return []
@@ -126,84 +141,137 @@ class Sweep:
         self._kept = spared + self._kept
         return spared
 
-    def _read_tags(self, but_for: Collection[str]) -> None:
+    def _use_versions(self, snapshots: Sequence[PaimonSnapshot]) -> None:
+        for snapshot in snapshots:
+            self._call(partial(self._files.use_version, snapshot))
+
+    def _use_tags(self, tags: Mapping[str, TaggedVersion]) -> None:
         self._tagged = []
-        for name, snapshot in history.tags(self._table).items():
-            if name in but_for:
-                continue
+        for name, tag in tags.items():
             try:
-                self._used |= self._call(partial(self._names.used_by, [snapshot]))
-                self._tagged.append(snapshot)
+                self._use_versions([tag.snapshot])
             except MissingFileError as error:
-                # A trainer that is killed while it holds a version that has just expired leaves such a hold.
-                if name not in history.holds(self._table):
-                    raise MissingFileError(
-                        f"{error} No files were removed.", remedy=f"If those of the tag {name!r} are gone, unpin it."
+                if tag.held_until is None:
+                    raise error.reworded(
+                        cause=f"{error.cause} No files were removed.",
+                        remedy=f"If those of the tag {name!r} are gone, unpin it.",
                     ) from None
+                # A trainer that is killed while it holds a version that has just expired leaves such a hold.
                 self._broken.add(name)
+            else:
+                self._tagged.append(tag.snapshot)
 
-    def _files_once_committed(self) -> set[str]:
-        # A tag that came after the snapshots were read may name files of versions that are not among those.
-        latest = self._kept[-1].id if self._kept else 0
-        tags = [tag for tag in (*self._unpinned.values(), *self._lapsed.values()) if tag and tag.id <= latest]
-        names: set[str] = set()
-        for snapshots, is_tag in (([*self._expired, *self._kept[:1]], False), (tags, True)):
-            for snapshot in snapshots:
-                with suppress(MissingFileError):  # another `expire` has removed them
-                    names |= self._call(partial(self._names.once_committed, snapshot, is_tag))
-        return names
+    def _find_candidates(self, listed: Sequence[_ListedFile]) -> list[_ListedFile]:
+        """Those that were committed for a version that goes, and those that are old enough to be leftovers."""
+        if not self._kept:  # a table without a snapshot keeps its leftovers, as a commit would make it exist
+            return []
+        self._note_committed_files()
+        leftovers_before = self._now - ages.LEFTOVER_SECONDS
+        return [file for file in listed if file.name in self._files.committed or file.written_at < leftovers_before]
 
-    def _unused(self) -> dict[str, int]:
-        """Their sizes, by path. A table without a snapshot keeps its leftovers, as a commit would make it exist."""
-        unused = {}
-        for path, entry in self._listed:
-            is_leftover = bool(self._kept) and storage_times.time_of(entry) < self._now - ages.LEFTOVER_SECONDS
-            if entry.base_name not in self._used and (is_leftover or entry.base_name in self._committed):
-                unused[path] = entry.size or 0
-        return unused
+    def _note_committed_files(self) -> None:
+        for snapshot in (*self._expired, self._kept[0]):
+            self._note_committed(snapshot, with_new_files=False)
+        for tag in (*self._unpinned.values(), *self._lapsed.values()):
+            # A tag that came after the snapshots were read may name files of versions that are not among those.
+            if tag is not None and tag.id <= self._kept[-1].id:
+                self._note_committed(tag, with_new_files=True)
+
+    def _note_committed(self, snapshot: PaimonSnapshot, with_new_files: bool) -> None:
+        with suppress(MissingFileError):  # another `expire` has removed them
+            self._call(partial(self._files.note_committed, snapshot, with_new_files))
+
+    def _use_kept_versions(self) -> None:
+        """Reads only as much of their history as it takes to account for the candidates."""
+        if not self._candidates:
+            return
+        self._files.use_version(self._kept[0])
+        if not self._unused():
+            return
+        later = self._kept[1:]
+        for snapshot in later:
+            self._files.use_commit(snapshot)
+
+        # A merged manifest is named only in the full lists of some versions, and each of those grows with the table.
+        # So they are not read for nothing but old manifests. One that is a leftover goes once anything else does.
+        unused = self._unused()
+        if all(file.is_manifest and file.name not in self._files.committed for file in unused):
+            self._candidates = []
+            return
+        for snapshot in later:
+            self._files.use_merged_manifests(snapshot)
+        # The latest is read whole all the same, so that no fault in an earlier commit can cost one of its files.
+        self._files.use_version(self._kept[-1])
+
+    def _unused(self) -> list[_ListedFile]:
+        return [file for file in self._candidates if file.name not in self._files.used]
 
     def _stop_commits_under_way(self) -> None:
         """By a commit that changes nothing. The others then plan again, and find out if their files are too old."""
         table = self._table.reopened()
-        if Notes.of(table.snapshot):
-            Edit(table.destination).run(_no_change, table)
-        else:
-            Commit(table.destination).run(_no_change, table)
+        Commit(table.destination).run(_no_change, table)
         line, _ = lineage.snapshots(table)
         self._require_latest_in(line)
         newer = [snapshot for snapshot in line if snapshot.id > self._kept[-1].id]
-        self._used |= self._call(partial(self._names.used_by, newer))
+        self._use_versions(newer)
         self._kept += newer
 
     def _remove_snapshots(self) -> None:
-        paimon = self._table.table
-        snapshots = paimon.snapshot_manager()
+        snapshots = self._table.table.snapshot_manager()
+        sync = partial(durability.sync_folder, snapshots.snapshot_dir)
         if self._expired:
             lineage.note_expired(self._table, self._expired)
-            for name, snapshot in (("LATEST", self._kept[-1]), ("EARLIEST", self._kept[0])):
-                path = f"{snapshots.snapshot_dir}/{name}"
-                self._call(partial(paimon.file_io.write_file, path, str(snapshot.id), overwrite=True))
+            self._write_hint("LATEST", self._kept[-1])
+            self._write_hint("EARLIEST", self._kept[0])
         if self._kept:  # the latest may be another writer's, which has not synced it yet
-            self._call(partial(durability.sync_folder, snapshots.snapshot_dir))
-        # The oldest first, which a commit relies on.
+            self._call(sync)
+        # The oldest go first. A commit relies on that: while its base is there, so is the snapshot after it.
         ids = sorted(snapshot.id for snapshot in (*self._strays, *self._expired))
         self._delete([snapshots.get_snapshot_path(number) for number in ids])
         if ids:  # or a power cut could bring them back without their files
-            self._call(partial(durability.sync_folder, snapshots.snapshot_dir))
+            self._call(sync)
+
+    def _write_hint(self, name: str, snapshot: PaimonSnapshot) -> None:
+        paimon = self._table.table
+        path = f"{paimon.snapshot_manager().snapshot_dir}/{name}"
+        self._call(partial(paimon.file_io.write_file, path, str(snapshot.id), overwrite=True))
 
     def _let_holds_go(self) -> None:
         """Unless they have been renewed meanwhile."""
         if self._lapsed:
-            still = history.lapsed_holds(self._table, self._now)
-            self._lapsed = {name: snapshot for name, snapshot in self._lapsed.items() if name in still}
-        tags = self._table.table.tag_manager()
-        self._delete([tags.tag_path(name) for name in (*self._lapsed, *self._broken)])
+            tags = history.tags(self._table)
+            still_lapsed = {name for name, tag in tags.items() if tag.has_lapsed(self._now)}
+            self._lapsed = {name: snapshot for name, snapshot in self._lapsed.items() if name in still_lapsed}
+        manager = self._table.table.tag_manager()
+        self._delete([manager.tag_path(name) for name in (*self._lapsed, *self._broken)])
 
     def _delete(self, paths: list[str]) -> None:
         self._call(partial(data_files.delete_files, self._table.table, paths))
 
 
+def _list_files(table: PaimonTable) -> list[_ListedFile]:
+    """The lists of manifests come first, and so go first. A reader of an expired version then fails at once."""
+    files = []
+    for name in _FOLDERS:
+        folder = f"{table.table_path}/{name}"
+        for entry in table.file_io.list_status(folder):
+            if entry.base_name.startswith(_OWN_PREFIXES):
+                path = f"{folder}/{entry.base_name}"
+                files.append(_ListedFile(path, entry.base_name, entry.size or 0, storage_times.time_of(entry)))
+    return sorted(files, key=lambda file: not file.name.startswith(_LIST_PREFIX))
+
+
+def _times_of_snapshots(table: PaimonTable) -> dict[int, float]:
+    times = {}
+    for entry in table.file_io.list_status(table.snapshot_manager().snapshot_dir):
+        found = re.fullmatch(r"snapshot-(\d+)", entry.base_name)
+        if found:
+            times[int(found[1])] = storage_times.time_of(entry)
+    return times
+
+
 def _no_change(table: OpenTable) -> Change:
     notes = Notes.of(table.snapshot)
-    properties = notes.after("expire").properties if notes else without_notes(table.properties)
-    return Change(properties, is_compaction=True)
+    if notes is None:
+        return Change(without_notes(table.properties), is_compaction=True)
+    return Change(notes.after("expire").properties, is_compaction=True)

@@ -1,65 +1,111 @@
-"""Which files a snapshot names, for `expire`."""
+"""Which files some snapshots name, for `expire`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from ... import runtime
 from ...table.paimon import manifests
-from ..commits.open_table import OpenTable
+from ...table.paimon.types import Manifest, PaimonSnapshot, PaimonTable
+
+
+class _LevelledFile(NamedTuple):
+    """A file that moves to another level is removed and added in one commit, so its name alone does not do."""
+
+    name: str
+    level: int
+
+
+class _Changes(NamedTuple):
+    """Those of one manifest."""
+
+    added: set[_LevelledFile]
+    removed: set[_LevelledFile]
 
 
 class UsedFiles:
-    """Finds the names of the files that snapshots use. Each manifest is read once."""
+    """Collects names of files in `used` and in `committed`. It reads each manifest once."""
 
-    def __init__(self, table: OpenTable):
-        self._table = table.table
-        self._lists = manifests.managers(table.table)[0]
-        self._entries: dict[str, tuple[set[str], set[str]]] = {}  # what each manifest adds and deletes
-        self._indexes: dict[str, set[str]] = {}
-        self._counted: set[tuple[str, frozenset[str]]] = set()  # a manifest, with those that delete beside it
-        self._committed: set[str] = set()
+    def __init__(self, table: PaimonTable):
+        self._table = table
+        self.used: set[str] = set()  # by the versions that remain
+        self.committed: set[str] = set()  # at some time, so that no writer is about to commit them
+        self._changes: dict[str, _Changes] = {}  # by the name of a manifest
+        self._indexes: dict[str, set[str]] = {}  # by the name of an index manifest
+        self._counted: set[tuple[str, frozenset[str]]] = set()  # a manifest, with those that remove files beside it
+        self._committed_manifests: set[str] = set()
 
-    def _read(self, listed: Sequence[Any]) -> None:
-        new = [manifest for manifest in listed if manifest.file_name not in self._entries]
-        for manifest, entries in zip(new, manifests.read_entries(self._table, new), strict=True):
-            # A file that moves to another level is deleted and added at once, so the level is part of its key.
-            keys = [
-                (e.kind, f"{e.file.level}/{name}") for e in entries for name in (e.file.file_name, *e.file.extra_files)
-            ]
-            adds, deletes = (
-                {key for kind, key in keys if kind == wanted} for wanted in (manifests.ADD, manifests.DELETE)
-            )
-            self._entries[manifest.file_name] = adds, deletes
+    def use_version(self, snapshot: PaimonSnapshot) -> None:
+        """All that it takes to read that version."""
+        listed = manifests.manifests_of(self._table, snapshot)
+        self._read(listed)
+        self.used |= self._metadata(snapshot, listed)
 
-    def _own(self, snapshot: Any, listed: Sequence[Any]) -> set[str]:
-        """Its manifests and indexes."""
-        runtime.check()
-        names = {name for manifest in listed for name in (manifest.file_name, *(manifest.extra_files or ()))}
-        if (index := snapshot.index_manifest) and index not in self._indexes:
-            entries = manifests.index_entries(self._table, snapshot)
-            self._indexes[index] = {index, *(entry.index_file.file_name for entry in entries)}
-        return names | self._indexes.get(index, set()) | {snapshot.base_manifest_list, snapshot.delta_manifest_list}
+        names = [manifest.file_name for manifest in listed]
+        removing = frozenset(name for name in names if self._changes[name].removed)
+        removals = [self._changes[name].removed for name in removing]
+        for name in names:
+            if (name, removing) in self._counted:
+                continue
+            self._counted.add((name, removing))
+            live = self._changes[name].added.difference(*removals)
+            self.used.update(file.name for file in live)
 
-    def used_by(self, snapshots: Iterable[Any]) -> set[str]:
-        """It leaves out data files that an earlier call has given."""
+    def use_commit(self, snapshot: PaimonSnapshot) -> None:
+        """What that version needs beyond the one before it, apart from manifests that its commit has merged.
+
+        This costs the same however large the table is.
+        """
+        delta = manifests.delta_manifests(self._table, snapshot)
+        self.used |= self._metadata(snapshot, delta)
+        self.used |= self._added_by(delta)
+
+    def use_merged_manifests(self, snapshot: PaimonSnapshot) -> None:
+        """What `use_commit` leaves out."""
+        self.used |= self._metadata(snapshot, manifests.base_manifests(self._table, snapshot))
+
+    def note_committed(self, snapshot: PaimonSnapshot, with_new_files: bool) -> None:
+        """The new files of an expired snapshot prove nothing. If it is a stray, its writer commits them again."""
+        base = manifests.base_manifests(self._table, snapshot)
+        delta = manifests.delta_manifests(self._table, snapshot)
+        listed = base + delta if with_new_files else base
+        unseen = [manifest for manifest in listed if manifest.file_name not in self._committed_manifests]
+        names = self._added_by(unseen) | self._metadata(snapshot, base + delta)
+        self._committed_manifests.update(manifest.file_name for manifest in unseen)
+        self.committed |= names
+
+    def _added_by(self, listed: Sequence[Manifest]) -> set[str]:
+        self._read(listed)
         names: set[str] = set()
-        for snapshot in snapshots:
-            self._read(listed := self._lists.read_all(snapshot))
-            names |= self._own(snapshot, listed)
-            deleting = frozenset(each.file_name for each in listed if self._entries[each.file_name][1])
-            for name in (each.file_name for each in listed if (each.file_name, deleting) not in self._counted):
-                self._counted.add((name, deleting))
-                live = self._entries[name][0].difference(*(self._entries[each][1] for each in deleting))
-                names.update(key.partition("/")[2] for key in live)
+        for manifest in listed:
+            names.update(file.name for file in self._changes[manifest.file_name].added)
         return names
 
-    def once_committed(self, snapshot: Any, with_new_files: bool) -> set[str]:
-        """Without the files that it adds: its writer commits those again, if it took a number that had expired."""
-        base, delta = self._lists.read_base(snapshot), self._lists.read_delta(snapshot)
-        new = [each for each in base + (delta if with_new_files else []) if each.file_name not in self._committed]
-        self._read(new)
-        self._committed.update(each.file_name for each in new)
-        keys = (key for each in new for key in self._entries[each.file_name][0])
-        return self._own(snapshot, base + delta) | {key.partition("/")[2] for key in keys}
+    def _read(self, listed: Sequence[Manifest]) -> None:
+        unread = [manifest for manifest in listed if manifest.file_name not in self._changes]
+        for manifest, entries in zip(unread, manifests.read_entries(self._table, unread), strict=True):
+            changes = _Changes(set(), set())
+            for entry in entries:
+                files = changes.added if entry.kind == manifests.ADD else changes.removed
+                for name in (entry.file.file_name, *entry.file.extra_files):
+                    files.add(_LevelledFile(name, entry.file.level))
+            self._changes[manifest.file_name] = changes
+
+    def _metadata(self, snapshot: PaimonSnapshot, listed: Iterable[Manifest]) -> set[str]:
+        """Those manifests, and the snapshot's lists and indexes."""
+        runtime.check()
+        names = {snapshot.base_manifest_list, snapshot.delta_manifest_list}
+        for manifest in listed:
+            names.add(manifest.file_name)
+            names.update(manifest.extra_files or ())
+        return names | self._index_files(snapshot)
+
+    def _index_files(self, snapshot: PaimonSnapshot) -> set[str]:
+        name = snapshot.index_manifest
+        if not name:
+            return set()
+        if name not in self._indexes:
+            entries = manifests.index_entries(self._table, snapshot)
+            self._indexes[name] = {name, *(entry.index_file.file_name for entry in entries)}
+        return self._indexes[name]
