@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -12,14 +12,15 @@ import numpy as np
 
 from ... import arguments
 from ...errors import ArgumentError
-from ...table.paimon.manifests import Change
-from ...table.scan.contents import EPISODE
+from ...table.key_columns import EPISODE
+from ...table.scan.files import GroupRows
 from ...table.source import MAX_EPISODES
-from ..commits import totals
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable
+from ..commits.staged import StagedEdit
 from .editing import Edit, require_editable, unknown_episodes
-from .pieces import Rewriting, can_rewrite, pieces_of
+from .pieces import pieces_of
+from .rewriting import Rewriting, can_rewrite
 
 
 def delete_episodes(
@@ -34,51 +35,81 @@ def delete_episodes(
     The others keep their numbers, and no number is given out again. Earlier versions still have the episodes, until
     `expire` frees those. One that is unknown or given twice is an `ArgumentError`, and nothing is changed.
     """
+    numbers = _numbers(episodes)
+    opened = OpenTable.open(Destination.of(table, catalog, storage_options))
+    return delete_from(opened, numbers).id
+
+
+def delete_from(table: OpenTable, episodes: Collection[int]) -> OpenTable:
+    """The table afterwards."""
+    require_deletable(table)
+    if not episodes:
+        return table
+    table.require_exclusive()
+    edit = Edit(table.destination)
+    return edit.run(partial(_stage, edit, episodes), table)
+
+
+def require_deletable(table: OpenTable) -> None:
+    require_editable(table, remedy="Leave the episodes out with where=, or delete them with Flink or Spark.")
+
+
+def episode_lengths(table: OpenTable, episodes: Collection[int]) -> Counter[int]:
+    """The frames of each of those episodes that the table has."""
+    lengths: Counter[int] = Counter()
+    for found in table.contents.scan([EPISODE], episodes):
+        lengths.update(_lengths_in(found))
+    return lengths
+
+
+def _lengths_in(found: GroupRows) -> Counter[int]:
+    episodes, lengths = np.unique(found.selected[EPISODE], return_counts=True)
+    return Counter(dict(zip(episodes.tolist(), lengths.tolist(), strict=True)))
+
+
+def _numbers(episodes: Iterable[int]) -> list[int]:
     if isinstance(episodes, str | bytes) or not isinstance(episodes, Iterable):
-        raise ArgumentError(f"episodes must be a list of numbers, such as [3, 7], not {episodes!r}.")
-    numbers = [
-        arguments.integer("Each of episodes", each, -(2**63), 2**63 - 1) for each in islice(episodes, MAX_EPISODES + 1)
-    ]
+        raise ArgumentError(f"episodes must be a list of numbers, not {episodes!r}.", remedy="Give one such as [3, 7].")
+    numbers = []
+    for episode in islice(episodes, MAX_EPISODES + 1):
+        numbers.append(arguments.integer("Each of episodes", episode, -(2**63), 2**63 - 1))
     if len(numbers) > MAX_EPISODES:
         raise ArgumentError(f"episodes lists over {MAX_EPISODES:,} numbers.", remedy="Delete them in several calls.")
-    if twice := [number for number, count in Counter(numbers).items() if count > 1]:
-        raise ArgumentError(f"episodes has {twice[0]} twice, so nothing was changed.", remedy="Name each once.")
-    opened = OpenTable.open(destination := Destination.of(table, catalog, storage_options))
-    require_editable(opened, "Leave the episodes out with where=, or delete them with Flink or Spark.")
-    if not numbers:
-        return opened.id
-    edit = Edit(destination)
-    return edit.run(partial(_plan, edit, set(numbers)), opened).id
+    for number, count in Counter(numbers).items():
+        if count > 1:
+            raise ArgumentError(f"episodes has {number} twice, so nothing was changed.", remedy="Name each once.")
+    return numbers
 
 
-def _plan(edit: Edit, episodes: set[int], table: OpenTable) -> Change:
-    contents = table.contents
-    notes = totals.notes_of(table)
-    wanted = np.fromiter(episodes, np.int64)
-    rewriting = Rewriting(edit, table)
-    unmet = set(episodes)
+def _stage(edit: Edit, episodes: Collection[int], table: OpenTable) -> StagedEdit:
     frames = 0
-    hit_groups = []
-    for group in contents.groups(episodes):
-        keys = np.asarray(contents.read(group, [EPISODE])[EPISODE])
-        is_live = contents.is_live(group)
-        is_hit = is_live & np.isin(keys, wanted)
-        if is_hit.any():
-            unmet -= set(np.unique(keys[is_hit]).tolist())
-            frames += int(is_hit.sum())
-            hit_groups.append((group, is_live & ~is_hit))
-    if unmet:
-        raise unknown_episodes(table, unmet)
+    unknown = set(episodes)
+    changed_groups = []  # each with the rows that stay
+    for found in table.contents.scan([EPISODE], episodes):
+        lengths = _lengths_in(found)
+        frames += lengths.total()
+        unknown.difference_update(lengths)
+        changed_groups.append((found.group, found.is_live & ~found.is_selected))
+    if unknown:
+        raise unknown_episodes(table, unknown)
 
-    for group, is_live in hit_groups:
+    rewriting = Rewriting(edit, table)
+    for group, is_live in changed_groups:
         pieces = pieces_of(table, group, is_live)
-        if pieces and (pieces[0].is_whole_group or not can_rewrite(table)):
-            rewriting.deleted[group.anchor.file_name] = np.flatnonzero(~is_live)
+        keeps_its_files = bool(pieces) and (pieces[0].is_whole_group or not can_rewrite(table))
+        if keeps_its_files:
+            rewriting.mark_deleted(group, is_live)
             continue
         rewriting.remove(group, pieces)
         for piece in pieces:
             rewriting.write([piece], is_live[piece.start : piece.stop])
 
-    notes = notes.after("delete", episodes, episodes=notes.episodes - len(episodes), frames=notes.frames - frames)
-    index_added, index_removed = contents.deletion_entries(rewriting.deleted)
-    return Change(notes.properties, rewriting.added, rewriting.removed, index_added, index_removed)
+    return StagedEdit(
+        base=table.version,
+        action="delete",
+        added=tuple(rewriting.added),
+        removed=tuple(rewriting.removed),
+        deleted_rows=rewriting.deleted_rows,
+        episodes=tuple(episodes),
+        deleted_frames=frames,
+    )

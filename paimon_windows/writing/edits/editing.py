@@ -1,81 +1,103 @@
-"""What labels, deletions and compaction share: the tables that they take, and files that outlast a lost race."""
+"""What labels, deletions and compaction share: the tables that they take, and staging again after a lost race."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TypeVar
 
 import pyarrow as pa
 
-from ...errors import ArgumentError, TableError
+from ...errors import ArgumentError, MissingFileError, TableError
+from ...table.key_columns import EPISODE, FRAME
 from ...table.notes import spelled
 from ...table.paimon import data_files
-from ...table.paimon.manifests import Change
-from ...table.scan.contents import EPISODE, FRAME
-from ..appends.catching_up import catch_up
+from ...table.paimon.types import DataFile
 from ..commits.commit import Commit
+from ..commits.committing import Outdated, commit
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable
+from ..commits.staged import StagedEdit
+
+T = TypeVar("T")
+
+# Stages an edit of that version of the table. None if it needs none.
+Stage = Callable[[OpenTable], StagedEdit | None]
 
 
-def require_editable(table: OpenTable, instead: str) -> None:
-    if not (table.is_plain and table.is_evolving and table.table.options.deletion_vectors_enabled(False)):
+def require_editable(table: OpenTable, remedy: str) -> None:
+    has_deletion_vectors = table.table.options.deletion_vectors_enabled()
+    if not (table.is_plain and table.is_evolving and has_deletion_vectors):
         raise TableError(
             f"{table} is not laid out as an import or an EpisodeWriter makes it: with row tracking, data evolution and "
-            f"deletion vectors, and without primary keys, partitions and buckets. {instead}"
+            "deletion vectors, and without primary keys, partitions and buckets.",
+            remedy=remedy,
         )
     for key in (EPISODE, FRAME):
         if key not in table.schema.names or not pa.types.is_integer(table.schema.field(key).type):
-            raise TableError(f"{table} has no column {key!r} of integers. {instead}")
+            raise TableError(f"{table} has no column {key!r} of integers.", remedy=remedy)
 
 
 def unknown_episodes(table: OpenTable, episodes: set[int]) -> ArgumentError:
     return ArgumentError(
-        f"{table} has no episode {spelled(episodes)}, so nothing was changed. It was deleted, or never there: "
-        "`paimon-windows inspect` lists the episodes."
+        f"{table} has no episode {spelled(episodes)}, so nothing was changed.",
+        remedy="It was deleted, or never there: `paimon-windows inspect` lists the episodes.",
     )
 
 
 class Edit:
-    """One change of a table's rows. Its files serve the next attempt too, if those that they came from are there."""
+    """One change of a table's rows. If another edit lands first, it is staged again, with the files that still fit."""
 
     def __init__(self, destination: Destination):
-        self._commit = Commit(destination)
-        self._files: dict[Hashable, list[Any]] = {}
-        self._table: OpenTable | None = None
-        self._used: set[str] = set()
+        self._destination = destination
+        self._sender = Commit(destination)
+        self._files: dict[Hashable, list[DataFile]] = {}  # by their origin
 
-    def files(self, table: OpenTable, origin: Hashable, first_row: int, rows: Callable[[], pa.Table]) -> list[Any]:
-        """Those that hold `rows()` from that row id on. `origin` names all that the rows depend on."""
+    def files(
+        self, table: OpenTable, origin: Hashable, first_row_id: int, make_rows: Callable[[], pa.Table]
+    ) -> list[DataFile]:
+        """Those that hold the rows from that id on. They are made once for each `origin`, which is all they depend on."""
         if origin not in self._files:
-            self._table, made = table, rows()
-            files = table.call("write to", lambda: data_files.write_files(table.table, made))
-            if EPISODE in made.column_names:
-                data_files.note_bounds(table.table, files[0], made, EPISODE)
-            self._files[origin] = [file.assign_first_row_id(first_row) for file in files]
+            rows = make_rows()
+            files = table.call("write to", partial(data_files.write_files, table.table, rows))
+            if EPISODE in rows.column_names:
+                data_files.note_bounds(table.table, files[0], rows, EPISODE)
+            self._files[origin] = [file.assign_first_row_id(first_row_id) for file in files]
         return self._files[origin]
 
-    def run(self, plan: Callable[[OpenTable], Change | None], table: OpenTable) -> OpenTable:
-        """The table afterwards, with its companions up to date."""
-
-        def noting(table: OpenTable) -> Change | None:
-            change = plan(table)
-            self._used = {file.file_name for file in change.added} if change else set()
-            return change
-
-        table.require_exclusive()
-        with self._tidying():
-            table = self._commit.run(noting, table)
-        catch_up(table)
-        return table
-
-    @contextmanager
-    def _tidying(self) -> Iterator[None]:
+    def run(self, stage: Stage, table: OpenTable) -> OpenTable:
+        """The table afterwards."""
+        staged = None
         try:
-            yield
+            while True:
+                table, staged = from_unexpired(stage, table)
+                if staged is None:
+                    return table
+                try:
+                    return commit(self._destination, [staged], table, self._sender).table
+                except Outdated:
+                    table = table.reopened()
         finally:
-            kept = self._used if self._commit.may_have_landed else set()
-            unused = [file.file_path for files in self._files.values() for file in files if file.file_name not in kept]
-            if self._table is not None and unused:
-                self._table.delete_quietly(unused)
+            self._delete_unused_files(table, staged)
+
+    def _delete_unused_files(self, table: OpenTable, last_staged: StagedEdit | None) -> None:
+        kept = set()
+        if last_staged is not None and self._sender.may_have_landed:
+            kept = {file.file_name for file in last_staged.added}
+        unused = []
+        for files in self._files.values():
+            unused += [file.file_path for file in files if file.file_name not in kept]
+        if unused:
+            table.delete_quietly(unused)
+
+
+def from_unexpired(read: Callable[[OpenTable], T], table: OpenTable) -> tuple[OpenTable, T]:
+    """A version and what `read` makes of it. That is a later one if `expire` takes this one's files meanwhile."""
+    while True:
+        try:
+            return table, read(table)
+        except MissingFileError:
+            latest = table.reopened()
+            if latest.id == table.id:
+                raise
+            table = latest

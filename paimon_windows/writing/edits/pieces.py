@@ -1,4 +1,4 @@
-"""Writes the numbers and text of some rows again, cut and joined so that the cameras' files still fit them.
+"""Where a group of files can be cut, so that the cameras' files still fit the pieces.
 
 Java Paimon and paimon-rust read a group of files only if each camera's files cover all of its rows, or none. So a
 group is cut where a camera begins or ends, and where the files of deleted episodes are dropped from its middle.
@@ -7,32 +7,28 @@ group is cut where a camera begins or ends, and where the files of deleted episo
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
-from ...table.paimon.reading import is_side_file
-from ...table.scan.contents import FileGroup
+from ...table.paimon.types import DataFile
+from ...table.scan.groups import FileGroup, first_row_id
 from ..commits.open_table import OpenTable
-from .editing import Edit
 
 
 @dataclass(frozen=True)
-class Piece:
+class GroupPiece:
     """The rows of a group from position `start` up to `stop`. No camera's file reaches across either end."""
 
     group: FileGroup
     start: int
     stop: int
     cameras: frozenset[str] = frozenset()
-    camera_files: tuple[Any, ...] = ()
+    camera_files: tuple[DataFile, ...] = ()
 
     @property
     def first_row_id(self) -> int:
-        return int(self.group.anchor.first_row_id) + self.start
+        return self.group.first_row_id + self.start
 
     @property
     def row_count(self) -> int:
@@ -40,95 +36,50 @@ class Piece:
 
     @property
     def is_whole_group(self) -> bool:
-        return bool(self.row_count == self.group.anchor.row_count)
+        return self.row_count == self.group.row_count
+
+    def continues(self, earlier: GroupPiece) -> bool:
+        """Whether its rows come right after those of `earlier`, and have the same cameras."""
+        return earlier.first_row_id + earlier.row_count == self.first_row_id and earlier.cameras == self.cameras
 
 
-def can_rewrite(table: OpenTable) -> bool:
-    """Pointers to BLOBs elsewhere lie among the ordinary columns, and are not written again as those are."""
-    options = table.table.options
-    return not options.blob_descriptor_fields() and not options.blob_view_fields()
-
-
-def pieces_of(table: OpenTable, group: FileGroup, is_live: np.ndarray) -> list[Piece]:
+def pieces_of(table: OpenTable, group: FileGroup, is_live: np.ndarray) -> list[GroupPiece]:
     """The fewest pieces that each have the same cameras throughout, without the files that have no live row."""
-    runs: list[list[Piece]] = []
+    neighbours: list[list[GroupPiece]] = []
     for piece in _smallest_pieces(table, group):
         if not is_live[piece.start : piece.stop].any():
             continue
-        if runs and runs[-1][-1].stop == piece.start and runs[-1][-1].cameras == piece.cameras:
-            runs[-1].append(piece)
+        if neighbours and piece.continues(neighbours[-1][-1]):
+            neighbours[-1].append(piece)
         else:
-            runs.append([piece])
-    return [_joined(run) for run in runs]
+            neighbours.append([piece])
+    return [_joined(pieces) for pieces in neighbours]
 
 
-def _smallest_pieces(table: OpenTable, group: FileGroup) -> list[Piece]:
+def _smallest_pieces(table: OpenTable, group: FileGroup) -> list[GroupPiece]:
     """All rows of the group: those of each set of camera files that overlap, and those in between that have none."""
-    pieces: list[Piece] = []
+    pieces: list[GroupPiece] = []
     end = 0
-    for file in sorted(group.camera_files, key=lambda file: file.first_row_id):
-        start = file.first_row_id - group.anchor.first_row_id
-        piece = Piece(group, start, start + file.row_count, frozenset(table.contents.columns_in(file)), (file,))
+    for file in sorted(group.camera_files, key=first_row_id):
+        start = first_row_id(file) - group.first_row_id
+        cameras = frozenset(table.contents.columns_in(file))
+        piece = GroupPiece(group, start, start + file.row_count, cameras, (file,))
         if start < end:
             piece = _joined([pieces.pop(), piece])
         elif start > end:
-            pieces.append(Piece(group, end, start))
+            pieces.append(GroupPiece(group, end, start))
         pieces.append(piece)
         end = piece.stop
-    if end < group.anchor.row_count:
-        pieces.append(Piece(group, end, group.anchor.row_count))
+    if end < group.row_count:
+        pieces.append(GroupPiece(group, end, group.row_count))
     return pieces
 
 
-def _joined(pieces: Sequence[Piece]) -> Piece:
-    return replace(
-        pieces[0],
-        stop=max(piece.stop for piece in pieces),
-        cameras=frozenset(camera for piece in pieces for camera in piece.cameras),
-        camera_files=tuple(file for piece in pieces for file in piece.camera_files),
-    )
-
-
-def held_columns(table: OpenTable, groups: Sequence[FileGroup]) -> list[str]:
-    """Those that any of the groups has, but for the cameras."""
-    files = (entry.file for group in groups for entry in group.entries if not is_side_file(entry.file))
-    held = {name for file in files for name in table.contents.columns_in(file)}
-    return [field.name for field in table.schema if field.name in held and field.type != pa.large_binary()]
-
-
-class Rewriting:
-    """Collects what one commit adds and removes, and the deleted rows that the table has afterwards."""
-
-    def __init__(self, edit: Edit, table: OpenTable):
-        self._edit = edit
-        self._table = table
-        self._last_read: tuple[Any, pa.Table] | None = None
-        self.added: list[Any] = []
-        self.removed: list[Any] = []
-        self.deleted = dict(table.contents.deleted)
-
-    def remove(self, group: FileGroup, kept: Sequence[Piece]) -> None:
-        """Removes the group's files, but for the camera files of `kept`. Each of those pieces must then be written."""
-        names = {file.file_name for piece in kept for file in piece.camera_files}
-        self.removed += [entry for entry in group.entries if entry.file.file_name not in names]
-        self.deleted.pop(group.anchor.file_name, None)
-
-    def write(self, run: Sequence[Piece], is_live: np.ndarray) -> None:
-        """Makes one group of pieces that follow each other. `is_live` has an entry for each of their rows."""
-        origin = tuple((piece.group.names, piece.start, piece.stop) for piece in run)
-        files = self._edit.files(self._table, origin, run[0].first_row_id, partial(self._rows, run))
-        self.added += files
-        if not is_live.all():
-            self.deleted[files[0].file_name] = np.flatnonzero(~is_live)
-
-    def _rows(self, run: Sequence[Piece]) -> pa.Table:
-        columns = held_columns(self._table, [piece.group for piece in run])
-        parts = [self._read(piece.group, columns)[piece.start : piece.stop] for piece in run]
-        return pa.concat_tables(parts, promote_options="permissive")
-
-    def _read(self, group: FileGroup, columns: list[str]) -> pa.Table:
-        """Once for all pieces of a group."""
-        wanted = group.names, columns
-        if self._last_read is None or self._last_read[0] != wanted:
-            self._last_read = wanted, self._table.contents.read(group, columns)
-        return self._last_read[1]
+def _joined(pieces: Sequence[GroupPiece]) -> GroupPiece:
+    cameras: set[str] = set()
+    camera_files: list[DataFile] = []
+    for piece in pieces:
+        cameras |= piece.cameras
+        camera_files += piece.camera_files
+    stop = max(piece.stop for piece in pieces)
+    return GroupPiece(pieces[0].group, pieces[0].start, stop, frozenset(cameras), tuple(camera_files))

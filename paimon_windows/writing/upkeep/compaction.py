@@ -1,32 +1,37 @@
-"""`compact`: merges the small files of numbers and text that appends and labels leave. Videos stay as they are."""
+"""`compact`: merges the small files of numbers and text that appends and labels leave. Videos stay as they are.
+
+It commits a batch of rows at a time, so that a race with another writer costs little however large the table is.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ... import runtime
 from ...errors import TableError
-from ...table.paimon import data_files, manifests, schema_files
-from ...table.paimon.manifests import Change
-from ...table.scan.contents import FileGroup
-from ..appends import companions, parts
+from ...table.paimon import manifests, schema_files
+from ..appends import companions
 from ..commits import totals
 from ..commits.commit import Commit
+from ..commits.committing import commit
 from ..commits.destination import Destination
-from ..commits.open_table import OpenTable
-from ..edits.editing import Edit, require_editable
-from ..edits.pieces import Piece, Rewriting, can_rewrite, held_columns, pieces_of
+from ..commits.open_table import OpenTable, despite_expiry
+from ..commits.publishing import publish
+from ..commits.staged import StagedEdit
+from ..edits.editing import Edit, from_unexpired, require_editable
+from ..edits.pieces import GroupPiece
+from ..edits.rewriting import Rewriting, can_rewrite
+from .merges import is_compact, merges_of
 
 _COMPACTED = 1  # Paimon's mark of such a file
-# A split is read whole, and its pointers take time and room, however small its files of numbers are.
-_MOST_ROWS = 1 << 16
+_BATCH_FILES = 1000  # a batch ends with the merge that brings it to so many
 _INSTEAD = "Compact it with the procedure sys.compact of Flink or Spark."
 
 
@@ -35,135 +40,101 @@ def compact(
 ) -> int:
     """Merges the small files of a table and of its companions, so that it opens quickly. Returns its snapshot id.
 
-    The rows stay the same, and so do earlier versions. `expire` then frees the files that were merged.
+    The rows stay the same, and so do earlier versions. `expire` then frees the files that were merged. It also brings
+    the companions up to date that pypaimon's LeRobot reader needs.
     """
     opened = OpenTable.open(Destination.of(table, catalog, storage_options))
-    require_editable(opened, _INSTEAD)
+    require_editable(opened, remedy=_INSTEAD)
     if not can_rewrite(opened):
         raise TableError(f"{opened} has columns that point to BLOBs outside its own files.", remedy=_INSTEAD)
     frames = _compacted(opened)
     for stream in companions.streams(frames).values():
         _compacted(stream)
+    publish(frames)
     for kind in companions.named_by(frames):
-        if (companion := companions.find(frames, kind)) is not None:
-            _mend_schemas(Commit(companion.destination).run(_plan_companion, companion))
+        companion = companions.find(frames, kind)
+        if companion is not None:
+            _mend_schemas(companion)
     return frames.id
 
 
 def _compacted(table: OpenTable) -> OpenTable:
-    edit = Edit(table.destination)
-    # What is appended meanwhile is left for the next call, so that a lost race does not merge anything again.
-    table = edit.run(partial(_plan, edit, table.next_row_id), table)
+    """What is appended meanwhile is left for the next call."""
+    table.require_exclusive()
+    table, batches = from_unexpired(_batches, table)
+    with runtime.progress("Compacting", table.next_row_id, "rows") as bar:
+        for row_ids in batches:
+            edit = Edit(table.destination)
+            table = edit.run(partial(_stage_batch, edit, row_ids), table)
+            bar.update(len(row_ids))
     _mend_schemas(table)
-    # A commit lists what it removes, so only the next can forget that.
-    return Edit(table.destination).run(_relisting, table) if _has_dead_entries(table) else table
+    # A commit lists the files that it removes, so only a further one can forget them.
+    return despite_expiry(partial(_relisted, table.destination))
+
+
+def _batches(table: OpenTable) -> list[range]:
+    """Ranges of row ids that cover the table, each of whole groups and whole merges."""
+    starts = [0]
+    files = 0
+    for merge in merges_of(table, table.contents.groups()):
+        begins_a_group = merge[0].start == 0
+        if files >= _BATCH_FILES and begins_a_group:
+            starts.append(merge[0].first_row_id)
+            files = 0
+        files += sum(map(_file_count, merge))
+    return [range(start, stop) for start, stop in pairwise([*starts, table.next_row_id])]
+
+
+def _file_count(piece: GroupPiece) -> int:
+    return len(piece.group.row_files) + len(piece.group.vector_files) + len(piece.camera_files)
+
+
+def _stage_batch(edit: Edit, row_ids: range, table: OpenTable) -> StagedEdit | None:
+    groups = table.contents.groups_starting_in(row_ids)
+    rewriting = Rewriting(edit, table)
+    compact_groups = set()  # by their first row id, as below
+    written: dict[int, list[GroupPiece]] = defaultdict(list)
+    for merge in merges_of(table, groups):
+        if is_compact(table, merge):
+            compact_groups.add(merge[0].first_row_id)
+            continue
+        is_live = [table.contents.is_live(piece.group)[piece.start : piece.stop] for piece in merge]
+        rewriting.write(merge, np.concatenate(is_live))
+        for piece in merge:
+            written[piece.group.first_row_id].append(piece)
+    for group in groups:
+        if group.first_row_id not in compact_groups:
+            rewriting.remove(group, kept=written[group.first_row_id])
+
+    # The commit of a compaction also indexes the latest rows.
+    lacks_index = row_ids.start == 0 and totals.notes_of(table).unindexed > 0
+    if not rewriting.removed and not lacks_index:
+        return None
+    return StagedEdit(
+        base=table.version,
+        action="compact",
+        added=tuple(replace(file, file_source=_COMPACTED) for file in rewriting.added),
+        removed=tuple(rewriting.removed),
+        deleted_rows=rewriting.deleted_rows,
+    )
+
+
+def _relisted(destination: Destination) -> OpenTable:
+    """The table with manifests that name no removed file."""
+    table = OpenTable.open(destination)
+    listed = table.call("list the files of", partial(manifests.manifests_of, table.table, table.snapshot))
+    if not any(manifest.num_deleted_files for manifest in listed):
+        return table
+    relisting = table.call("list the files of", partial(manifests.relist, table.table, table.snapshot))
+    staged = StagedEdit(base=table.version, action="compact", relisting=relisting)
+    sender = Commit(destination)
+    try:
+        return commit(destination, [staged], sender=sender).table
+    finally:
+        if not sender.may_have_landed:
+            table.delete_quietly(relisting.paths(table.table))
 
 
 def _mend_schemas(table: OpenTable) -> None:
     if table.destination.directory is not None:  # else they are a server's
         table.call("mend the schemas of", partial(schema_files.mend, table.table))
-
-
-def _runs(table: OpenTable, pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-    """Pieces that can share their files, as many as make a part of an import."""
-    limits = np.array([_MOST_ROWS, parts.HELD_BYTES, parts.STREAMED_BYTES])
-    run: list[Piece] = []
-    used = np.zeros(3, np.int64)
-    for piece in pieces:
-        needed = _size(piece)
-        is_full = (used + needed > limits).any()
-        if run and (is_full or not _can_follow(table, run[-1], piece)):
-            yield run
-            run = []
-            used[:] = 0
-        run.append(piece)
-        used += needed
-    if run:
-        yield run
-
-
-def _size(piece: Piece) -> np.ndarray:
-    """Its rows, about the bytes of their numbers and text, and those of their cameras."""
-    group = piece.group
-    group_bytes = sum(file.file_size for file in (*group.row_files, *group.vector_files))
-    camera_bytes = sum(file.file_size for file in piece.camera_files)
-    return np.array([piece.row_count, group_bytes * piece.row_count // group.anchor.row_count, camera_bytes])
-
-
-def _can_follow(table: OpenTable, earlier: Piece, later: Piece) -> bool:
-    return (
-        earlier.first_row_id + earlier.row_count == later.first_row_id
-        and earlier.cameras == later.cameras
-        and _vectors(table, earlier.group) == _vectors(table, later.group)
-    )
-
-
-def _vectors(table: OpenTable, group: FileGroup) -> set[str]:
-    """Arrow cannot read a null vector back from Parquet, so rows that lack one keep files of their own."""
-    columns = held_columns(table, [group])
-    return {name for name in columns if pa.types.is_fixed_size_list(table.schema.field(name).type)}
-
-
-def _is_compact(table: OpenTable, run: list[Piece]) -> bool:
-    """Whether the run is one whole group already, with each column in one file."""
-    group = run[0].group
-    vectors = [name for file in group.vector_files for name in table.contents.columns_in(file)]
-    return len(run) == 1 and run[0].is_whole_group and len(group.row_files) == 1 and len(vectors) == len(set(vectors))
-
-
-def _rewritten(edit: Edit, table: OpenTable, end_row: int) -> Rewriting:
-    contents = table.contents
-    groups = [group for group in contents.groups() if group.anchor.first_row_id < end_row]
-    pieces = {group.names: pieces_of(table, group, contents.is_live(group)) for group in groups}
-    runs = []
-    untouched = set()
-    for run in _runs(table, chain.from_iterable(pieces.values())):
-        if _is_compact(table, run):
-            untouched.add(run[0].group.names)
-        else:
-            runs.append(run)
-
-    rewriting = Rewriting(edit, table)
-    for group in groups:
-        if group.names not in untouched:
-            rewriting.remove(group, pieces[group.names])
-    with runtime.progress("Compacting", sum(map(len, runs)), "files") as bar:
-        for run in runs:
-            is_live = [contents.is_live(piece.group)[piece.start : piece.stop] for piece in run]
-            rewriting.write(run, np.concatenate(is_live))
-            bar.update(len(run))
-    return rewriting
-
-
-def _plan(edit: Edit, end_row: int, table: OpenTable) -> Change | None:
-    notes = totals.notes_of(table)
-    rewriting = _rewritten(edit, table, end_row)
-    if not rewriting.removed and not notes.unindexed:
-        return None
-    index_added, index_removed = table.contents.deletion_entries(rewriting.deleted)
-    if notes.unindexed:
-        values = range(notes.next_index - notes.unindexed, notes.next_index)
-        first = table.next_row_id - notes.unindexed
-        index_added += table.call(
-            "index", partial(data_files.index_counter, table.table, totals.COUNTER, values, first)
-        )
-    added = [replace(file, file_source=_COMPACTED) for file in rewriting.added]
-    properties = notes.after("compact", unindexed=0).properties
-    return Change(properties, added, rewriting.removed, index_added, index_removed, is_compaction=True)
-
-
-def _has_dead_entries(table: OpenTable) -> bool:
-    listed = table.call("list the files of", lambda: manifests.managers(table.table)[0].read_all(table.snapshot))
-    return any(manifest.num_deleted_files for manifest in listed)
-
-
-def _relisting(table: OpenTable) -> Change:
-    return Change(
-        totals.notes_of(table).after("compact").properties, is_compaction=True, relisted=table.contents.entries
-    )
-
-
-def _plan_companion(table: OpenTable) -> Change | None:
-    if len(table.contents.entries) < 2:
-        return None
-    return companions.replacement(table, companions.all_rows(table), table.properties, is_compaction=True)
