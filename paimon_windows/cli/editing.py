@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,15 @@ import click
 import numpy as np
 import pyarrow as pa
 
-from ..dataset.window_dataset import WindowDataset
 from ..errors import ArgumentError
+from ..table.key_columns import EPISODE, FRAME
 from ..table.notes import spelled
-from ..table.scan.contents import EPISODE, FRAME
+from ..table.scan.episodes import Selection
 from ..table.source import Source
+from ..writing.commits import totals
 from ..writing.commits.destination import Destination
 from ..writing.commits.open_table import OpenTable
-from ..writing.edits.deletion import delete_episodes
+from ..writing.edits import deletion
 from ..writing.edits.editing import unknown_episodes
 from ..writing.edits.labels import set_labels
 from .label_files.cells import parse_cells
@@ -44,9 +46,12 @@ def label(
 
     A new name becomes a column, which is null for the other episodes. An empty value is null.
     """
-    if (bool(values), bool(episodes)) != (file is None, file is None):
+    has_values_alone = file is None and bool(values) and bool(episodes)
+    has_file_alone = file is not None and not values and not episodes
+    if not (has_values_alone or has_file_alone):
         raise click.UsageError("Give either --episodes and NAME=VALUE, or --file.")
-    table, place = options["table"], place_of(options)
+    table = options["table"]
+    place = place_of(options)
     opened = OpenTable.open(Destination.of(table, **place))
     if file is not None:
         rows = read_label_file(file, opened.schema, opened.next_row_id)
@@ -69,19 +74,13 @@ def _rows_of(values: tuple[str, ...], episodes: list[int], schema: pa.Schema) ->
     """Each NAME=VALUE for each of the episodes."""
     columns = {EPISODE: pa.array(episodes)}
     for value in values:
-        name, sign, text = map(str.strip, value.partition("="))
+        name, sign, text = value.partition("=")
+        name = name.strip()
         if not sign or name in columns:
             raise click.UsageError(f"{name!r} must look like NAME=VALUE, with each name once.")
-        one = parse_cells(name, pa.array([text]), lambda _: "Argument", schema, ",")
-        columns[name] = one.take(np.zeros(len(episodes), np.int64))
+        parsed = parse_cells(name, pa.array([text.strip()]), lambda _: "Argument", schema, ",")
+        columns[name] = parsed.take(np.zeros(len(episodes), np.int64))
     return pa.table(columns)
-
-
-def _lengths(table: str, **source: Any) -> dict[Any, int]:
-    dataset = WindowDataset(
-        Source(table, **source), columns=["key"], aliases={"key": FRAME}, gaps="split", allow_empty=True
-    )
-    return dict(zip(dataset.episodes, dataset.episode_lengths, strict=True))
 
 
 @click.command()
@@ -95,26 +94,24 @@ def delete(episodes: list[int] | None, where: str | None, dry_run: bool, as_json
 
     Earlier versions of the table still have them, until `expire` frees those.
     """
-    if (episodes is None) == (not (where or "").strip()):
+    has_filter = bool(where and where.strip())
+    if has_filter == (episodes is not None):
         raise click.UsageError("Give either --episodes or --where.")
-    table, place = options["table"], place_of(options)
-    opened = OpenTable.open(Destination.of(table, **place))
-    lengths = _lengths(table, **place, snapshot_id=opened.id or None)
+    opened = OpenTable.open(Destination.of(options["table"], **place_of(options)))
+    deletion.require_deletable(opened)
     if episodes is None:
-        passing = _lengths(table, **place, snapshot_id=opened.id or None, where=where)
-        if partly := [episode for episode, length in passing.items() if length < lengths[episode]]:
-            raise ArgumentError(
-                f"Only some frames of episode {spelled(partly)} pass that filter, so nothing was deleted.",
-                remedy="To delete them whole, name them in --episodes.",
-            )
-        episodes = list(passing)
-    if unknown := set(episodes) - set(lengths):
-        raise unknown_episodes(opened, unknown)
-    frames = sum(lengths[episode] for episode in set(episodes))
+        source = Source(options["table"], **place_of(options), snapshot_id=opened.id or None, where=where)
+        lengths = _lengths_of_passing(opened, source)
+        episodes = sorted(lengths)
+    else:
+        lengths = _lengths_of_named(opened, episodes)
+    frames = lengths.total()
+
     if not as_json:
-        what = f"{len(episodes):,} of {len(lengths):,} episodes, with {frames:,} frames: {spelled(episodes, 100)}"
-        echo(f"{'Would delete' if dry_run else 'Deleting'} {what}." if episodes else "No episode passes that filter.")
-    snapshot = delete_episodes(table, episodes, **place) if episodes and not dry_run else None
+        echo(_announcement(opened, episodes, frames, dry_run))
+    snapshot = None
+    if episodes and not dry_run:
+        snapshot = deletion.delete_from(opened, episodes).id
     if as_json:
         echo(json.dumps({"snapshot_id": snapshot, "episodes": episodes, "frames": frames}))
     elif snapshot:
@@ -123,3 +120,32 @@ def delete(episodes: list[int] | None, where: str | None, dry_run: bool, as_json
             f"`expire` frees it:\n\n    pw.Source({str(opened)!r}, snapshot_id={snapshot - 1})\n"
             f"    paimon-windows inspect {shlex.quote(str(opened))} --snapshot-id {snapshot - 1}"
         )
+
+
+def _lengths_of_named(table: OpenTable, episodes: list[int]) -> Counter[int]:
+    lengths = deletion.episode_lengths(table, deletion.checked_episodes(episodes))
+    unknown = set(episodes) - set(lengths)
+    if unknown:
+        raise unknown_episodes(table, unknown)
+    return lengths
+
+
+def _lengths_of_passing(table: OpenTable, source: Source) -> Counter[int]:
+    """Of the episodes whose frames pass the filter of `source`, which must be all their frames."""
+    passing = {int(episode): count for episode, count in Selection(source).frame_counts().items()}
+    lengths = deletion.episode_lengths(table, passing)
+    partly_passing = [episode for episode, count in passing.items() if count < lengths[episode]]
+    if partly_passing:
+        raise ArgumentError(
+            f"Only some frames of episode {spelled(partly_passing)} pass that filter, so nothing was deleted.",
+            remedy="To delete them whole, name them in --episodes.",
+        )
+    return lengths
+
+
+def _announcement(table: OpenTable, episodes: list[int], frames: int, dry_run: bool) -> str:
+    if not episodes:
+        return "No episode passes that filter."
+    verb = "Would delete" if dry_run else "Deleting"
+    total = totals.notes_of(table).episodes
+    return f"{verb} {len(episodes):,} of {total:,} episodes, with {frames:,} frames: {spelled(episodes, 100)}."

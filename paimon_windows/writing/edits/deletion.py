@@ -35,7 +35,7 @@ def delete_episodes(
     The others keep their numbers, and no number is given out again. Earlier versions still have the episodes, until
     `expire` frees those. One that is unknown or given twice is an `ArgumentError`, and nothing is changed.
     """
-    numbers = _numbers(episodes)
+    numbers = checked_episodes(episodes)
     opened = OpenTable.open(Destination.of(table, catalog, storage_options))
     return delete_from(opened, numbers).id
 
@@ -67,7 +67,7 @@ def _lengths_in(found: GroupRows) -> Counter[int]:
     return Counter(dict(zip(episodes.tolist(), lengths.tolist(), strict=True)))
 
 
-def _numbers(episodes: Iterable[int]) -> list[int]:
+def checked_episodes(episodes: Iterable[int]) -> list[int]:
     if isinstance(episodes, str | bytes) or not isinstance(episodes, Iterable):
         raise ArgumentError(f"episodes must be a list of numbers, not {episodes!r}.", remedy="Give one such as [3, 7].")
     numbers = []

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...errors import ArgumentError, MissingFileError, TableError
 from ...table.key_columns import EPISODE, FRAME
 from ...table.notes import spelled
-from ...table.paimon import data_files
+from ...table.paimon import data_files, manifests
 from ...table.paimon.types import DataFile
 from ..commits.commit import Commit
 from ..commits.committing import Outdated, commit
@@ -52,18 +52,26 @@ class Edit:
         self._destination = destination
         self._sender = Commit(destination)
         self._files: dict[Hashable, list[DataFile]] = {}  # by their origin
+        self._written_paths: set[str] = set()
 
     def files(
         self, table: OpenTable, origin: Hashable, first_row_id: int, make_rows: Callable[[], pa.Table]
     ) -> list[DataFile]:
-        """Those that hold the rows from that id on. They are made once for each `origin`, which is all they depend on."""
+        """Those that hold the rows from that id on. They are written once for each `origin`, which decides the rows."""
         if origin not in self._files:
             rows = make_rows()
             files = table.call("write to", partial(data_files.write_files, table.table, rows))
+            self._written_paths.update(file.file_path for file in files)
             if EPISODE in rows.column_names:
                 data_files.note_bounds(table.table, files[0], rows, EPISODE)
             self._files[origin] = [file.assign_first_row_id(first_row_id) for file in files]
         return self._files[origin]
+
+    def relisting(self, table: OpenTable) -> manifests.Relisting:
+        """New manifests of the table's files."""
+        relisting = table.call("list the files of", partial(manifests.relist, table.table, table.snapshot))
+        self._written_paths.update(relisting.paths(table.table))
+        return relisting
 
     def run(self, stage: Stage, table: OpenTable) -> OpenTable:
         """The table afterwards."""
@@ -81,14 +89,13 @@ class Edit:
             self._delete_unused_files(table, staged)
 
     def _delete_unused_files(self, table: OpenTable, last_staged: StagedEdit | None) -> None:
-        kept = set()
+        unused = set(self._written_paths)
         if last_staged is not None and self._sender.may_have_landed:
-            kept = {file.file_name for file in last_staged.added}
-        unused = []
-        for files in self._files.values():
-            unused += [file.file_path for file in files if file.file_name not in kept]
+            unused.difference_update(file.file_path for file in last_staged.added)
+            if last_staged.relisting is not None:
+                unused.difference_update(last_staged.relisting.paths(table.table))
         if unused:
-            table.delete_quietly(unused)
+            table.delete_quietly(sorted(unused))
 
 
 def from_unexpired(read: Callable[[OpenTable], T], table: OpenTable) -> tuple[OpenTable, T]:

@@ -19,8 +19,6 @@ from ...errors import TableError
 from ...table.paimon import manifests, schema_files
 from ..appends import companions
 from ..commits import totals
-from ..commits.commit import Commit
-from ..commits.committing import commit
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable, despite_expiry
 from ..commits.publishing import publish
@@ -121,18 +119,15 @@ def _stage_batch(edit: Edit, row_ids: range, table: OpenTable) -> StagedEdit | N
 
 def _relisted(destination: Destination) -> OpenTable:
     """The table with manifests that name no removed file."""
-    table = OpenTable.open(destination)
+    edit = Edit(destination)
+    return edit.run(partial(_stage_relisting, edit), OpenTable.open(destination))
+
+
+def _stage_relisting(edit: Edit, table: OpenTable) -> StagedEdit | None:
     listed = table.call("list the files of", partial(manifests.manifests_of, table.table, table.snapshot))
     if not any(manifest.num_deleted_files for manifest in listed):
-        return table
-    relisting = table.call("list the files of", partial(manifests.relist, table.table, table.snapshot))
-    staged = StagedEdit(base=table.version, action="compact", relisting=relisting)
-    sender = Commit(destination)
-    try:
-        return commit(destination, [staged], sender=sender).table
-    finally:
-        if not sender.may_have_landed:
-            table.delete_quietly(relisting.paths(table.table))
+        return None
+    return StagedEdit(base=table.version, action="compact", relisting=edit.relisting(table))
 
 
 def _mend_schemas(table: OpenTable) -> None:
