@@ -13,7 +13,19 @@ import click
 import platformdirs
 import torch
 
-from . import accuracy, importing, lerobot_train, options, recording, scale, tables, training, transforms, upkeep
+from . import (
+    accuracy,
+    importing,
+    lerobot_train,
+    options,
+    recording,
+    scale,
+    single_appends,
+    tables,
+    training,
+    transforms,
+    upkeep,
+)
 from .measuring import isolated, summary
 from .s3 import seaweedfs
 from .sides import TITLES
@@ -31,6 +43,7 @@ _SELF_CONTAINED = {
     "import": importing,
     "lerobot-train": lerobot_train,
     "recording": recording,
+    "single-appends": single_appends,
     "upkeep": upkeep,
 }
 _RUNNERS = {"training": training, "scale": scale, **_SELF_CONTAINED}
@@ -88,15 +101,18 @@ def main(
 
     for part in parts:
         if part == "train":
-            device = device or ("cuda" if torch.cuda.device_count() else "cpu")
-            share = share or (1 if device == "cuda" else 0.2)
+            if device is None:
+                device = "cuda" if torch.cuda.device_count() else "cpu"
+            if share is None:
+                share = 1 if device == "cuda" else 0.2
             chosen = train.Options(device, codecs or list(CODECS), topics or train.TOPICS, share, seconds)
             results[part] = train.run(directory, chosen)
         elif part in video.PARTS:
             results[part] = video.run(part, directory, rounds)
         elif part == "transforms":
-            tasks = transforms.CROP, transforms.AUGMENT
-            results[part] = {t: summary([isolated(transforms.one_round, t) for _ in range(rounds)]) for t in tasks}
+            results[part] = {}
+            for name in (transforms.CROP, transforms.AUGMENT):
+                results[part][name] = summary([isolated(transforms.one_round, name) for _ in range(rounds)])
         elif part in _RUNNERS:
             click.echo(part, err=True)
             results[part] = _RUNNERS[part].run(directory, rounds)
@@ -112,10 +128,21 @@ def main(
                     results.setdefault(part, {})[name] = compare(WORKLOADS[name], folder, s3, rounds, sides)
                     save()
         save()
-    texts = list(train.render(results["train"])) if "train" in results else []
-    texts += [text for part in video.PARTS if part in results for text in video.render(part, results[part])]
-    texts += [module.render(results[part]) for part, module in _SELF_CONTAINED.items() if part in results]
-    click.echo("\n\n".join([*texts, tables.render(results)]))
+    click.echo(_rendered(results))
+
+
+def _rendered(results: dict[str, Any]) -> str:
+    texts: list[str] = []
+    if "train" in results:
+        texts += train.render(results["train"])
+    for part in video.PARTS:
+        if part in results:
+            texts += video.render(part, results[part])
+    for part, module in _SELF_CONTAINED.items():
+        if part in results:
+            texts.append(module.render(results[part]))
+    texts.append(tables.render(results))
+    return "\n\n".join(texts)
 
 
 if __name__ == "__main__":

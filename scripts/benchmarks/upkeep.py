@@ -1,83 +1,224 @@
-"""A table that has grown an episode at a time: what an append, a label, upkeep and opening it cost."""
+"""Opening, editing and upkeep on a table that a robot has recorded, with one commit and one video for each episode.
+
+Each step runs in a fresh process with an empty cache, on a copy of the table. The process first does the same on a
+tiny table, so that no import is counted. To measure other sizes, or a table that exists:
+
+    PYTHONPATH=scripts python -m benchmarks.upkeep --episodes 100 --table robots.db/arm
+"""
 
 from __future__ import annotations
 
+import itertools
 import shutil
+import tempfile
+import threading
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import click
 import numpy as np
+import platformdirs
 
 import paimon_windows as pw
 
-from .measuring import isolated
-from .tables import table_text
-from .video.shapes import JOINTS
+from .measuring import isolated, summary
+from .tables import median_text, table_text
 
-APPENDS, LABELLED = 2000, 1000
-_FRAMES = 30
-_COMPARED = 28  # appends, which is a whole number of the turns in which manifests are merged
-_VIDEO = {"vcodec": "libx264", "preset": "ultrafast", "g": 30}
+SIZES = (1_000, 10_000)
+_FRAMES = 10
+_BATCH = 32
+_ROBOT_SECONDS = 3  # from one of its commits to the next
+_VIDEO = {"vcodec": "libx264", "preset": "ultrafast", "threads": 1}
 
-
-def _seconds(work: Callable[..., Any], *arguments: Any, **named: Any) -> float:
-    start = time.perf_counter()
-    work(*arguments, **named)
-    return time.perf_counter() - start
+Figures = dict[str, dict[str, float]]  # the median, lowest and highest of "cpu" and of "wall"
 
 
-def _writer(table: Path, videos: list[str], commit_every: int = 1) -> pw.EpisodeWriter:
-    return pw.EpisodeWriter(table, fps=30, videos=videos, video_options=_VIDEO, commit_every=commit_every)
+def _writer(table: Path) -> pw.EpisodeWriter:
+    return pw.EpisodeWriter(table, fps=30, videos=["top"], video_options=_VIDEO)
 
 
-def _record(writer: pw.EpisodeWriter, videos: list[str]) -> float:
-    """A short episode. Returns the seconds of ending it."""
-    for action in np.random.default_rng().random((_FRAMES, JOINTS), np.float32):
-        writer.add_frame({"action": action, "task": "watch"} | dict.fromkeys(videos, np.zeros((16, 16, 3), np.uint8)))
-    return _seconds(writer.end_episode)
+def _record_episode(writer: pw.EpisodeWriter, take: int) -> None:
+    for index in range(_FRAMES):
+        shade = (2 * take + index) * 8 % 248
+        frame = {
+            "top": np.full((16, 16, 3), shade, np.uint8),
+            "state": np.array([take, index], np.float32),
+            "action": np.array([index, take], np.float32),
+            "task": f"task {take % 3}",
+        }
+        writer.add_frame(frame)
+    writer.end_episode()
 
 
-def _opening(table: Path) -> float:
-    return _seconds(pw.WindowDataset, table, cache=pw.Cache(max_bytes=0))
-
-
-def _files(table: Path) -> int:
-    return sum(path.is_file() for path in table.parent.rglob("*"))
-
-
-def measure(folder: Path, videos: list[str], rounds: int) -> dict[str, float]:
-    young, grown, whole = (folder / f"{name}.db/arm" for name in ("young", "grown", "whole"))
-    results: dict[str, float] = {}
-    with _writer(young, videos) as first, _writer(grown, videos) as second, _writer(whole, videos, APPENDS) as third:
-        for number in range(APPENDS):
-            for writer in (first, second, third)[number >= 20 :]:
-                _record(writer, videos)
-        times = np.array([[_record(writer, videos) for writer in (first, second)] for _ in range(_COMPARED)]).mean(0)
-    results |= {"An append after 20, s": times[0], f"After {APPENDS:,}, s": times[1]}
-    results |= {"Files": _files(grown), "Opening, s": _opening(grown)}
-    labels = {"episode_index": range(0, APPENDS, APPENDS // LABELLED), "success": [True] * LABELLED}
-    results[f"Labelling {LABELLED:,} episodes, s"] = _seconds(pw.set_labels, grown, labels)
-    results |= {"`compact`, s": _seconds(pw.compact, grown), "`expire`, s": _seconds(pw.expire, grown, older_than="0s")}
-    times = np.median([[_opening(table) for table in (grown, whole)] for _ in range(rounds + 2)], 0)
-    results |= {"Files after that": _files(grown), "Opening after that, s": times[0]}
-    results |= {"Opening a table that was written at once, s": times[1]}
-    return results | {"Labelling after that, s": _seconds(pw.set_labels, grown, labels)}
-
-
-def run(directory: Path, rounds: int) -> dict[str, dict[str, float]]:
-    results, folder = {}, directory / "upkeep"
-    for title, videos in (("Numbers alone", []), ("With a tiny camera", ["top"])):
+def _recorded(directory: Path, episodes: int) -> Path:
+    """The table stays for the next run."""
+    folder = directory / f"upkeep-{episodes}"
+    table = folder / "robots.db/arm"
+    finished = folder / "finished"
+    if not finished.exists():
         shutil.rmtree(folder, ignore_errors=True)
-        results[title] = isolated(measure, folder, videos, rounds)
-    shutil.rmtree(folder)
-    return results
+        with _writer(table) as writer:
+            for take in range(episodes):
+                _record_episode(writer, take)
+        finished.touch()
+    return table
 
 
-def render(results: dict[str, dict[str, float]]) -> str:
-    rows = [
-        [name, *(f"{each[name]:,.0f}" if each[name] >= 100 else f"{each[name]:.2g}" for each in results.values())]
-        for name in next(iter(results.values()))
-    ]
-    return table_text(f"{APPENDS:,} single appends", ["", *results], rows)
+def _copied(table: Path, folder: Path) -> Path:
+    """With its companions. The files get new times, so that no version is due to expire."""
+    database = folder / table.parent.name
+    for each in (table, *table.parent.glob(f"{table.name}__*")):
+        shutil.copytree(each, database / each.name, copy_function=shutil.copyfile)
+    return database / table.name
+
+
+@contextmanager
+def _robot(table: Path) -> Iterator[None]:
+    """Inside, a thread of this process goes on recording."""
+    is_over = threading.Event()
+
+    def record() -> None:
+        with _writer(table) as writer:
+            for take in itertools.count():
+                due = time.monotonic() + _ROBOT_SECONDS
+                _record_episode(writer, take)
+                if is_over.wait(due - time.monotonic()):
+                    return
+
+    with ThreadPoolExecutor(1) as pool:
+        recording = pool.submit(record)
+        try:
+            yield
+        finally:
+            is_over.set()
+        recording.result()
+
+
+def _open(table: Path, cache: Path) -> pw.WindowDataset:
+    return pw.WindowDataset(table, cache=pw.Cache(cache))
+
+
+def _first_batch(table: Path, cache: Path) -> None:
+    """Without workers, whose imports would take the same cores."""
+    next(iter(pw.WindowLoader(_open(table, cache), _BATCH, shuffle=True, num_workers=0)))
+
+
+def _label(table: Path, _: Path) -> None:
+    pw.set_labels(table, {"episode_index": [0], "success": [True]})
+
+
+def _delete(table: Path, _: Path) -> None:
+    pw.delete_episodes(table, [0])
+
+
+def _label_compacted(table: Path, _: Path) -> None:
+    pw.set_labels(table, {"episode_index": [2], "grade": [1]})
+
+
+def _delete_compacted(table: Path, _: Path) -> None:
+    pw.delete_episodes(table, [2])
+
+
+def _compact(table: Path, _: Path) -> None:
+    pw.compact(table)
+
+
+def _expire_nothing(table: Path, _: Path) -> None:
+    pw.expire(table)
+
+
+def _expire_all(table: Path, _: Path) -> None:
+    pw.expire(table, older_than="0s")
+
+
+class _Step(NamedTuple):
+    title: str
+    work: Callable[[Path, Path], object]  # gets the table, and an empty folder for the cache
+    has_robot: bool = False
+
+
+# Each takes the table as those before it have left it.
+_STEPS = (
+    _Step("Opening, without upkeep", _open),
+    _Step("Labelling one episode, without upkeep", _label),
+    _Step("Deleting one, without upkeep", _delete),
+    _Step("`expire`, with nothing due", _expire_nothing),
+    _Step(f"`compact`, beside a robot that commits every {_ROBOT_SECONDS} s", _compact, has_robot=True),
+    _Step("Opening and the first batch after that", _first_batch),
+    _Step("Labelling one episode", _label_compacted),
+    _Step("Deleting one", _delete_compacted),
+    _Step("`expire` of all earlier versions", _expire_all),
+)
+
+
+def _timed(step: _Step, table: Path, tiny_table: Path, folder: Path) -> dict[str, float]:
+    warnings.simplefilter("ignore", pw.PaimonWindowsWarning)
+    step.work(tiny_table, Path(tempfile.mkdtemp(dir=folder)))
+    cache = Path(tempfile.mkdtemp(dir=folder))
+    cpu_start = time.process_time()
+    wall_start = time.perf_counter()
+    step.work(table, cache)
+    return {"cpu": time.process_time() - cpu_start, "wall": time.perf_counter() - wall_start}
+
+
+def measure(table: Path, directory: Path, rounds: int) -> dict[str, Figures]:
+    """By the title of each step."""
+    runs: dict[str, list[dict[str, float]]] = {step.title: [] for step in _STEPS}
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory(dir=directory) as name:
+            folder = Path(name)
+            copy = _copied(table, folder / "copy")
+            tiny_table = _recorded(folder, 8)
+            for step in _STEPS:
+                with _robot(copy) if step.has_robot else nullcontext():
+                    runs[step.title].append(isolated(_timed, step, copy, tiny_table, folder))
+    return {title: summary(each) for title, each in runs.items()}
+
+
+def run(directory: Path, rounds: int, sizes: Sequence[int] = SIZES) -> dict[str, dict[str, Figures]]:
+    return {f"{size:,} episodes": measure(_recorded(directory, size), directory, rounds) for size in sizes}
+
+
+def render(results: dict[str, dict[str, Figures]]) -> str:
+    rows = []
+    for step in _STEPS:
+        figures = [each[step.title] for each in results.values()]
+        rows.append([step.title, *(f"{median_text(each['cpu'])} / {median_text(each['wall'])}" for each in figures)])
+    return table_text("One commit for each episode: CPU / wall seconds", ["", *results], rows)
+
+
+@click.command()
+@click.option("--episodes", "sizes", multiple=True, type=click.IntRange(4), help="Record so many. Repeatable.")
+@click.option(
+    "--table",
+    "tables",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path, resolve_path=True),
+    help="A table with the columns and the fps that this records. Only a copy is changed. Repeatable.",
+)
+@click.option("--rounds", type=click.IntRange(1), default=1, show_default=True, help="Measurements of each figure.")
+@click.option(
+    "--directory",
+    type=click.Path(file_okay=False, path_type=Path, resolve_path=True),
+    default=platformdirs.user_cache_path("paimon-windows-benchmark"),
+    show_default=True,
+    help="For the recorded tables and the copies.",
+)
+def main(sizes: Sequence[int], tables: Sequence[Path], rounds: int, directory: Path) -> None:
+    """Measure edits and upkeep. Without --episodes and --table, on 1,000 and 10,000 episodes."""
+    directory.mkdir(parents=True, exist_ok=True)
+    if not sizes and not tables:
+        sizes = SIZES
+    results = run(directory, rounds, sizes)
+    for table in tables:
+        results[str(table)] = measure(table, directory, rounds)
+    click.echo(render(results))
+
+
+if __name__ == "__main__":
+    main()
