@@ -17,8 +17,8 @@ import paimon_windows as pw
 from paimon_windows.cli.label_files.reading import read_label_file
 from paimon_windows.cli.main import main
 from paimon_windows.table import versions
-from paimon_windows.writing.edits import pieces
-from paimon_windows.writing.upkeep import compaction, history, sweep
+from paimon_windows.writing.edits.rewriting import Rewriting
+from paimon_windows.writing.upkeep import history, merges, sweep
 from tests.support.clocks import let_pass
 from tests.support.episodes import assert_whole, files_in, ours, record, theirs
 from tests.support.interference import before_the_commit, compact_manifests_as_java
@@ -69,7 +69,7 @@ def test_after_upkeep_few_files_hold_the_same_rows_and_the_same_videos(arm):
 
 
 def test_compaction_keeps_deleted_rows_deleted_and_its_splits_bounded(arm, monkeypatch):
-    monkeypatch.setattr(compaction, "_MOST_ROWS", 9)
+    monkeypatch.setattr(merges, "_MOST_ROWS", 9)
     record(arm, [6, 7], commit_every=2)
     record(arm, [8])
     pw.delete_episodes(arm, [1, 7])
@@ -79,11 +79,11 @@ def test_compaction_keeps_deleted_rows_deleted_and_its_splits_bounded(arm, monke
 
 
 def test_a_compaction_that_loses_to_an_append_merges_nothing_again(arm, monkeypatch):
-    rows, merges = pieces.Rewriting._rows, []
-    monkeypatch.setattr(pieces.Rewriting, "_rows", lambda self, run: (merges.append(len(run)), rows(self, run))[1])
+    rows, merged = Rewriting._rows, []
+    monkeypatch.setattr(Rewriting, "_rows", lambda self, run: (merged.append(len(run)), rows(self, run))[1])
     before_the_commit(monkeypatch, lambda: record(arm, [6]))
     pw.compact(arm)
-    assert merges == [6]
+    assert merged == [6]
     assert_whole(arm, TAKES | {6: 6})
 
 
