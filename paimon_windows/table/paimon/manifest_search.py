@@ -34,7 +34,7 @@ def entries_of_episodes(
     def is_wanted(file: DataFile) -> bool:
         return holds_episodes(table, file) and may_include(episodes_of_file(file))
 
-    return _groups_of(ManifestReader(table), _listed(table, snapshot), is_likely, is_wanted)
+    return _groups_of(table, snapshot, is_likely, is_wanted)
 
 
 def entries_starting_in(table: PaimonTable, snapshot: PaimonSnapshot | None, rows: range) -> list[ManifestEntry]:
@@ -43,15 +43,10 @@ def entries_starting_in(table: PaimonTable, snapshot: PaimonSnapshot | None, row
     def is_wanted(file: DataFile) -> bool:
         return data_files.is_row_file(file) and (file.first_row_id is None or file.first_row_id in rows)
 
-    return _groups_of(ManifestReader(table), _listed(table, snapshot), _RowIds([rows]).may_be_in, is_wanted)
+    return _groups_of(table, snapshot, _RowIds([rows]).may_be_in, is_wanted)
 
 
-def _listed(table: PaimonTable, snapshot: PaimonSnapshot | None) -> list[Manifest]:
-    lists, _ = manifests.managers(table)
-    return list(lists.read_all(snapshot))
-
-
-class ManifestReader:
+class _ManifestReader:
     """Reads each manifest once, however often it is asked for. A manifest never changes."""
 
     def __init__(self, table: PaimonTable):
@@ -68,24 +63,26 @@ class ManifestReader:
         for manifest in listed:
             for entry in self._entries[manifest.file_name]:
                 if entry.kind == manifests.ADD:
-                    live[identity(entry)] = entry
+                    live[_identity(entry)] = entry
                 else:
-                    live.pop(identity(entry), None)
+                    live.pop(_identity(entry), None)
         return list(live.values())
 
 
-def identity(entry: ManifestEntry) -> tuple[str, int]:
+def _identity(entry: ManifestEntry) -> tuple[str, int]:
     """What an entry that removes a file shares with the one that added it. A file may move to another level."""
     return entry.file.file_name, entry.file.level
 
 
 def _groups_of(
-    reader: ManifestReader,
-    listed: list[Manifest],
+    table: PaimonTable,
+    snapshot: PaimonSnapshot | None,
     is_likely: Callable[[Manifest], bool],
     is_wanted: Callable[[DataFile], bool],
 ) -> list[ManifestEntry]:
     """The wanted files, and all that share rows with them. Only likely manifests add wanted files."""
+    reader = _ManifestReader(table)
+    listed = manifests.manifests_of(table, snapshot)
     likely = [manifest for manifest in listed if is_likely(manifest)]
     files = [entry.file for entry in reader.live_entries(likely) if is_wanted(entry.file)]
     if any(file.first_row_id is None for file in files):

@@ -9,14 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import ArgumentError
+from ...table.column_descriptions import NUMBERS, describe
+from ...table.numbers import is_list
 from ..appends import fields
 from .label_arrays import lists_of
 
 _DIGITS_AT_ONCE = 1 << 16  # numbers that are turned into text together
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
 def _is_number(kind: pa.DataType) -> bool:
@@ -47,13 +45,13 @@ def new_field(name: str, kind: pa.DataType) -> pa.Field:
     """
     stored = _stored_type(name, kind)
     leaf = kind
-    while _is_list(leaf) or pa.types.is_dictionary(leaf):
+    while is_list(leaf) or pa.types.is_dictionary(leaf):
         leaf = leaf.value_type
     is_widened = _is_number(leaf) and _stored_type(name, leaf) != leaf
     if not is_widened:
         return pa.field(name, stored)
-    shape = [] if _is_list(stored) else [1]  # later lists may have other lengths
-    description = fields.describe("LeRobot", _dtype(leaf), shape)
+    shape = [] if is_list(stored) else [1]  # later lists may have other lengths
+    description = describe("LeRobot", _dtype(leaf), shape)
     return pa.field(name, stored, metadata={"description": description})
 
 
@@ -61,7 +59,7 @@ def _stored_type(name: str, kind: pa.DataType) -> pa.DataType:
     types = pa.types
     if types.is_dictionary(kind):
         return _stored_type(name, kind.value_type)
-    if _is_list(kind):
+    if is_list(kind):
         return pa.list_(_stored_type(name, kind.value_type))
     if types.is_struct(kind) and kind.num_fields:
         return pa.struct({field.name: _stored_type(name, field.type) for field in kind})
@@ -117,7 +115,7 @@ def _promised(field: pa.Field) -> tuple[str | None, list[int]]:
     dtype, shape, _ = described
     if len(shape) != _depth(field.type):
         shape = []
-    if dtype not in fields.NUMBERS:
+    if dtype not in NUMBERS:
         return None, shape
     return dtype, shape
 
@@ -127,7 +125,7 @@ def _takes_nulls(field: pa.Field) -> bool:
 
 
 def _depth(kind: pa.DataType) -> int:
-    if not _is_list(kind):
+    if not is_list(kind):
         return 0
     return 1 + _depth(kind.value_type)
 
@@ -140,7 +138,7 @@ def _converted(values: pa.Array, kind: pa.DataType, dtype: str | None = None, sh
     given = values.type
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
-    if _is_list(given) and _is_list(kind):
+    if is_list(given) and is_list(kind):
         return _converted_lists(values, kind, dtype, shape)
     if types.is_struct(given) and types.is_struct(kind):
         return _converted_structs(values, kind)

@@ -14,7 +14,7 @@ from ...table import tag_files, versions
 from ...table.holds import is_hold
 from ...table.paimon import snapshot_files
 from ...table.paimon.types import PaimonSnapshot, PaimonTable, PaimonTag
-from ...table.storage.location import plain_name
+from ...table.storage.names import plain_name
 from ..appends import companions
 from ..commits.open_table import OpenTable
 
@@ -40,10 +40,7 @@ def tags(table: OpenTable) -> dict[str, TaggedVersion]:
 
 def _read_tags(table: PaimonTable) -> dict[str, TaggedVersion]:
     found = {}
-    for name in sorted(tag_files.newest_first(table)):
-        tag = tag_files.read(table, name)
-        if tag is None:
-            continue
+    for name, tag in tag_files.read_all(table).items():
         with suppress(FileNotFoundError):  # it was removed meanwhile
             found[name] = TaggedVersion(tag.trim_to_snapshot(), _held_until(table, name, tag))
     return found
@@ -102,7 +99,7 @@ def unpin(frames: OpenTable, name: str) -> list[str]:
         known = tags_by_kind["frames"]
         raise TableError(
             f"{frames} has no tag {name!r}. Its tags: {arguments.listing(known)}.",
-            remedy=arguments.suggestion(name, known).strip() or "Name one that `paimon-windows history` lists.",
+            remedy=arguments.nearest_or(name, known, "Name one that `paimon-windows history` lists."),
         )
     return sorted(removed)
 
