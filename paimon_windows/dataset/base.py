@@ -19,8 +19,9 @@ from .statistics.measured import note_measured
 from .statistics.of_frames import statistics_of
 from .statistics.of_windows import derived_statistics
 from .statistics.summary import Statistics
-from .stock_loader.omissions import current_fetch, note_transform, omissions_for
-from .stock_loader.sampled import are_sampled, draws_of, mark_sampled, versions_under
+from .stock_loader.draws import draws_of
+from .stock_loader.omissions import note_transform, omissions_for
+from .stock_loader.requests import SampleRequest
 from .stock_loader.samples import from_collated, samples_of
 
 D = TypeVar("D", bound="BaseDataset")
@@ -61,24 +62,16 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
 
     def __getitems__(self, indices: Iterable[Any]) -> list[dict[str, Any]]:
         """Several samples in one read."""
-        indices = list(indices)
-        if not indices:
+        request = SampleRequest(indices)
+        if not request.indices:
             return []
-        fetch = current_fetch()
-        sampled = []
-        if are_sampled(indices):
-            sampled = indices
-        elif fetch is not None and are_sampled(fetch.indices):
-            sampled = fetch.indices
-        origin = sampled[0].origin if sampled else None
-        if fetch is not None:
-            self._omissions.note_fetch(fetch, origin, self._reader, len(indices))
-        reader = self._reader_at(versions_under(origin, self._reader)) if origin else self._reader
+        self._omissions.note_request(request, self._reader)
+        reader = self._reader_at(request.versions_for(self._reader))
         reader.require_windows()
-        windows = np.array([_window(index, len(reader)) for index in indices])
+        windows = np.array([_window(index, len(reader)) for index in request.indices])
         with reader.demands.unscheduled.followed():
             samples = samples_of(reader.read(Step(windows)), len(windows), reader.unlike)
-        return [mark_sampled(*pair) for pair in zip(samples, sampled, strict=True)] if sampled == indices else samples
+        return request.marked(samples)
 
     def to_device(self, batch: Mapping[str, Any], device: torch.device | str | int | None) -> BatchDict:
         """Copies a batch from a stock `DataLoader` to the device, and transforms it there.

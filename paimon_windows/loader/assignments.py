@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -36,23 +36,36 @@ def assignments(reader: Reader, schedule: Schedule, workers: int) -> list[Assign
     plan = []
     for rank in range(schedule.share.world_size):
         for (number, split), windows in _counts(reader, schedule.of_rank(rank)).items():
-            stored, size = reader.members[number].describe(split)
-            files, partition = (stored.files, dict(stored.partition)) if stored else ((), {})
-            worker, dataset_index = split % max(workers, 1), reader.dataset_indexes[number]
-            plan.append(Assignment(rank, worker, dataset_index, split, windows, files, size, partition))
+            worker = split % max(workers, 1)
+            dataset_index = reader.dataset_indexes[number]
+            assignment = Assignment(rank, worker, dataset_index, split, windows, files=(), cache_bytes=0, partition={})
+            cache = reader.members[number].cache
+            if cache is not None:  # data in memory has none
+                stored = cache.splits[split]
+                assignment = replace(
+                    assignment,
+                    files=stored.files,
+                    cache_bytes=cache.split_bytes(split),
+                    partition=dict(stored.partition),
+                )
+            plan.append(assignment)
     return plan
 
 
 def _counts(reader: Reader, schedule: Schedule) -> Counts:
     if reader.epoch_length <= COUNTED_WINDOWS:
         return _counted(reader, schedule.windows(0, len(schedule)))
-    if (known := schedule.epoch_windows()) is not None:
-        counts = {(0, split): windows for split, windows in reader.members[0].windows.split_counts(known[0]).items()}
-        for place, windows in _counted(reader, known[1]).items():
-            counts[place] -= windows
-    else:
+    known = schedule.epoch_windows()
+    if known is None:
         counts = _estimated(reader, schedule)
-    for place, windows in _counted(reader, schedule.windows(schedule.full_steps, len(schedule))).items():
+    else:
+        ranges, left_out = known
+        by_split = reader.members[0].windows.split_counts(ranges)
+        counts = {(0, split): windows for split, windows in by_split.items()}
+        for place, windows in _counted(reader, left_out).items():
+            counts[place] -= windows
+    in_short_step = schedule.windows(schedule.full_steps, len(schedule))
+    for place, windows in _counted(reader, in_short_step).items():
         counts[place] = counts.get(place, 0) + windows
     return counts
 
@@ -62,7 +75,9 @@ def _counted(reader: Reader, windows: np.ndarray) -> Counts:
     for number, _, own in reader.divide(windows):
         homes, needed = reader.members[number].windows.splits(own)
         anchored = np.bincount(homes, minlength=needed[-1] + 1)
-        for split in (*homes[np.sort(np.unique(homes, return_index=True)[1])].tolist(), *needed.tolist()):
+        _, first_uses = np.unique(homes, return_index=True)
+        homes_in_order = homes[np.sort(first_uses)]
+        for split in (*homes_in_order.tolist(), *needed.tolist()):
             counts[number, split] = int(anchored[split])
     return counts
 
@@ -72,6 +87,9 @@ def _estimated(reader: Reader, schedule: Schedule) -> Counts:
     total = schedule.full_steps * len(schedule.slots)
     splits = sum(len(member.frames.split_bounds) - 1 for member in reader.members)
     wanted = max(COUNTED_WINDOWS // schedule.share.world_size, _SAMPLED_PER_SPLIT * splits, 1)
-    counts = _counted(reader, schedule.windows(0, schedule.full_steps, max(1, total // wanted)))
+    every = max(1, total // wanted)
+    counts = _counted(reader, schedule.windows(0, schedule.full_steps, every))
+    # Scaling the running sums keeps the total exact, which rounding each count would not.
     sums = np.cumsum([0, *counts.values()])
-    return dict(zip(counts, np.diff(sums * total // max(sums[-1], 1)).tolist(), strict=True))
+    scaled = np.diff(sums * total // max(sums[-1], 1))
+    return dict(zip(counts, scaled.tolist(), strict=True))

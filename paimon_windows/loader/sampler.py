@@ -114,14 +114,7 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
             return least
         cursor = self._cursor
         if cursor.has_left_loaded_place and cursor.checks.batches_in_pass > LOOK_BATCHES:
-            raise ArgumentError(
-                f"The loop after load_state_dict was broken off in epoch {cursor.position.epoch}, and the sampler "
-                "cannot tell whether that was only a look, after which it goes back to the loaded place.",
-                remedy=(
-                    "To go back there, load the state again. To start the epoch over, call state_dict(steps) at the "
-                    "end of that loop."
-                ),
-            )
+            trainer_checks.refuse_uncounted_loop(cursor.position.epoch)
         return 0
 
     def _indices(self, reader: Reader, schedule: Schedule, step: int, recent: RecentSteps) -> list[Any]:

@@ -89,6 +89,19 @@ def is_reading_ahead(step: int) -> bool:
     return step == 1 and is_inside("accelerate", "DataLoaderShard.__iter__", "DataLoaderDispatcher.__iter__")
 
 
+def refuse_uncounted_loop(epoch: int) -> None:
+    """A sampler's pass from a loaded place was broken off, and has had more batches than a look, by the call stack."""
+    if is_inside("torch", "_BaseDataLoaderIter._next_index"):  # only in a DataLoader is that count known to be right
+        raise ArgumentError(
+            f"The loop after load_state_dict was broken off in epoch {epoch}, and the sampler cannot tell whether "
+            "that was only a look, after which it goes back to the loaded place.",
+            remedy=(
+                "To go back there, load the state again. To start the epoch over, call state_dict(steps) at the end "
+                "of that loop."
+            ),
+        )
+
+
 def require_lightnings_place(epoch: int, steps_done: int, steps: int, is_restored: bool, reader: Reader) -> None:
     """At the start of a pass: refuses if Lightning has resumed a fit at another place than the pass starts from."""
     fit = caller("lightning", "_FitLoop.run")

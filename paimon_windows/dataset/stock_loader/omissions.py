@@ -100,15 +100,15 @@ class Omissions:
             each[_IS_TRANSFORMED] = 1
 
     def note_request(self, request: SampleRequest, reader: Reader) -> None:
-        if request.fetch is not None:
-            self.note_fetch(request.fetch, request.certain_origin, reader, len(request.indices))
-
-    def note_fetch(self, fetch: Fetch, origin: Any, reader: Reader, windows: int) -> None:
+        fetch = request.fetch
+        if fetch is None:
+            return
         if fetch.fetcher not in self._passes:
             self._passes[fetch.fetcher] = _Progress.at_start()
         progress = self._passes[fetch.fetcher]
-        is_new_batch = progress.add(fetch, windows)
+        is_new_batch = progress.add(fetch, len(request.indices))
 
+        origin = request.certain_origin
         has_sampler = origin is not None and origin.opened == reader.versions
         if _has_weights(reader) and not has_sampler:
             _refuse_ignored_weights(progress, reader)
@@ -174,6 +174,3 @@ def _functions_of(reader: Reader) -> Hashable:
     for stages in reader.stages:
         by_member.append(tuple((stage.column, id(stage.function)) for stage in stages))
     return tuple(by_member)
-
-
-current_fetch = Fetch.under_way

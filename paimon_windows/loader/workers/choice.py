@@ -38,7 +38,7 @@ class WorkerSettings:
             count = arguments.integer("num_workers", num_workers, 0, MAX_WORKERS)
             return cls(count, count > 0, worker_type, cores)
         # Gathering a few numbers is quicker than handing the work to another thread.
-        has_work = any(member.has_frames for member in reader.members)
+        has_work = any(member.columns.has_large_frames for member in reader.members)
         is_worth_it = has_work or worker_type == "process" or (worker_type == "auto" and has_workers_steps(reader))
         affordable = machine.memory_bytes() // ranks_on_node(world_size) // (2 * _WORKER_BYTES)
         return cls(max(1, min(cores, affordable, MAX_WORKERS)) if is_worth_it else 0, True, worker_type, cores)
