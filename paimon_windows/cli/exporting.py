@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ..formats.lerobot.exporting.export import export_lerobot
+from ..formats.lerobot.exporting.export import Exported, export_lerobot
 from ..formats.lerobot.exporting.layout import FORMATS
 from .options import episodes_option, json_option, source_of, source_options
 from .terminal import echo
@@ -35,11 +35,16 @@ def lerobot(folder: str, format: str, fps: float | None, as_json: bool, **option
     result = export_lerobot(source_of(options), folder, format=format, fps=fps)
     if as_json:
         echo(json.dumps(vars(result)))
-        return
+    else:
+        _print_summary(result, format)
+
+
+def _print_summary(result: Exported, format: str) -> None:
     count = len(result.source_episodes)
+    episodes = "1 episode" if count == 1 else f"{count:,} episodes"
     echo(
-        f"Exported {result.frames:,} frames at {result.fps:g} fps into {result.folder}, as {count:,} "
-        f"episode{'s' * (count != 1)} of LeRobot's format {format}."
+        f"Exported {result.frames:,} frames at {result.fps:g} fps into {result.folder}, as {episodes} of LeRobot's "
+        f"format {format}."
     )
     if result.source_episodes != list(range(count)):
         echo("They are numbered from 0, and source_episode has their numbers in the table.")

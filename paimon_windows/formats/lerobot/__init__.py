@@ -1,1 +1,1 @@
-"""LeRobot's datasets, both ways. Nothing here needs the lerobot package."""
+"""LeRobot's datasets: `importing` reads them and `exporting` writes them, without torch or the lerobot package."""

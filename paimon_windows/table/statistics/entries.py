@@ -37,10 +37,11 @@ def moments_of(entry: Entry, count: int | None = None) -> Moments | None:
         low, high, mean, std = np.array([entry[name] for name in MOMENTS], np.float64)
         if count is None:
             count = int(np.asarray(entry["count"]).item())
+        weight = float(count)
     except (KeyError, OverflowError, TypeError, ValueError):
         return None
     with np.errstate(invalid="ignore", over="ignore"):
-        return Moments(count, mean, std**2 * count, low, high)
+        return Moments(count, mean, std**2 * weight, low, high)
 
 
 def pooled(parts: Sequence[Entries], frames: Sequence[int]) -> dict[str, Any]:

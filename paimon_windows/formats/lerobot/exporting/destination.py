@@ -8,19 +8,19 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from ....errors import ArgumentError, PaimonWindowsError, StorageError
 
 
-def new_folder(given: Any) -> Path:
-    """It may be there if it is empty, and can be replaced."""
-    if not isinstance(given, str | os.PathLike) or "://" in str(given) or not str(given):
+def new_folder(given: object) -> Path:
+    """The folder may exist already if it is empty, and if another can take its place."""
+    if not isinstance(given, str | os.PathLike) or "://" in str(given) or str(given) == "":
         raise ArgumentError(
             "folder must be a path on this machine.", remedy="Export there, and then upload the folder."
         )
     folder = Path(os.path.realpath(os.path.expanduser(given)))
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+    is_empty = folder.is_dir() and not any(folder.iterdir())
+    if os.path.lexists(folder) and not is_empty:
         raise ArgumentError(f"{folder} exists already, and an export overwrites nothing.", remedy="Name a new folder.")
     if os.path.ismount(folder) or folder == Path.cwd():
         raise ArgumentError(f"{folder} is the current folder or a mount point.", remedy="Name a new folder inside it.")
@@ -29,7 +29,7 @@ def new_folder(given: Any) -> Path:
 
 @contextmanager
 def appearing_at(folder: Path) -> Iterator[Path]:
-    """Gives a hidden folder beside it, which takes its name at the end. What a killed export has left goes."""
+    """Gives a hidden folder beside it, which takes its name at the end. It clears what a killed export left."""
     hidden = folder.with_name(f".{folder.name}.exporting")
     try:
         hidden.mkdir(parents=True, exist_ok=True)
@@ -38,19 +38,23 @@ def appearing_at(folder: Path) -> Iterator[Path]:
                 for left in hidden.iterdir():
                     shutil.rmtree(left)
                 yield hidden
-                for path in (*hidden.rglob("*"), hidden):
-                    with _opened(path) as descriptor:
-                        os.fsync(descriptor)
+                _sync_all(hidden)
                 hidden.rename(folder)  # which fails if anything has been put there meanwhile
             except BaseException:
                 shutil.rmtree(hidden, ignore_errors=True)
                 raise
+    except PaimonWindowsError:  # some of which are OSErrors, about the table
+        raise
     except OSError as error:
-        if isinstance(error, PaimonWindowsError):
-            raise
         raise StorageError(
             f"{folder} could not be written: {error}.", remedy="Make room, or name another folder."
         ) from error
+
+
+def _sync_all(folder: Path) -> None:
+    for path in (*folder.rglob("*"), folder):
+        with _opened(path) as descriptor:
+            os.fsync(descriptor)
 
 
 @contextmanager
@@ -67,6 +71,7 @@ def _locked(hidden: Path, folder: Path) -> Iterator[None]:
     with _opened(hidden) as descriptor:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # The export that had the lock may have renamed or removed this folder since it was opened.
             is_ours = os.path.samestat(os.fstat(descriptor), os.stat(hidden))
         except (BlockingIOError, FileNotFoundError):
             is_ours = False

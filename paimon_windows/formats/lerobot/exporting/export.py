@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from .... import arguments, runtime
 from ....errors import ArgumentError, PaimonWindowsWarning
-from ....table.lerobot import TASK
 from ....table.scan.episodes import Episode, Selection
 from ....table.source import Source
-from .cameras import SLOW_SEEK_FRAMES, CameraWriter
+from .cautions import survey_cautions, video_cautions
 from .destination import appearing_at, new_folder
 from .layout import FORMATS
-from .survey import ExportSurvey
+from .survey import ExportSurvey, columns_to_read, survey_export
 from .writer import DatasetWriter
 
-_LEAST_FPS, _MOST_FPS = 0.001, 100_000
+_LEAST_FPS = 0.001
+_MOST_FPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,8 @@ def export_lerobot(
 ) -> Exported:
     """Writes the selected frames as a LeRobot dataset, with their tasks and labels. The folder appears only whole.
 
+    In format 3.0, a policy's columns get the names that the plug-in for `lerobot-train` gives them.
+
     Args:
         source: A `Source`, or anything that `Source` takes as a table.
         folder: A new folder on this machine.
@@ -68,73 +69,67 @@ def export_lerobot(
         catalog: As for `Source`, with a bare table.
         storage_options: The same.
     """
-    arguments.choice("format", format := str(format).removeprefix("v"), FORMATS)
-    if fps is not None and not _LEAST_FPS <= (fps := arguments.finite("fps", fps)) <= _MOST_FPS:
-        raise ArgumentError(f"fps must lie between {_LEAST_FPS} and {_MOST_FPS:,}, not at {fps!r}.")
+    format = str(format).removeprefix("v")
+    arguments.choice("format", format, FORMATS)
+    if fps is not None:
+        fps = _checked_fps(fps)
     path = new_folder(folder)
     if not isinstance(source, Source):
         source = Source(source, catalog=catalog, storage_options=storage_options)
     elif catalog or storage_options:
         raise ArgumentError("A Source has its own catalog= and storage_options=.", remedy="Give them there.")
-    selection, episodes = Selection(source), []
+
+    selection = Selection(source)
+    episodes = _list_episodes(selection)
+    survey = survey_export(selection, episodes, format, fps)
+    for caution in survey_cautions(survey, episodes):
+        warnings.warn(caution, PaimonWindowsWarning, stacklevel=2)
+
+    with appearing_at(path) as hidden, DatasetWriter(hidden, format, selection, survey) as writer:
+        _write_episodes(writer, selection, episodes, survey)
+        writer.finish()
+        for caution in video_cautions(writer.cameras, len(episodes), format):
+            warnings.warn(caution, PaimonWindowsWarning, stacklevel=2)
+
+    return Exported(
+        folder=str(path),
+        source_episodes=[episode.key for episode in episodes],
+        frames=survey.frames,
+        fps=survey.fps,
+        renamed={column: feature.name for column, feature in survey.features.items() if feature.name != column},
+        left_out=survey.left_out,
+        encoded={camera.feature.column: camera.encoded for camera in writer.cameras if camera.encoded},
+        spare_frames=sum(camera.spare_frames for camera in writer.cameras),
+    )
+
+
+def _checked_fps(given: float) -> float:
+    fps = arguments.finite("fps", given)
+    if not _LEAST_FPS <= fps <= _MOST_FPS:
+        raise ArgumentError(
+            f"fps must lie between {_LEAST_FPS} and {_MOST_FPS:,}, not at {fps!r}.",
+            remedy="Give the frames per second at which the table was recorded.",
+        )
+    return fps
+
+
+def _list_episodes(selection: Selection) -> list[Episode]:
+    episodes = []
     with runtime.progress("Indexing", 0, "frames") as bar:
         for episode in selection.episodes():
             episodes.append(episode)
             bar.update(len(episode.frames))
-    survey = ExportSurvey(selection, episodes, format, fps)
-    for caution in _cautions(survey, episodes):
-        warnings.warn(caution, PaimonWindowsWarning, stacklevel=2)
-
-    with appearing_at(path) as hidden, DatasetWriter(hidden, format, selection, survey) as writer:
-        reading = selection.read(episodes, [*survey.features, *[TASK] * survey.has_tasks])
-        with closing(reading), runtime.progress("Exporting", survey.frames, "frames") as bar:
-            for episode, rows in reading:
-                with runtime.Activity(
-                    runtime.current_activity(), runtime.Counters()
-                ).entered():  # or they would grow with each read
-                    writer.add(episode, rows)
-                bar.update(len(episode.frames))
-        writer.finish()
-        for caution in _video_cautions(writer.cameras, len(episodes), format):
-            warnings.warn(caution, PaimonWindowsWarning, stacklevel=2)
-    encoded = {camera.feature.column: camera.encoded for camera in writer.cameras if camera.encoded}
-    renamed = {column: each.name for column, each in survey.features.items() if each.name != column}
-    keys, spare = [episode.key for episode in episodes], sum(camera.spare_frames for camera in writer.cameras)
-    return Exported(str(path), keys, survey.frames, survey.fps, renamed, survey.left_out, encoded, spare)
+    return episodes
 
 
-def _cautions(survey: ExportSurvey, episodes: Sequence[Episode]) -> Iterator[str]:
-    for column, cause in survey.left_out.items():
-        yield f"Column {column!r} is left out, as {cause}."
-    if broken := [key for key, count in Counter(episode.key for episode in episodes).items() if count > 1]:
-        yield (
-            f"The selected frames have gaps in episode {arguments.listing(broken, 10)}. Each unbroken part becomes an "
-            "episode of its own, so that no window spans a gap."
-        )
-    if flags := [each.null_name for each in survey.features.values() if each.has_nulls]:
-        yield (
-            "LeRobot has no nulls, so they become NaN, 0, False or empty text. These features say where they were: "
-            f"{arguments.listing(flags)}."
-        )
-    if "" in survey.tasks:
-        yield (
-            f"{'Some' if len(survey.tasks) > 1 else 'The'} frames have no task, and get an empty one. To give them "
-            'one, run `paimon-windows label TABLE --episodes ... "task=..."` first.'
-        )
-
-
-def _video_cautions(cameras: Sequence[CameraWriter], episodes: int, format: str) -> Iterator[str]:
-    for camera in cameras:
-        if keys := camera.encoded:
-            yield (
-                f"{camera.feature.column!r} had to be encoded again in {len(keys):,} of {episodes:,} episodes "
-                f"({arguments.listing(keys, 10)}), as it has to be turned upright, or its packets cannot be cut there "
-                "or do not go into an MP4. That loses nothing, but takes more room."
-                f"{' Format 3.0 can copy more cuts.' * (format != '3.0')}"
-            )
-        if camera.longest_seek > SLOW_SEEK_FRAMES:
-            yield (
-                f"{camera.feature.column!r} has open groups of pictures, in which LeRobot cannot seek. It reads the "
-                f"right frames, but decodes up to {camera.longest_seek:,} for one. Record with closed "
-                "groups to avoid that."
-            )
+def _write_episodes(
+    writer: DatasetWriter, selection: Selection, episodes: Sequence[Episode], survey: ExportSurvey
+) -> None:
+    reading = selection.read(episodes, columns_to_read(selection, survey.features))
+    with closing(reading), runtime.progress("Exporting", survey.frames, "frames") as bar:
+        for episode, rows in reading:
+            # Counters grow with each read, so each episode has its own, which are then dropped.
+            activity = runtime.Activity(runtime.current_activity(), runtime.Counters())
+            with activity.entered():
+                writer.add(episode, rows)
+            bar.update(len(episode.frames))

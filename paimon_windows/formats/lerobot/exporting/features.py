@@ -1,75 +1,70 @@
-"""Which feature each column becomes, and its values as LeRobot's data files have them."""
+"""A column on its way into a dataset, and its values as LeRobot's data files have them."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from ....table.numbers import to_numbers
-from ....writing.appends.fields import CAMERAS
+from ..features import Feature
 
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
 @dataclass
 class ExportedFeature:
+    """What a table has `declared` of a column, and what its values have shown so far."""
+
     column: str
-    dtype: str  # LeRobot's: that of a number, or "string", "language", "image" or "video"
-    shape: tuple[int, ...] | None = None  # as it is stored, so () for one number. None until a value was seen
-    described: Mapping[str, Any] = field(default_factory=dict)  # its entry in the table's info
+    declared: Feature
+    shape: tuple[int, ...] | None = None  # of a value, so () for one number. None until one was seen
     has_nulls: bool = False
     name: str = ""  # in the dataset
     null_name: str = ""  # of the feature that says where it was null
 
     @property
-    def is_camera(self) -> bool:
-        return self.dtype in CAMERAS
+    def dtype(self) -> str:
+        return self.declared.dtype
 
-    @property
-    def is_number(self) -> bool:
-        return self.dtype not in (*CAMERAS, "string", "language")
+    def change_dtype(self, dtype: str) -> None:
+        self.declared = replace(self.declared, dtype=dtype)
 
-    @property
-    def entry(self) -> dict[str, Any]:
-        """In `meta/info.json`."""
-        shape, stated = list(self.shape or (1,)), list(self.described.get("shape", ()))
-        names = self.described.get("names")
-        if self.is_camera and stated != shape and stated == [shape[2], *shape[:2]] and names:
-            shape = stated  # with the channels first, as its names say
-        elif self.is_camera and (stated != shape or not names):
-            names = ["height", "width", "channels"]
-        elif math.prod(stated) != math.prod(shape):
-            names = None
-        return {**self.described, "dtype": self.dtype, "shape": shape, "names": names}
+    def measured(self) -> Feature:
+        """As the dataset describes it."""
+        assert self.shape is not None
+        return self.declared.holding(self.shape)
 
     def numbers(self, stored: pa.Array) -> np.ndarray:
         """`(frames, *shape)`, where one number has the shape (1,). A null becomes NaN, or else zero."""
-        values, is_null = to_numbers(stored, self.shape or ())
-        values = values.astype(self.dtype).reshape(len(stored), *self.shape or (1,))
+        assert self.shape is not None
+        values, is_null = to_numbers(stored, self.shape)
+        values = values.astype(self.dtype).reshape(len(stored), *self.measured().shape)
         if is_null is not None and values.dtype.kind == "f":
             values[is_null] = np.nan
         return values
 
 
 def to_column(values: np.ndarray) -> pa.Array:
-    """Of `Feature.numbers`. LeRobot has one number bare, a vector as a list of its length, and more axes as lists."""
+    """Of `(frames, *shape)`. LeRobot has one number bare, a vector as a list of its length, and more axes as lists."""
     array = pa.array(values.reshape(-1))
-    if values.ndim == 2:
-        return array if values.shape[1] == 1 else pa.FixedSizeListArray.from_arrays(array, values.shape[1])
-    for size in values.shape[:0:-1]:
-        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
+    shape = values.shape[1:]
+    if shape == (1,):
+        return array
+    if len(shape) == 1:
+        return pa.FixedSizeListArray.from_arrays(array, shape[0])
+    for size in reversed(shape):
+        offsets = np.arange(0, len(array) + 1, size, dtype=np.int32)
+        array = pa.ListArray.from_arrays(offsets, array)
     return array
 
 
-def messages(stored: pa.Array, start: float) -> pa.Array:
-    """Of a `language` feature, for an episode that now begins `start` seconds into the former one."""
-    frames = [each or [] for each in stored.to_pylist()]
-    for message in (message for each in frames for message in each):
-        if message.get("timestamp") is not None:
-            message["timestamp"] = max(0.0, message["timestamp"] - start) if start else message["timestamp"]
+def shifted_messages(stored: pa.Array, start: float) -> pa.Array:
+    """Of a `language` feature, for an episode that begins `start` seconds into the one that it is cut from."""
+    frames = [messages or [] for messages in stored.to_pylist()]
+    for messages in frames:
+        for message in messages:
+            if start and message.get("timestamp") is not None:
+                message["timestamp"] = max(0.0, message["timestamp"] - start)
     return pa.array(frames, stored.type)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,36 +13,46 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ....table.scan.contents import EPISODE
+from ....table.key_columns import EPISODE
+from ....table.statistics.entries import Entries, Entry
 from .features import IMAGE
 
-CHUNK_FILES, DATA_MEGABYTES, VIDEO_MEGABYTES = 1000, 100, 200  # LeRobot's own
+# LeRobot's own limits.
+CHUNK_FILES = 1000
+DATA_MEGABYTES = 100
+VIDEO_MEGABYTES = 200
+
 _LISTED_AT_ONCE = 256
 
 
 class VideoSpan(NamedTuple):
+    """Where an episode begins in a camera's videos."""
+
     file: int
     first_frame: int
 
 
-class Written(NamedTuple):
-    """What there is to say of an episode."""
+class WrittenEpisode(NamedTuple):
+    """What the dataset's list of episodes says of one."""
 
     number: int
     indices: range
     tasks: list[str]
     videos: Mapping[str, VideoSpan]
-    statistics: Mapping[str, Mapping[str, Any]]
+    statistics: Entries
 
 
 class FolderLayout(ABC):
-    shares_files: bool
+    format: str
+    shares_files: bool  # whether a file may have several episodes
     data_path: str
     video_path: str
+    depth_key: str  # under which a video's info says whether it is a depth map
 
     def __init__(self, root: Path, fps: float):
-        self.root, self._fps = root, fps
-        self._data: pq.ParquetWriter | None = None
+        self.root = root
+        self.fps = fps
+        self._data_writer: pq.ParquetWriter | None = None
         self._data_file = -1
         self._data_bytes = 0
 
@@ -58,116 +69,153 @@ class FolderLayout(ABC):
 
     def write_frames(self, parts: Iterable[pa.Table]) -> None:
         """Those of one episode."""
-        if self._data and (not self.shares_files or self._data_bytes > DATA_MEGABYTES << 20):
-            self._data.close()
-            self._data = None
+        is_full = self._data_bytes > DATA_MEGABYTES << 20
+        if is_full or not self.shares_files:
+            self._close_data_file()
         for part in parts:
-            if self._data is None:
-                self._data_file, self._data_bytes = self._data_file + 1, 0
-                # Format 2.1 is read without its features, so only this tells Hugging Face's `datasets` of pictures.
-                images = {field.name: {"_type": "Image"} for field in part.schema if field.type == IMAGE}
-                schema = part.schema.with_metadata({"huggingface": json.dumps({"info": {"features": images}})})
-                self._data = pq.ParquetWriter(
-                    self._file(self.data_path, self._data_file), schema, write_page_checksum=True
-                )
-            self._data.write_table(part)
+            if self._data_writer is None:
+                self._data_writer = self._next_data_file(part.schema)
+            self._data_writer.write_table(part)
             self._data_bytes += part.nbytes
 
-    def write_json(self, name: str, content: Any) -> None:
+    def _next_data_file(self, schema: pa.Schema) -> pq.ParquetWriter:
+        self._data_file += 1
+        self._data_bytes = 0
+        # Format 2.1 is read without its features, so only this tells Hugging Face's `datasets` of pictures.
+        images = {field.name: {"_type": "Image"} for field in schema if field.type == IMAGE}
+        schema = schema.with_metadata({"huggingface": json.dumps({"info": {"features": images}})})
+        return pq.ParquetWriter(self._file(self.data_path, self._data_file), schema, write_page_checksum=True)
+
+    def _close_data_file(self) -> None:
+        if self._data_writer is not None:
+            self._data_writer.close()
+            self._data_writer = None
+
+    def write_json(self, name: str, content: Mapping[str, Any]) -> None:
         self._file(name).write_text(json.dumps(content, indent=4))
 
     def close(self) -> None:
-        if self._data:
-            self._data.close()
+        self._close_data_file()
 
     @abstractmethod
-    def list_episode(self, episode: Written) -> None: ...
+    def list_episode(self, episode: WrittenEpisode) -> None: ...
+
+    def finish_list(self) -> None:
+        """Writes the episodes that `list_episode` has held back."""
+        return
 
     @abstractmethod
     def write_texts(self, kind: str, texts: Mapping[int, str]) -> None:
         """`kind` is "task" or "subtask"."""
 
     @abstractmethod
-    def finish(self, episodes: int, cameras: Sequence[str]) -> dict[str, Any]:
-        """Returns its own entries of `meta/info.json`."""
+    def info_entries(self, episodes: int, video_cameras: int) -> dict[str, int]:
+        """Those of `meta/info.json` that are about its files."""
 
 
 class Format3(FolderLayout):
+    format = "3.0"
     shares_files = True
     data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+    depth_key = "is_depth_map"
 
     def __init__(self, root: Path, fps: float):
         super().__init__(root, fps)
-        self._waiting: list[dict[str, Any]] = []
-        self._episodes: pq.ParquetWriter | None = None
+        self._waiting: list[dict[str, object]] = []
+        self._list_writer: pq.ParquetWriter | None = None
 
-    def list_episode(self, episode: Written) -> None:
-        def place(prefix: str, file: int) -> dict[str, int]:
-            return {f"{prefix}/chunk_index": file // CHUNK_FILES, f"{prefix}/file_index": file % CHUNK_FILES}
-
+    def list_episode(self, episode: WrittenEpisode) -> None:
         length = len(episode.indices)
-        row: dict[str, Any] = {EPISODE: episode.number, "tasks": episode.tasks, "length": length}
-        row |= place("data", self._data_file)
-        row |= {"dataset_from_index": episode.indices.start, "dataset_to_index": episode.indices.stop}
-        for camera, (file, first) in episode.videos.items():
-            row |= place(f"videos/{camera}", file)
-            row[f"videos/{camera}/from_timestamp"] = first / self._fps
-            row[f"videos/{camera}/to_timestamp"] = (first + length) / self._fps
-        row |= {
-            f"stats/{name}/{key}": value for name, each in episode.statistics.items() for key, value in each.items()
+        row: dict[str, object] = {
+            EPISODE: episode.number,
+            "tasks": episode.tasks,
+            "length": length,
+            **_file_columns("data", self._data_file),
+            "dataset_from_index": episode.indices.start,
+            "dataset_to_index": episode.indices.stop,
         }
-        self._waiting.append(row | place("meta/episodes", 0))
+        for camera, span in episode.videos.items():
+            row.update(_file_columns(f"videos/{camera}", span.file))
+            row[f"videos/{camera}/from_timestamp"] = span.first_frame / self.fps
+            row[f"videos/{camera}/to_timestamp"] = (span.first_frame + length) / self.fps
+        for feature, entry in episode.statistics.items():
+            for name, value in entry.items():
+                row[f"stats/{feature}/{name}"] = value
+        row.update(_file_columns("meta/episodes", 0))
+        self._waiting.append(row)
         if len(self._waiting) == _LISTED_AT_ONCE:
-            self._write_waiting()
+            self.finish_list()
 
-    def _write_waiting(self) -> None:
-        if self._waiting:
-            rows, self._waiting = pa.Table.from_pylist(self._waiting), []
+    def finish_list(self) -> None:
+        if not self._waiting:
+            return
+        rows = pa.Table.from_pylist(self._waiting)
+        self._waiting = []
+        if self._list_writer is None:
             path = self._file("meta/episodes/chunk-000/file-000.parquet")
-            self._episodes = self._episodes or pq.ParquetWriter(path, rows.schema, write_page_checksum=True)
-            self._episodes.write_table(rows)
+            self._list_writer = pq.ParquetWriter(path, rows.schema, write_page_checksum=True)
+        self._list_writer.write_table(rows)
 
     def write_texts(self, kind: str, texts: Mapping[int, str]) -> None:
         """LeRobot takes them from the index of a data frame."""
-        frame = pa.table({f"{kind}_index": list(texts), kind: list(texts.values())}).to_pandas().set_index(kind)
-        pq.write_table(pa.Table.from_pandas(frame), self._file(f"meta/{kind}s.parquet"), write_page_checksum=True)
+        table = pa.table({f"{kind}_index": list(texts), kind: list(texts.values())})
+        indexed = pa.Table.from_pandas(table.to_pandas().set_index(kind))
+        pq.write_table(indexed, self._file(f"meta/{kind}s.parquet"), write_page_checksum=True)
 
-    def finish(self, episodes: int, cameras: Sequence[str]) -> dict[str, Any]:
-        self._write_waiting()
-        return {"data_files_size_in_mb": DATA_MEGABYTES, "video_files_size_in_mb": VIDEO_MEGABYTES}
+    def info_entries(self, episodes: int, video_cameras: int) -> dict[str, int]:
+        return {
+            "chunks_size": CHUNK_FILES,
+            "data_files_size_in_mb": DATA_MEGABYTES,
+            "video_files_size_in_mb": VIDEO_MEGABYTES,
+        }
 
     def close(self) -> None:
         super().close()
-        if self._episodes:
-            self._episodes.close()
+        if self._list_writer is not None:
+            self._list_writer.close()
+
+
+def _file_columns(prefix: str, number: int) -> dict[str, int]:
+    """How the list of episodes points to a file."""
+    chunk, file = divmod(number, CHUNK_FILES)
+    return {f"{prefix}/chunk_index": chunk, f"{prefix}/file_index": file}
 
 
 class Format2(FolderLayout):
+    format = "2.1"
     shares_files = False
     data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
     video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+    depth_key = "video.is_depth_map"
 
-    def _append(self, name: str, rows: Iterable[Any]) -> None:
+    def _append(self, name: str, rows: Iterable[Mapping[str, object]]) -> None:
         with self._file(name).open("a") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
-    def list_episode(self, episode: Written) -> None:
-        key = {EPISODE: episode.number}
-        self._append("meta/episodes.jsonl", [key | {"tasks": episode.tasks, "length": len(episode.indices)}])
-        # LeRobot 0.3 refuses statistics of any other shape than an RGB picture's if "image" is in their name.
-        statistics = {
-            name: each
-            for name, each in episode.statistics.items()
-            if each["count"][0] and ("image" not in name or np.shape(each["mean"]) == (3, 1, 1))
-        }
-        self._append("meta/episodes_stats.jsonl", [key | {"stats": statistics}])
+    def list_episode(self, episode: WrittenEpisode) -> None:
+        row = {EPISODE: episode.number, "tasks": episode.tasks, "length": len(episode.indices)}
+        self._append("meta/episodes.jsonl", [row])
+        statistics = {name: entry for name, entry in episode.statistics.items() if _suits_lerobot_0_3(name, entry)}
+        self._append("meta/episodes_stats.jsonl", [{EPISODE: episode.number, "stats": statistics}])
 
     def write_texts(self, kind: str, texts: Mapping[int, str]) -> None:
-        self._append(f"meta/{kind}s.jsonl", ({f"{kind}_index": number, kind: text} for number, text in texts.items()))
+        rows = [{f"{kind}_index": number, kind: text} for number, text in texts.items()]
+        self._append(f"meta/{kind}s.jsonl", rows)
 
-    def finish(self, episodes: int, cameras: Sequence[str]) -> dict[str, Any]:
-        return {"total_videos": episodes * len(cameras), "total_chunks": -(-episodes // CHUNK_FILES)}
+    def info_entries(self, episodes: int, video_cameras: int) -> dict[str, int]:
+        return {
+            "chunks_size": CHUNK_FILES,
+            "total_videos": episodes * video_cameras,
+            "total_chunks": math.ceil(episodes / CHUNK_FILES),
+        }
 
 
-FORMATS: dict[str, type[FolderLayout]] = {"3.0": Format3, "2.1": Format2}
+def _suits_lerobot_0_3(feature: str, entry: Entry) -> bool:
+    """It refuses statistics of any other shape than an RGB picture's if "image" is in their feature's name."""
+    if entry["count"] == [0]:
+        return False
+    return "image" not in feature or np.shape(entry["mean"]) == (3, 1, 1)
+
+
+FORMATS: dict[str, type[FolderLayout]] = {layout.format: layout for layout in (Format3, Format2)}

@@ -1,0 +1,57 @@
+"""The warnings of an export: where the dataset says less, or says it otherwise, than the table does."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from .... import arguments
+from ....table.scan.episodes import Episode
+from .cameras import SLOW_SEEK_FRAMES, CameraWriter
+from .survey import ExportSurvey
+
+
+def survey_cautions(survey: ExportSurvey, episodes: Sequence[Episode]) -> Iterator[str]:
+    for column, reason in survey.left_out.items():
+        yield f"Column {column!r} is left out, as {reason}."
+
+    parts = Counter(episode.key for episode in episodes)
+    broken = [key for key, count in parts.items() if count > 1]
+    if broken:
+        yield (
+            f"The selected frames have gaps in episode {arguments.listing(broken, 10)}. Each unbroken part becomes an "
+            "episode of its own, so that no window spans a gap."
+        )
+
+    null_names = [feature.null_name for feature in survey.features.values() if feature.has_nulls]
+    if null_names:
+        yield (
+            "LeRobot has no nulls, so they become NaN, 0, False or empty text. These features say where they were: "
+            f"{arguments.listing(null_names)}."
+        )
+
+    if "" in survey.tasks:
+        frames = "Some frames" if len(survey.tasks) > 1 else "The frames"
+        yield (
+            f"{frames} have no task, and get an empty one. To give them one, run "
+            '`paimon-windows label TABLE --episodes ... "task=..."` first.'
+        )
+
+
+def video_cautions(cameras: Sequence[CameraWriter], episodes: int, format: str) -> Iterator[str]:
+    for camera in cameras:
+        column = camera.feature.column
+        if camera.encoded:
+            caution = (
+                f"{column!r} had to be encoded again in {len(camera.encoded):,} of {episodes:,} episodes "
+                f"({arguments.listing(camera.encoded, 10)}), as it has to be turned upright, or its packets cannot be "
+                "cut there or do not go into an MP4. That loses nothing, but takes more room."
+            )
+            if format != "3.0":
+                caution += " Format 3.0 can copy more cuts."
+            yield caution
+        if camera.longest_seek > SLOW_SEEK_FRAMES:
+            yield (
+                f"{column!r} has open groups of pictures, in which LeRobot cannot seek. It reads the right frames, "
+                f"but decodes up to {camera.longest_seek:,} for one. Record with closed groups to avoid that."
+            )

@@ -1,0 +1,107 @@
+"""The name that LeRobot has for each column, so that a policy gets the same from a table and from its export.
+
+LeRobot passes a policy only what is named `observation.*` or `action`, and forbids slashes. Names follow from the
+table's schema alone, and so do not change with the episodes that are selected.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from ...table.lerobot import TASK
+from ...table.metadata import Metadata
+from ...table.snapshot import Snapshot
+from .features import declared_feature
+
+ACTION = "action"
+SOURCE_EPISODE = "source_episode"  # an episode's former number, where an import or an export has changed it
+_OBSERVATION = "observation."
+_CAMERA = "observation.images."
+_USUAL_NAMES = {
+    "state": "observation.state",
+    "observations/qpos": "observation.state",  # ALOHA's
+    "actions": ACTION,  # robomimic's
+}
+# These groups hold what was seen after the action, as in robomimic. A policy must not learn from that.
+_AFTER_THE_ACTION = ("next", "next_obs", "next_observation", "next_observations")
+
+
+def is_for_policy(name: str) -> bool:
+    return name.startswith((_OBSERVATION, ACTION))
+
+
+def recorded_columns(snapshot: Snapshot, metadata: Metadata) -> list[str]:
+    """Those that a policy may get: no labels or other later columns, and only the features of a table that has some."""
+    listed = metadata.info.get("features", snapshot.column_names)
+    usable = set(snapshot.column_names) - snapshot.optional - {TASK}
+    return [column for column in listed if column in usable]
+
+
+def policy_names(snapshot: Snapshot, metadata: Metadata, kept: Collection[str] = ()) -> dict[str, str]:
+    """By column, the name under which a policy would get it, if that is not its own. Those `kept` get none."""
+    columns = [column for column in recorded_columns(snapshot, metadata) if column not in kept]
+    cameras = [column for column in columns if _needs_camera_name(snapshot, metadata, column)]
+    taken = set(snapshot.column_names)
+    names = {}
+    for column in columns:
+        choices = [_USUAL_NAMES.get(column, column)]
+        if column in cameras:
+            choices = list(_camera_names(column, cameras))
+        free = [name for name in choices if name not in taken]
+        if free:
+            names[column] = free[0]
+            taken.add(free[0])
+    return names
+
+
+def feature_names(columns: Sequence[str], wanted: Mapping[str, str], reserved: Collection[str] = ()) -> dict[str, str]:
+    """By column. It has the name that is `wanted` for it unless another column has, and else its own, made valid."""
+    taken = {*columns, *reserved}
+    names = {column: name for column, name in wanted.items() if name == column or name not in taken}
+    taken.update(names.values())
+    for column in columns:
+        if column in names:
+            continue
+        name = _valid(column)
+        if name != column:
+            name = claim_name(name, taken)
+        names[column] = name
+    return names
+
+
+def claim_name(name: str, taken: set[str]) -> str:
+    """That name, with as many underscores as make it new. It is added to `taken`."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def _valid(column: str) -> str:
+    """A camera's name also becomes that of a folder."""
+    dotted = column.replace("/", ".")
+    printable = re.sub(r"[\\\x00-\x1f]", "_", dotted)
+    return printable.lstrip(".") or "_"
+
+
+def _path(column: str) -> list[str]:
+    return _valid(column).split(".")
+
+
+def _needs_camera_name(snapshot: Snapshot, metadata: Metadata, column: str) -> bool:
+    if column.startswith(_OBSERVATION) or _path(column)[0] in _AFTER_THE_ACTION:
+        return False
+    feature = declared_feature(snapshot, metadata, column)
+    return feature is not None and feature.is_camera
+
+
+def _camera_names(camera: str, cameras: Sequence[str]) -> Iterator[str]:
+    """From the shortest end of its path that no other camera shares, to the whole path."""
+    path = _path(camera)
+    others = [_path(other) for other in cameras if other != camera]
+    for length in range(1, len(path) + 1):
+        end = path[-length:]
+        is_shared = any(other[-length:] == end for other in others)
+        if not is_shared or end == path:
+            yield _CAMERA + ".".join(end)
