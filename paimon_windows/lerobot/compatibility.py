@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import inspect
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
@@ -26,7 +25,8 @@ def _version() -> str:
 
 
 def require_known_version() -> None:
-    if not re.match(r"0\.7\.", version := _version()):
+    version = _version()
+    if not version.startswith("0.7."):
         raise ImportError(f"paimon_windows.lerobot works with lerobot 0.7, and this is lerobot {version}. {_REMEDY}")
     if version not in TESTED:
         warnings.warn(
@@ -38,15 +38,18 @@ def require_known_version() -> None:
 
 
 def changed(part: str) -> ImportError:
+    """The error for a LeRobot whose private parts are not as the plug-in knows them."""
     return ImportError(f"paimon_windows.lerobot cannot serve lerobot {_version()}, in which {part}. {_REMEDY}")
 
 
 def require_functions(script: ModuleType, parameters: Mapping[str, Sequence[str]]) -> None:
     """Each must exist, take exactly those parameters, and be called by the script's `train`."""
-    train = getattr(script, "train", None)
-    called = inspect.unwrap(train).__code__.co_names if train else ()
+    called: tuple[str, ...] = ()
+    if hasattr(script, "train"):
+        called = inspect.unwrap(script.train).__code__.co_names
     for name, expected in parameters.items():
         if name not in called or not hasattr(script, name):
             raise changed(f"lerobot-train no longer calls {name}")
-        if (found := list(inspect.signature(getattr(script, name)).parameters)) != list(expected):
+        found = list(inspect.signature(getattr(script, name)).parameters)
+        if found != list(expected):
             raise changed(f"{name} takes ({', '.join(found)}) in place of ({', '.join(expected)})")

@@ -7,7 +7,7 @@ import logging
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,17 @@ from lerobot.utils.constants import HF_LEROBOT_HOME
 from ..cache.settings import Cache
 from ..digests import digest
 from ..errors import ArgumentError, TableError
+from ..formats.lerobot.features import Feature
+from ..table.key_columns import INDEX, TASK_INDEX
+from ..table.lerobot import TASK
 from ..table.metadata import Metadata
 from ..table.notes import spelled
 from ..table.source import Source
+from ..table.statistics.entries import Entry
 from .episodes import episode_lengths, list_episodes
-from .features import features_of, upright_shape
+from .features import features_of
 from .options import WHERE, cache_of, for_storage, holds_secret
-from .statistics import Measurer, statistics_of
+from .statistics import Measurer
 
 STORAGE_FORMAT = "paimon"
 _FILE = "meta/table.json"
@@ -35,14 +39,16 @@ logger = logging.getLogger("paimon_windows")
 
 @dataclass(frozen=True)
 class Description:
+    """Its fields are a saved format: see `checkpoint.py`."""
+
     table: str
     options: dict[str, str]  # those of --dataset.storage_options, without secrets
     revision: str | None
     snapshot_id: int
     fingerprint: str
     columns: dict[str, str]  # the column of each feature
-    info: dict[str, Any]
-    stats: dict[str, dict[str, Any]]
+    info: dict[str, Any]  # as LeRobot's meta/info.json
+    stats: dict[str, Entry]
     tasks: list[tuple[int, str]]  # each as its number and its text
     episodes: dict[str, list[Any]]  # by column, as in LeRobot's meta/episodes
     is_upright: bool = True  # whether videos are turned as their metadata says
@@ -53,13 +59,18 @@ class Description:
         if source.open().version.fingerprint != self.fingerprint:
             raise TableError(
                 f"Snapshot {self.snapshot_id} of {source.location} holds other data than the run began with. This is "
-                "another table, or it was rolled back or recreated."
+                "another table, or it was rolled back or recreated.",
+                remedy="Give the table that the run began with as --dataset.root.",
             )
         return source
 
     @property
     def cache(self) -> Cache:
         return cache_of(self.options)
+
+    @property
+    def features(self) -> dict[str, Feature]:
+        return {name: Feature.of_entry(entry) for name, entry in self.info["features"].items()}
 
     @property
     def lengths(self) -> dict[int, int]:
@@ -69,39 +80,47 @@ class Description:
     def select(self, requested: Iterable[int] | None, secrets: Mapping[str, str] | None = None) -> list[int]:
         """Those episodes, or all, that this version has, and of which every frame passes the option `where`."""
         lengths = self.lengths
-        chosen = list(lengths if requested is None else requested)
-        if where := self.options.get(WHERE):
+        condition = f"exist at snapshot {self.snapshot_id}"
+        where = self.options.get(WHERE)
+        if where:
             passing = episode_lengths(self.source(secrets, where=where), self.cache, gaps="split")
             lengths = {number: length for number, length in lengths.items() if passing.get(number) == length}
-        if not (selected := [number for number in chosen if number in lengths]):
-            passes = f" and pass where={where!r} in every frame" if where else ""
+            condition += f" and pass where={where!r} in every frame"
+        if requested is None:
+            requested = lengths
+        selected = [number for number in requested if number in lengths]
+        if not selected:
             raise ArgumentError(
-                f"No episode is selected. Those that exist at snapshot {self.snapshot_id}{passes}: "
-                f"{spelled(lengths) or 'none'}.",
+                f"No episode is selected. Those that {condition}: {spelled(lengths) or 'none'}.",
                 remedy="Change --dataset.episodes, --dataset.exclude_episodes or the filter.",
             )
         return selected
 
     def as_folder(self) -> Path:
         """A folder with only a `meta/`. Its name follows from its content, so any number of processes may make it."""
-        content = asdict(self)
-        root = Path(HF_LEROBOT_HOME, "paimon-windows", digest(content))
-        if not root.exists():
-            root.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
-                (meta := Path(scratch, "root", "meta")).joinpath("episodes", "chunk-000").mkdir(parents=True)
-                (meta / "info.json").write_text(json.dumps(self.info))
-                (meta / "stats.json").write_text(json.dumps(self.stats))
-                (meta.parent / _FILE).write_text(json.dumps(content))
-                pd.DataFrame(self.episodes).to_parquet(meta / "episodes" / "chunk-000" / "file-000.parquet")
-                tasks = pd.DataFrame(self.tasks, columns=["task_index", "task"])
-                tasks.set_index("task").to_parquet(meta / "tasks.parquet")
-                try:
-                    os.rename(meta.parent, root)
-                except OSError:
-                    if not root.exists():
-                        raise
+        root = Path(HF_LEROBOT_HOME, "paimon-windows", digest(asdict(self)))
+        if root.exists():
+            return root
+        root.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
+            draft = Path(scratch, "root")
+            self._write_into(draft)
+            try:
+                os.rename(draft, root)
+            except OSError:
+                if not root.exists():  # or else another process was first
+                    raise
         return root
+
+    def _write_into(self, root: Path) -> None:
+        episodes_file = root / "meta/episodes/chunk-000/file-000.parquet"
+        episodes_file.parent.mkdir(parents=True)
+        pd.DataFrame(self.episodes).to_parquet(episodes_file)
+        tasks = pd.DataFrame(self.tasks, columns=[TASK_INDEX, TASK])
+        tasks.set_index(TASK).to_parquet(root / "meta/tasks.parquet")
+        (root / "meta/info.json").write_text(json.dumps(self.info))
+        (root / "meta/stats.json").write_text(json.dumps(self.stats))
+        (root / _FILE).write_text(json.dumps(asdict(self)))
 
     @classmethod
     def of_folder(cls, root: Path) -> Description:
@@ -123,38 +142,61 @@ def describe(
     Statistics cover the whole version. Only where that has nulls or NaNs do `episodes` and `excluded` matter.
     `renamed` are the columns that `--rename_map` names.
     """
-    version: dict[str, Any] = {"snapshot_id": int(revision)} if revision and revision.isdecimal() else {"pin": revision}
-    source, cache = Source(table, storage_options=for_storage(options), **version), cache_of(options)
-    stored = Metadata(source, source.open()).info
-    tasks, listed = list_episodes(source, cache, has_index="index" in stored.get("features", {}))
-    snapshot = source.open()  # after the first dataset, which moves on if the latest version has just expired
-    columns, features = features_of(source, stored, cache, renamed)
-    if not stored.get("fps"):
-        logger.info(f"{source.location} has no fps, so LeRobot is told {_NOMINAL_FPS}.")
-    info = {key: value for key, value in stored.items() if key in DatasetInfo.__dataclass_fields__}
-    info |= {"codebase_version": "v3.0", "storage_format": STORAGE_FORMAT, "fps": stored.get("fps") or _NOMINAL_FPS}
-    info |= {"total_episodes": len(listed["length"]), "total_frames": sum(listed["length"]), "total_tasks": len(tasks)}
-    info |= {"features": features, "splits": {}}
-    description = Description(
-        str(source.location),
-        {key: value for key, value in options.items() if not holds_secret(key, value)},
-        revision,
-        snapshot.version.snapshot_id,
-        snapshot.version.fingerprint,
-        columns,
-        info,
-        {},
-        tasks,
-        listed,
+    source = _open(table, revision, options)
+    description = _without_features(source, revision, options)
+    if episodes is None:
+        episodes = description.lengths
+    selected = description.select(set(episodes).difference(excluded), options)
+    selection = description.source(options, episodes=selected)
+
+    cache = description.cache
+    features = features_of(selection, Metadata(source, source.open()), cache, renamed)
+    measurer = Measurer(source, selection, description.info["total_frames"], cache, needs_rgb_statistics)
+    statistics = measurer.statistics(features)
+    usable = {name: each for name, each in features.items() if name in statistics}
+    return replace(
+        description,
+        columns={name: each.column for name, each in usable.items()},
+        info=description.info | {"features": {name: each.feature.entry for name, each in usable.items()}},
+        stats={name: entry for name, entry in statistics.items() if entry},
     )
-    chosen = set(description.lengths if episodes is None else episodes).difference(excluded)
-    selection = description.source(options, episodes=description.select(chosen, options))
-    for name, feature in features.items():
-        if feature["dtype"] == "video":
-            features[name] = feature | {"shape": upright_shape(selection, columns[name], feature, cache)}
-    measurer = Measurer(source, selection, cache, needs_rgb_statistics)
-    statistics, unusable = statistics_of(measurer, columns, features, info["total_frames"], renamed)
-    description.stats.update(statistics)
-    for name in unusable:
-        del columns[name], features[name]
-    return description
+
+
+def _open(table: str, revision: str | None, options: Mapping[str, str]) -> Source:
+    if revision and revision.isdecimal():
+        return Source(table, storage_options=for_storage(options), snapshot_id=int(revision))
+    return Source(table, storage_options=for_storage(options), pin=revision)
+
+
+def _without_features(source: Source, revision: str | None, options: Mapping[str, str]) -> Description:
+    """It has what it takes to select episodes."""
+    stored = Metadata(source, source.open()).info
+    tasks, episodes = list_episodes(source, cache_of(options), has_index=INDEX in stored.get("features", {}))
+    version = source.open().version  # after the first dataset, which moves on if the latest version has just expired
+    fps = stored.get("fps")
+    if not fps:
+        fps = _NOMINAL_FPS
+        logger.info(f"{source.location} has no fps, so LeRobot is told {fps}.")
+    info = {
+        **{key: value for key, value in stored.items() if key in DatasetInfo.__dataclass_fields__},
+        "codebase_version": "v3.0",
+        "storage_format": STORAGE_FORMAT,
+        "fps": fps,
+        "total_episodes": len(episodes["length"]),
+        "total_frames": sum(episodes["length"]),
+        "total_tasks": len(tasks),
+        "features": {},
+        "splits": {},
+    }
+    return Description(
+        table=str(source.location),
+        options={key: value for key, value in options.items() if not holds_secret(key, value)},
+        revision=revision,
+        snapshot_id=version.snapshot_id,
+        fingerprint=version.fingerprint,
+        columns={},
+        info=info,
+        stats={},
+        tasks=tasks,
+        episodes=episodes,
+    )

@@ -10,16 +10,19 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lerobot.datasets import register_dataset_reader
+from accelerate import Accelerator
+from lerobot.configs.train import TrainPipelineConfig
+from lerobot.datasets import LeRobotDataset, register_dataset_reader
 from lerobot.scripts import lerobot_train
 
 from ..errors import CheckpointMismatch
 from ..table.storage.location import local_path
 from . import reader
+from .checkpoint import START_ANEW, STATE_FILE, state_folder
 from .compatibility import require_functions
 from .description import STORAGE_FORMAT
 from .options import names_table, refuse_secrets, refuse_unsupported
-from .run import START_ANEW, STATE_FILE, TrainingRun, state_folder
+from .run import DataParallelism, Datasets, Loaders, TrainingRun
 
 _CHECKPOINT_PARTS = ("policy", "optimizer", "scheduler", "preprocessor", "postprocessor", "accelerator", "ema")
 # In the order in which the script calls them, each with its parameters.
@@ -41,50 +44,58 @@ class Hooks:
 
     _run: TrainingRun | None = None
 
-    def submit_to_hf(self, original: Original, cfg: Any) -> Any:
+    def submit_to_hf(self, original: Original, cfg: TrainPipelineConfig) -> object:
         if names_table(cfg.dataset.root):
             refuse_unsupported(cfg)
         return original(cfg)
 
-    def make_accelerator(self, original: Original, cfg: Any) -> Any:
+    def make_accelerator(self, original: Original, cfg: TrainPipelineConfig) -> Accelerator:
         """The last call before the options are logged, and the first that all ranks make together."""
-        self._run, given = None, cfg.dataset
-        if not names_table(given.root):
-            if (folder := state_folder(cfg)) is not None and (folder / STATE_FILE).exists():
+        self._run = None
+        if not names_table(cfg.dataset.root):
+            folder = state_folder(cfg)
+            if folder is not None and (folder / STATE_FILE).exists():
                 raise CheckpointMismatch("The run began on a table, and --dataset.root names none.", remedy=START_ANEW)
             return original(cfg)
         refuse_secrets(cfg)
         refuse_unsupported(cfg)
         # What the checkpoints will say. Without the plug-in, LeRobot would download into a table's plain path.
-        given.video_backend = "pyav"
-        if (path := local_path(given.root)) is not None:
-            given.root = Path(path).expanduser().absolute().as_uri()
+        cfg.dataset.video_backend = "pyav"
+        path = local_path(cfg.dataset.root)
+        if path is not None:
+            cfg.dataset.root = Path(path).expanduser().absolute().as_uri()
         accelerator = original(cfg)
         lerobot_train.init_logging(accelerator=accelerator)
         logging.getLogger("pypaimon").setLevel(logging.WARNING)  # or LeRobot's log gets a line for each scan
         self._run = TrainingRun(cfg, accelerator)
         return accelerator
 
-    def make_train_eval_datasets(self, original: Original, cfg: Any) -> Any:
+    def make_train_eval_datasets(self, original: Original, cfg: TrainPipelineConfig) -> Datasets:
         if self._run is None:
             logger.warning("--dataset.root names no Paimon table, so LeRobot's own loader reads this dataset.")
             return original(cfg)
         return self._run.make_datasets(original)
 
-    def _make_image_augmentation(self, original: Original, *arguments: Any, **named: Any) -> Any:
+    def _make_image_augmentation(self, original: Original, *arguments: object, **named: object) -> object:
         step = original(*arguments, **named)
         if self._run is not None:
             self._run.note_augmentation(step)
         return step
 
     def make_dataloaders(
-        self, original: Original, cfg: Any, dataset: Any, eval_dataset: Any, step: int, parallel_dims: Any
-    ) -> Any:
+        self,
+        original: Original,
+        cfg: TrainPipelineConfig,
+        dataset: LeRobotDataset,
+        eval_dataset: LeRobotDataset | None,
+        step: int,
+        parallel_dims: DataParallelism,
+    ) -> Loaders:
         if self._run is None:
             return original(cfg, dataset, eval_dataset, step, parallel_dims)
         return self._run.make_loaders(original, dataset, eval_dataset, parallel_dims)
 
-    def save_checkpoint(self, original: Original, checkpoint_dir: Path, *arguments: Any, **named: Any) -> Any:
+    def save_checkpoint(self, original: Original, checkpoint_dir: Path, *arguments: object, **named: object) -> object:
         if self._run is not None:
             self._run.save(checkpoint_dir)  # first, so that no checkpoint that looks whole lacks it
         return original(checkpoint_dir, *arguments, **named)
@@ -93,8 +104,10 @@ class Hooks:
 def _scripts() -> list[ModuleType]:
     """Under `python -m` or `accelerate launch -m`, the script that runs is a second copy of the module."""
     main = sys.modules["__main__"]
-    is_copy = Path(getattr(main, "__file__", None) or "").name == Path(lerobot_train.__file__).name
-    return [lerobot_train, main] if is_copy and hasattr(main, "train") else [lerobot_train]
+    main_file = Path(getattr(main, "__file__", None) or "")
+    if main_file.name == Path(lerobot_train.__file__).name and hasattr(main, "train"):
+        return [lerobot_train, main]
+    return [lerobot_train]
 
 
 def install() -> None:
@@ -103,5 +116,6 @@ def install() -> None:
         require_functions(script, REPLACED)
         for name in REPLACED:
             original = getattr(script, name)
-            setattr(script, name, functools.wraps(original)(functools.partial(getattr(hooks, name), original)))
+            replacement = functools.partial(getattr(hooks, name), original)
+            setattr(script, name, functools.update_wrapper(replacement, original))
     register_dataset_reader(STORAGE_FORMAT, reader.__name__)

@@ -8,19 +8,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from lerobot.datasets import BaseDatasetReader
+from lerobot.datasets import BaseDatasetReader, LeRobotDatasetMetadata
 from lerobot.datasets.feature_utils import check_delta_timestamps, get_delta_indices
 
 from ..dataset.window_dataset import WindowDataset
 from ..errors import TableError
 from ..plan.spec import mask_name
+from ..table.key_columns import EPISODE, TASK_INDEX
 from ..table.lerobot import TASK
 from ..transforms.in_workers import InWorkers
 from ..transforms.per_window import PerWindow
 from .description import Description, describe
-from .episodes import TASK_INDEX, read_column
-from .features import KEYS, decoder_of, is_camera, is_depth, require_eight_bits
+from .episodes import read_column
+from .features import WINDOW_KEYS, decoder_of, require_eight_bits
 from .options import names_table
+
+LeRobotSample = dict[str, Any]  # tensors, texts and lists of messages. A batch has the same keys
 
 
 class TableReader(BaseDatasetReader):
@@ -28,7 +31,7 @@ class TableReader(BaseDatasetReader):
 
     def __init__(
         self,
-        meta: Any,
+        meta: LeRobotDatasetMetadata,
         episodes: Sequence[int] | None,
         delta_timestamps: dict[str, list[float]] | None,
         image_transforms: Callable[[torch.Tensor], torch.Tensor] | None,
@@ -36,84 +39,107 @@ class TableReader(BaseDatasetReader):
         return_uint8: bool,
         depth_output_unit: str,
         storage_options: Mapping[str, str] | None = None,
-        **named_in_the_description: Any,
+        **named_in_the_description: object,
     ):
-        self._description = description = Description.of_folder(meta.root)
-        self._features = description.info["features"]
-        self._texts = dict(description.tasks)
-        self._return_uint8, self._depth_unit = return_uint8, depth_output_unit
+        self._description = Description.of_folder(meta.root)
+        self._features = self._description.features
+        self._rgb_cameras = [name for name, each in self._features.items() if each.is_camera and not each.is_depth]
+        self._task_texts = dict(self._description.tasks)
+        self._return_uint8 = return_uint8
+        self._depth_unit = depth_output_unit
         self.set_image_transforms(image_transforms)
-        self.episodes = description.select(episodes, storage_options)
-        self._source = description.source(storage_options, episodes=self.episodes)
-        self._has_own_texts = TASK in self._source.open().column_names
+        self.episodes = self._description.select(episodes, storage_options)
+        self._source = self._description.source(storage_options, episodes=self.episodes)
+        self._has_task_column = TASK in self._source.open().column_names
         check_delta_timestamps(delta_timestamps or {}, meta.fps, tolerance_s)
         self._offsets: dict[str, list[int]] = get_delta_indices(delta_timestamps or {}, meta.fps)
         self._samples = self._windows()
         require_eight_bits(self._samples, self._features)
 
     def _windows(self, **more: Any) -> WindowDataset:
-        columns = {name: column for name, column in self._description.columns.items() if name not in KEYS}
-        columns |= {TASK: TASK} if self._has_own_texts else {}
+        columns = {name: column for name, column in self._description.columns.items() if name not in WINDOW_KEYS}
+        if self._has_task_column:
+            columns[TASK] = TASK
         decode = {
             name: decoder_of(feature, self._depth_unit, self._description.is_upright)
             for name, feature in self._features.items()
-            if is_camera(feature)
+            if feature.is_camera
         }
         return WindowDataset(
             self._source,
             columns=list(columns),
             aliases={name: column for name, column in columns.items() if name != column},
-            frame_offsets={name: self._offsets.get(name, 0) for name in columns} | self._offsets,
+            frame_offsets={**dict.fromkeys(columns, 0), **self._offsets},
             boundary="pad",
             decode=decode,
             cache=self._description.cache,
             **more,
         )
 
-    @property
-    def _rgb_cameras(self) -> list[str]:
-        return [name for name, feature in self._features.items() if is_camera(feature) and not is_depth(feature)]
-
     def training_windows(self, drop_n_first_frames: int, drop_n_last_frames: int) -> WindowDataset:
         """For a `WindowLoader`, whose batches then need `as_lerobot`. As on a folder, each camera has its own draws."""
-        augment = self._image_transforms
-        steps = {name: InWorkers(PerWindow(augment, view)) for view, name in enumerate(self._rgb_cameras) if augment}
-        drops = {"drop_n_first_frames": drop_n_first_frames, "drop_n_last_frames": drop_n_last_frames}
-        return self._windows(transform=steps or None, **drops)
+        augmentations = {}
+        if self._image_transforms:
+            for view, camera in enumerate(self._rgb_cameras):
+                augmentations[camera] = InWorkers(PerWindow(self._image_transforms, view))
+        return self._windows(
+            transform=augmentations or None,
+            drop_n_first_frames=drop_n_first_frames,
+            drop_n_last_frames=drop_n_last_frames,
+        )
 
-    def as_lerobot(self, read: Mapping[str, Any], is_batch: bool) -> dict[str, Any]:
+    def as_lerobot(self, windows: Mapping[str, Any], is_batch: bool) -> LeRobotSample:
         """A batch or a sample of `_windows`, with LeRobot's keys, shapes and dtypes."""
-        read = {**read, **{key: torch.as_tensor(read[key]) for key in KEYS}}
-        result = {name: self._converted(name, read[name], is_batch) for name in self._features}
-        result |= {mask_name(name): read[mask_name(name)] for name in self._offsets}
-        if self._has_own_texts:
-            return result | {TASK: read[TASK]}
-        numbers = read[TASK_INDEX] if TASK_INDEX in read else torch.zeros_like(read[KEYS[0]])
-        texts = [self._texts.get(number, "") for number in numbers.reshape(-1).tolist()]
-        return result | {TASK: texts if is_batch else texts[0]}
+        windows = dict(windows)
+        for key in WINDOW_KEYS:
+            windows[key] = torch.as_tensor(windows[key])
+        result = {name: self._converted(name, windows[name], is_batch) for name in self._features}
+        for name in self._offsets:
+            result[mask_name(name)] = windows[mask_name(name)]
+        result[TASK] = self._tasks_of(windows, is_batch)
+        return result
 
-    def _converted(self, name: str, values: Any, is_batch: bool) -> Any:
+    def _tasks_of(self, windows: Mapping[str, Any], is_batch: bool) -> str | list[str]:
+        if self._has_task_column:
+            return windows[TASK]
+        numbers = windows.get(TASK_INDEX)
+        if numbers is None:
+            numbers = torch.zeros_like(windows[EPISODE])
+        texts = [self._task_texts.get(number, "") for number in numbers.reshape(-1).tolist()]
+        return texts if is_batch else texts[0]
+
+    def _converted(self, name: str, values: object, is_batch: bool) -> object:
         if not isinstance(values, torch.Tensor) or values.dtype == torch.bool:
             return values
-        if not is_camera(feature := self._features[name]):
-            return values.float() if values.is_floating_point() else values.long()
-        if feature["dtype"] == "video" and len(self._offsets.get(name, ())) == 1:
-            values = values.squeeze(int(is_batch))  # as LeRobot does, though not for images
-        if values.device.type != "cpu":  # where it would be a slow copy on the trainer's thread
-            values = values.contiguous()
-        if values.dtype != torch.uint8:
+        if self._features[name].is_camera:
+            return self._converted_pictures(name, values, is_batch)
+        if values.is_floating_point():
             return values.float()
-        # The trainer divides by 255 in the same way, so a batch can stay small until then.
-        stays_small = self._return_uint8 and (is_batch or feature["dtype"] == "video")
-        return values if stays_small else values.float() / 255
+        return values.long()
 
-    def get_items(self, indices: list[int]) -> list[dict[str, Any]]:
+    def _converted_pictures(self, camera: str, pictures: torch.Tensor, is_batch: bool) -> torch.Tensor:
+        is_video = self._features[camera].is_video
+        if is_video and len(self._offsets.get(camera, ())) == 1:  # as LeRobot does, though not for images
+            frame_axis = int(is_batch)
+            pictures = pictures.squeeze(frame_axis)
+        if pictures.device.type != "cpu":  # where it would be a slow copy on the trainer's thread
+            pictures = pictures.contiguous()
+        if pictures.dtype != torch.uint8:
+            return pictures.float()
+        # The trainer divides by 255 in the same way, so a batch can stay small until then.
+        if self._return_uint8 and (is_batch or is_video):
+            return pictures
+        return pictures.float() / 255
+
+    def get_items(self, indices: list[int]) -> list[LeRobotSample]:
         samples = [self.as_lerobot(sample, is_batch=False) for sample in self._samples.__getitems__(indices)]
-        for sample in samples if self._image_transforms else ():
-            sample |= {name: self._image_transforms(sample[name]) for name in self._rgb_cameras}
+        if self._image_transforms:
+            for sample in samples:
+                for camera in self._rgb_cameras:
+                    sample[camera] = self._image_transforms(sample[camera])
         return samples
 
-    def get_item(self, idx: int) -> dict[str, Any]:
+    def get_item(self, idx: int) -> LeRobotSample:
         return self.get_items([idx])[0]
 
     @property
@@ -126,14 +152,19 @@ class TableReader(BaseDatasetReader):
 
     @property
     def absolute_to_relative_idx(self) -> dict[int, int]:
-        starts, stops = (self._description.episodes[f"dataset_{end}_index"] for end in ("from", "to"))
-        indices = (index for number in sorted(self.episodes) for index in range(starts[number], stops[number]))
+        """From a frame's `index` in the whole table to its place among the selected frames."""
+        starts = self._description.episodes["dataset_from_index"]
+        stops = self._description.episodes["dataset_to_index"]
+        indices: list[int] = []
+        for number in sorted(self.episodes):
+            indices.extend(range(starts[number], stops[number]))
         return {index: place for place, index in enumerate(indices)}
 
     def task_numbers(self) -> np.ndarray:
         """Of each frame."""
-        if self._has_own_texts:
-            return np.unique(read_column(self._source, TASK, self._description.cache), return_inverse=True)[1]
+        if self._has_task_column:
+            texts = read_column(self._source, TASK, self._description.cache)
+            return np.unique(texts, return_inverse=True)[1]
         if TASK_INDEX in self._features:
             return read_column(self._source, TASK_INDEX, self._description.cache)
         return np.zeros(self.num_frames, np.int64)
@@ -147,7 +178,7 @@ def localize_root(
     root: str | Path,
     revision: str | None = None,
     storage_options: Mapping[str, str] | None = None,
-    **for_the_hub: Any,
+    **for_the_hub: object,
 ) -> Path:
     """For `LeRobotDataset(root=URI)` outside of `lerobot-train`. A `FileNotFoundError` lets LeRobot ask elsewhere."""
     if not names_table(str(root)):

@@ -2,80 +2,89 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ..cache.settings import Cache
 from ..dataset.window_dataset import WindowDataset
 from ..errors import DataError
+from ..formats.lerobot.features import TEXTS, Feature
 from ..media.depth import depth_settings
+from ..table.key_columns import EPISODE, FRAME, INDEX, SUBTASK_INDEX, TASK_INDEX
 from ..table.metadata import Metadata
 from ..table.source import Source
-from .features import KEYS, Feature, decoder_of, is_camera, is_depth, is_for_policy
+from ..table.statistics.entries import MOMENTS, QUANTILES, Entries, Entry
+from .features import ColumnFeature, decoder_of, log_left_out
 
-_UNMEASURED = (*KEYS, "index", "task_index", "subtask_index")  # which no policy normalises
-_NEEDED = {"min", "max", "mean", "std", "q01", "q10", "q50", "q90", "q99"}
-_IMAGES = 256  # of each camera
-
-logger = logging.getLogger("paimon_windows")
+_NEVER_NORMALISED = (EPISODE, FRAME, INDEX, TASK_INDEX, SUBTASK_INDEX)
+_NEEDED = {*MOMENTS, *QUANTILES}
+_IMAGES = 256  # that are measured, of each camera
+_HOW_TO_EXCLUDE = "For lerobot-train, --dataset.exclude_episodes leaves episodes out."
 
 
 @dataclass(frozen=True)
 class Measurer:
-    whole: Source
-    selection: Source
+    whole: Source  # all episodes of the version
+    selection: Source  # those of the run
+    frames: int  # of the whole
     cache: Cache
-    needs_rgb: bool
+    needs_rgb: bool  # False where LeRobot takes ImageNet's statistics for colour cameras
 
-    def measure(self, source: Source, column: str, feature: Feature) -> dict[str, Any]:
-        """A depth map's are in the unit of its recording, from which LeRobot converts them."""
-        unit = (depth_settings(feature) or {}).get("depth_unit", "mm")
-        decode = {column: decoder_of(feature, unit)} if is_camera(feature) else None
-        dataset = WindowDataset(source, columns=[column], decode=decode, cache=self.cache)
-        measured = dataset.stats(column, max_frames=_IMAGES)[column].to_lerobot()
-        return {name: values.tolist() for name, values in measured.items()}
+    def statistics(self, features: Mapping[str, ColumnFeature]) -> dict[str, Entry]:
+        """By feature. One that no policy reads is missing if a selected frame lacks it or has a NaN."""
+        stored = self._stored(features)
+        entries: dict[str, Entry] = {}
+        for name, each in features.items():
+            entry = stored.get(each.column, {})
+            if self._is_normalised(name, each.feature):
+                try:
+                    entry = self._completed(each, entry)
+                except DataError as error:
+                    if each.is_required:
+                        raise error.reworded(remedy=f"{error.remedy} {_HOW_TO_EXCLUDE}".lstrip()) from None
+                    log_left_out(name, error)
+                    continue
+            entries[name] = entry
+        return entries
 
-    def completed(self, column: str, feature: Feature, stored: Mapping[str, Any]) -> dict[str, Any]:
-        is_finite = all(np.isfinite(np.asarray(values, np.float64)).all() for values in stored.values())
-        if is_finite and stored.keys() >= _NEEDED:
-            return dict(stored)
+    def _stored(self, features: Mapping[str, ColumnFeature]) -> Entries:
+        """By column, those that the table keeps and that hold for this very version."""
+        snapshot = self.whole.open()
+        stored = Metadata(self.whole, snapshot).statistics()
+        if snapshot.notes is None:
+            # Another program notes no version with its statistics, and may have changed the frames without them.
+            counts = [entry.get("count") for entry in stored.values()]
+            return stored if [self.frames] in counts else {}
+        if snapshot.notes.episodes < snapshot.notes.next_episode:
+            # Those of pictures may go on counting the episodes that were deleted.
+            cameras = {each.column for each in features.values() if each.feature.is_camera}
+            return {column: entry for column, entry in stored.items() if column not in cameras}
+        return stored
+
+    def _is_normalised(self, name: str, feature: Feature) -> bool:
+        """By the dataset's statistics."""
+        if feature.is_camera and not feature.is_depth:
+            return self.needs_rgb
+        return name not in _NEVER_NORMALISED and feature.dtype not in TEXTS
+
+    def _completed(self, each: ColumnFeature, stored: Entry) -> Entry:
+        if not all(np.isfinite(np.asarray(values, np.float64)).all() for values in stored.values()):
+            stored = {}
+        if stored.keys() >= _NEEDED:
+            return stored
         try:
-            return self.measure(self.whole, column, feature) | (dict(stored) if is_finite else {})
+            return {**self._measure(self.whole, each), **stored}
         except DataError:  # a null or a NaN, which does no harm in an episode that the run leaves out
-            return self.measure(self.selection, column, feature)
+            return self._measure(self.selection, each)
 
-
-def statistics_of(
-    measurer: Measurer,
-    columns: Mapping[str, str],
-    features: Mapping[str, Feature],
-    frames: int,
-    renamed: Collection[str],
-) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """By feature. Also the features that no policy reads, and that some selected frame lacks."""
-    snapshot = measurer.whole.open()
-    kept = Metadata(measurer.whole, snapshot).statistics()
-    if snapshot.notes is None and [frames] not in [each.get("count") for each in kept.values()]:
-        kept = {}  # another program has changed the frames, and not their statistics
-    has_deletions = snapshot.notes is not None and snapshot.notes.episodes < snapshot.notes.next_episode
-    statistics, unusable = {}, []
-    for name, feature in features.items():
-        # A table's statistics of pictures go on counting deleted episodes.
-        stored = {} if is_camera(feature) and has_deletions else kept.get(columns[name], {})
-        is_replaced = is_camera(feature) and not is_depth(feature) and not measurer.needs_rgb
-        if name in _UNMEASURED or feature["dtype"] in ("string", "language") or is_replaced:
-            statistics[name] = stored
-            continue
-        try:
-            statistics[name] = measurer.completed(columns[name], feature, stored)
-        except DataError as error:
-            if is_for_policy(name, renamed):
-                error.args = (f"{error} For lerobot-train, --dataset.exclude_episodes leaves episodes out.",)
-                raise
-            logger.info(f"LeRobot does not get the column {name!r}. {error}")
-            unusable.append(name)
-    return {name: each for name, each in statistics.items() if each}, unusable
+    def _measure(self, source: Source, each: ColumnFeature) -> Entry:
+        """A depth map's are in the unit of its recording, from which LeRobot converts them."""
+        decode = None
+        if each.feature.is_camera:
+            settings = depth_settings(each.feature.entry) or {}
+            decode = {each.column: decoder_of(each.feature, settings.get("depth_unit", "mm"))}
+        dataset = WindowDataset(source, columns=[each.column], decode=decode, cache=self.cache)
+        measured = dataset.stats(each.column, max_frames=_IMAGES)[each.column]
+        return {name: values.tolist() for name, values in measured.to_lerobot().items()}
