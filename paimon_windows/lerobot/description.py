@@ -150,7 +150,7 @@ def describe(
     selection = description.source(options, episodes=selected)
 
     cache = description.cache
-    features = features_of(selection, Metadata(source, source.open()), cache, renamed)
+    features = features_of(source, selection, cache, renamed)
     measurer = Measurer(source, selection, description.info["total_frames"], cache, needs_rgb_statistics)
     statistics = measurer.statistics(features)
     usable = {name: each for name, each in features.items() if name in statistics}

@@ -40,9 +40,13 @@ def decoder_of(feature: Feature, depth_unit: str, is_upright: bool = True) -> En
     return EncodedImage(rotate=is_upright)
 
 
-def features_of(source: Source, metadata: Metadata, cache: Cache, renamed: Collection[str]) -> dict[str, ColumnFeature]:
-    """By LeRobot's names. `renamed` are those in `--rename_map`, under which a column stays for LeRobot to rename."""
-    snapshot = source.open()
+def features_of(whole: Source, selection: Source, cache: Cache, renamed: Collection[str]) -> dict[str, ColumnFeature]:
+    """By LeRobot's names. A column that is `renamed` by `--rename_map` keeps its own, for LeRobot to change.
+
+    Shapes that the table does not state are those of the first frame of the `selection`.
+    """
+    snapshot = whole.open()
+    metadata = Metadata(whole, snapshot)
     kept = {column: column for column in snapshot.column_names if column in renamed}
     names = feature_names(snapshot.column_names, policy_names(snapshot, metadata, kept) | kept)
     are_shapes_stated = "features" in metadata.info
@@ -54,10 +58,10 @@ def features_of(source: Source, metadata: Metadata, cache: Cache, renamed: Colle
             continue
         is_required = name in renamed or is_for_policy(name)
         if feature.is_video:
-            feature = _with_video_shape(feature, source, column, cache)
+            feature = _with_video_shape(feature, selection, column, cache)
         elif not are_shapes_stated and column not in WINDOW_KEYS:
             try:
-                feature = _with_first_shape(feature, source, column, cache)
+                feature = _with_first_shape(feature, selection, column, cache)
             except DataError as error:
                 # Any bytes get a camera's name, so only their own name says that they are meant for the policy.
                 may_be_no_camera = feature.is_camera and name not in renamed and not is_for_policy(column)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from accelerate import Accelerator
 from lerobot.configs.train import TrainPipelineConfig
@@ -22,7 +22,10 @@ from .checkpoint import START_ANEW, STATE_FILE, state_folder
 from .compatibility import require_functions
 from .description import STORAGE_FORMAT
 from .options import names_table, refuse_secrets, refuse_unsupported
-from .run import DataParallelism, Datasets, Loaders, TrainingRun
+from .run import Datasets, Loaders, TrainingRun
+
+if TYPE_CHECKING:
+    from lerobot.distributed import ParallelDims
 
 _CHECKPOINT_PARTS = ("policy", "optimizer", "scheduler", "preprocessor", "postprocessor", "accelerator", "ema")
 # In the order in which the script calls them, each with its parameters.
@@ -89,7 +92,7 @@ class Hooks:
         dataset: LeRobotDataset,
         eval_dataset: LeRobotDataset | None,
         step: int,
-        parallel_dims: DataParallelism,
+        parallel_dims: ParallelDims,
     ) -> Loaders:
         if self._run is None:
             return original(cfg, dataset, eval_dataset, step, parallel_dims)

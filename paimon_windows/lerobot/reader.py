@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from lerobot.datasets import BaseDatasetReader, LeRobotDatasetMetadata
+from lerobot.datasets import BaseDatasetReader
 from lerobot.datasets.feature_utils import check_delta_timestamps, get_delta_indices
 
 from ..dataset.window_dataset import WindowDataset
@@ -22,6 +22,9 @@ from .description import Description, describe
 from .episodes import read_column
 from .features import WINDOW_KEYS, decoder_of, require_eight_bits
 from .options import names_table
+
+if TYPE_CHECKING:
+    from lerobot.datasets import LeRobotDatasetMetadata
 
 LeRobotSample = dict[str, Any]  # tensors, texts and lists of messages. A batch has the same keys
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import torch
 from accelerate import Accelerator
@@ -29,18 +29,14 @@ from .description import Description, describe
 from .loaders import HeldOut, TrainingLoader
 from .options import storage_options_of
 
+if TYPE_CHECKING:
+    from lerobot.distributed import ParallelDims
+
 Datasets = tuple[LeRobotDataset, LeRobotDataset | None]  # to train on, and to evaluate on
 Loaders = tuple[TrainingLoader, DataLoader | None]
 _ALL_RANKS = Ranks(None, None, None)
 
 logger = logging.getLogger("paimon_windows")
-
-
-class DataParallelism(Protocol):
-    """What is needed of LeRobot's `ParallelDims`."""
-
-    dp_rank: int
-    dp_world_size: int
 
 
 class TrainingRun:
@@ -109,7 +105,7 @@ class TrainingRun:
         if self._cfg.policy is not None and ACTION not in names:
             raise ArgumentError(
                 f"A policy learns the column {ACTION!r}, and the table has only {', '.join(names)}.",
-                remedy=f'Name the one that has the actions, as in --rename_map=\'{{"COLUMN": "{ACTION}"}}\'.',
+                remedy=f"Import the data with --rename COLUMN={ACTION}. A pretrained policy also takes --rename_map.",
             )
         on_folder = copy.copy(self._cfg)
         on_folder.dataset = replace(given, root=str(description.as_folder()), revision=None)
@@ -129,9 +125,9 @@ class TrainingRun:
         original: Callable[..., tuple[DataLoader, DataLoader | None]],
         dataset: LeRobotDataset,
         eval_dataset: LeRobotDataset | None,
-        parallelism: DataParallelism,
+        parallel_dims: ParallelDims,
     ) -> Loaders:
-        self._loader = self._training_loader(dataset, parallelism)
+        self._loader = self._training_loader(dataset, parallel_dims)
         folder = state_folder(self._cfg)
         if folder is not None:
             self._resume_loader()
@@ -142,10 +138,10 @@ class TrainingRun:
             return self._loader, None
         # LeRobot's own loader evaluates, so that the same frames make the same batches as on a folder.
         held_out = HeldOut(eval_dataset)
-        _, eval_loader = original(self._cfg, held_out, held_out, 0, parallelism)
+        _, eval_loader = original(self._cfg, held_out, held_out, 0, parallel_dims)
         return self._loader, eval_loader
 
-    def _training_loader(self, dataset: LeRobotDataset, parallelism: DataParallelism) -> TrainingLoader:
+    def _training_loader(self, dataset: LeRobotDataset, parallel_dims: ParallelDims) -> TrainingLoader:
         cfg = self._cfg
         windows = dataset.reader.training_windows(
             drop_n_first_frames=getattr(cfg.trainable_config, "drop_n_first_frames", 0),
@@ -158,8 +154,8 @@ class TrainingRun:
             seed=cfg.seed or 0,
             num_workers=cfg.num_workers,
             device=self._accelerator.device,
-            rank=parallelism.dp_rank,
-            world_size=parallelism.dp_world_size,
+            rank=parallel_dims.dp_rank,
+            world_size=parallel_dims.dp_world_size,
         )
         loader.reader = dataset.reader
         loader.keeps_workers = cfg.persistent_workers

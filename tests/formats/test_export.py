@@ -18,7 +18,7 @@ from paimon_windows.formats.lerobot.exporting import layout, statistics, writer
 from paimon_windows.table.snapshot import Snapshot
 from paimon_windows.writing.appends import parts
 from tests.support.episodes import add, record, shade, writer_for
-from tests.support.exports import assert_rows, export, meta, read_folder, renumbered
+from tests.support.exports import assert_rows, export, meta, read_folder, renumbered, with_short_names
 from tests.support.programs import code, finish
 from tests.support.recordings import JOINTS, assert_frames, change_info, change_rows, write_lerobot
 from tests.support.tables import Table, noise, table_of
@@ -54,12 +54,12 @@ def test_a_selection_comes_back_through_an_import(imported, tmp_path, format):
     assert (result.source_episodes, result.frames, result.fps) == ([1, 1, 3, 3], 11, 30)
     assert "gaps in episode 1, 3" in said
     assert_rows(read_folder(tmp_path / "out"), expected)
-    assert meta(tmp_path / "out", "info.json")["features"]["state"] == {
-        "dtype": "float32",
-        "shape": [3],
-        "names": JOINTS,
-    }
-    again = pw.import_lerobot(tmp_path / "out", tmp_path / "robots.db" / "again").table
+    cameras = {name: f"observation.images.{name}" for name in ("top", "wrist", "still")}
+    assert result.renamed == {"3.0": cameras | {"state": "observation.state"}, "2.1": {}}[format]
+    features = meta(tmp_path / "out", "info.json")["features"]
+    assert features[result.renamed.get("state", "state")] == {"dtype": "float32", "shape": [3], "names": JOINTS}
+    back = {name: column for column, name in result.renamed.items()}
+    again = pw.import_lerobot(tmp_path / "out", tmp_path / "robots.db" / "again", rename=back).table
     assert_frames(again, [{name: row[name] for name in row if name != "source_episode"} for row in expected])
     former = pw.WindowDataset(again, columns=["source_episode"])[:]
     assert [int(each["source_episode"]) for each in former] == [row["source_episode"] for row in expected]
@@ -92,9 +92,8 @@ def test_statistics_are_those_of_the_exported_frames(imported, tmp_path, format,
     monkeypatch.setattr(layout, "_LISTED_AT_ONCE", 2)
     monkeypatch.setattr(layout, "DATA_MEGABYTES", 0)
     monkeypatch.setattr(layout, "CHUNK_FILES", 2)
-    monkeypatch.setattr(writer, "CHUNK_FILES", 2)
     monkeypatch.setattr(writer, "_GROUP_PIXELS", 200)
-    export(pw.Source(imported[0], where="episode_index > 0"), folder := tmp_path / "out", format=format)
+    result, _ = export(pw.Source(imported[0], where="episode_index > 0"), folder := tmp_path / "out", format=format)
     rows = read_folder(folder)
     assert_rows(rows, renumbered(imported[1][4:]))
     if format == "3.0":
@@ -112,9 +111,10 @@ def test_statistics_are_those_of_the_exported_frames(imported, tmp_path, format,
             return np.moveaxis(stacked, 1, 3).reshape(-1, 3, 1, 1) / 255 if stacked.ndim == 4 else stacked
 
         tolerance = 0.02 if name in ("top", "still") else 1e-9  # whose quantiles are those of a sample
-        assert_statistics(meta(folder, "stats.json")[name], values(rows), len(rows), tolerance)
+        assert_statistics(with_short_names(meta(folder, "stats.json"))[name], values(rows), len(rows), tolerance)
+        prefix = f"stats/{result.renamed.get(name, name)}/"
         for part, entry in zip(parts, listed, strict=True):
-            found = {key.rpartition("/")[2]: value for key, value in entry.items() if key.startswith(f"stats/{name}/")}
+            found = {key.rpartition("/")[2]: value for key, value in entry.items() if key.startswith(prefix)}
             assert_statistics(found, values(part), len(part))
 
 
@@ -168,7 +168,10 @@ def test_hdf5_gets_names_without_slashes_and_needs_an_fps(tmp_path):
     table = pw.import_hdf5(tmp_path / "demo.hdf5", tmp_path / "robots.db" / "aloha").table
     with pytest.raises(pw.ArgumentError, match=r"needs a frame rate.*--fps \(fps=\)"):
         export(table, tmp_path / "out")
-    result, said = export(table, tmp_path / "out", fps=50)
+    result, _ = export(table, tmp_path / "new", fps=50)
+    cameras = {"obs/images/top": "observation.images.top", "obs/depth": "observation.images.depth"}
+    assert result.renamed == {"obs/qpos": "obs.qpos_", **cameras}
+    result, said = export(table, tmp_path / "out", fps=50, format="2.1")
     assert result.renamed == {"obs/qpos": "obs.qpos_", "obs/images/top": "obs.images.top", "obs/depth": "obs.depth"}
     assert "no task" in said
     expected = [
@@ -178,6 +181,9 @@ def test_hdf5_gets_names_without_slashes_and_needs_an_fps(tmp_path):
     ]
     assert_rows(read_folder(tmp_path / "out"), expected)
     assert meta(tmp_path / "out", "info.json")["features"]["obs.qpos_"]["dtype"] == "uint16"
+    for new, old in zip(read_folder(tmp_path / "new"), expected, strict=True):
+        assert np.array_equal(new["top"], old["obs.images.top"])
+        assert np.array_equal(new["depth"], old["obs.depth"])
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])

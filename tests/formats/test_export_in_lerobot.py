@@ -10,7 +10,7 @@ import torch
 
 import paimon_windows as pw
 from tests.support.episodes import record
-from tests.support.exports import assert_rows, export, read_folder, renumbered
+from tests.support.exports import assert_rows, export, read_folder, renumbered, with_short_names
 from tests.support.recordings import write_lerobot
 from tests.support.tables import noise
 from tests.support.videos import CODECS, encode_video, sequential, video_table
@@ -36,7 +36,9 @@ def samples_of(dataset):
     """Read in a random order, so that it seeks. Colours are whole numbers again."""
     samples = {int(number): dataset[int(number)] for number in np.random.default_rng(0).permutation(len(dataset))}
     colours = [name for name in dataset.meta.camera_keys if 3 in dataset.features[name]["shape"]]
-    return [sample | {name: (sample[name] * 255).round() for name in colours} for _, sample in sorted(samples.items())]
+    for sample in samples.values():
+        sample.update({name: (sample[name] * 255).round() for name in colours})
+    return [with_short_names(sample) for _, sample in sorted(samples.items())]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -44,16 +46,17 @@ def samples_of(dataset):
 def test_an_imported_table(tmp_path, where, backend):
     rows = write_lerobot(tmp_path / "in", lengths=(4, 7, 5, 8))
     table = pw.import_lerobot(tmp_path / "in", tmp_path / "robots.db" / "arm").table
-    export(pw.Source(table, where=where), tmp_path / "out", format=FORMAT)
+    result, _ = export(pw.Source(table, where=where), tmp_path / "out", format=FORMAT)
+    state, top = (result.renamed.get(column, column) for column in ("state", "top"))
     rows = renumbered([row for row in rows if not where or 1 not in (row["episode_index"], row["frame_index"])])
     dataset = load(tmp_path / "out", backend)
     assert_rows(samples_of(dataset), rows)
-    assert np.allclose(dataset.meta.stats["state"]["std"], np.std([row["state"] for row in rows], 0), atol=1e-6)
+    assert np.allclose(dataset.meta.stats[state]["std"], np.std([row["state"] for row in rows], 0), atol=1e-6)
 
-    windows = load(tmp_path / "out", backend, delta_timestamps={"state": [0, 1 / 30], "top": [-1 / 30, 0]})
+    windows = load(tmp_path / "out", backend, delta_timestamps={state: [0, 1 / 30], top: [-1 / 30, 0]})
     last = windows[len(rows) - 1]
-    assert (last["state_is_pad"].tolist(), last["top_is_pad"].tolist()) == ([False, True], [False, False])
-    assert np.array_equal((last["top"] * 255).round(), [row["top"] for row in rows[-2:]])
+    assert (last[f"{state}_is_pad"].tolist(), last[f"{top}_is_pad"].tolist()) == ([False, True], [False, False])
+    assert np.array_equal((last[top] * 255).round(), [row["top"] for row in rows[-2:]])
 
 
 @pytest.mark.parametrize("codec", CODECS)
@@ -89,9 +92,10 @@ def test_hdf5(tmp_path):
         file["action"], file["obs/images/top"], file["obs/images/grey"] = grids, pictures, grey
     table = pw.import_hdf5(tmp_path / "demo.hdf5", tmp_path / "robots.db" / "aloha").table
     export(table, tmp_path / "out", format=FORMAT, fps=50)
+    prefix = {"3.0": "", "2.1": "obs.images."}[FORMAT]
     for number, sample in enumerate(samples_of(load(tmp_path / "out"))):
-        assert np.array_equal(sample["obs.images.top"], pictures[number].transpose(2, 0, 1))
-        assert np.array_equal((sample["obs.images.grey"][0] * 255).round(), grey[number])
+        assert np.array_equal(sample[f"{prefix}top"], pictures[number].transpose(2, 0, 1))
+        assert np.array_equal((sample[f"{prefix}grey"][0] * 255).round(), grey[number])
         assert np.array_equal(sample["action"], grids[number])
         assert sample["task"] == ""
 
@@ -108,7 +112,7 @@ def test_depth_and_language_read_as_in_the_dataset_that_was_imported(shared, tmp
     export(pw.Source(table, where="frame_index >= 3"), tmp_path / "cut")
     kept = [sample for sample in original if sample["frame_index"] >= 3]
     for found, expected in zip(samples_of(load(tmp_path / "cut")), kept, strict=True):
-        for name in ("observation.images.depth", "observation.images.top", "language_events", "task"):
+        for name in ("depth", "top", "language_events", "task"):
             assert np.array_equal(found[name], expected[name])
         before, after = ([each["timestamp"] for each in one["language_persistent"]] for one in (expected, found))
         assert np.allclose(after, np.maximum(np.array(before) - 0.1, 0))

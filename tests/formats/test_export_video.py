@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import paimon_windows as pw
-from paimon_windows.formats.lerobot.exporting import cameras
+from paimon_windows.formats.lerobot.exporting import cameras, cautions
 from paimon_windows.media.video import mp4, packets
 from paimon_windows.media.video.survey import LocalVideo
 from tests.support.episodes import record
@@ -65,7 +65,7 @@ def test_every_cut_of_a_shared_video_has_its_frames(tmp_path, codec):
 def test_open_groups_are_no_keyframes_for_lerobot_and_keep_their_files_short(tmp_path, monkeypatch):
     video = encode_video(0, "h264 with open groups")
     table = video_table(tmp_path, {"top": video}).path
-    for module in (cameras, pw.formats.lerobot.exporting.export):
+    for module in (cameras, cautions):
         monkeypatch.setattr(module, "SLOW_SEEK_FRAMES", 16)
     result, said = export(table, tmp_path / "out", fps=30)
     assert_rows(read_folder(tmp_path / "out"), rows_of(video))
@@ -178,7 +178,7 @@ def test_a_copy_decodes_only_the_frames_of_its_statistics(tmp_path, monkeypatch)
 )
 def test_a_turned_video_is_upright_for_a_reader_that_knows_no_rotation(tmp_path, layout, codec, size, matrices):
     plain = encode_video(0, codec, layout, frames=3, size=size)
-    turns = {f"camera{number}": matrix for number, matrix in enumerate(matrices)}
+    turns = {f"observation.images.camera{number}": matrix for number, matrix in enumerate(matrices)}
     table = video_table(tmp_path, {name: with_matrix(plain, each) for name, each in turns.items()}, range(3)).path
     export(table, tmp_path / "out", fps=30)
     pixels = {"gray12le": "gray12le", "yuv420p10le": "gbrp10le"}.get(layout, "rgb24")

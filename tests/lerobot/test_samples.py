@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -254,6 +255,49 @@ def test_a_table_without_any_of_lerobots_metadata_trains(tmp_path):
     for each, (episode, index) in zip(samples(run.batches), places(run.batches), strict=True):
         assert each["task"] == "ba"[episode // 2]
         assert np.array_equal(each["observation.images.image"].permute(1, 2, 0), noise(index, (32, 64, 3)))
+
+
+def test_a_table_and_its_export_give_a_policy_the_same_features_and_samples(tmp_path):
+    with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+        demo = file.create_group("data/demo_0")
+        demo["actions"] = motion(0, 8)
+        demo["state"] = np.arange(16, dtype=np.uint16).reshape(8, 2)
+        for seed, camera in enumerate(["next_obs/head/rgb", "obs/head/rgb", "obs/left/rgb"]):
+            demo[camera] = noise(seed, (8, 32, 32, 3))
+    table = pw.import_hdf5(tmp_path / "demo.hdf5", tmp_path / "robots.db/arm", fps=10).table
+    with pytest.warns(pw.PaimonWindowsWarning, match="no task"):
+        folder = pw.export_lerobot(table, tmp_path / "folder").folder
+    ours, theirs = (train(*new(root, tmp_path / "out"), "--steps=2", learns=False) for root in (table, folder))
+    for_policy = ["action", "observation.images.head.rgb", "observation.images.left.rgb", "observation.state"]
+    for run in (ours, theirs):
+        assert sorted(name for name in run.meta.features if name.startswith(("obs", "action"))) == for_policy
+    for name, feature in ours.meta.features.items():
+        assert feature == theirs.meta.features[name], name
+    expected = dict(zip(places(theirs.batches), samples(theirs.batches), strict=True))
+    for place, sample in zip(places(ours.batches), samples(ours.batches), strict=True):
+        assert_same({name: sample[name] for name in for_policy}, {name: expected[place][name] for name in for_policy})
+
+
+def test_statistics_follow_each_commit_whether_or_not_the_table_is_compacted(folder, tmp_path):
+    table = pw.import_lerobot(folder, tmp_path / "robots.db/arm").table
+
+    def assert_statistics_of_the_frames():
+        frames = pw.WindowDataset(table, columns=["action", WRIST])[:]
+        actions = np.concatenate([frame["action"] for frame in frames])
+        reddest = max(int(frame[WRIST][0, 0].max()) for frame in frames)
+        stats = describe(str(table), None, {}).stats
+        np.testing.assert_allclose(stats["action"]["mean"], actions.mean(0), rtol=1e-5)
+        np.testing.assert_allclose(stats["action"]["max"], actions.max(0), rtol=1e-5)
+        np.testing.assert_allclose(255 * np.ravel(stats[WRIST]["max"])[0], reddest, atol=0.01)
+
+    pw.set_labels(table, {"episode_index": [0], "frame_index": [2], "action": [[50.0, 50.0]]})
+    assert_statistics_of_the_frames()
+    pw.delete_episodes(table, [4, 5])
+    assert_statistics_of_the_frames()
+    pw.compact(table)
+    assert_statistics_of_the_frames()
+    pw.import_lerobot(folder, table, append=True, episodes=[4])
+    assert_statistics_of_the_frames()
 
 
 def test_video_of_ten_bits_is_refused(tmp_path):

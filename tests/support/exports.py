@@ -31,8 +31,19 @@ def packets_of(video):
         return [bytes(packet) for packet in container.demux(video=0) if packet.size]
 
 
+def short_name(feature):
+    """That of the column in the tests' tables, to which format 3.0 gives a policy's name."""
+    if feature == "observation.state":
+        return "state"
+    return feature.removeprefix("observation.images.")
+
+
+def with_short_names(by_feature):
+    return {short_name(name): value for name, value in by_feature.items()}
+
+
 def read_folder(folder):
-    """Each row, with its task, and each camera's picture as `(C, H, W)`. A frame is found by its time."""
+    """Each row by `short_name`, with its task, and each picture as `(C, H, W)`. A frame is found by its time."""
     info = meta(folder, "info.json")
     is_v3, features = info["codebase_version"] == "v3.0", info["features"]
 
@@ -77,7 +88,7 @@ def read_folder(folder):
                 if feature["dtype"] in ("video", "image"):
                     row[name] = np.atleast_3d(row[name]).transpose(2, 0, 1)
             assert row.keys() == features.keys()
-            rows.append(row | {"task": tasks[row["task_index"]]})
+            rows.append(with_short_names(row) | {"task": tasks[row["task_index"]]})
         assert episode["tasks"] == list(dict.fromkeys(row["task"] for row in rows[-len(own) :]))
     assert (info["total_episodes"], info["total_frames"], info["total_tasks"]) == (len(episodes), len(rows), len(tasks))
     return rows
