@@ -82,7 +82,7 @@ def log_left_out(column: str, error: DataError) -> None:
 def _with_video_shape(feature: Feature, source: Source, column: str, cache: Cache) -> Feature:
     """Even a stated one may have the height and the width as they are stored, before the video is turned."""
     dataset = WindowDataset(source, columns=[column], decode={column: decoder_of(feature, "mm")}, cache=cache)
-    channels, height, width = dataset._member.filled().frame_specs()[column].shape
+    channels, height, width = dataset._member.filled().columns.frame_specs()[column].shape
     return feature.holding((height, width, channels))
 
 
@@ -98,7 +98,7 @@ def _with_first_shape(feature: Feature, source: Source, column: str, cache: Cach
 
 def require_eight_bits(dataset: WindowDataset, features: Mapping[str, Feature]) -> None:
     """LeRobot's decoders narrow deeper video to 0..255, and its policies count on that."""
-    specs = dataset._member.filled().frame_specs()
+    specs = dataset._member.filled().columns.frame_specs()
     for name, feature in features.items():
         if feature.is_video and not feature.is_depth and specs[name].dtype != torch.uint8:
             raise TableError(

@@ -112,8 +112,7 @@ def _picture_shape(data: bytes) -> tuple[int, ...]:
     try:
         ours = decode_image(data, ImageOptions())
     except BadValue as fault:
-        cause = str(fault).partition(" (")[0].rstrip(".")
-        raise _CannotHold(f"LeRobot has no bytes, and its first value is no picture: {cause}") from None
+        raise _CannotHold(f"LeRobot has no bytes, and its first value is no picture: {fault.cause}") from None
     if not _pillow_reads_alike(data, ours):
         raise _CannotHold(f"LeRobot would not read its pictures as the {ours.dtype} {ours.shape} that they are")
     return ours.shape

@@ -8,11 +8,6 @@ from typing import Any
 
 from ....media.video.containers import Container
 from ....media.video.survey import LocalVideo
-from ....table.key_columns import SUBTASK_INDEX
-from ....table.lerobot import companion
-from ....table.scan.episodes import Selection
-from ....table.scan.lookups import all_rows
-from ....table.texts import text_column, texts_in
 from ..features import Feature
 from .features import ExportedFeature
 from .layout import FolderLayout
@@ -62,13 +57,3 @@ def with_video_info(camera: ExportedFeature, layout: FolderLayout) -> Feature:
         "has_audio": False,
     }
     return replace(feature, details={**feature.details, "info": video_info})
-
-
-def subtasks_of(selection: Selection) -> dict[int, str]:
-    """Their texts by number, if the table has any."""
-    source = companion(selection.source, selection.snapshot, "subtasks")
-    if source is None:
-        return {}
-    snapshot = source.open()
-    rows = all_rows(snapshot, snapshot.column_names)
-    return texts_in(rows.to_pylist(), SUBTASK_INDEX, text_column(rows.schema, SUBTASK_INDEX))

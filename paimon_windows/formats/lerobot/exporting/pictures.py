@@ -40,7 +40,8 @@ class PictureSample:
         if shape != self.feature.shape:
             raise BadValue(
                 f"the frame has the shape {shape}, but the first one has {self.feature.shape}, and a LeRobot camera "
-                "has only one. Export the episodes of each size into a folder of their own"
+                "has only one",
+                remedy="Export the episodes of each size into a folder of their own.",
             )
 
     def add(self, picture: np.ndarray, bits: int = 8) -> None:

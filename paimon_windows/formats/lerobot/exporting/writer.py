@@ -24,7 +24,7 @@ from ..features import Feature
 from ..names import SOURCE_EPISODE
 from .cameras import CameraWriter
 from .features import IMAGE, shifted_messages, to_column
-from .info import subtasks_of, with_video_info, write_info
+from .info import with_video_info, write_info
 from .layout import FORMATS, VideoSpan, WrittenEpisode
 from .pictures import PictureSample
 from .statistics import DatasetStatistics
@@ -152,11 +152,12 @@ class DatasetWriter(ExitStack):
     def finish(self) -> None:
         """Closes its files. `meta/info.json`, without which the folder is no dataset, comes last."""
         layout = self._layout
+        metadata = self._selection.tables.metadata
         layout.finish_list()
         self.close()
         layout.write_texts("task", dict(enumerate(self._survey.tasks)))
         if SUBTASK_INDEX in self._survey.features:
-            subtasks = subtasks_of(self._selection)
+            subtasks = metadata.subtasks()
             if subtasks:
                 layout.write_texts("subtask", subtasks)
         layout.write_json("meta/stats.json", self._statistics.entries())
@@ -164,4 +165,4 @@ class DatasetWriter(ExitStack):
         features = {feature.name: feature.measured() for feature in self._survey.features.values()}
         for camera in self.cameras:
             features[camera.feature.name] = with_video_info(camera.feature, layout)
-        write_info(layout, self._survey, features | self._made_features, self._selection.tables.metadata.info)
+        write_info(layout, self._survey, features | self._made_features, metadata.info)

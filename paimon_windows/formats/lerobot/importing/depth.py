@@ -10,10 +10,13 @@ from ....media.depth import depth_settings
 
 
 def require_same_scales(features: Mapping[str, Any], table_features: Mapping[str, Any], dataset: str) -> None:
-    for name, feature in table_features.items():
-        if (ours := depth_settings(features.get(name, {}))) != (theirs := depth_settings(feature)):
+    """Both are entries of `features` in an info, by column."""
+    for name, table_feature in table_features.items():
+        table_scale = depth_settings(table_feature)
+        folder_scale = depth_settings(features.get(name, {}))
+        if folder_scale != table_scale:
             raise TableError(
-                f"{dataset} cannot be appended, as the depth scale of {name!r} is {theirs} in the table, but {ours} "
-                "here.",
+                f"{dataset} cannot be appended, as the depth scale of {name!r} is {table_scale} in the table, but "
+                f"{folder_scale} here.",
                 remedy="Import it into a table of its own, and read both with a Mixture.",
             )
