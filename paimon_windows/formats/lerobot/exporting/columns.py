@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from ....media.images.decoding import decode_image
 from ....media.options import BadValue, ImageOptions
 from ....table import numbers
+from ....table.blobs.descriptors import Place
 from ....table.blobs.reader import BlobReader
 from ....table.scan.episodes import Episode, Rows, Selection
 from ..features import declared_feature
@@ -87,11 +88,11 @@ def _feature_of(selection: Selection, column: str, format: str) -> ExportedFeatu
     return ExportedFeature(column, declared, shape=())
 
 
-def _null_count(stored: pa.Array | list[tuple[object, ...]]) -> int:
+def _null_count(stored: pa.Array | list[Place]) -> int:
     """A BLOB or video column has the places of its values, and a null's place names no file."""
     if isinstance(stored, pa.Array):
         return int(stored.null_count)
-    return sum(not place[0] for place in stored)
+    return sum(not place.uri for place in stored)
 
 
 def _examine_numbers(feature: ExportedFeature, stored: pa.Array, episode: Episode) -> None:

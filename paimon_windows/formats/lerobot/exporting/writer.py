@@ -32,6 +32,7 @@ from .survey import ExportSurvey, tasks_of
 
 _GROUP_PIXELS = 1 << 25  # of the pictures in one row group, which are in memory together
 _MOST_DENOMINATOR = 1001  # as in 30000/1001 fps
+_LEAVE_OUT = "Leave the episode out with --episodes or --where."
 
 
 class DatasetWriter(ExitStack):
@@ -139,7 +140,7 @@ class DatasetWriter(ExitStack):
             try:
                 sample.add(decode_image(images[place - places.start], ImageOptions()))
             except BadValue as fault:
-                raise episode.error(column, place, fault) from None
+                raise episode.error(column, place, fault.cause, remedy=fault.remedy or _LEAVE_OUT) from None
         return pa.array([(image, None) for image in images], IMAGE)
 
     def _add_videos(self, episode: Episode, rows: Rows) -> dict[str, VideoSpan]:
