@@ -57,6 +57,8 @@ def test_the_layout_is_that_of_pypaimons_importer_and_its_tables_take_an_append(
         a, b = (json.loads(Path(f"{table}{suffix}/schema/schema-0").read_text()) for table in (ours, theirs))
         for schema in (a, b):
             schema["options"].pop("pypaimon.lerobot.pandas-metadata", None)
+        if not suffix:
+            assert json.loads(a["options"].pop("paimon-windows.info-1"))["fps"] == 30
         for kind in (field["type"] for field in b["fields"] if isinstance(field["type"], dict)):
             if kind["type"].startswith("VECTOR"):
                 del kind["nullable"]  # which only pypaimon writes, and paimon-rust refuses
@@ -330,10 +332,9 @@ def test_depth_is_in_millimetres_unless_the_codes_are_asked_for(shared, tmp_path
         read(table, dtype=torch.int32)
     np.testing.assert_array_equal(read(table, dtype=torch.int32, unit="codes"), codes)
 
-    without_info = shutil.copytree(table, tmp_path / "elsewhere/robots.db/arm")
-    with pytest.raises(pw.DataError, match='copy the tables beside it.*unit="codes"'):
-        read(without_info)
-    np.testing.assert_array_equal(read(without_info, unit="codes"), codes)
+    alone = shutil.copytree(table, tmp_path / "elsewhere/robots.db/arm")
+    np.testing.assert_array_equal(read(alone), millimetres, strict=True)
+    np.testing.assert_array_equal(read(alone, unit="codes"), codes)
 
 
 @pytest.mark.parametrize(("unit", "factor"), [("m", 1000), ("mm", 1), (None, 1)])

@@ -1,6 +1,7 @@
 """LeRobot folders as they are found in the wild, parts of them, and what an import shows in a terminal."""
 
 import json
+import random
 import struct
 import sys
 
@@ -13,7 +14,9 @@ from click.testing import CliRunner
 import paimon_windows as pw
 from paimon_windows.cli.main import main
 from paimon_windows.formats import spool
+from paimon_windows.formats.intake import Intake
 from paimon_windows.formats.lerobot.importing import frames as frame_reader
+from paimon_windows.formats.lerobot.importing.recording import LeRobotRecording
 from tests.formats.test_import_hdf5 import write
 from tests.formats.test_import_lerobot import V2_ROWS, V2_VIDEO, V3_EPISODES, V3_ROWS, link_out, pypaimons_reader
 from tests.support.recordings import assert_frames, change_info, change_rows, companion, video, write_lerobot
@@ -201,3 +204,40 @@ def test_names_stay_text_and_a_log_gets_no_bar(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     pw.import_hdf5(path, table, append=True, skip=f"{name}2")
     assert "\rImporting" in capsys.readouterr().err
+
+
+def spoil(content, chance):
+    """Removes one value at some depth of that JSON, or gives it another type."""
+    keys = list(content) if isinstance(content, dict) else range(len(content))
+    key = chance.choice(keys)
+    if isinstance(content[key], dict | list) and content[key] and chance.random() < 0.8:
+        spoil(content[key], chance)
+    elif chance.random() < 0.2:
+        del content[key]
+    else:
+        content[key] = chance.choice([None, "text", -1, 2.5, True, [], [None], {}, {"a": []}, 10**30])
+
+
+@pytest.mark.filterwarnings("ignore::paimon_windows.PaimonWindowsWarning")
+@pytest.mark.parametrize("name", ["info.json", "episodes.jsonl", "tasks.jsonl"])
+def test_metadata_of_any_type_is_taken_or_refused_as_bad_data(tmp_path, name):
+    write_lerobot(tmp_path, "v2.1")
+    file = tmp_path / "meta" / name
+    whole = file.read_text()
+    refused = 0
+    for seed in range(60):
+        lines = [json.loads(line) for line in whole.splitlines()]
+        spoil(lines, random.Random(seed))
+        file.write_text("\n".join(map(json.dumps, lines)))
+        try:
+            LeRobotRecording(tmp_path, False, Intake())
+        except pw.DataError:
+            refused += 1
+    assert refused > 20
+
+
+def test_a_bug_while_a_file_is_read_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    write_lerobot(tmp_path / "in")
+    monkeypatch.setattr(frame_reader, "converted", lambda *given: {}["a bug"])
+    with pytest.raises(KeyError, match="a bug"):
+        pw.import_lerobot(tmp_path / "in", tmp_path / "robots.db/arm", on_error="skip")
