@@ -93,7 +93,7 @@ def test_what_is_not_ours_is_never_touched(frames, tmp_path):
         (ARM, False, "already exists.*--append"),
         ("w/robots.db/empty", False, "already exists"),
         ("w/robots.db/empty", True, "schemas differ"),
-        ("w/robots.db/copy", True, "robots.arm__info.*copied without its companions"),
+        ("w/robots.db/copy", True, "robots.arm__tasks.*copied without its companions"),
         ("w/robots.db/gone", False, "needs the name .*gone__tasks"),
         ("a", False, "exists and is no Paimon table"),
         ("a/meta/info.json", True, "exists and is no Paimon table"),

@@ -120,8 +120,7 @@ def test_a_renamed_table_never_gets_the_tasks_or_fps_of_another(frames, in_catal
     shutil.copytree("w/robots.db/old", "w/robots.db/alone")
     with pytest.raises(pw.TableError, match="alone was renamed or copied.*belongs to .*arm.*alone__tasks"):
         tasks_in(source("alone"))
-    with pytest.raises(pw.TableError, match="The fps of .*alone lies in a table beside it.*frame_offsets"):
-        pw.WindowDataset(source("alone"), fps=30, **windows)
+    assert pw.WindowDataset(source("alone"), columns=["index"]).fps == 30
 
 
 def test_a_joined_task_never_hides_the_tables_own(frames, tmp_path):

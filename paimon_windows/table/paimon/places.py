@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
 from pyarrow.fs import FileType
 
 from ..storage import durability
-from . import exclusive, schema_files, schemas
+from . import conditional_put, exclusive, schema_files, schemas, tables
 from .types import FileIO, PaimonSchema, PaimonTable, SchemaChange, internals
 
 # The beginnings of the names that a first write makes before its schema, while it is under way or if it was killed.
@@ -32,11 +33,16 @@ class Place(Protocol):
 
 
 def connect_to_files(directory: str, options: Mapping[str, Any]) -> FileIO:
-    from pypaimon.common import file_io
-    from pypaimon.common.options import Options
-
-    files: FileIO = file_io.FileIO.get(directory, Options(dict(options)))
+    files = tables.files_at(directory, options)
+    if conditional_put.is_s3(directory):
+        internals(files).new_output_stream = partial(_open_key, files)
     return files
+
+
+def _open_key(files: FileIO, path: str) -> BinaryIO:
+    """S3 has no folders. pypaimon would spend two requests on each file to see that its folder is there."""
+    stream: BinaryIO = internals(files).filesystem.open_output_stream(files.to_filesystem_path(path))
+    return stream
 
 
 def connect_to_catalog(options: Mapping[str, Any]) -> object:

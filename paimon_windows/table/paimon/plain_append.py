@@ -26,18 +26,16 @@ def append(
     from pypaimon import CatalogFactory, Schema
 
     catalog = CatalogFactory.create({"warehouse": str(warehouse.resolve())})
-    catalog.create_database(name.partition(".")[0], True)
-    builder, messages = None, []
+    database = name.partition(".")[0]
+    catalog.create_database(database, True)
+
+    builder = None
+    messages = []
     for part in parts:
         if builder is None:
-            needed = _BLOB_OPTIONS if pa.large_binary() in part.schema.types else {}
-            catalog.create_table(
-                name,
-                Schema.from_pyarrow_schema(
-                    part.schema, primary_keys=primary_keys, options={**needed, **(options or {})}
-                ),
-                True,
-            )
+            all_options = _options_for(part.schema) | dict(options or {})
+            schema = Schema.from_pyarrow_schema(part.schema, primary_keys=primary_keys, options=all_options)
+            catalog.create_table(name, schema, True)
             builder = for_writing(catalog.get_table(name)).new_batch_write_builder()
         writer = builder.new_write()
         writer.write_arrow(part)
@@ -46,3 +44,9 @@ def append(
     if builder is not None:
         builder.new_commit().commit(messages)
     return Path(catalog.get_table(name).table_path)
+
+
+def _options_for(schema: pa.Schema) -> dict[str, str]:
+    if pa.large_binary() in schema.types:
+        return _BLOB_OPTIONS
+    return {}

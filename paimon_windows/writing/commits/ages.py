@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-DAY = 86400
+from ...table.storage.storage_times import DAY
+
 # `expire` takes a file that no snapshot names for a leftover once it is this old, and then commits before it deletes.
 LEFTOVER_SECONDS = 7 * DAY
 # No commit names a file that is this much older than the snapshot it builds on, which may be that of `expire`.
@@ -20,10 +21,11 @@ def plausible(times: Sequence[float], present: float) -> list[float]:
     trusted: list[float | None] = []
     highest = 0.0
     for time in times:
-        is_possible = highest - _COPYING_SECONDS <= time <= present
-        if is_possible:
+        if highest - _COPYING_SECONDS <= time <= present:
             highest = max(highest, time)
-        trusted.append(highest if is_possible else None)
+            trusted.append(highest)
+        else:
+            trusted.append(None)
 
     backwards = []
     following = present

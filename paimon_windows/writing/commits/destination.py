@@ -127,8 +127,8 @@ class Destination:
                 return call()
 
         patience = patience or self.location.timeout
-        stalled = f"Could not {action} {self}: the storage gave no answer for {patience:g} s. Check it, then try again."
-        return runtime.guarded(accessing, patience, stalled)
+        stalled = f"Could not {action} {self}: the storage gave no answer for {patience:g} s."
+        return runtime.guarded(accessing, patience, stalled, remedy="Check it, then try again.")
 
     def tidy(self, call: Callable[[], None]) -> None:
         """As far as the storage allows, and without holding up a Ctrl-C. What stays is left for `expire`."""

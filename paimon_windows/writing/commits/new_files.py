@@ -22,34 +22,41 @@ from .open_table import OpenTable, despite_expiry
 def require_usable(base: OpenTable, prepared: Prepared, paths: Sequence[str]) -> None:
     """Before `prepared` is sent."""
     times = _times_of(base, paths)
-    if None in times:
+    missing = [path for path in paths if path not in times]
+    if missing:
         raise MissingFileError(
-            f"{paths[times.index(None)]} was removed before it could be committed to {base}, so nothing was changed.",
+            f"{missing[0]} was removed before it could be committed to {base}, so nothing was changed.",
             remedy="Make the change again. If it recurs, let remove_orphan_files take only files that are a week old.",
         )
-    oldest = min((time for time in times if time is not None), default=prepared.time)
+
+    oldest = min(times.values(), default=prepared.time)
     if base.snapshot is None or prepared.time - oldest <= ages.LONGEST_WAIT_SECONDS:
         return
-    [base_time] = _times_of(base, [base.table.snapshot_manager().get_snapshot_path(base.id)])
+    base_path = base.snapshot_path(base.id)
+    base_time = _times_of(base, [base_path]).get(base_path)
     if base_time is not None and base_time - oldest > ages.LONGEST_WAIT_SECONDS:
+        days = ages.LONGEST_WAIT_SECONDS // storage_times.DAY
         raise MissingFileError(
-            f"The files for {base} were begun over {ages.LONGEST_WAIT_SECONDS // ages.DAY} days ago, and `expire` may "
-            "take them for leftovers, so nothing was changed.",
+            f"The files for {base} were begun over {days} days ago, and `expire` may take them for leftovers, so "
+            "nothing was changed.",
             remedy="Make the change again, with fewer episodes at a time.",
         )
 
 
 def require_kept(base: OpenTable, prepared: Prepared) -> None:
     """After `prepared` has landed. Another program's clean-up knows nothing of the rule above."""
-    times = _times_of(base, prepared.data_paths)
-    missing = {path for path, time in zip(prepared.data_paths, times, strict=True) if time is None}
-    # A later change may have replaced them.
-    if missing and (needed := missing & live_paths(base)):
+    missing = set(prepared.data_paths).difference(_times_of(base, prepared.data_paths))
+    if not missing:
+        return
+    needed = missing & live_paths(base)  # a later change may have replaced the others
+    if needed:
         raise MissingFileError(
             f"Snapshot {prepared.snapshot.id} of {base} has landed, but another program has removed its file "
-            f"{min(needed)}. Roll the table back to snapshot {base.id}, as with pypaimon's rollback_to, and make the "
-            "change again.",
-            remedy="Let remove_orphan_files take only files that are a week old.",
+            f"{min(needed)}.",
+            remedy=(
+                f"Roll the table back to snapshot {base.id}, as with pypaimon's rollback_to, and make the change "
+                "again. Let remove_orphan_files take only files that are a week old."
+            ),
         )
 
 
@@ -59,8 +66,10 @@ def live_paths(table: OpenTable) -> set[str]:
     return {data_files.data_path(table.table, entry.file) for entry in entries}
 
 
-def _times_of(table: OpenTable, paths: Sequence[str]) -> list[float | None]:
-    """None for each that is missing."""
+def _times_of(table: OpenTable, paths: Sequence[str]) -> dict[str, float]:
+    """When each was written, without those that are missing."""
+    if not paths:
+        return {}
 
     def time_of(path: str) -> float | None:
         try:
@@ -70,4 +79,5 @@ def _times_of(table: OpenTable, paths: Sequence[str]) -> list[float | None]:
 
     threads = data_files.useful_threads(table.table)
     check = partial(runtime.each, time_of, paths, threads, "Checking the files", 0, timed=False)
-    return table.call("check the new files of", check) if paths else []
+    times = table.call("check the new files of", check)
+    return {path: time for path, time in zip(paths, times, strict=True) if time is not None}

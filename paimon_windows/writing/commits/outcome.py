@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ...errors import MissingFileError
 from ...table import versions
 from ...table.notes import writers_of
 from ...table.paimon.manifests import Prepared
+from ...table.paimon.types import PaimonSnapshot
 from . import lineage, new_files
 from .open_table import OpenTable
 
@@ -21,10 +20,12 @@ def has_landed(base: OpenTable, prepared: Prepared, is_made: bool) -> bool | Non
     ours = prepared.snapshot
     if is_made and base.commits_by_catalog:
         return True
-    taken = ours if is_made else base.snapshot_by_id(ours.id)
+    taken: PaimonSnapshot | None = ours
+    if not is_made:
+        taken = base.snapshot_by_id(ours.id)
     # Snapshots expire from the oldest on. So while the base is there, the one after it is no stray.
     if taken is not None and _is_still_there(base):
-        return bool(taken.commit_user == ours.commit_user)
+        return taken.commit_user == ours.commit_user
 
     latest = _latest(base)
     if latest.version.fingerprint == base.version.fingerprint:
@@ -32,7 +33,8 @@ def has_landed(base: OpenTable, prepared: Prepared, is_made: bool) -> bool | Non
     if latest.id < ours.id:  # the table was rolled back, or made anew
         return False
     for ask in (_ask_latest, _ask_oldest_since, _ask_expired):
-        if (answer := ask(latest, ours)) is not None:
+        answer = ask(latest, ours)
+        if answer is not None:
             return answer
     if new_files.live_paths(latest).intersection(prepared.data_paths):
         return True
@@ -54,31 +56,40 @@ def _latest(base: OpenTable) -> OpenTable:
         hinted = base.reopened()
         if hinted.commits_by_catalog:
             return hinted
-        highest = max(base.call("list the versions of", lambda: versions.snapshot_ids(base.table)), default=0)
+        listed = base.call("list the versions of", lambda: versions.snapshot_ids(base.table))
+        highest = max(listed, default=0)
         if highest <= hinted.id:
             return hinted
-        if (snapshot := base.snapshot_by_id(highest)) is not None:
+        snapshot = base.snapshot_by_id(highest)
+        if snapshot is not None:
             return OpenTable(base.destination, hinted.table, snapshot)
 
 
-def _ask(later: Any, ours: Any) -> bool | None:
-    """What a version says of that snapshot, which is itself or one before it."""
+def _ask(later: PaimonSnapshot, ours: PaimonSnapshot) -> bool | None:
+    """Whether `ours` has landed, by the writers that a later version names. None if they do not reach back so far."""
     writers = writers_of(later) or [later.commit_user]
     if ours.commit_user in writers:
         return True
-    return False if later.id - ours.id < len(writers) else None
+    if later.id - ours.id < len(writers):
+        return False
+    return None
 
 
-def _ask_latest(latest: OpenTable, ours: Any) -> bool | None:
+def _ask_latest(latest: OpenTable, ours: PaimonSnapshot) -> bool | None:
+    assert latest.snapshot is not None
     return _ask(latest.snapshot, ours)
 
 
-def _ask_oldest_since(latest: OpenTable, ours: Any) -> bool | None:
+def _ask_oldest_since(latest: OpenTable, ours: PaimonSnapshot) -> bool | None:
     line, _ = lineage.snapshots(latest)
     since = [snapshot for snapshot in line if snapshot.id >= ours.id]
-    return _ask(since[0], ours) if since else None
+    if not since:
+        return None
+    return _ask(since[0], ours)
 
 
-def _ask_expired(latest: OpenTable, ours: Any) -> bool | None:
+def _ask_expired(latest: OpenTable, ours: PaimonSnapshot) -> bool | None:
     writers = lineage.writers_of_expired(latest, ours.id)
-    return writers == {ours.commit_user} if writers else None
+    if not writers:
+        return None
+    return writers == {ours.commit_user}

@@ -15,6 +15,7 @@ from typing import Any
 from ... import arguments, runtime
 from ...errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning
 from ...table.column_descriptions import CAMERAS
+from ..appends import companions
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable
 from .commit_queue import CommitQueue
@@ -69,6 +70,8 @@ class EpisodeWriter:
         found = OpenTable.find(self._destination)
         self._checker = FrameChecker(found, rate, video_names, component_names)
         (found or self._destination).require_exclusive()
+        if found is not None:  # now, so that their absence shows before anything is recorded
+            companions.read_texts(found, "tasks")
 
         self._open: Take | None = None
         self._queue = CommitQueue(self._destination)

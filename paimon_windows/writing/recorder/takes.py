@@ -73,7 +73,10 @@ class Take:
         may_have_failed = not track.is_whole and (waits or track.job.is_done)
         if self._fault is None and may_have_failed:
             try:
-                track.job.result(stalled="An encoder has made no progress for two minutes.")
+                track.job.result(
+                    stalled="An encoder has made no progress for two minutes.",
+                    remedy="Call discard_episode(), and choose other video_options if it recurs.",
+                )
             except PaimonWindowsError as error:
                 self._fault = error
             except track.faults as error:
