@@ -24,7 +24,7 @@ ADD = 0
 DELETE = 1
 
 # A commit merges the latest manifests once so many of them have fewer than so many entries.
-_MOST_SMALL = 8
+_MOST_SMALL = 6
 _SMALL_ENTRIES = 256
 _RELISTED_ENTRIES = 1000  # about those of each manifest of a relisting, so that an edit need read only a few
 
@@ -51,7 +51,6 @@ class Change:
     index_removed: Sequence[IndexEntry] = ()
     new_rows: int = 0  # that get row ids
     is_compaction: bool = False
-    relisted: Sequence[ManifestEntry] | None = None  # all live entries, in place of the old manifests
     relisting: Relisting | None = None
 
 
@@ -212,8 +211,6 @@ class _SnapshotWriter:
 
     def base(self, change: Change) -> list[Manifest]:
         """The manifests of all that was there before the change."""
-        if change.relisted is not None:
-            return self.manifests(change.relisted)
         base = manifests_of(self._table, self._last)
         if change.relisting is not None:
             since = _difference(self._table, change.relisting.replaced, base)

@@ -198,8 +198,8 @@ def written(table: OpenTable, parts: Iterable[pa.Table]) -> list[DataFile]:
 
 
 def replacement(table: OpenTable, rows: pa.Table, properties: dict[str, str], is_compaction: bool = False) -> Change:
-    entries = table.contents.entries
-    return Change(properties, written(table, [rows]), entries, is_compaction=is_compaction, relisted=entries)
+    removed = table.contents.entries
+    return Change(properties, written(table, [rows]), removed, is_compaction=is_compaction)
 
 
 def merging(table: OpenTable) -> Change | None:

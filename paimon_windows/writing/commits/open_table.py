@@ -13,7 +13,8 @@ from ...errors import MissingFileError, StorageError, TableError
 from ...table import versions
 from ...table.paimon import data_files, exclusive, schemas, sending
 from ...table.paimon.types import PaimonSnapshot, PaimonTable, SchemaChange
-from ...table.scan.contents import Contents
+from ...table.scan.files import TableFiles
+from ...table.snapshot import Snapshot
 from ...table.versions import Version
 from .destination import Destination
 
@@ -127,8 +128,8 @@ class OpenTable:
         return sending.commits_by_catalog(self.table)
 
     @cached_property
-    def contents(self) -> Contents:
-        return Contents(self.destination, self.table, self.snapshot)
+    def contents(self) -> TableFiles:
+        return TableFiles(Snapshot(self.destination.location, self.snapshot, self.table.table_schema.id, self.table))
 
     def has_columns_of(self, version: Version) -> bool:
         """Whether the two schemas differ at most in their options."""

@@ -18,8 +18,6 @@ from ...table.paimon.types import IndexEntry
 from ..appends import companions
 from .open_table import OpenTable
 
-COUNTER = INDEX
-
 # Properties of the companions' snapshots.
 NEXT_EPISODE = "paimon-windows.next-episode"
 NEXT_INDEX = "paimon-windows.next-index"
