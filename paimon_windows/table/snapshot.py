@@ -13,6 +13,7 @@ from urllib.parse import urlparse
 
 import pyarrow as pa
 
+from .. import runtime
 from ..digests import digest
 from ..errors import TableError
 from ..runtime import PerProcess
@@ -21,7 +22,7 @@ from .blobs.remote import Range, RemoteFiles
 from .blobs.video_files import require_whole_indexes
 from .notes import Notes
 from .options import MERGE_OPTIONS
-from .paimon import descriptors, planning, reading, schemas, splits, tables
+from .paimon import descriptors, planning, reading, schemas, small_splits, splits, tables
 from .paimon.side_files import SectionedColumn, sectioned_columns
 from .paimon.types import DataFile, PaimonSnapshot, PaimonSplit, PaimonTable
 from .storage.location import Location
@@ -230,15 +231,41 @@ class Snapshot:
 
     def read(self, split: Split, columns: Sequence[str], row_bytes: int) -> Batches:
         """Streams all rows of a split, in an order that is the same for any columns. `row_bytes` is an estimate."""
-        table = self.paimon_table
         stored = self._paimon_split(split)
-        action = self._read_action(stored, columns)
-        videos = self.videos.intersection(columns)
-        if videos:
-            require_whole_indexes(self.location, table, stored, videos, 1 if self.is_local else MAX_THREADS)
         batch_rows = BATCH_BYTES // max(row_bytes, 1)
         batch_rows = min(max(batch_rows, 1), _MAX_BATCH_ROWS)
-        start = partial(reading.read, table, stored, list(columns), batch_rows)
+        whole = self._read_if_small(stored, columns, batch_rows)
+        if whole is None:
+            yield from self._read_by_pypaimon(stored, columns, batch_rows)
+        else:
+            yield whole
+
+    def _read_if_small(self, split: PaimonSplit, columns: Sequence[str], batch_rows: int) -> pa.RecordBatch | None:
+        table = self.paimon_table
+        if self.blobs.intersection(columns) or not small_splits.is_candidate(table, split, batch_rows):
+            return None
+        fetch = partial(small_splits.fetch, table, split, columns)
+        fetched = self.location.attempt(self._read_action(split, columns), fetch)
+        if fetched is None:
+            return None
+        # Not in the thread that fetches: that is a new one each time, and Arrow's first call in a thread takes 1 ms.
+        with runtime.no_fork():
+            arrays = small_splits.decode(fetched)
+        if arrays is None:
+            return None
+        return pa.RecordBatch.from_arrays([arrays[name] for name in columns], names=list(columns))
+
+    def _read_by_pypaimon(self, split: PaimonSplit, columns: Sequence[str], batch_rows: int) -> Batches:
+        table = self.paimon_table
+        action = self._read_action(split, columns)
+        if any(file.schema_id != self.version.schema_id for file in split.files):
+            changes = self.location.attempt(action, partial(splits.changed_types, table, split, columns))
+            if changes:
+                action += f" (where {' and '.join(changes)})"
+        videos = self.videos.intersection(columns)
+        if videos:
+            require_whole_indexes(self.location, table, split, videos, 1 if self.is_local else MAX_THREADS)
+        start = partial(reading.read, table, split, list(columns), batch_rows)
         with closing(_ResumingBatches(start)) as stream:
             while (batch := self.location.attempt(action, stream.next)) is not None:
                 with self.location.access(action):
@@ -246,14 +273,7 @@ class Snapshot:
                 yield pa.RecordBatch.from_arrays(arrays, names=list(columns))
 
     def _read_action(self, split: PaimonSplit, columns: Sequence[str]) -> str:
-        """For a message: what is read, from which files, and which change of a type may be in the way."""
-        action = f"read {', '.join(map(repr, columns))} from {self._named_files(split, columns)}"
-        if all(file.schema_id == self.version.schema_id for file in split.files):
-            return action
-        changes = self.location.attempt(action, partial(splits.changed_types, self.paimon_table, split, columns))
-        if changes:
-            action += f" (where {' and '.join(changes)})"
-        return action
+        return f"read {', '.join(map(repr, columns))} from {self._named_files(split, columns)}"
 
     def _named_files(self, split: PaimonSplit, columns: Sequence[str]) -> str:
         """The files of a split that may hold those columns."""

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 import paimon_windows as pw
 from paimon_windows.cache.store import pages
 from paimon_windows.cli.main import main
-from paimon_windows.table.paimon import reading
+from paimon_windows.table.paimon import reading, small_splits
 from tests.support.reference import assert_reads, key, plain, samples_of, windows
 from tests.support.servers import SECRET, rest_catalog
 from tests.support.tables import Table, frame_schema, frames, noise
@@ -227,5 +227,6 @@ def test_a_read_that_fails_half_way_goes_on_where_it_was(table, monkeypatch):
 
     dataset = pw.WindowDataset(table.path)
     monkeypatch.setattr(reading, "read", flaky)
+    monkeypatch.setattr(small_splits, "MAX_FILE_BYTES", 0)
     assert plain(dataset[:]) == windows(table.rows)
     assert not failures

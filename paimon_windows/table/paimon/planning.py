@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ...errors import PaimonWindowsWarning, TableError
 from .. import options as java
-from . import splits, tables
+from . import manifest_reading, splits, tables
 from .patches import Patches
 from .types import PaimonSnapshot, PaimonSplit, PaimonTable, internals
 
@@ -122,19 +121,9 @@ def _with_uncompacted(
 def _scan(table: PaimonTable, columns: list[str]) -> list[PaimonSplit]:
     _install()
     scan = internals(table).new_read_builder().with_projection(columns).new_scan()
-    _accept_old_manifests(scan.file_scanner.manifest_file_manager)
+    manifest_reading.adapt(scan.file_scanner.manifest_file_manager, table)
     with _patches.active():
         return list(scan.plan().splits())
-
-
-def _accept_old_manifests(manifests: Any) -> None:
-    """Those from Java Paimon 0.9 lack a field that pypaimon takes for granted."""
-    original = manifests._get_value_stats_fields
-
-    def value_stats_fields(file: dict[str, object], schema: object) -> object:
-        return original({"_VALUE_STATS_COLS": None, **file}, schema)
-
-    manifests._get_value_stats_fields = value_stats_fields
 
 
 @functools.cache

@@ -74,12 +74,8 @@ def _holds_any(table: PaimonTable, file: DataFile, columns: list[str]) -> bool:
     """Whether a file of rows or of vectors holds one of those columns."""
     if splits.is_side_file(file):
         return False
-    wanted = [table.field_dict[name] for name in columns if name in table.field_dict]
-    wanted = [field for field in wanted if field.name not in table.partition_keys]
-    if file.write_cols:
-        return any(field.name in file.write_cols for field in wanted)
-    held = splits.field_ids(table, file.schema_id).values()
-    return any(field.id in held for field in wanted)
+    wanted = [field for field in table.fields if field.name in columns and field.name not in table.partition_keys]
+    return any(splits.holds(table, file, field) for field in wanted)
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from .types import DataFile, PaimonSplit, PaimonTable, internals
+from .types import DataFile, PaimonField, PaimonSplit, PaimonTable, internals
 
 _SIDE_FILES = (".blob", ".video")
 
@@ -86,6 +86,15 @@ def of_files(table: PaimonTable, files: Sequence[DataFile]) -> PaimonSplit:
 def field_ids(table: PaimonTable, schema_id: int) -> dict[str, int]:
     """By the names that the columns had in that schema."""
     return {field.name: field.id for field in table.schema_manager.get_schema(schema_id).fields}
+
+
+def holds(table: PaimonTable, file: DataFile, field: PaimonField) -> bool:
+    """Whether a file of a planned split has values of that column."""
+    if file.write_cols:
+        return field.name in file.write_cols
+    if file.schema_id == table.table_schema.id:
+        return True
+    return field.id in field_ids(table, file.schema_id).values()
 
 
 def rename_write_columns(table: PaimonTable, split: PaimonSplit) -> None:

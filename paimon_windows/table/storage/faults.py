@@ -130,6 +130,9 @@ def _without_secrets(error: BaseException, redact: Redact) -> BaseException:
     """The same object, with its class and its traceback."""
     if _has_secret(error, redact) and not isinstance(error, PaimonWindowsError):
         error.args = (redact(str(error)),)
-    # Raising it again may make pypaimon's wrapper its context, so only a stated cause is shown.
-    error.__cause__ = error.__cause__ and _if_public(error.__cause__, redact)
+    cause = error.__cause__
+    if not error.__suppress_context__:
+        cause = error.__context__
+    # As its cause, since raising it again may make pypaimon's wrapper its context.
+    error.__cause__ = cause and _if_public(cause, redact)
     return error

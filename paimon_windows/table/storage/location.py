@@ -30,6 +30,7 @@ _RETRY_SECONDS = 20  # a slower failure has had the client's own retries
 _POLL_SECONDS = 0.05
 _CHECK_STORAGE = "Check the storage, its options and your access, then resume from the last saved state."
 _CHECK_STORAGE_AND_ROOM = "Check the storage, its room, its options and your access, then try again."
+_WAIT_LONGER = "Check it, then resume from the last saved state. If it is only slow, raise Source(timeout=...)."
 _PIN_THE_RUN = (
     "If the snapshot has expired or was rolled back, its files are gone. "
     'Source(..., pin="name") protects a run from expiry.'
@@ -129,19 +130,17 @@ class Location:
             with self.access(action):
                 return call()
 
-        stalled = self.redact(
-            f"Could not {action} of {self}: the storage gave no answer for {self.timeout:g} s. Check it, then resume "
-            "from the last saved state. If it is only slow, raise Source(timeout=...)."
-        )
+        stalled = self.redact(f"Could not {action} of {self}: the storage gave no answer for {self.timeout:g} s.")
+        guarded = partial(runtime.guarded, accessing, self.timeout, stalled, remedy=_WAIT_LONGER)
         deadline = time.monotonic() + min(_RETRY_SECONDS, self.timeout)
         for pause in _RETRY_PAUSES:
             try:
-                return runtime.guarded(accessing, self.timeout, stalled)
+                return guarded()
             except StorageError as error:
                 if _is_lasting(error) or time.monotonic() > deadline:
                     raise
             _sleep(pause)
-        return runtime.guarded(accessing, self.timeout, stalled)
+        return guarded()
 
     def open(self) -> PaimonTable:
         """A new pypaimon table, with connections of its own and the latest schema of the branch."""
