@@ -17,6 +17,7 @@ import torch
 from ...cache.demands import Footprint
 from ...cache.store.hints import ReadHints
 from ...errors import ArgumentError, DataError
+from ...media.options import BadValue
 from ...plan.frames import FrameIndex, Ranges
 
 T = TypeVar("T")
@@ -78,6 +79,9 @@ class ColumnInfo:
     def error(self, row: SupportsInt, problem: object, *, remedy: str = "") -> DataError:
         """It names the column, and the episode and frame that the row holds."""
         return self.frames.row_error(self.name, int(row), str(problem), remedy=remedy)
+
+    def error_of(self, row: SupportsInt, fault: BadValue) -> DataError:
+        return self.error(row, f"{fault.cause}.", remedy=fault.remedy)
 
     def first_rows(self) -> Iterator[int]:
         """The rows of the frames in order, for a search that usually ends at the first."""

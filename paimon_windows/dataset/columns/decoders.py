@@ -34,7 +34,8 @@ class StoredColumn:
         if self.is_video:
             raise ArgumentError(
                 f"{self.info.name!r} holds frames of videos, so its entry in decode= must be an EncodedImage, or a "
-                "function of a frame."
+                "function of a frame.",
+                remedy="Give it one of those, or remove it from decode=.",
             )
         if self.payloads is None:
             raise ArgumentError(
@@ -53,15 +54,17 @@ class Decoder(Protocol):
 Decode = Decoder | type[bytes] | Callable[[Any], Any]
 
 
-def open_column(option: Any, stored: StoredColumn) -> Column:
+def open_column(option: object, stored: StoredColumn) -> Column:
     """`option` is a value of `decode=`."""
     if option is bytes:
         return BytesColumn(stored.info, stored.require_payloads())
-    if isinstance(option, Decoder) and not isinstance(option, type):
-        return option.open_column(stored)
-    if callable(option) and not isinstance(option, Decoder):
+    if isinstance(option, Decoder):
+        if not isinstance(option, type):  # such as `EncodedImage` without its brackets
+            return option.open_column(stored)
+    elif callable(option):
         return FunctionColumn(stored.info, stored.values, option)
     raise ArgumentError(
         f'decode["{stored.info.name}"] must be EncodedImage(...), RawArray(...) or bytes, Ragged(...), or a function '
-        f"from a stored value to an array, not {option!r}."
+        f"from a stored value to an array, not {option!r}.",
+        remedy="Give it one of those.",
     )

@@ -27,62 +27,81 @@ class Result(NamedTuple):
 class FunctionColumn(DerivedColumn):
     is_slow = True
 
-    def __init__(self, info: ColumnInfo, inner: Column, function: Callable[[Any], Any]):
+    def __init__(self, info: ColumnInfo, inner: Column, function: Callable[[Any], object]):
         super().__init__(info, inner)
         self._function = function
 
-    def decoding(self) -> list[Any] | None:
+    def decoding(self) -> list[object] | None:
         return None  # nothing tells one function from another
 
     def results(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Iterator[Result]:
+        """The function is called once for a row, however many slots want it."""
         slots: dict[int, list[int]] = {}
         for slot, row in enumerate(rows.tolist()):
             if skip is None or not skip[slot]:
                 slots.setdefault(row, []).append(slot)
-        values = self._inner.read(np.array(list(slots)), None, replace(hints, pool=None)).data if slots else ()
+        if not slots:
+            return
+        values = self._inner.read(np.array(list(slots)), None, replace(hints, pool=None)).data
         for row, value in zip(slots, values, strict=True):
             runtime.check()
             try:
-                array, dtype = _as_array(self._function(value))
+                array, dtype = self._array_of(value)
             except BadValue as fault:
-                raise self.info.error(row, fault) from None
-            except Exception as error:
-                problem = f"the function in decode= raised {type(error).__name__}: {str(error).rstrip('.')}."
-                raise self.info.error(row, f"{problem} Mend it, or leave the row out with where=.") from error
+                raise self.info.error_of(row, fault) from fault.__cause__
             yield Result(row, slots[row], array, dtype)
 
+    def _array_of(self, value: Any) -> tuple[np.ndarray, torch.dtype]:
+        """Whatever fails in the user's function, or in making an array of its result, is put down to that function."""
+        try:
+            return _as_array(self._function(value))
+        except BadValue:
+            raise
+        except Exception as error:
+            raise BadValue(
+                f"the function in decode= raised {type(error).__name__}: {str(error).rstrip('.')}",
+                remedy="Mend it, or leave the row out with where=.",
+            ) from error
+
+    def result_of(self, row: int) -> Result:
+        (result,) = self.results(np.array([row]), None, ReadHints())
+        return result
+
     def _find_frame_spec(self) -> FrameSpec:
-        (first,) = self.results(np.array([next(self.info.first_rows())]), None, ReadHints())
+        first = self.result_of(next(self.info.first_rows()))
         return FrameSpec(first.array.shape, first.dtype)
 
     def allocate(self, count: int, hints: ReadHints) -> np.ndarray:
         shape, dtype = self.frame_spec()
         assert dtype is not None
-        return hints.allocate((count, *shape), numpy_dtype(torch.int16 if dtype == torch.bfloat16 else dtype))
+        if dtype == torch.bfloat16:  # which NumPy holds as its bits
+            dtype = torch.int16
+        return hints.allocate((count, *shape), numpy_dtype(dtype))
 
     def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
-        frame_spec, out = self.frame_spec(), self.allocate(len(rows), hints)
+        frame_spec = self.frame_spec()
+        out = self.allocate(len(rows), hints)
         with runtime.timing("decode"):
             for row, slots, array, dtype in self.results(rows, skip, hints):
                 if (array.shape, dtype) != frame_spec:
                     raise self.info.error(
                         row,
                         f"the function in decode= gave {FrameSpec(array.shape, dtype)}, but {frame_spec} for the "
-                        "column's first frame. Make all alike or, if only the first axis varies, use "
-                        "Ragged(length, decode=function).",
+                        "column's first frame.",
+                        remedy="Make all alike or, if only the first axis varies, use Ragged(length, decode=function).",
                     )
                 for slot in slots:
                     out[slot] = array
         return Values(out)
 
 
-def _as_array(result: Any) -> tuple[np.ndarray, torch.dtype]:
+def _as_array(result: object) -> tuple[np.ndarray, torch.dtype]:
     if isinstance(result, torch.Tensor):
         return to_numpy(result.detach().cpu()), result.dtype
     array = np.asarray(result)
     if array.dtype.kind not in "biufc":
         raise BadValue(
-            f"decoding gave a {type(result).__name__} of {array.dtype}, which no tensor holds. The function in decode= "
-            "must return numbers, as an array, a tensor or lists."
+            f"decoding gave a {type(result).__name__} of {array.dtype}, which no tensor holds",
+            remedy="The function in decode= must return numbers, as an array, a tensor or lists.",
         )
     return array, torch_dtype(array.dtype.newbyteorder("="))

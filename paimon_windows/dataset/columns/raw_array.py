@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import torch
 
 from ... import arguments
@@ -32,20 +33,12 @@ class RawArray:
     dtype: Any = "uint8"
 
     def __post_init__(self) -> None:
-        shape = arguments.integers("shape", [self.shape] if isinstance(self.shape, int) else self.shape, None)
-        arguments.integers("shape", shape[shape[:1] == (-1,) :], 1)
-        object.__setattr__(self, "shape", shape)
-        try:
-            dtype = numpy_dtype(self.dtype) if isinstance(self.dtype, torch.dtype) else np.dtype(self.dtype)
-            torch_dtype(dtype.newbyteorder("="))
-        except TypeError:
-            raise ArgumentError(
-                f'dtype must be a NumPy number type that torch has, such as "uint8" or ">u2", not {self.dtype!r}.'
-            ) from None
-        object.__setattr__(self, "dtype", dtype)
+        object.__setattr__(self, "shape", _checked_shape(self.shape))
+        object.__setattr__(self, "dtype", _checked_dtype(self.dtype))
         if self.nbytes >= 2**31:
             raise ArgumentError(
-                f"A RawArray must be under 2 GiB, and {self.shape} of {dtype} is {self.nbytes:,} bytes."
+                f"A RawArray must be under 2 GiB, and {self.shape} of {self.dtype} is {self.nbytes:,} bytes.",
+                remedy="Give the shape of one frame.",
             )
 
     @property
@@ -55,14 +48,19 @@ class RawArray:
 
     def view(self, payload: Payload) -> np.ndarray:
         if payload is None:
-            raise BadValue("the value is null. Fill it in, or leave the row out with where=.")
-        varies = -1 in self.shape
-        if len(payload) % self.nbytes if varies else len(payload) != self.nbytes:
-            raise BadValue(
-                f"it has {len(payload):,} bytes, but a RawArray of shape {self.shape} and dtype {self.dtype} has "
-                f"{'a multiple of ' * varies}{self.nbytes:,}. Correct the shape or dtype in decode=."
-            )
+            raise BadValue("the value is null", remedy="Fill it in, or leave the row out with where=.")
+        if -1 in self.shape:
+            if len(payload) % self.nbytes:
+                raise self._wrong_size(len(payload), f"a multiple of {self.nbytes:,}")
+        elif len(payload) != self.nbytes:
+            raise self._wrong_size(len(payload), f"{self.nbytes:,}")
         return np.frombuffer(payload, self.dtype).reshape(self.shape)
+
+    def _wrong_size(self, size: int, expected: str) -> BadValue:
+        return BadValue(
+            f"it has {size:,} bytes, but a RawArray of shape {self.shape} and dtype {self.dtype} has {expected}",
+            remedy="Correct the shape or dtype in decode=.",
+        )
 
     def open_column(self, stored: StoredColumn) -> Column:
         if -1 in self.shape:
@@ -73,20 +71,47 @@ class RawArray:
         return _RawColumn(stored, self)
 
 
+def _checked_shape(given: Sequence[int] | int) -> tuple[int, ...]:
+    if isinstance(given, int):
+        given = [given]
+    shape = arguments.integers("shape", given, None)
+    fixed_sizes = shape
+    if shape[:1] == (-1,):
+        fixed_sizes = shape[1:]
+    arguments.integers("shape", fixed_sizes, 1)
+    return shape
+
+
+def _checked_dtype(given: npt.DTypeLike | torch.dtype) -> np.dtype:
+    try:
+        if isinstance(given, torch.dtype):
+            dtype = numpy_dtype(given)
+        else:
+            dtype = np.dtype(given)
+        torch_dtype(dtype.newbyteorder("="))
+    except TypeError:  # from NumPy or from torch, whichever lacks it
+        raise ArgumentError(
+            f'dtype must be a NumPy number type that torch has, such as "uint8" or ">u2", not {given!r}.',
+            remedy="Name the type in which the bytes were written.",
+        ) from None
+    return dtype
+
+
 class _RawColumn(FunctionColumn):
     is_slow = False
 
     def __init__(self, stored: StoredColumn, options: RawArray):
-        super().__init__(stored.info, BytesColumn(stored.info, stored.require_payloads(), copies=False), options.view)
+        payloads = BytesColumn(stored.info, stored.require_payloads(), copies=False)
+        super().__init__(stored.info, payloads, options.view)
         self._options = options
 
     def _find_frame_spec(self) -> FrameSpec:
         return FrameSpec(tuple(self._options.shape), torch_dtype(self._options.dtype.newbyteorder("=")))
 
-    def decoding(self) -> list[Any]:
+    def decoding(self) -> list[object]:
         return [repr(self._options)]
 
-    def pad_value(self, value: Any) -> Any:
+    def pad_value(self, value: object) -> object:
         if isinstance(value, bytes) and len(value) == self._options.nbytes:
             value = self._options.view(value).astype(self._options.dtype.newbyteorder("="))
         return super().pad_value(value)
