@@ -1,4 +1,4 @@
-"""Which tables `compact` takes, how large it makes a group of files, and when it is worth telling the user to run it."""
+"""Which tables `compact` takes, how large it makes a group of files, and when to advise the user to run it."""
 
 from __future__ import annotations
 

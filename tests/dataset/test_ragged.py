@@ -235,3 +235,10 @@ def test_what_cannot_work_is_refused_at_once(tmp_path):
 def test_lists_of_numbers_take_no_workers_by_default_and_a_function_does(tmp_path):
     loaders = [pw.WindowLoader(ragged(kind, tmp_path / kind, [cloud(3)], 4), 1) for kind in ("lists", "function")]
     assert [loader.num_workers > 0 for loader in loaders] == [False, True]
+
+
+def test_a_bug_in_a_decoder_of_ours_is_not_blamed_on_the_data(monkeypatch):
+    monkeypatch.setattr(pw.RawArray, "view", lambda self, payload: {}["bug"])
+    dataset = pw.WindowDataset.from_tensors({"x": [b"ab"]}, group_key=None, decode={"x": pw.RawArray((2,))})
+    with pytest.raises(KeyError, match="bug"):
+        dataset[0]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from ...cache.store.blocks import BlockStore
 from ...cache.store.inline import Payloads
 from ...errors import ArgumentError
 from ...table.metadata import Metadata
 from .base import Column, ColumnInfo
-from .functions import FunctionColumn
+from .functions import Function, FunctionColumn, users_function
 from .values import BytesColumn
 
 
@@ -51,7 +50,7 @@ class Decoder(Protocol):
         """Reads nothing yet. Raises `ArgumentError` if it does not suit that column."""
 
 
-Decode = Decoder | type[bytes] | Callable[[Any], Any]
+Decode = Decoder | type[bytes] | Function
 
 
 def open_column(option: object, stored: StoredColumn) -> Column:
@@ -62,7 +61,7 @@ def open_column(option: object, stored: StoredColumn) -> Column:
         if not isinstance(option, type):  # such as `EncodedImage` without its brackets
             return option.open_column(stored)
     elif callable(option):
-        return FunctionColumn(stored.info, stored.values, option)
+        return FunctionColumn(stored.info, stored.values, users_function(option))
     raise ArgumentError(
         f'decode["{stored.info.name}"] must be EncodedImage(...), RawArray(...) or bytes, Ragged(...), or a function '
         f"from a stored value to an array, not {option!r}.",

@@ -14,6 +14,8 @@ from ...cache.store.hints import ReadHints
 from ...media.options import BadValue, numpy_dtype, torch_dtype
 from .base import Column, ColumnInfo, DerivedColumn, FrameSpec, Values, to_numpy
 
+Function = Callable[[Any], object]  # from a stored value to an array, a tensor or lists
+
 
 class Result(NamedTuple):
     """What the function has made of one row, and the slots of the batch that want it."""
@@ -24,10 +26,31 @@ class Result(NamedTuple):
     dtype: torch.dtype
 
 
+def users_function(function: Function) -> Function:
+    """The same function, whose errors are put down to it and to the row that it was given."""
+
+    def call(value: object) -> object:
+        try:
+            return function(value)
+        except Exception as error:
+            raise _blamed(error) from error
+
+    return call
+
+
+def _blamed(error: Exception) -> BadValue:
+    return BadValue(
+        f"the function in decode= raised {type(error).__name__}: {str(error).rstrip('.')}",
+        remedy="Mend it, or leave the row out with where=.",
+    )
+
+
 class FunctionColumn(DerivedColumn):
+    """`function` raises `BadValue` for a value that it cannot take."""
+
     is_slow = True
 
-    def __init__(self, info: ColumnInfo, inner: Column, function: Callable[[Any], object]):
+    def __init__(self, info: ColumnInfo, inner: Column, function: Function):
         super().__init__(info, inner)
         self._function = function
 
@@ -46,22 +69,10 @@ class FunctionColumn(DerivedColumn):
         for row, value in zip(slots, values, strict=True):
             runtime.check()
             try:
-                array, dtype = self._array_of(value)
+                array, dtype = _as_array(self._function(value))
             except BadValue as fault:
                 raise self.info.error_of(row, fault) from fault.__cause__
             yield Result(row, slots[row], array, dtype)
-
-    def _array_of(self, value: Any) -> tuple[np.ndarray, torch.dtype]:
-        """Whatever fails in the user's function, or in making an array of its result, is put down to that function."""
-        try:
-            return _as_array(self._function(value))
-        except BadValue:
-            raise
-        except Exception as error:
-            raise BadValue(
-                f"the function in decode= raised {type(error).__name__}: {str(error).rstrip('.')}",
-                remedy="Mend it, or leave the row out with where=.",
-            ) from error
 
     def result_of(self, row: int) -> Result:
         (result,) = self.results(np.array([row]), None, ReadHints())
@@ -96,12 +107,15 @@ class FunctionColumn(DerivedColumn):
 
 
 def _as_array(result: object) -> tuple[np.ndarray, torch.dtype]:
-    if isinstance(result, torch.Tensor):
-        return to_numpy(result.detach().cpu()), result.dtype
-    array = np.asarray(result)
-    if array.dtype.kind not in "biufc":
-        raise BadValue(
-            f"decoding gave a {type(result).__name__} of {array.dtype}, which no tensor holds",
-            remedy="The function in decode= must return numbers, as an array, a tensor or lists.",
-        )
-    return array, torch_dtype(array.dtype.newbyteorder("="))
+    try:
+        if isinstance(result, torch.Tensor):
+            return to_numpy(result.detach().cpu()), result.dtype
+        array = np.asarray(result)
+        if array.dtype.kind in "biufc":
+            return array, torch_dtype(array.dtype.newbyteorder("="))
+    except (TypeError, ValueError, RuntimeError) as error:  # by which NumPy and torch refuse a shape or a dtype
+        raise _blamed(error) from error
+    raise BadValue(
+        f"decoding gave a {type(result).__name__} of {array.dtype}, which no tensor holds",
+        remedy="The function in decode= must return numbers, as an array, a tensor or lists.",
+    )

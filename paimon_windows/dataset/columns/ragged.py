@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +19,7 @@ from ...table import numbers
 from .base import Column, ColumnInfo, FrameSpec, Values
 from .decoders import Decoder, StoredColumn
 from .flat_lists import FlatLists
-from .functions import FunctionColumn, Result
+from .functions import Function, FunctionColumn, Result, users_function
 from .raw_array import RawArray
 from .values import BytesColumn, NumberColumn
 
@@ -43,7 +42,7 @@ class Ragged:
     """
 
     length: int
-    decode: RawArray | Callable[[Any], object] | None = None
+    decode: RawArray | Function | None = None
     overflow: str = "error"
 
     def __post_init__(self) -> None:
@@ -65,7 +64,7 @@ class Ragged:
             payloads = BytesColumn(info, stored.require_payloads(), copies=False)
             return _RaggedBytes(info, payloads, self, self.decode)
         if self.decode is not None:
-            return _RaggedResults(info, stored.values, self, self.decode)
+            return _RaggedResults(info, stored.values, self, users_function(self.decode))
         if store is None and stored.payloads is None:  # arrays in memory
             return _RaggedResults(info, stored.values, self, np.asarray)
         if store is not None and numbers.is_list_of_numbers(store.snapshot.arrow_type(info.stored)):
@@ -104,7 +103,7 @@ class _RaggedColumn(Column):
 class _RaggedResults(_RaggedColumn, FunctionColumn):
     """What a function makes of each value."""
 
-    def __init__(self, info: ColumnInfo, inner: Column, options: Ragged, function: Callable[[Any], object]):
+    def __init__(self, info: ColumnInfo, inner: Column, options: Ragged, function: Function):
         super().__init__(info, inner, function)
         self._options = options
 
