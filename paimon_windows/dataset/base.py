@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 import torch
@@ -17,14 +17,12 @@ from ..transforms.pipeline import Phase, Pipeline
 from .reader.reader import Reader, Step
 from .statistics.measured import note_measured
 from .statistics.of_frames import statistics_of
-from .statistics.of_windows import derived_statistics
+from .statistics.of_windows import Derivation, derived_statistics
 from .statistics.summary import Statistics
 from .stock_loader.draws import draws_of
 from .stock_loader.omissions import note_transform, omissions_for
 from .stock_loader.requests import SampleRequest
 from .stock_loader.samples import from_collated, samples_of
-
-D = TypeVar("D", bound="BaseDataset")
 
 
 class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
@@ -33,7 +31,7 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
         self._omissions = omissions_for(reader)
         self._other_readers: dict[Versions, Reader] = {}
 
-    def _with_reader(self: D, reader: Reader) -> D:
+    def _with_reader(self, reader: Reader) -> Self:
         twin = copy.copy(self)
         twin._start(reader)
         if reader.stages is self._reader.stages:  # so the to_device of either serves both
@@ -42,7 +40,8 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
 
     def _remember(self, reader: Reader) -> None:
         """Keeps a reader of other versions for a sampler's indices, so that new workers inherit it. Older ones go."""
-        self._other_readers = {**dict(list(self._other_readers.items())[-1:]), reader.versions: reader}
+        newest = dict(list(self._other_readers.items())[-1:])  # which workers may still be reading
+        self._other_readers = newest | {reader.versions: reader}
 
     def _reader_at(self, versions: Versions) -> Reader:
         if versions == self._reader.versions:
@@ -79,7 +78,10 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
         If the batch came through a `WindowSampler`, random transforms draw as they do in a `WindowLoader`.
         """
         if not isinstance(batch, Mapping):
-            raise ArgumentError(f"to_device takes a collated batch, which is a dict, not a {type(batch).__name__}.")
+            raise ArgumentError(
+                f"to_device takes a collated batch, which is a dict, not a {type(batch).__name__}.",
+                remedy="Give it a batch as the DataLoader does.",
+            )
         target = with_index(parse_device(device))
         note_transform(self._omissions, self._reader)
         pipeline = Pipeline(self._reader.stages, self._reader.unlike)
@@ -90,7 +92,7 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
 
     def stats(
         self,
-        columns: str | Sequence[str] | Mapping[str, Callable[[Any], Any]],
+        columns: str | Sequence[str] | Mapping[str, Derivation],
         *,
         max_frames: int | None = 2048,
         seed: int = 0,
@@ -108,19 +110,23 @@ class BaseDataset(torch.utils.data.Dataset[dict[str, Any]]):
             layouts: Marks other columns as images, by the axes of a frame, such as `{"depth": "HW"}`.
         """
         self._reader.require_windows()
-        if not isinstance(columns, Mapping) or not any(map(callable, columns.values())):
-            found = statistics_of(self._reader, columns, max_frames, seed, layouts)
-        else:
+        if isinstance(columns, Mapping) and any(map(callable, columns.values())):
             found = derived_statistics(self._reader, columns, seed)
+        else:
+            found = statistics_of(self._reader, columns, max_frames, seed, layouts)
         note_measured(self._reader)
         return found
 
 
-def _window(index: Any, count: int) -> int:
+def _window(index: SupportsIndex, count: int) -> int:
     try:
         number = operator.index(index)
     except TypeError:
-        raise ArgumentError(f"A window's index must be an integer, not {index!r}.") from None
+        raise ArgumentError(
+            f"A window's index must be an integer, not {index!r}.", remedy="Give a number, or a slice."
+        ) from None
     if not -count <= number < count:
-        raise WindowIndexError(f"There is no window {number}: the dataset has {count:,}.")
+        raise WindowIndexError(
+            f"There is no window {number}: the dataset has {count:,}.", remedy="Give an index below len(dataset)."
+        )
     return int(number) % count

@@ -33,7 +33,7 @@ def unlike_outputs(members: Mapping[int, FilledMember], stages: Sequence[Sequenc
             _require_mendable(name, descriptions, stages)
             unlike.add(name)
 
-    outputs = {}
+    outputs: dict[str, str] = {}
     for member in members.values():
         outputs |= {output: owner for output, owner in member.columns.outputs.items() if owner in unlike}
     return outputs

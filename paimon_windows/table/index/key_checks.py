@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ from isal.isal_zlib import crc32
 from ...errors import TableError
 from ..snapshot import Snapshot, Split
 
-_Bytes = bytes | memoryview | pa.Buffer
+_Bytes: TypeAlias = bytes | memoryview | pa.Buffer
 
 
 class KeyCheck:
