@@ -18,11 +18,14 @@ from ..reader.reader import Reader
 
 
 class LeavesMeasured(ArgumentError):
-    """A move would go back from a version that `stats` has measured."""
+    """A move would go back to `snapshot_id`, from a version that `stats` has measured.
 
-    def __init__(self, source: Source, measured: Version, wanted: Version):
-        super().__init__(f"stats() has measured snapshot {measured.snapshot_id} of {source.location}")
-        self.snapshot_id = wanted.snapshot_id
+    Its `cause` is a clause, which whoever made the move continues with the reason for it.
+    """
+
+    def __init__(self, cause: str, snapshot_id: int = 0, *, remedy: str = ""):
+        super().__init__(cause, remedy=remedy)
+        self.snapshot_id = snapshot_id
 
 
 def _tables(reader: Reader) -> Iterator[tuple[Member, Source, Version]]:
@@ -48,4 +51,8 @@ def require_same_statistics(current: Reader, moved: Reader) -> None:
             continue
         has_same_rows = source.measured[version] == {member.content()}
         if not has_same_rows:
-            raise LeavesMeasured(source, version, wanted)
+            raise LeavesMeasured(
+                f"stats() has measured snapshot {version.snapshot_id} of {source.location}",
+                wanted.snapshot_id,
+                remedy=f"Open that table with Source(..., snapshot_id={wanted.snapshot_id}).",
+            )
