@@ -7,8 +7,9 @@ import torch
 
 import paimon_windows as pw
 from paimon_windows.formats.lerobot.exporting import cameras, cautions
-from paimon_windows.media.video import mp4, packets
-from paimon_windows.media.video.survey import LocalVideo
+from paimon_windows.media.video import mp4
+from paimon_windows.media.video.files import LocalVideo
+from paimon_windows.media.video.packet_decoder import PacketDecoder
 from tests.support.episodes import record
 from tests.support.exports import assert_rows, export, meta, packets_of, read_folder, renumbered
 from tests.support.videos import (
@@ -153,8 +154,8 @@ def test_only_videos_with_equal_settings_share_a_file(tmp_path, monkeypatch):
 def test_a_copy_decodes_only_the_frames_of_its_statistics(tmp_path, monkeypatch):
     table = tmp_path / "robots.db" / "arm"
     record(table, [0], length=200, video_options={"vcodec": "libx264", "g": 2})
-    decoded, decode = [], packets.PacketDecoder._decode
-    monkeypatch.setattr(packets.PacketDecoder, "_decode", lambda *given: decoded.append(given[1]) or decode(*given))
+    decoded, decode = [], PacketDecoder._decode
+    monkeypatch.setattr(PacketDecoder, "_decode", lambda *given: decoded.append(given[1]) or decode(*given))
     export(table, tmp_path / "out")
     assert 32 <= len([data for data in decoded if data is not None]) <= 70
 

@@ -15,7 +15,10 @@ from hypothesis import strategies as st
 from pypaimon.table.row.video_keyframe_index import VideoKeyframeIndex
 
 import paimon_windows as pw
-from paimon_windows.media.video import Unproved, checksums, mp4, survey
+from paimon_windows.media.video import mp4, survey
+from paimon_windows.media.video.playback import Playback
+from paimon_windows.media.video.unproved import Unproved
+from paimon_windows.table.paimon.keyframes import pack_keyframes
 from tests.media.test_video_seeking import CHANGES, IN_MP4
 from tests.support.recordings import assert_frames, companion
 from tests.support.videos import CODECS, FRAMES, encode_video, remux, sequential
@@ -42,13 +45,14 @@ def assert_as_if_decoded(path, video):
         expected = content_of(VideoKeyframeIndex.inspect(io.BytesIO(video), len(video)))
     except (ValueError, av.FFmpegError):
         expected = None
-    return found.source.keyframe_index and content_of(found.source.keyframe_index), expected or b""
+    index = pack_keyframes(path, found.source.keyframes)
+    return index and content_of(index), expected or b""
 
 
 @pytest.mark.parametrize("codec", CODECS)
 def test_the_index_is_pypaimons_and_plain_mp4s_are_not_decoded_for_it(tmp_path, monkeypatch, clips, codec):
-    decoded, real = [], checksums.outputs
-    monkeypatch.setattr(checksums, "outputs", lambda container: decoded.append(codec) or real(container))
+    decoded, real = [], Playback.__iter__
+    monkeypatch.setattr(Playback, "__iter__", lambda playback: decoded.append(codec) or real(playback))
     found, expected = assert_as_if_decoded(tmp_path / "x", clips[codec])
     assert found == expected
     assert bool(decoded) == (codec not in WITHOUT_DECODING)
@@ -63,9 +67,9 @@ def test_stamps_out_of_the_pictures_order_get_no_index(tmp_path, clips, codec, c
 @pytest.mark.parametrize("codec", ["h264 with intra refresh", "h264 with b-frames", "hevc"])
 def test_a_video_that_lacks_pictures_is_counted_by_decoding(tmp_path, monkeypatch, clips, codec):
     video = remux([clips[codec]], "mp4", lambda packets: CHANGES["one keyframe flag"](packets[:3] + packets[8:10]))
-    monkeypatch.setattr(checksums, "outputs", outputs := mock.Mock(wraps=checksums.outputs))
+    monkeypatch.setattr(survey, "Playback", playback := mock.Mock(wraps=Playback))
     assert_as_if_decoded(tmp_path / "x", video)
-    assert outputs.called
+    assert playback.called
 
 
 @settings(max_examples=40)
@@ -146,7 +150,7 @@ def test_each_file_is_an_episode_in_the_order_of_their_numbers(tmp_path, clips):
 
 def test_the_reader_takes_an_imported_h264_without_decoding_it_whole(tmp_path, monkeypatch, clips):
     (tmp_path / "x.mp4").write_bytes(video := clips["h264 with b-frames"])
-    monkeypatch.delattr(checksums, "outputs")
+    monkeypatch.delattr(Playback, "__iter__")
     pw.import_videos(tmp_path / "x.mp4", tmp_path / "clips")
     assert torch.equal(pw.WindowDataset(tmp_path / "clips")[29]["video"][0], sequential(video)[29])
 

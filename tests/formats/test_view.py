@@ -19,7 +19,8 @@ from PIL import Image
 
 import paimon_windows as pw
 from paimon_windows.cli.main import main
-from paimon_windows.media.video import checksums, packets
+from paimon_windows.media.video.packet_decoder import PacketDecoder
+from paimon_windows.media.video.playback import Playback
 from paimon_windows.table.snapshot import Snapshot
 from tests.support.episodes import add, record, writer_for
 from tests.support.exports import packets_of
@@ -45,9 +46,9 @@ def rerun(tmp_path, monkeypatch):
 @pytest.fixture
 def decodes(monkeypatch):
     """Has an entry for each packet or frame that goes through either of the library's decoders."""
-    seen, decode, outputs = [], packets.PacketDecoder._decode, checksums.outputs
-    monkeypatch.setattr(packets.PacketDecoder, "_decode", lambda *given: seen.append(1) or decode(*given))
-    monkeypatch.setattr(checksums, "outputs", lambda video: (seen.append(1) or each for each in outputs(video)))
+    seen, decode, outputs = [], PacketDecoder._decode, Playback.__iter__
+    monkeypatch.setattr(PacketDecoder, "_decode", lambda *given: seen.append(1) or decode(*given))
+    monkeypatch.setattr(Playback, "__iter__", lambda video: (seen.append(1) or each for each in outputs(video)))
     return seen
 
 

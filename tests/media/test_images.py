@@ -253,7 +253,7 @@ def test_no_truncation_gives_other_pixels(kind):
 
 
 def test_a_column_of_no_images_says_so():
-    with pytest.raises(pw.DataError, match="frame_index=100: .*bytes in decode=.*None of the frames"):
+    with pytest.raises(pw.DataError, match="frame_index=100: .*None of the frames.*bytes in decode="):
         images([b"abc"] * 3)[1]
 
 

@@ -79,7 +79,7 @@ def test_after_a_lost_picture_a_frame_does_not_depend_on_where_decoding_began(tm
     assert [frame is None for frame in cached] == [frame is None for frame in uncached]
     assert sum(frame is not None for frame in cached) >= 20
     assert all(ours is None or torch.equal(ours, other) for ours, other in zip(cached, uncached, strict=True))
-    has_one_answer = codec != "hevc" or av.library_versions["libavcodec"][0] >= 62  # see `packets.Decoder`
+    has_one_answer = codec != "hevc" or av.library_versions["libavcodec"][0] >= 62  # see `PacketDecoder`
     if has_one_answer and len(cached) == len(expected):
         assert all(ours is None or torch.equal(ours, other) for ours, other in zip(cached, expected, strict=True))
 

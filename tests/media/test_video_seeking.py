@@ -234,7 +234,8 @@ def test_indexes_and_decoders_stay_within_their_allowances(tmp_path, monkeypatch
     (batch,) = pw.WindowLoader(dataset, FRAMES)
     assert all(torch.equal(batch[name][:, 0], sequential(video)) for name, video in cameras.items())
     readers = [column._videos for column in dataset._member.columns.values()]
-    assert [sum(len(getattr(each, name).values) for each in readers) for name in ("_indexes", "_idle")] == [2, 2]
+    assert sum(len(each.indexes._in_memory.values) for each in readers) == 2
+    assert sum(len(each._idle.values) for each in readers) == 2
 
 
 @pytest.mark.parametrize("max_bytes", [None, 0])

@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 from pypaimon.table.row.blob import VideoFrameDescriptor
 
-from paimon_windows.media.video.containers import lenient_metadata
+from paimon_windows.media.video.pyav import lenient_metadata
 from tests.support.tables import Table, noise
 
 CODECS = {

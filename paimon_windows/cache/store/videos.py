@@ -3,151 +3,192 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
+from typing import NamedTuple
 
 from ... import runtime
 from ...digests import digest
 from ...plan.frames import Ranges
 from ...table.blobs.descriptors import VIDEO_DESCRIPTOR_BYTES, Video
-from ...table.blobs.local import LocalFiles
+from ...table.blobs.reader import BlobReader
 from ...table.blobs.remote import Range
-from ...table.storage.location import local_path
+from ...table.storage.names import local_path
 from ..demands import Footprint
 from ..policy import Tier, entry_name
 from .blocks import BlockStore
 
 PAGE_BYTES = 256 << 10
 _REQUEST_PAGES = 16
+_ENTRY_OVERHEAD = 1.02  # the disk that a page takes, over its bytes
+
+
+class ByteSpan(NamedTuple):
+    """Some bytes of a video."""
+
+    video: Video
+    start: int
+    stop: int
+
+
+class _Request(NamedTuple):
+    """Pages of a video that are fetched together."""
+
+    video: Video
+    pages: list[int]
 
 
 class VideoFiles:
     def __init__(self, store: BlockStore, column: str):
+        self.location = store.snapshot.location
         self._store = store
         self._column = column
         self._owner = store.owner(column, "pages")
-        self.location = store.snapshot.location
-        self._local = LocalFiles(self.location)
+        self._reader = BlobReader(store.snapshot)
 
     def footprints(self) -> list[Footprint]:
         store = self._store
         descriptors = store.footprint(self._column, Tier.SMALL, VIDEO_DESCRIPTOR_BYTES)
         if store.snapshot.is_local:
             return [descriptors]
-        size = sum(split.split.side_bytes.get(self._column, 0) for split in store.splits)
+        all_bytes = sum(each.split.side_bytes.get(self._column, 0) for each in store.splits)
 
         def measure(frames: Ranges) -> float:
-            return 1.02 * min(size, frames.total() * size / store.split_bounds[-1] + len(frames.start) * PAGE_BYTES)
+            own_bytes = frames.total() * all_bytes / store.split_bounds[-1]
+            partial_pages = len(frames.start) * PAGE_BYTES
+            return _ENTRY_OVERHEAD * min(all_bytes, own_bytes + partial_pages)
 
         return [descriptors, Footprint(self._owner, Tier.BULK, measure)]
 
     def _name(self, video: Video, page: int) -> str:
         # Neighbouring pages share their ticket, so that they can be fetched in one request.
-        return entry_name("page", self._owner, f"{digest(video, page // _REQUEST_PAGES)}-{page % _REQUEST_PAGES}")
+        request, place = divmod(page, _REQUEST_PAGES)
+        return entry_name("page", self._owner, f"{digest(video, request)}-{place}")
 
     def read(self, video: Video, start: int, stop: int) -> bytes | memoryview:
         """Those bytes of a video."""
-        uri, offset, length = video[:3]
-        if (stop := min(stop, length)) <= start:
+        stop = min(stop, video.length)
+        if stop <= start:
             return b""
         if self._store.snapshot.is_local:
-            return self.read_directly((uri, offset + start, stop - start))
-        pages = {page: self._cached(video, page) for page in _pages(start, stop)}
-        if missing := [page for page, data in pages.items() if data is None]:
-            with runtime.timing("fetch"):
-                if not all(self._store.disk.admits(self._name(video, page)) for page in missing):
-                    runtime.count("block_misses")
-                    return self.read_directly((uri, offset + start, stop - start))
-                for request in _requests(missing):
-                    pages |= self._fetch(video, request)
-        else:
+            return self.read_directly(_range(video, start, stop))
+
+        pages = self._cached(video, _pages(start, stop))
+        missing = [page for page in _pages(start, stop) if page not in pages]
+        if not missing:
             runtime.count("block_hits")
-        parts = [
-            data[max(0, start - page * PAGE_BYTES) : stop - page * PAGE_BYTES] for page, data in pages.items() if data
-        ]
-        return parts[0] if len(parts) == 1 else b"".join(parts)
+            return _joined(pages, start, stop)
+        with runtime.timing("fetch"):
+            if not all(self._store.disk.admits(self._name(video, page)) for page in missing):
+                runtime.count("block_misses")
+                return self.read_directly(_range(video, start, stop))
+            for request in _requests(video, missing):
+                pages |= self._fetch(request)
+        return _joined(pages, start, stop)
 
     def read_directly(self, part: Range) -> bytes:
         """Past the cache."""
-        if (path := local_path(part[0])) is None:
-            return self._store.snapshot.read_ranges([part])[0]
-        runtime.count("bytes_read", part[2])
-        return self._local.read(path, *part[1:])
-
-    def stored_index(self, video: Video) -> bytes:
-        return self.read_directly((video.uri, video.index_offset, video.index_length)) if video.index_length else b""
+        data = self._reader.read_one(part)
+        if self._store.snapshot.is_local:  # the reader counts what it fetches
+            runtime.count("bytes_read", len(data))
+        return data
 
     def read_afresh(self, video: Video, start: int, stop: int) -> bytes:
-        if (path := local_path(video.uri)) is not None:
-            self._local.forget(path)
-        else:
+        self._reader.forget(video.uri)
+        if not self._store.snapshot.is_local:
             self._store.disk.remove(self._name(video, page) for page in _pages(start, stop))
-        return self.read_directly((video.uri, video.offset + start, stop - start))
+        return self.read_directly(_range(video, start, stop))
 
-    def has(self, spans: Iterable[tuple[Video, int, int]]) -> bool:
+    def has(self, spans: Iterable[ByteSpan]) -> bool:
         """Whether the cache has all those bytes of remote videos."""
-        names = (self._name(video, page) for video, start, stop in spans for page in _pages(start, stop))
-        return all(self._store.disk.has(name) for name in names)
+        for video, start, stop in spans:
+            if not all(self._store.disk.has(self._name(video, page)) for page in _pages(start, stop)):
+                return False
+        return True
 
-    def _cached(self, video: Video, page: int) -> memoryview | None:
-        return self._store.disk.read(self._name(video, page))
+    def _cached(self, video: Video, pages: Iterable[int]) -> dict[int, memoryview]:
+        """Those of the pages that the cache has."""
+        found = {}
+        for page in pages:
+            data = self._store.disk.read(self._name(video, page))
+            if data is not None:
+                found[page] = data
+        return found
 
-    def _fetch(self, video: Video, pages: list[int]) -> dict[int, memoryview]:
-        (uri, offset, length), disk = video[:3], self._store.disk
+    def _fetch(self, request: _Request) -> dict[int, memoryview]:
+        video, pages = request
+        disk = self._store.disk
         with disk.lock(digest(video, pages[0] // _REQUEST_PAGES)):
-            found = {page: data for page in pages if (data := self._cached(video, page)) is not None}
+            found = self._cached(video, pages)  # by another worker, while this one waited
             missing = [page for page in pages if page not in found]
-            ranges = [
-                (uri, offset + page * PAGE_BYTES, min(PAGE_BYTES, length - page * PAGE_BYTES)) for page in missing
-            ]
-            for page, value in zip(missing, self._store.snapshot.read_ranges(ranges), strict=True):
-                disk.put(self._name(video, page), value)
-                found[page] = memoryview(value)
-            runtime.count("block_misses", bool(missing))
+            ranges = [_range(video, page * PAGE_BYTES, min((page + 1) * PAGE_BYTES, video.length)) for page in missing]
+            for page, data in zip(missing, self._reader.read(ranges), strict=True):
+                disk.put(self._name(video, page), data)
+                found[page] = memoryview(data)
+            if missing:
+                runtime.count("block_misses")
             return found
 
-    def prefetch(self, spans: Iterable[tuple[Video, int, int]]) -> None:
+    def prefetch(self, spans: Iterable[ByteSpan]) -> None:
         """Brings those bytes of remote videos into the cache, as far as the policy wants them there."""
-        disk = self._store.disk
         wanted: dict[Video, set[int]] = {}
         for video, start, stop in spans:
             wanted.setdefault(video, set()).update(_pages(start, stop))
         requests = []
         for video, pages in wanted.items():
-            names = {page: self._name(video, page) for page in sorted(pages)}
-            missing = [page for page, name in names.items() if disk.admits(name) and not disk.has(name)]
-            requests += [partial(self._fetch, video, request) for request in _requests(missing)]
+            lacking = [page for page in sorted(pages) if self._is_lacking(video, page)]
+            requests += _requests(video, lacking)
+
+        def fetch(request: _Request) -> None:
+            self._fetch(request)  # without its result, which would keep all pages in memory
+
         if requests:
-            runtime.each(lambda fetch: bool(fetch()), requests, self._store.snapshot.useful_threads, "Fetching", 0)
+            runtime.each(fetch, requests, self._store.snapshot.useful_threads, "Fetching", 0)
+
+    def _is_lacking(self, video: Video, page: int) -> bool:
+        name = self._name(video, page)
+        return self._store.disk.admits(name) and not self._store.disk.has(name)
+
+
+def _range(video: Video, start: int, stop: int) -> Range:
+    return video.uri, video.offset + start, stop - start
 
 
 def _pages(start: int, stop: int) -> range:
     return range(start // PAGE_BYTES, -(-stop // PAGE_BYTES))
 
 
-def _requests(pages: list[int]) -> list[list[int]]:
-    requests: dict[int, list[int]] = {}
+def _joined(pages: dict[int, memoryview], start: int, stop: int) -> bytes | memoryview:
+    """Those bytes of a video, out of its pages."""
+    parts = []
+    for page in _pages(start, stop):
+        page_start = page * PAGE_BYTES
+        parts.append(pages[page][max(0, start - page_start) : stop - page_start])
+    return parts[0] if len(parts) == 1 else b"".join(parts)
+
+
+def _requests(video: Video, pages: list[int]) -> list[_Request]:
+    neighbours: dict[int, list[int]] = {}
     for page in pages:
-        requests.setdefault(page // _REQUEST_PAGES, []).append(page)
-    return list(requests.values())
+        neighbours.setdefault(page // _REQUEST_PAGES, []).append(page)
+    return [_Request(video, each) for each in neighbours.values()]
 
 
 class CachedVideo:
-    """One video."""
+    """The `StoredBytes` of a video, through the cache."""
 
     def __init__(self, files: VideoFiles, video: Video):
+        self.video = video
         self.length = video.length
         self.is_remote = local_path(video.uri) is None
         self.location = files.location
         self._files = files
-        self.video = video
 
     def read(self, start: int, stop: int) -> bytes | memoryview:
         return self._files.read(self.video, start, stop)
 
     def peek(self, start: int, stop: int) -> bytes | memoryview:
-        if self.is_remote and self._files.has([(self.video, start, stop)]):
+        if self.is_remote and self._files.has([ByteSpan(self.video, start, stop)]):
             return self.read(start, stop)
-        return self._files.read_directly((self.video.uri, self.video.offset + start, stop - start))
+        return self._files.read_directly(_range(self.video, start, stop))
 
     def read_afresh(self, start: int, stop: int) -> bytes:
         return self._files.read_afresh(self.video, start, stop)

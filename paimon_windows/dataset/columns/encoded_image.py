@@ -52,7 +52,8 @@ class EncodedImage(ImageOptions):
         return self.mode in (None, "L") and self.dtype in (None, torch.float32)
 
     def open_column(self, stored: StoredColumn) -> Column:
-        info, store = stored.info, stored.store
+        info = stored.info
+        store = stored.store
         cache_in = store if stored.caches_frames else None
         depth = self._depth_of(stored)
         if store is not None and stored.is_video:
@@ -72,11 +73,14 @@ class EncodedImage(ImageOptions):
 
         if not has_known_scale(feature):
             is_known_picture = bool(feature) and depth_settings(feature) is None
-            return UnknownScale() if stored.is_video and not is_known_picture else None
+            if is_known_picture or not stored.is_video:
+                return None
+            return UnknownScale()
         scale = DepthScale.of(name, feature, "mm")
         if self._suits_distances:
             return scale
-        if not scale.is_video and scale.settings["depth_unit"] == "mm":
+        is_stored_in_millimetres = not scale.is_video and scale.settings["depth_unit"] == "mm"
+        if is_stored_in_millimetres:
             return None
         raise ArgumentError(
             f"Column {name!r} is a depth map, whose millimetres are one channel of float32.",

@@ -14,7 +14,7 @@ from ...media.depth import Depth
 from ...media.images.decoding import ImageDecoder
 from ...media.options import BadValue, ImageOptions
 from .base import ColumnInfo
-from .pixels import Faults, PixelColumn
+from .pixels import Faults, PixelColumn, bytes_of
 
 
 class ImageColumn(PixelColumn):
@@ -37,39 +37,47 @@ class ImageColumn(PixelColumn):
         return [*self._payloads.footprints(), *super().footprints()]
 
     def _one(self, row: int) -> np.ndarray:
-        return self._decoded(self._payloads.read([row], ReadHints())[0])
+        (payload,) = self._payloads.read([row], ReadHints())
+        return self._decoded(payload)
 
     def _decoded(self, payload: Payload) -> np.ndarray:
         frame = super()._decoded(payload)
         return self._depth(frame) if self._depth else frame
 
     def _worth_caching(self, rows: list[int]) -> dict[int, Address]:
-        addresses = {} if self._cache is None else self._cache.addresses(rows)
-        if self._cache is None or not addresses or not self.info.overlap:
+        """Those of the rows that other windows are about to read, or that the cache keeps for later epochs."""
+        if self._cache is None:
+            return {}
+        addresses = self._cache.addresses(rows)
+        if not addresses or not self.info.overlap:
             return addresses
-        start, stop = self._open_frames(rows)
-        return {
-            row: address
-            for (row, address), is_open in zip(addresses.items(), (stop > start).tolist(), strict=True)
-            if is_open or self._cache.is_kept(address)
-        }
+        around = self._open_frames(rows)
+        are_open = (around.stop > around.start).tolist()
+        worth_it = {}
+        for (row, address), is_open in zip(addresses.items(), are_open, strict=True):
+            if is_open or self._cache.is_kept(address):
+                worth_it[row] = address
+        return worth_it
 
     def _decode(self, places: dict[int, int], out: np.ndarray, hints: ReadHints) -> Faults:
-        rows, faults = sorted(places), {}
+        rows = sorted(places)
+        faults: Faults = {}
         payloads = self._payloads.read(rows, hints)
         addresses = self._worth_caching(rows)
         with runtime.timing("decode"):
             for row, payload in zip(rows, payloads, strict=True):
                 runtime.check()
-                frame = out[places[row]]
                 try:
-                    if self._options.quality or self._depth:
-                        self._deliver(self._decoded(payload), frame, addresses.get(row))
-                    else:
-                        self._decoder.decode(payload, frame)
-                        if self._cache is not None and row in addresses:  # while the processor's cache has it
-                            self._cache.write(addresses[row], frame.reshape(-1).view(np.uint8).data)
+                    self._decode_into(payload, out[places[row]], addresses.get(row))
                 except BadValue as fault:
                     faults[row] = fault
         runtime.count("frames_decoded", len(rows))
         return faults
+
+    def _decode_into(self, payload: Payload, slot: np.ndarray, address: Address | None) -> None:
+        if self._options.quality or self._depth:
+            self._deliver(self._decoded(payload), slot, address)
+            return
+        self._decoder.decode(payload, slot)
+        if self._cache is not None and address is not None:  # while the processor's cache still has the frame
+            self._cache.write(address, bytes_of(slot))

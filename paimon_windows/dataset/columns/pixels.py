@@ -7,11 +7,11 @@ import math
 import statistics
 import time
 from abc import abstractmethod
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -33,8 +33,12 @@ logger = logging.getLogger("paimon_windows")
 
 # If this many frames in a row cannot be decoded, the column does not hold images.
 _PROBED_FRAMES = 256
+# The size of a frame as JPEG is judged by so many, so far apart. If none can be decoded, it is guessed.
 _SIZED_FRAMES = 3
+_SIZED_STEP = 8
+_USUAL_PACKING = 8
 _TIMED_FRAMES = (40, 29, 20, 11, 2)  # backwards, so that a video's decoder cannot go on from the one before
+_IF_CORRUPT = 'Repair the row, or mask such frames with EncodedImage(on_corrupt="mask") in decode=.'
 
 Faults = dict[int, BadValue]
 
@@ -68,23 +72,33 @@ class PixelColumn(Column):
         """An encoded image, as a frame of this column."""
         return decode_image(payload, self._options)
 
-    def decoding(self) -> list[Any]:
-        return [repr(replace(self._options, on_corrupt="error")), repr(self._depth), *CODEC_VERSIONS]
+    def decoding(self) -> list[object]:
+        options = replace(self._options, on_corrupt="error")  # which changes no pixel
+        return [repr(options), repr(self._depth), *CODEC_VERSIONS]
 
     def _find_frame_spec(self) -> FrameSpec:
-        options, first_fault = self._options, None
+        options = self._options
         if options.mode and options.size and options.dtype:
             return FrameSpec((MODE_CHANNELS[options.mode], *options.size), options.dtype)
-        for row in islice(self.info.first_rows(), None if options.on_corrupt == "mask" else _PROBED_FRAMES):
+        frame = self._first_whole_frame()
+        height, width, channels = frame.shape
+        return FrameSpec((channels, height, width), options.dtype or torch_dtype(frame.dtype))
+
+    def _first_whole_frame(self) -> np.ndarray:
+        most_tries = None if self.masks_faults else _PROBED_FRAMES
+        first_fault = None
+        for row in islice(self.info.first_rows(), most_tries):
             try:
-                frame = self._one(row)
+                return self._one(row)
             except BadValue as fault:
-                first_fault = first_fault or (row, fault)
-            else:
-                return FrameSpec((frame.shape[2], *frame.shape[:2]), options.dtype or torch_dtype(frame.dtype))
+                if first_fault is None:
+                    first_fault = (row, fault)
         assert first_fault is not None
+        row, first = first_fault
         raise self.info.error(
-            first_fault[0], f"{str(first_fault[1]).rstrip('.')}. None of the frames that follow can be decoded either."
+            row,
+            f"{first.cause}. None of the frames that follow can be decoded either.",
+            remedy=first.remedy or "Repair the column, or leave it out of columns=.",
         )
 
     @cached_property
@@ -100,19 +114,23 @@ class PixelColumn(Column):
         if not self._is_packed:
             return self._raw_bytes
         sizes = []
-        for row in islice(self.info.first_rows(), 0, _SIZED_FRAMES * 8, 8):
+        for row in islice(self.info.first_rows(), 0, _SIZED_FRAMES * _SIZED_STEP, _SIZED_STEP):
             with suppress(BadValue):
                 sizes.append(len(pixels.to_jpeg(self._one(row), self._options.quality or 0)))
-        return int(statistics.mean(sizes)) if sizes else self._raw_bytes // 8
+        if not sizes:
+            return self._raw_bytes // _USUAL_PACKING
+        return int(statistics.mean(sizes))
 
     @property
     def _raw_bytes(self) -> int:
-        return math.prod(self._frame[0]) * self._frame[1].itemsize
+        shape, dtype = self._frame
+        return math.prod(shape) * dtype.itemsize
 
     @cached_property
     def _is_packed(self) -> bool:
         """Whether the cache keeps frames as JPEG."""
-        return self._options.quality is not None and self._frame[1] == np.uint8
+        _, dtype = self._frame
+        return self._options.quality is not None and dtype == np.uint8
 
     @cached_property
     def _cache(self) -> FrameStore | None:
@@ -130,7 +148,9 @@ class PixelColumn(Column):
         return []
 
     def frame_entries(self, frames: Ranges) -> set[str]:
-        return set() if self._cache is None else self._cache.names(frames)
+        if self._cache is None:
+            return set()
+        return self._cache.names(frames)
 
     def _open_frames(self, rows: list[int]) -> Ranges:
         """Around each of those rows, which a batch lacks, the frames that other windows are about to read.
@@ -142,7 +162,8 @@ class PixelColumn(Column):
         index = self.info.frames
         frames = index.frames_at(np.array(rows))
         sequence = containing(index.sequence_bounds, frames)
-        first, stop = index.sequence_bounds[sequence], index.sequence_bounds[sequence + 1]
+        first = index.sequence_bounds[sequence]
+        stop = index.sequence_bounds[sequence + 1]
         if not self._cache.opens_pieces:
             return Ranges(first, stop)
         places = index.places_in_pieces(frames)
@@ -153,15 +174,18 @@ class PixelColumn(Column):
 
     def cacheable(self, rows: np.ndarray) -> np.ndarray:
         """Those of the rows whose frames the cache keeps."""
-        if (cache := self._cache) is None:
+        cache = self._cache
+        if cache is None:
             return rows[:0]
-        return np.array([row for row, at in cache.addresses(rows.tolist()).items() if cache.is_kept(at)], np.int64)
+        addresses = cache.addresses(rows.tolist())
+        return np.array([row for row, address in addresses.items() if cache.is_kept(address)], np.int64)
 
     @cached_property
     def _decode_speed(self) -> float:
         """The bytes of cache that a second of one core stands in for."""
+        frames = np.minimum(_TIMED_FRAMES, len(self.info.frames) - 1)
         seconds = []
-        for row in self.info.frames.rows(np.minimum(_TIMED_FRAMES, len(self.info.frames) - 1)).tolist():
+        for row in self.info.frames.rows(frames).tolist():
             start = time.thread_time()
             with suppress(BadValue):
                 self._one(row)
@@ -171,18 +195,19 @@ class PixelColumn(Column):
     def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         shape, dtype = self._frame
         out = hints.allocate((len(rows), *shape), dtype)
-        slots = range(len(rows)) if skip is None else np.flatnonzero(~skip).tolist()
-        numbers = rows.tolist()
-        places: dict[int, int] = {}
-        repeats = [slot for slot in slots if places.setdefault(numbers[slot], slot) != slot]
+        places, repeats = _first_slots(rows, skip)
         missing = self._from_cache(places, out, hints)
-        faults = self._decode(missing, out, hints) if missing else {}
-        for row in sorted(faults, key=places.__getitem__):
-            self._mask(row, faults[row])
-            out[places[row]] = 0
-        for slot in repeats:
-            out[slot] = out[places[numbers[slot]]]
-        return Values(out.transpose(0, 3, 1, 2), np.isin(rows, list(faults)) if faults else None)
+        masked = None
+        if missing:
+            faults = self._decode(missing, out, hints)
+            for row in sorted(faults, key=places.__getitem__):
+                self._mask(row, faults[row])
+                out[places[row]] = 0
+            if faults:
+                masked = np.isin(rows, list(faults))
+        for slot, first_slot in repeats:
+            out[slot] = out[first_slot]
+        return Values(out.transpose(0, 3, 1, 2), masked)
 
     def _from_cache(self, places: dict[int, int], out: np.ndarray, hints: ReadHints) -> dict[int, int]:
         """Returns the places that it could not fill."""
@@ -194,47 +219,71 @@ class PixelColumn(Column):
                 for row, data in self._cache.read_packed(places):
                     pixels.from_jpeg(data, out.shape[3], out[missing.pop(row)])
             else:
-                missing = self._cache.read(places, as_bytes(out))
+                missing = self._cache.read(places, out.reshape(len(out), -1).view(np.uint8))
         runtime.count("frame_hits", len(places) - len(missing))
         return missing
 
     def _deliver(self, frame: np.ndarray, out: np.ndarray | None, address: Address | None) -> None:
         """Passes a decoded frame through `quality`, to its slot of the batch and to the cache, if it has either."""
-        (shape, dtype), quality = self._frame, self._options.quality
+        shape, dtype = self._frame
         pixels.require_fit(frame, shape, dtype)
-        packed = pixels.to_jpeg(frame, quality) if quality and frame.dtype == np.uint8 else None
-        if packed and (out is not None or not self._is_packed):
-            frame = pixels.from_jpeg(packed, shape[2])
+        jpeg = None
+        if self._options.quality and frame.dtype == np.uint8:
+            jpeg = pixels.to_jpeg(frame, self._options.quality)
+            needs_pixels = out is not None or not self._is_packed
+            if needs_pixels:
+                frame = pixels.from_jpeg(jpeg, shape[2])
         if out is not None:
             pixels.place(frame, out)
-        if self._cache is not None and address is not None:
-            data = (
-                packed
-                if packed and self._is_packed
-                else np.ascontiguousarray(frame, dtype).reshape(-1).view(np.uint8).data
-            )
-            with runtime.timing("copy"):
-                self._cache.write(address, data)
+        if self._cache is None or address is None:
+            return
+        data: bytes | memoryview
+        if jpeg is not None and self._is_packed:
+            data = jpeg
+        else:
+            data = bytes_of(np.ascontiguousarray(frame, dtype))
+        with runtime.timing("copy"):
+            self._cache.write(address, data)
 
     def _mask(self, row: int, fault: BadValue) -> None:
-        if not isinstance(fault, Corrupt) or (isinstance(fault, Unreadable) and self._options.on_corrupt != "mask"):
-            raise self.info.error(row, fault)
-        if self._options.on_corrupt != "mask":
-            raise self.info.error(
-                row, f'{fault}. Repair the row, or mask such frames with EncodedImage(on_corrupt="mask") in decode=.'
-            )
-        logger.warning("%s", self.info.error(row, f"{str(fault).rstrip('.')}. The frame is masked."))
+        """Logs a fault that may be masked, and raises any other."""
+        remedy = fault.remedy
+        if self.masks_faults and isinstance(fault, Corrupt):
+            logger.warning("%s", self.info.error(row, f"{fault.cause}. The frame is masked.", remedy=remedy))
+            return
+        if isinstance(fault, Corrupt) and not isinstance(fault, Unreadable):
+            remedy = f"{remedy} {_IF_CORRUPT}".lstrip()
+        raise self.info.error(row, f"{fault.cause}.", remedy=remedy)
 
-    def pad_value(self, value: Any) -> Any:
+    def pad_value(self, value: object) -> object:
         if not isinstance(value, bytes | bytearray | memoryview):
             return super().pad_value(value)
         frame = np.empty(*self._frame)
         try:
             self._deliver(self._decoded(bytes(value)), frame, None)
         except BadValue as fault:
-            raise ArgumentError(f'pad_values["{self.info.name}"] is no frame of the column: {fault}') from None
+            raise ArgumentError(
+                f'pad_values["{self.info.name}"] is no frame of the column: {fault.cause}.',
+                remedy=fault.remedy or "Give an encoded image like those of the column.",
+            ) from None
         return frame.transpose(2, 0, 1)
 
 
-def as_bytes(frames: np.ndarray) -> np.ndarray:
-    return frames.reshape(len(frames), -1).view(np.uint8)
+def _first_slots(rows: np.ndarray, skip: np.ndarray | None) -> tuple[dict[int, int], list[tuple[int, int]]]:
+    """The first slot of each row that is not skipped; and each later slot of a row, with its first."""
+    slots: Iterable[int] = range(len(rows))
+    if skip is not None:
+        slots = np.flatnonzero(~skip).tolist()
+    row_in = rows.tolist()
+    places: dict[int, int] = {}
+    repeats = []
+    for slot in slots:
+        first_slot = places.setdefault(row_in[slot], slot)
+        if first_slot != slot:
+            repeats.append((slot, first_slot))
+    return places, repeats
+
+
+def bytes_of(frame: np.ndarray) -> memoryview:
+    """Of a contiguous frame, without a copy."""
+    return frame.reshape(-1).view(np.uint8).data

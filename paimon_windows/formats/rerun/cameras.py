@@ -16,11 +16,10 @@ from ...media import pixels
 from ...media.depth import DepthScale, depth_settings, has_known_scale
 from ...media.images.headers import jpeg_header, png_header
 from ...media.options import BadValue, ImageOptions
-from ...media.video.containers import Converter
-from ...media.video.cutting import Cut, Packets, write_cut
-from ...media.video.packets import thinned
+from ...media.video.cutter import Cutter
+from ...media.video.muxing import write_cut
 from ...table.blobs.reader import BlobReader
-from ...table.blobs.videos import Camera, StoredVideo
+from ...table.blobs.videos import Camera
 from ...table.scan.episodes import Episode
 from .scene import path_of
 from .timeline import EpisodeTimeline
@@ -57,40 +56,22 @@ class CameraSender:
                     self._send_shot(video, numbers[start : start + _MOST_FRAMES], timeline)
         except BadValue as fault:
             timeline.log(self._path, self._place, rr.Clear(recursive=False))
-            error = episode.error(self.column, self._place, str(fault).partition(". ")[0].partition(" (for other")[0])
+            error = episode.error(self.column, self._place, fault.cause)
             warnings.warn(f"{error} The rest of that episode is shown without it.", PaimonWindowsWarning, stacklevel=2)
 
-    def _send_shot(self, video: StoredVideo | None, numbers: Sequence[int], timeline: EpisodeTimeline) -> None:
+    def _send_shot(self, video: Cutter | None, numbers: Sequence[int], timeline: EpisodeTimeline) -> None:
         first = self._place
         if video is None:
             timeline.log(self._path, first, rr.Clear(recursive=False))
-        elif playable := self._playable_cut(video, range(min(numbers), max(numbers) + 1)):
-            source, cut = playable
-            write_cut(file := io.BytesIO(), source, cut, Fraction(_RATE))
+        elif not self.is_depth and (cut := video.playable_cut(range(min(numbers), max(numbers) + 1), self._codecs)):
+            write_cut(file := io.BytesIO(), cut, Fraction(_RATE))
             timeline.log(self._path, first, rr.AssetVideo(contents=file.getvalue(), media_type="video/mp4"))
             times = (np.array(numbers) - cut.frames.start) * (10**9 // _RATE)
             timeline.send(self._path, first + np.arange(len(times)), rr.VideoFrameReference.columns_nanos(times))
         else:
-            pictures = map(Converter().pixels, video.frames(numbers))
-            self._send_pictures((pixels.orient(each, video.orientation) for each in pictures), timeline)
+            self._send_pictures((frame.upright() for frame in video.reader.frames(numbers)), timeline)
             self.decoded += len(numbers)
         self._place = first + len(numbers)
-
-    def _playable_cut(self, video: StoredVideo, wanted: range) -> tuple[Packets, Cut] | None:
-        if (source := self._playable(video)) is None or (cut := source.cut(wanted)) is None:
-            return None
-        return None if video.lacks_a_picture(source, cut) else (source, cut)
-
-    def _playable(self, video: StoredVideo) -> Packets | None:
-        """Its packets, if their numbers agree with the stored keyframes, or else their headers."""
-        if self.is_depth or (source := video.packets) is None or source.track.codec not in self._codecs:
-            return None
-        if video.orientation != 1:  # the viewer shows frames as they are encoded
-            return None
-        if video.keyframes is not None:
-            listed = thinned(source.numbers[source.track.is_key & source.track.is_shown])
-            return source if np.array_equal(video.keyframes[:, 0], listed) else None
-        return source if video.has_plain_packets else None
 
     def _send_images(self, stored: Any, timeline: EpisodeTimeline) -> None:
         for start in range(0, len(stored), _IMAGES_AT_ONCE):

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,15 +23,18 @@ from ..intake import Intake, warn
 from ..paths import described, find_files, require_content
 from .surveys import Surveys
 
-SUFFIXES: tuple[str, ...] = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts")
-SUFFIXES += (".mts", ".m2ts", ".3gp", ".flv", ".wmv", ".ogv", ".h264", ".h265", ".hevc", ".mjpeg")
+_CONTAINER_SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".ogv")
+_MPEG_SUFFIXES = (".mpg", ".mpeg", ".ts", ".mts", ".m2ts")
+_BARE_STREAM_SUFFIXES = (".h264", ".h265", ".hevc", ".mjpeg")
+SUFFIXES = (*_CONTAINER_SUFFIXES, *_MPEG_SUFFIXES, *_BARE_STREAM_SUFFIXES)
 _COLUMNS = {EPISODE: "int64", FRAME: "int64", "video": "video", "timestamp": "float64", "source_file": "string"}
 
 
 class VideoRecording(Input):
-    def __init__(self, paths: Any, fps: float | None, intake: Intake):
+    def __init__(self, paths: object, fps: float | None, intake: Intake):
         found = find_files(paths, SUFFIXES)
-        self.name, self.intake = described(found), intake
+        self.name = described(found)
+        self.intake = intake
         intake.require_wanted_among(range(len(found)), self.name)
         intake.require_renamed_among(list(_COLUMNS), (EPISODE, FRAME))
         for name in intake.skip:
@@ -44,7 +46,7 @@ class VideoRecording(Input):
         self._rates: dict[float | None, str] = {}  # with the first file that has each; None if its frames come unevenly
         self._sizes: dict[tuple[int, int], None] = {}
         self._surveys = Surveys()
-        columns = (field_of(*column) for column in _COLUMNS.items() if column[0] not in intake.skip)
+        columns = [field_of(name, dtype) for name, dtype in _COLUMNS.items() if name not in intake.skip]
         self._recording = Recording(self.name, intake.schema(columns, ["video"]), (intake.name_of("video"),), fps)
         self.episode_count = len(self._files)
 
@@ -56,22 +58,30 @@ class VideoRecording(Input):
             (number, self._chunks(f"Episode {number}", path, name, before))
             for number, (path, name) in self._files.items()
         )
-        rates = self._rates
-        fps = next(iter(rates), self._given_fps)
-        if len(rates) > 1 or None in rates:
-            fps = None
-            shown = ", ".join(f"{name} has {f'{rate:g}' if rate else 'uneven steps'}" for rate, name in rates.items())
-            warn(
-                f"The videos have no common frame rate ({shown}), so no fps is recorded. The column timestamp has "
-                "each frame's time."
-            )
-        return Findings(fps, partial(_info_update, list(self._sizes)))
+        return Findings(self._common_fps(), partial(_info_update, list(self._sizes)))
+
+    def _common_fps(self) -> float | None:
+        """That of all files which were read. It warns if they have none."""
+        if len(self._rates) <= 1 and None not in self._rates:
+            return next(iter(self._rates), self._given_fps)
+        examples = []
+        for rate, name in self._rates.items():
+            if rate:
+                examples.append(f"{name} has {rate:g}")
+            else:
+                examples.append(f"{name} has uneven steps")
+        warn(
+            f"The videos have no common frame rate ({', '.join(examples)}), so no fps is recorded. The column "
+            "timestamp has each frame's time."
+        )
+        return None
 
     def _chunks(self, user: str, path: Path, name: str, before: Before) -> Iterator[Chunk]:
         table_fps = before.info.get("fps")
         (found,) = self._surveys.of([require_content(path, user)], user)
         _report_damage(found, f"{user}: {path}")
-        times, count = _times(found, self._given_fps), len(found.times)
+        times = _times(found, self._given_fps)
+        count = len(times)
         if self._given_fps is None and count > 1:
             rate = _even_rate(times, found.stated_fps, [table_fps, *self._rates])
             if rate is None and table_fps:
@@ -81,12 +91,12 @@ class VideoRecording(Input):
                 )
             before.require_fps(rate, path)
             self._rates.setdefault(rate, name)
-        self._sizes[found.size[::-1] if found.orientation > 4 else found.size] = None
+        self._sizes[found.upright_size] = None
         values = {"timestamp": pa.array(times), "source_file": pa.repeat(name, count)}
         yield Chunk(values, {"video": Clip(found.source, np.arange(count))})
 
 
-def _info_update(sizes: list[tuple[int, int]], stored: Info) -> dict[str, Any]:
+def _info_update(sizes: list[tuple[int, int]], stored: Info) -> dict[str, object]:
     known = map(tuple, stored.get("video_sizes", []))
     return {"video_sizes": list(dict.fromkeys([*known, *sizes]))}
 
@@ -122,10 +132,20 @@ def _even_rate(times: np.ndarray, stated: float | None, known: list[float | None
     if not times[-1] > 0:
         return None
     mean = (len(times) - 1) / times[-1]
-    whole, television = round(mean), round(mean) * 1000 / 1001
-    trials = [(rate, 0.001) for rate in (stated, whole, television)]
-    trials += [(rate, 0.5 / mean) for rate in (whole, television, mean)]
+    whole = round(mean)
+    television = whole * 1000 / 1001
+    millisecond = 0.001
+    half_a_step = 0.5 / mean
+    trials = [(rate, millisecond) for rate in (stated, whole, television)]
+    trials += [(rate, half_a_step) for rate in (whole, television, mean)]
     for rate, tolerance in trials:
         if rate and np.abs(times - np.arange(len(times)) / rate).max() <= tolerance:
-            return next((each for each in known if each and math.isclose(each, rate, rel_tol=1e-4)), float(rate))
+            return _as_known(rate, known)
     return None
+
+
+def _as_known(rate: float, known: list[float | None]) -> float:
+    for other in known:
+        if other and math.isclose(other, rate, rel_tol=1e-4):
+            return other
+    return float(rate)

@@ -20,7 +20,8 @@ class Surveys:
     def of(self, paths: Sequence[Path], user: str) -> list[VideoSurvey]:
         """`user` names the episode for a message."""
         self._latest = {path: found for path, found in self._latest.items() if path in paths}
-        if new := [path for path in dict.fromkeys(paths) if path not in self._latest]:
+        new = [path for path in dict.fromkeys(paths) if path not in self._latest]
+        if new:
             found = runtime.each(partial(survey, user=user), new, machine.cores(), "Reading videos", 0, timed=False)
             self._latest.update(zip(new, found, strict=True))
         return [self._latest[path] for path in paths]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+import math
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import imagecodecs
@@ -15,59 +17,88 @@ import torch
 from PIL import Image
 
 from .. import pixels
-from ..options import BadValue, Corrupt, ImageOptions, Unreadable
-from .headers import Header, jpeg_header, png_header
+from ..options import MODE_CHANNELS, BadValue, Corrupt, ImageOptions, Unreadable
+from .headers import ORIENTATION_TAG, Header, jpeg_header, png_header
 from .jpeg_loss import whole_jpeg
 
 # Cached frames are kept apart by these, so that an upgrade gives the same pixels with and without the cache.
 CODEC_VERSIONS = [module.__version__ for module in (imagecodecs, PIL, simplejpeg, tifffile, torch)]
 _JPEG_LOST_DATA = re.compile("premature end|corrupt jpeg data: (?!.* marker 0x(c.|d[abd]|e.|fe))", re.IGNORECASE)
+_JPEG_MAGIC = b"\xff\xd8"
+_JPEG_END = b"\xff\xd9"
+_PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _OTHER_FORMAT = re.compile(
     rb"....(ftyp|jP  |JXL )|\xff\x0a|\xffO\xffQ|v/1\x01|P[1-6]\s|\x93NUMPY|\x1aE\xdf\xa3", re.DOTALL
 )
-_SEVERAL = "the {} holds several images. Store one frame in each row."
+_FORMATS = "JPEG, PNG, WebP, TIFF, BMP or GIF"
+_CMYK_CHANNELS = 4
+_SHORTEST_SCALED_SIDE = 16  # of a JPEG that is scaled while it is decoded
+_HEADER_EVERY = 64  # of the JPEGs whose header is not the known one, every so many replace it
 
 Data = bytes | memoryview
 
 
 class _Decoded(NamedTuple):
     frame: np.ndarray
-    orientation: int = 1
+    orientation: int = pixels.UPRIGHT
     extent: tuple[float, float] | None = None  # of a JPEG that was scaled while decoding
 
 
 def decode_image(data: Data | None, options: ImageOptions, out: np.ndarray | None = None) -> np.ndarray:
     """The frame, upright and with the options applied. Where it can, the codec writes straight into `out`."""
+    if data is None:
+        raise Corrupt("the value is null")
     if not data:
-        raise Corrupt("the value is null" if data is None else "the value is empty")
+        raise Corrupt("the value is empty")
     magic = bytes(data[:8])
-    try:
-        if magic.startswith(b"\xff\xd8"):
-            frame, orientation, extent = _jpeg(data, options, out)
-        elif magic == b"\x89PNG\r\n\x1a\n":
-            frame, orientation, extent = _png(data, options, out)
-        elif magic[:4] in _TIFF_MAGIC:
-            frame, orientation, extent = _tiff(data, options)
-        else:
-            frame, orientation, extent = _with_pillow(data, options, ("WEBP", "BMP", "GIF"))
-    except (BadValue, MemoryError):
-        raise
-    except Image.UnidentifiedImageError:
-        if _OTHER_FORMAT.match(magic):
-            raise Unreadable(
-                f"it starts with {magic!r}, like a file of another format than JPEG, PNG, WebP, TIFF, BMP or GIF. "
-                "Store it as one of those, or read it with bytes in decode=."
-            ) from None
-        raise Corrupt(
-            f"its {len(data):,} bytes start with {magic!r}, and are no JPEG, PNG, WebP, TIFF, BMP or GIF image "
-            "(for other data, give RawArray(shape, dtype) or bytes in decode=)"
-        ) from None
-    except Exception as error:  # codecs fail on bad data in every way there is
-        raise Corrupt(f"the image cannot be decoded ({error or type(error).__name__})") from error
+    if magic.startswith(_JPEG_MAGIC):
+        decoded = _jpeg(data, options, out)
+    elif magic == _PNG_MAGIC:
+        decoded = _png(data, out)
+    elif magic[:4] in _TIFF_MAGIC:
+        decoded = _tiff(data, options)
+    else:
+        decoded = _with_pillow(data, options, ("WEBP", "BMP", "GIF"))
+    frame, orientation, extent = decoded
     if frame is out:
         return frame
     return pixels.shaped(frame.reshape(*frame.shape[:2], -1), options, orientation, extent)
+
+
+class _InCodec:
+    """Surrounds the calls of a codec. They fail on bad data in every way there is, so any failure is the data's."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, BadValue | MemoryError):
+            raise _undecodable(error) from error
+
+
+_in_codec = _InCodec()
+
+
+def _undecodable(error: Exception) -> Corrupt:
+    return Corrupt(f"the image cannot be decoded ({str(error) or type(error).__name__})")
+
+
+def _no_image(data: Data) -> Corrupt:
+    magic = bytes(data[:8])
+    if _OTHER_FORMAT.match(magic):
+        return Unreadable(
+            f"it starts with {magic!r}, like a file of another format than {_FORMATS}",
+            remedy="Store it as one of those, or read it with bytes in decode=.",
+        )
+    return Corrupt(
+        f"its {len(data):,} bytes start with {magic!r}, and are no {_FORMATS} image",
+        remedy="For other data, give RawArray(shape, dtype) or bytes in decode=.",
+    )
+
+
+def _several_images(kind: str) -> BadValue:
+    return BadValue(f"the {kind} holds several images", remedy="Store one frame in each row.")
 
 
 class ImageDecoder:
@@ -76,123 +107,176 @@ class ImageDecoder:
     def __init__(self, options: ImageOptions):
         self._options = options
         # A camera gives every JPEG the same header. Comparing with the latest is far quicker than parsing.
-        self._known: tuple[bytes, str] | None = None
+        self._known_header = b""
         self._misses = 0
 
     def decode(self, data: Data | None, out: np.ndarray) -> None:
-        known = self._known
-        if known and data and bytes(data[: len(known[0])]) == known[0]:
+        header = self._known_header
+        if header and data and bytes(data[: len(header)]) == header:
             try:
-                simplejpeg.decode_jpeg(data, known[1], buffer=out)
+                pixels.from_jpeg(data, out.shape[2], out)
                 return
             except ValueError:
                 pass  # the long way names the fault
         frame = decode_image(data, self._options, out)
         if frame is not out:
             pixels.place(frame, out)
-        elif data and data[0] == 0xFF and self._misses % 64 == 0:
-            self._known = bytes(data[: jpeg_header(data).length]), "GRAY" if out.shape[2] == 1 else "RGB"
-        self._misses += frame is out
+            return
+        if data and data[:2] == _JPEG_MAGIC and self._misses % _HEADER_EVERY == 0:
+            self._known_header = bytes(data[: jpeg_header(data).length])
+        self._misses += 1
 
 
-def _is_final(header: Header, options: ImageOptions, out: np.ndarray | None) -> bool:
+def _is_final(header: Header, out: np.ndarray) -> bool:
     """Whether the decoded image is exactly what belongs in `out`."""
-    return (
-        out is not None
-        and out.shape == header[:3]
-        and header.orientation == 1
-        and out.dtype == (np.uint8 if header.bits <= 8 else np.uint16)
-    )
+    dtype = np.uint8 if header.bits <= 8 else np.uint16
+    shape = (header.height, header.width, header.channels)
+    return out.shape == shape and out.dtype == dtype and header.orientation == pixels.UPRIGHT
 
 
 def _jpeg(data: Data, options: ImageOptions, out: np.ndarray | None) -> _Decoded:
     header = jpeg_header(data)
     pixels.check_pixels(header.height, header.width)
     if header.bits != 8:
-        if b"\xff\xd9" not in bytes(data[-64:]):  # this codec would pad a truncated file in silence
-            raise Corrupt("the JPEG is truncated")
-        return _Decoded(imagecodecs.jpeg8_decode(data), header.orientation)
-    colours = "GRAY" if header.channels == 1 else "RGB"
+        return _deep_jpeg(data, header)
+    is_cmyk = header.channels == _CMYK_CHANNELS
     try:
-        if header.channels == 4:
+        if is_cmyk:
             simplejpeg.decode_jpeg(data, "CMYK")  # only to find damage, which Pillow passes over
-        elif _is_final(header, options, out):
-            simplejpeg.decode_jpeg(data, colours, buffer=out)
-            return _Decoded(out)  # type: ignore[arg-type]
+        elif out is not None and _is_final(header, out):
+            pixels.from_jpeg(data, header.channels, out)
+            return _Decoded(out)
         else:
-            return _scaled_jpeg(data, header, colours, options)
-    except ValueError as error:
-        if _JPEG_LOST_DATA.search(str(error)):
-            if header.channels == 4 or (whole := whole_jpeg(bytes(data), header)) is None:
-                raise
-            return _scaled_jpeg(whole, header, colours, options, strict=False)
+            return _scaled_jpeg(data, header, options)
+    except ValueError as complaint:  # the only kind that simplejpeg raises for bad data
+        if _JPEG_LOST_DATA.search(str(complaint)):
+            return _padded_jpeg(data, header, options, complaint)
     # CMYK, unusual subsampling, and flaws of the header that lose no pixel.
     return _with_pillow(data, options, ("JPEG",))
 
 
-def _scaled_jpeg(data: Data, header: Header, colours: str, options: ImageOptions, strict: bool = True) -> _Decoded:
-    """Decodes at a half, a quarter or an eighth if that still leaves the wanted size, and may blend pixels."""
-    size = pixels.scaled_size(header[:2], options, header.orientation) if options.interpolation == "bilinear" else ()
-    fitting = [n for n in (8, 4, 2) if size and header.height >= n * size[0] and header.width >= n * size[1]]
-    if not fitting or min(header.height, header.width) < 16:
+def _deep_jpeg(data: Data, header: Header) -> _Decoded:
+    if _JPEG_END not in bytes(data[-64:]):  # this codec would pad a truncated file in silence
+        raise Corrupt("the JPEG is truncated")
+    with _in_codec:
+        frame = imagecodecs.jpeg8_decode(data)
+    return _Decoded(frame, header.orientation)
+
+
+def _padded_jpeg(data: Data, header: Header, options: ImageOptions, complaint: ValueError) -> _Decoded:
+    """For a JPEG whose decoder has complained of lost data. That is an error unless it has lost no pixel."""
+    try:
+        if header.channels != _CMYK_CHANNELS:
+            whole = whole_jpeg(bytes(data), header)
+            if whole is not None:
+                return _scaled_jpeg(whole, header, options, strict=False)
+    except ValueError as error:
+        raise _undecodable(error) from error
+    raise _undecodable(complaint) from complaint
+
+
+def _scaled_jpeg(data: Data, header: Header, options: ImageOptions, strict: bool = True) -> _Decoded:
+    colours = pixels.jpeg_colours(header.channels)
+    divisor = _jpeg_divisor(header, options)
+    if divisor == 1:
         return _Decoded(simplejpeg.decode_jpeg(data, colours, strict=strict), header.orientation)
-    height, width = header.height / fitting[0], header.width / fitting[0]
-    frame = simplejpeg.decode_jpeg(
-        data, colours, min_height=int(np.ceil(height)), min_width=int(np.ceil(width)), strict=strict
-    )
-    is_as_asked = frame.shape[:2] == (np.ceil(height), np.ceil(width))
-    return _Decoded(frame, header.orientation, (height, width) if is_as_asked else None)
+    extent = (header.height / divisor, header.width / divisor)
+    height, width = map(math.ceil, extent)
+    frame = simplejpeg.decode_jpeg(data, colours, min_height=height, min_width=width, strict=strict)
+    if frame.shape[:2] != (height, width):  # the codec has chosen another scale
+        return _Decoded(frame, header.orientation)
+    return _Decoded(frame, header.orientation, extent)
 
 
-def _png(data: Data, options: ImageOptions, out: np.ndarray | None) -> _Decoded:
+def _jpeg_divisor(header: Header, options: ImageOptions) -> int:
+    """A JPEG is decoded at a half, a quarter or an eighth if that leaves the wanted size, and pixels may blend."""
+    if options.size is None or options.interpolation != "bilinear":
+        return 1
+    height, width = pixels.scaled_size((header.height, header.width), options, header.orientation)
+    if min(header.height, header.width) < _SHORTEST_SCALED_SIDE:
+        return 1
+    for divisor in (8, 4, 2):
+        if header.height >= divisor * height and header.width >= divisor * width:
+            return divisor
+    return 1
+
+
+def _png(data: Data, out: np.ndarray | None) -> _Decoded:
     header = png_header(data)
     if header.frames > 1:
-        raise BadValue(_SEVERAL.format("animated PNG"))
+        raise _several_images("animated PNG")
     pixels.check_pixels(header.height, header.width)
-    if out is not None and _is_final(header, options, out):
-        try:
-            imagecodecs.png_decode(data, out=out[..., 0] if header.channels == 1 else out)
-            return _Decoded(out)
-        except ValueError:  # the codec has made an alpha channel of a transparent colour
-            pass
-    frame = imagecodecs.png_decode(data)
-    return _Decoded(frame.reshape(header.height, header.width, -1)[..., : header.channels], header.orientation)
+    with _in_codec:
+        if out is not None and _is_final(header, out):
+            target = out[..., 0] if header.channels == 1 else out
+            with suppress(ValueError):  # the codec has made an alpha channel of a transparent colour
+                imagecodecs.png_decode(data, out=target)
+                return _Decoded(out)
+        frame = imagecodecs.png_decode(data).reshape(header.height, header.width, -1)
+    return _Decoded(frame[..., : header.channels], header.orientation)
 
 
 def _tiff(data: Data, options: ImageOptions) -> _Decoded:
-    with tifffile.TiffFile(io.BytesIO(data)) as file:
+    # tifffile reads the tags lazily, and what a damaged one holds fails only where it is used.
+    with _in_codec, tifffile.TiffFile(io.BytesIO(data)) as file:
         page = file.pages.first
         pixels.check_pixels(page.imagelength, page.imagewidth, page.samplesperpixel * page.imagedepth)
-        if (len(file.pages) > 1 and not file.pages[1].is_reduced) or page.imagedepth > 1:
-            raise BadValue(_SEVERAL.format("TIFF"))
-        if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))) > len(data):
+        has_second_page = len(file.pages) > 1 and not file.pages[1].is_reduced
+        if has_second_page or page.imagedepth > 1:
+            raise _several_images("TIFF")
+        strips = zip(page.dataoffsets, page.databytecounts, strict=True)
+        if max(offset + length for offset, length in strips) > len(data):
             raise Corrupt("the TIFF is truncated")
-        kind = tifffile.PHOTOMETRIC
-        if page.photometric not in (kind.MINISBLACK, kind.MINISWHITE, kind.RGB, kind.PALETTE):
-            return _with_pillow(data, options, ("TIFF",))
-        frame = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # planes, height, width, interleaved samples
-        frame = np.moveaxis(frame, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
-        if page.photometric == kind.PALETTE:
-            frame = (page.colormap.T >> 8).astype(np.uint8)[frame[..., 0].astype(np.intp)]
-        elif frame.dtype.kind in "bu":
-            brightest = 2**page.bitspersample - 1
-            frame = frame.view(np.uint8) if frame.dtype.kind == "b" else frame
-            frame = brightest - frame if page.photometric == kind.MINISWHITE else frame
-            frame = np.rint(frame * (255 / brightest)).astype(np.uint8) if brightest < 255 else frame
-        elif frame.dtype == np.float16:
-            frame = frame.astype(np.float32)
-        return _Decoded(frame, int(page.tags.valueof("Orientation", 1)))
+        kinds = tifffile.PHOTOMETRIC
+        if page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB, kinds.PALETTE):
+            return _Decoded(_tiff_pixels(page), int(page.tags.valueof("Orientation", pixels.UPRIGHT)))
+    return _with_pillow(data, options, ("TIFF",))
+
+
+def _tiff_pixels(page: tifffile.TiffPage) -> np.ndarray:
+    stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # planes, height, width, interleaved samples
+    frame = np.moveaxis(stored, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE:
+        palette: np.ndarray = (page.colormap.T >> 8).astype(np.uint8)
+        return palette[frame[..., 0].astype(np.intp)]
+    if frame.dtype == np.float16:
+        return frame.astype(np.float32)
+    if frame.dtype.kind not in "bu":
+        return frame
+
+    if frame.dtype.kind == "b":
+        frame = frame.view(np.uint8)
+    brightest = 2**page.bitspersample - 1
+    if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
+        frame = brightest - frame
+    if brightest < 255:
+        frame = np.rint(frame * (255 / brightest)).astype(np.uint8)
+    return frame
 
 
 def _with_pillow(data: Data, options: ImageOptions, formats: tuple[str, ...]) -> _Decoded:
-    with Image.open(io.BytesIO(data), formats=formats) as image:
+    with _in_codec:
+        try:
+            image = Image.open(io.BytesIO(data), formats=formats)
+        except Image.UnidentifiedImageError:
+            raise _no_image(data) from None
+    with image:
         pixels.check_pixels(image.height, image.width)
-        if image.format in ("GIF", "WEBP") and getattr(image, "is_animated", False):
-            raise BadValue(_SEVERAL.format(f"animated {image.format}"))
-        image.load()
-        mode = image.mode
-        if mode == "1":
-            mode = "L"
-        elif mode not in ("L", "LA", "RGB", "RGBA") and (mode != "CMYK" or options.mode):
-            mode = "RGBA" if "transparency" in image.info else "RGB"
-        return _Decoded(np.asarray(image.convert(mode)), image.getexif().get(0x0112, 1))
+        with _in_codec:
+            if image.format in ("GIF", "WEBP") and getattr(image, "is_animated", False):
+                raise _several_images(f"animated {image.format}")
+            image.load()
+        mode = _mode_for(image, options)
+        with _in_codec:
+            frame = np.asarray(image.convert(mode))
+            orientation = image.getexif().get(ORIENTATION_TAG, pixels.UPRIGHT)
+    return _Decoded(frame, orientation)
+
+
+def _mode_for(image: Image.Image, options: ImageOptions) -> str:
+    """CMYK stays as it is, unless a mode is asked for."""
+    if image.mode in MODE_CHANNELS or (image.mode == "CMYK" and options.mode is None):
+        return image.mode
+    if image.mode == "1":
+        return "L"
+    return "RGBA" if "transparency" in image.info else "RGB"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 import imagecodecs
 import numpy as np
@@ -16,19 +16,25 @@ from ...runtime import machine
 from ..options import BadValue, ImageOptions
 from .decoding import decode_image
 
+T = TypeVar("T")
+
 SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 
 
 def encode(picture: np.ndarray, is_bgr: bool = False) -> bytes:
     """`(H, W, C)`: integers as PNG, at its fastest level, and floats as TIFF."""
     if is_bgr:
-        picture = picture[..., [2, 1, 0, 3][: picture.shape[2]]]
+        as_rgba = [2, 1, 0, 3]
+        picture = picture[..., as_rgba[: picture.shape[2]]]
     picture = np.ascontiguousarray(picture, picture.dtype.newbyteorder("="))
-    plane = picture[..., 0] if picture.shape[2] == 1 else picture
+    photometric = "rgb"
+    if picture.shape[2] == 1:
+        picture = picture[..., 0]
+        photometric = "minisblack"
     if picture.dtype.kind == "u":
-        return bytes(imagecodecs.png_encode(plane, level=1, filter=imagecodecs.PNG.FILTER.SUB))
+        return bytes(imagecodecs.png_encode(picture, level=1, filter=imagecodecs.PNG.FILTER.SUB))
     encoded = io.BytesIO()
-    tifffile.imwrite(encoded, plane, photometric="minisblack" if plane.ndim == 2 else "rgb", metadata=None)
+    tifffile.imwrite(encoded, picture, photometric=photometric, metadata=None)
     return encoded.getvalue()
 
 
@@ -37,9 +43,10 @@ def decoded(image: bytes) -> np.ndarray:
     try:
         return decode_image(image, ImageOptions())
     except BadValue as fault:
-        raise ValueError(f"has a picture that is damaged: {str(fault).rstrip('.')}") from None
+        raise ValueError(f"has a picture that is damaged: {fault.cause}") from None
 
 
-def column_of(make: Callable[[Any], bytes], items: Sequence[Any]) -> pa.Array:
+def column_of(make: Callable[[T], bytes], items: Sequence[T]) -> pa.Array:
     """An image for each item, made on all cores."""
-    return pa.array(runtime.each(make, items, machine.cores(), "Encoding", 0, timed=False), pa.large_binary())
+    images = runtime.each(make, items, machine.cores(), "Encoding", 0, timed=False)
+    return pa.array(images, pa.large_binary())

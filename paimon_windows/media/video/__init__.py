@@ -1,14 +1,18 @@
 """Exact frames of a video. Frame n is the n-th that decoding the file from its start gives.
 
-Time stamps and keyframe flags are never trusted. A video is indexed once, in one of two ways:
+Nothing here knows of a table. A video is any `files.VideoFile`, and four things can be done with one:
+
+- `survey.survey` counts its frames and finds its keyframes, before it is stored.
+- `indexing.index_video` makes the index by which to seek in it.
+- `reader.VideoReader` gives its frames.
+- `cutter.Cutter` gives some of its frames as packets where that is exact, and otherwise encoded again without loss.
+
+Time stamps and keyframe flags are never trusted. There are two kinds of index:
 
 - `packets`: an MP4 whose packets are known to be its frames. They go straight from the file into a decoder.
 - `checksums`: anything else. It is decoded whole once, and a frame that a seek finds is known by its checksum.
-
-Where HEVC has lost a picture, FFmpeg's releases give different frames. `counting` settles which of them count.
 """
 
-from .containers import require_av
-from .index import Unproved, VideoFile, VideoIndex
+from .pyav import require_av
 
-__all__ = ["Unproved", "VideoFile", "VideoIndex", "require_av"]
+__all__ = ["require_av"]

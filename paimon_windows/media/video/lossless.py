@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import chain
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ... import runtime
 from ..options import BadValue
-from ..pixels import orient
-from . import require_av
-from .containers import Converter, pixel_format_for
+from ..pixels import UPRIGHT, orient
+from .frames import DecodedFrame, pixel_format_for
+from .pyav import require_av
+
+if TYPE_CHECKING:
+    import av
 
 _X264 = {"qp": "0", "g": "10", "preset": "veryfast"}
 _X265 = {"x265-params": "lossless=1:keyint=10:open-gop=0:bframes=0:log-level=none", "preset": "veryfast"}
@@ -22,89 +25,113 @@ _COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
 _TURNABLE = ("yuv420p", "yuvj420p", "yuv444p", "yuvj444p")
 
 
-class Frame(NamedTuple):
-    decoded: Any  # PyAV's
-    orientation: int  # as in EXIF
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """The height and the width when it is upright."""
-        height, width = self.decoded.height, self.decoded.width
-        return (width, height) if self.orientation > 4 else (height, width)
+class _Encoding(NamedTuple):
+    codec: str
+    options: dict[str, str]
+    pixel_format: str
+    keeps_planes: bool  # else the frames go through RGB
 
 
-def encode(file: IO[bytes], frames: Iterator[Frame], rate: Fraction, is_one_video: bool) -> None:
+def encode(file: IO[bytes], frames: Iterator[DecodedFrame], rate: Fraction, is_one_video: bool) -> None:
     """The planes of one video stay as they are if the encoder takes them. Anything else goes through RGB."""
-    av, converter, first = require_av(), Converter(), next(frames)
-    is_deep = max(component.bits for component in first.decoded.format.components) > 8
-    codec, options = ("libx265", _X265) if is_deep else ("libx264", _X264)
-    keeps_planes = is_one_video and _can_keep_planes(first, codec)
-    if keeps_planes:
-        layout = first.decoded.format.name
-    elif is_deep:
-        layout = pixel_format_for(first.decoded)
-    else:
-        codec, layout = "libx264rgb", "rgb24"
-    if not _takes(codec, layout):
-        raise BadValue(f"it needs encoding, and no encoder here keeps {layout}. Export whole, upright episodes")
-
+    av = require_av()
+    first = next(frames)
+    encoding = _encoding_for(first, is_one_video)
+    height, width = first.upright_size
     with av.open(file, "w", format="mp4") as output:
-        height, width = first.size
-        stream = output.add_stream(codec, rate, options=options, width=width, height=height, pix_fmt=layout)
-        for tag in _COLOUR_TAGS if keeps_planes else ():
-            setattr(stream.codec_context, tag, getattr(first.decoded, tag, getattr(stream.codec_context, tag)))
+        stream = output.add_stream(
+            encoding.codec, rate, options=encoding.options, width=width, height=height, pix_fmt=encoding.pixel_format
+        )
+        if encoding.keeps_planes:
+            _copy_colour_tags(first.raw, stream.codec_context)
         for number, frame in enumerate(chain([first], frames)):
             runtime.check()
-            upright = _with_turned_planes(frame) if keeps_planes else _through_pixels(frame, converter, layout)
-            upright.pts, upright.time_base = number, 1 / rate
-            upright.pict_type = av.video.frame.PictureType.NONE
+            if encoding.keeps_planes:
+                upright = _with_turned_planes(frame)
+            else:
+                upright = _through_pixels(frame, encoding.pixel_format)
+            upright.pts = number
+            upright.time_base = 1 / rate
+            upright.pict_type = av.video.frame.PictureType.NONE  # which leaves the choice to the encoder
             _mux(output, stream.encode(upright))
         _mux(output, stream.encode())
 
 
-def _takes(codec: str, layout: str) -> bool:
-    return layout in [each.name for each in require_av().Codec(codec, "w").video_formats]
+def _encoding_for(first: DecodedFrame, is_one_video: bool) -> _Encoding:
+    own_format = first.raw.format.name
+    if first.bits > 8:
+        with_planes = _Encoding("libx265", _X265, own_format, keeps_planes=True)
+        through_pixels = _Encoding("libx265", _X265, pixel_format_for(first.raw), keeps_planes=False)
+    else:
+        with_planes = _Encoding("libx264", _X264, own_format, keeps_planes=True)
+        through_pixels = _Encoding("libx264rgb", _X264, "rgb24", keeps_planes=False)
+
+    if is_one_video and _can_keep_planes(first, with_planes):
+        return with_planes
+    if not _is_possible(through_pixels):
+        raise BadValue(
+            f"it needs encoding, and no encoder here keeps {through_pixels.pixel_format}",
+            remedy="Export whole, upright episodes.",
+        )
+    return through_pixels
 
 
-def _can_keep_planes(frame: Frame, codec: str) -> bool:
-    layout = frame.decoded.format.name
-    if not _takes(codec, layout):
+def _is_possible(encoding: _Encoding) -> bool:
+    formats = require_av().Codec(encoding.codec, "w").video_formats
+    return any(each.name == encoding.pixel_format for each in formats)
+
+
+def _can_keep_planes(frame: DecodedFrame, encoding: _Encoding) -> bool:
+    if not _is_possible(encoding):
         return False
-    if frame.orientation != 1 and layout not in _TURNABLE:
+    if frame.orientation != UPRIGHT and encoding.pixel_format not in _TURNABLE:
         return False
-    is_even = all(side % 2 == 0 for side in frame.size)
-    return codec == "libx265" or (is_even and layout.startswith("yuv"))
+    if encoding.codec == "libx265":
+        return True
+    has_even_sides = all(side % 2 == 0 for side in frame.upright_size)
+    return has_even_sides and encoding.pixel_format.startswith("yuv")
 
 
-def _with_turned_planes(frame: Frame) -> Any:
-    source = frame.decoded
-    if frame.orientation == 1:
+def _copy_colour_tags(frame: av.VideoFrame, encoder: av.CodecContext) -> None:
+    for tag in _COLOUR_TAGS:
+        if hasattr(frame, tag):  # the frames of PyAV 15 lack two
+            setattr(encoder, tag, getattr(frame, tag))
+
+
+def _with_turned_planes(frame: DecodedFrame) -> av.VideoFrame:
+    source = frame.raw
+    if frame.orientation == UPRIGHT:
         return source
-    height, width = frame.size
+    height, width = frame.upright_size
     turned = require_av().VideoFrame(width, height, source.format.name)
-    turned.colorspace, turned.color_range = source.colorspace, source.color_range
+    turned.colorspace = source.colorspace
+    turned.color_range = source.color_range
     for old, new in zip(source.planes, turned.planes, strict=True):
         _values_of(new)[:] = orient(_values_of(old), frame.orientation)
     return turned
 
 
-def _values_of(plane: Any) -> np.ndarray:
+def _values_of(plane: av.video.plane.VideoPlane) -> np.ndarray:
     """A view of a plane of 8 bits, without the padding after each row."""
     return np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)[:, : plane.width]
 
 
-def _through_pixels(frame: Frame, converter: Converter, layout: str) -> Any:
-    pixels = orient(converter.pixels(frame.decoded), frame.orientation)
-    if layout == "rgb24" and pixels.dtype == np.uint8:
-        pixels = pixels.repeat(3 // pixels.shape[2], axis=2)
-    elif pixel_format_for(frame.decoded) != layout:
-        raise BadValue("the episode has videos of different depths. Export each part of it on its own, with where=")
-    elif pixels.shape[2] == 1:
+def _through_pixels(frame: DecodedFrame, pixel_format: str) -> av.VideoFrame:
+    pixels = frame.upright()
+    is_grey = pixels.shape[2] == 1
+    if pixel_format == "rgb24" and pixels.dtype == np.uint8:
+        if is_grey:
+            pixels = pixels.repeat(3, axis=2)
+    elif pixel_format_for(frame.raw) != pixel_format:
+        raise BadValue(
+            "the episode has videos of different depths", remedy="Export each part of it on its own, with where=."
+        )
+    elif is_grey:
         pixels = pixels[..., 0]
-    return require_av().VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
+    return require_av().VideoFrame.from_ndarray(np.ascontiguousarray(pixels), pixel_format)
 
 
-def _mux(output: Any, packets: list[Any]) -> None:
+def _mux(output: av.container.OutputContainer, packets: list[av.Packet]) -> None:
     for packet in packets:
         packet.duration = 1
         output.mux(packet)

@@ -12,20 +12,26 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
-from .bits import parameter_sets
+from .bits import parameter_sets, signed, unescaped
 from .units import units_of
 
 # The kinds of unit.
 _SKIPPED_LEADING = (8, 9)  # RASL
 _LEADING = (6, 7, *_SKIPPED_LEADING)
-_KEYFRAMES, _IDR, _CRA = range(16, 22), (19, 20), 21
+_KEYFRAMES = range(16, 22)
+_IDR = (19, 20)
+_CRA = 21
 _PICTURES = (*range(10), *_KEYFRAMES)
-_SEQUENCE_SET, _PICTURE_SET, _ENDS, _NOTES = 33, 34, (36, 37), 39
+_SEQUENCE_SET = 33
+_PICTURE_SET = 34
+_ENDS = (36, 37)
+_NOTES = 39
 
 _RECOVERY_POINT = 6  # a kind of note
 _START_CODE = re.compile(b"\0\0\1")
 SLICE_HEAD_BYTES = 160  # room for the longest list of references
-_MOST_REFERENCES, _MOST_LISTS = 32, 64
+_MOST_REFERENCES = 32
+_MOST_LISTS = 64
 
 
 class _Bits:
@@ -51,7 +57,8 @@ class _Bits:
             self.golomb()
 
     def count(self, most: int) -> int:
-        if (count := self.golomb()) > most:
+        count = self.golomb()
+        if count > most:
             raise ValueError
         return count
 
@@ -60,8 +67,8 @@ class _Bits:
 
 
 def _payload(unit: memoryview) -> bytes:
-    """Without the unit's header, and without the 3 that an encoder puts after two zero bytes."""
-    return bytes(unit[2:]).replace(b"\0\0\3", b"\0\0")
+    """Without the unit's header."""
+    return unescaped(unit[2:])
 
 
 class _Sequence(NamedTuple):
@@ -99,7 +106,9 @@ def _short_term_list(bits: _Bits, earlier: list[list[int]], is_in_slice: bool) -
     """st_ref_pic_set. The earlier pictures come first and then the later ones, both from the nearest on."""
     distances = []
     if earlier and bits.take(1):  # inter_ref_pic_set_prediction_flag
-        model = earlier[-1 - bits.golomb()] if is_in_slice else earlier[-1]
+        model = earlier[-1]
+        if is_in_slice:
+            model = earlier[-1 - bits.golomb()]
         sign = -1 if bits.take(1) else 1
         shift = sign * (bits.golomb() + 1)
         for distance in (*model, 0):
@@ -107,7 +116,8 @@ def _short_term_list(bits: _Bits, earlier: list[list[int]], is_in_slice: bool) -
                 distances.append(distance + shift)
         return sorted(filter(None, distances), key=lambda distance: (distance > 0, abs(distance)))
 
-    before, after = bits.count(_MOST_REFERENCES), bits.count(_MOST_REFERENCES)
+    before = bits.count(_MOST_REFERENCES)
+    after = bits.count(_MOST_REFERENCES)
     for count, sign in ((before, -1), (after, 1)):
         distance = 0
         for _ in range(count):
@@ -124,9 +134,13 @@ def _sequence_set(bits: _Bits) -> tuple[int, _Sequence]:
     number = bits.golomb()
     has_separate_planes = bits.golomb() == 3 and bool(bits.take(1))
     bits.skip_golombs(2)  # width and height
-    bits.skip_golombs(4 * bits.take(1) + 2)  # the margins if there are any, and the two depths
+    if bits.take(1):
+        bits.skip_golombs(4)  # the margins
+    bits.skip_golombs(2)  # the two depths
     order_bits = bits.count(12) + 4
-    bits.skip_golombs(3 * sub_layers * bits.take(1) + 1)  # the buffers of the lower layers, and the size of the last
+    if bits.take(1):
+        bits.skip_golombs(3 * sub_layers)  # the buffers of the lower layers
+    bits.golomb()  # the size of the last layer's
     most_waiting = bits.golomb()  # sps_max_num_reorder_pics
     bits.skip_golombs(7)  # the latency, and the sizes of blocks
     if bits.take(1) and bits.take(1):  # scaling_list_enabled_flag, and sps_scaling_list_data_present_flag
@@ -147,7 +161,8 @@ def _sequence_set(bits: _Bits) -> tuple[int, _Sequence]:
 
 
 def _picture_set(bits: _Bits) -> tuple[int, _PictureSet]:
-    number, sequence = bits.golomb(), bits.golomb()
+    number = bits.golomb()
+    sequence = bits.golomb()
     bits.take(1)  # dependent_slice_segments_enabled_flag
     return number, _PictureSet(sequence, has_output_flag=bool(bits.take(1)), extra_bits=bits.take(3))
 
@@ -158,8 +173,7 @@ def _recovery_distance(notes: bytes) -> int | None:
     while at + 2 < len(notes) and 255 not in notes[at : at + 2]:
         kind, size = notes[at : at + 2]
         if kind == _RECOVERY_POINT:
-            code = _Bits(notes[at + 2 : at + 2 + size]).golomb()
-            return (code + 1) // 2 if code % 2 else -code // 2
+            return signed(_Bits(notes[at + 2 : at + 2 + size]).golomb())
         at += 2 + size
     return None
 
@@ -205,7 +219,8 @@ class References:
         return (packet[code.end() :] for code in _START_CODE.finditer(packet))
 
     def _read(self, unit: memoryview) -> bool:
-        kind, layer = unit[0] >> 1 & 63, (unit[0] & 1) << 5 | unit[1] >> 3
+        kind = unit[0] >> 1 & 63
+        layer = (unit[0] & 1) << 5 | unit[1] >> 3
         if layer:
             return False
         if kind in _PICTURES and unit[2] & 128:  # first_slice_segment_in_pic_flag
@@ -227,7 +242,9 @@ class References:
     @staticmethod
     def _notes_of(unit: memoryview) -> bytes:
         next_unit = _START_CODE.search(unit)
-        return _payload(unit[: next_unit.start()] if next_unit else unit)
+        if next_unit:
+            unit = unit[: next_unit.start()]
+        return _payload(unit)
 
     def _picture(self, kind: int, unit: memoryview) -> bool:
         if kind in _SKIPPED_LEADING and self._skips_leading:
@@ -237,21 +254,28 @@ class References:
         self._is_at_start = False
         bits = _Bits(_payload(unit[:SLICE_HEAD_BYTES]))
         sequence = self._up_to_order(bits, is_keyframe)
-        order, needed = 0, []
+        order = 0
+        needed = []
         if kind not in _IDR:
             order = bits.take(sequence.order_bits)
             if not starts_afresh:
                 order = self._unwrapped(order, sequence)
             needed = self._short_term(bits, sequence, order) + self._long_term(bits, sequence, order)
 
-        is_in_lowest_layer, may_be_referred_to = unit[1] & 7 == 1, is_keyframe or kind % 2 == 1
+        is_in_lowest_layer = unit[1] & 7 == 1
+        may_be_referred_to = is_keyframe or kind % 2 == 1
         if is_in_lowest_layer and may_be_referred_to and kind not in _LEADING:
             self._latest_order = order
         if is_keyframe:
-            self._has_begun, self._skips_leading = True, starts_afresh
+            self._has_begun = True
+            self._skips_leading = starts_afresh
         if starts_afresh:
-            self._whole, self._waiting = set(), []
+            self._whole = set()
+            self._waiting = []
+        return self._keep(order, needed, is_keyframe, sequence)
 
+    def _keep(self, order: int, needed: list[int], is_keyframe: bool, sequence: _Sequence) -> bool:
+        """Notes which pictures a decoder has after this one. Returns whether it lacks one that is `needed`."""
         if is_keyframe:
             found = [each for each in needed if each in self._whole]
         elif self._is_refreshing(order):
@@ -289,7 +313,9 @@ class References:
         """The nearest order that ends in those bits."""
         period = 1 << sequence.order_bits
         step = (low_bits - self._latest_order) % period
-        return self._latest_order + (step - period if step > period // 2 else step)
+        if step > period // 2:
+            step -= period
+        return self._latest_order + step
 
     @staticmethod
     def _short_term(bits: _Bits, sequence: _Sequence, order: int) -> list[int]:
@@ -301,9 +327,11 @@ class References:
         return [order + distance for distance in distances]
 
     def _long_term(self, bits: _Bits, sequence: _Sequence, order: int) -> list[int]:
-        if (listed := sequence.long_term_orders) is None:
+        listed = sequence.long_term_orders
+        if listed is None:
             return []
-        period, orders = 1 << sequence.order_bits, []
+        period = 1 << sequence.order_bits
+        orders = []
         from_sequence = bits.count(_MOST_REFERENCES) if listed else 0
         periods_back = 0
         for number in range(from_sequence + bits.count(_MOST_REFERENCES)):

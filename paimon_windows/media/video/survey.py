@@ -1,24 +1,29 @@
-"""Counts a video's frames and makes its keyframe index: from the MP4's table where that is safe, else by decoding."""
+"""Counts a video's frames and finds its keyframes: from the MP4's table where that is safe, else by decoding."""
 
 from __future__ import annotations
 
-import os
 from array import array
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from ... import runtime
 from ...errors import DataError
-from ...table.paimon.video_writer import VideoSource, keyframe_index
-from ..options import BadValue
-from . import Unproved, checksums, mp4
-from .containers import Container, Losses, orientation_by, orientation_of
+from ..options import BadValue, Corrupt
+from ..pixels import UPRIGHT, swaps_sides
+from . import mp4
+from .containers import Container
+from .files import LocalVideo, VideoSource
+from .frames import orientation_by, orientation_of
 from .packet_proofs import require_a_frame_for_each_packet
 from .packets import thinned
+from .playback import Losses, Playback
+from .unproved import Unproved, require
+
+_NO_POSITION = -1
+_REMEDY = "Replace it with a video that FFmpeg plays."
 
 
 @dataclass(frozen=True)
@@ -33,85 +38,106 @@ class VideoSurvey:
     damaged: int = 0
     is_cut_short: bool = False
 
-
-class LocalVideo:
-    """A `VideoFile` on this machine."""
-
-    is_remote = False
-
-    def __init__(self, file: BinaryIO):
-        self.file = file
-        self._descriptor = file.fileno()
-        self.length = os.fstat(self._descriptor).st_size
-
-    def read(self, start: int, stop: int) -> bytes:
-        return os.pread(self._descriptor, max(0, min(stop, self.length) - start), start)
-
-    peek = read
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        height, width = self.size
+        if swaps_sides(self.orientation):
+            return width, height
+        return height, width
 
 
 def survey(path: Path, user: str) -> VideoSurvey:
     """`user` names the episode for a message."""
     try:
         with path.open("rb", buffering=0) as opened:
-            file = LocalVideo(opened)
-            with suppress(Unproved):
-                return _from_table(path, file)
-            found = _by_decoding(path, file, threads=0)
-            # Threads report a fault late, and only the reader's own way tells which frames it costs.
-            return _by_decoding(path, file, threads=1) if found.damaged else found
-    except (BadValue, OSError) as error:
-        cause = str(error).partition(". Write the table again")[0].rstrip(".")
-        raise DataError(
-            f"{user}: {path} cannot be read: {cause}.", remedy="Replace it with a video that FFmpeg plays."
-        ) from None
+            return _survey(path, LocalVideo(opened))
+    except BadValue as fault:
+        # The usual remedy is about a table, and there is none yet.
+        remedy = fault.remedy if isinstance(fault, mp4.TooLong) else _REMEDY
+        raise DataError(f"{user}: {path} cannot be read: {fault.cause}.", remedy=remedy) from None
+    except OSError as error:
+        raise DataError(f"{user}: {path} cannot be read: {error}.", remedy=_REMEDY) from None
+
+
+def _survey(path: Path, file: LocalVideo) -> VideoSurvey:
+    with suppress(Unproved):
+        return _from_table(path, file)
+    found = _by_decoding(path, file, on_all_cores=True)
+    if not found.damaged:
+        return found
+    # Threads report a fault late, and only the reader's own way tells which frames it costs.
+    return _by_decoding(path, file, on_all_cores=False)
 
 
 def _from_table(path: Path, file: LocalVideo) -> VideoSurvey:
     track = mp4.first_video_track(file)
     require_a_frame_for_each_packet(file, track)
     stamps = np.sort(track.stamps[track.is_shown])
-    steps, keys = np.diff(stamps), track.is_key & track.is_shown
-    if (steps == 0).any():
-        raise Unproved
-    keyframes = np.column_stack([stamps.searchsorted(track.stamps[keys]), track.stamps[keys], track.positions[keys]])
-    source = VideoSource(path, file.length, keyframe_index(file.file, thinned(keyframes)))
-    fps = track.ticks_per_second / int(np.sort(steps)[len(steps) // 2]) if len(steps) else None
+    steps = np.diff(stamps)
+    require(steps.all())
+
+    is_listed = track.is_key & track.is_shown
+    key_stamps = track.stamps[is_listed]
+    keyframes = np.column_stack([stamps.searchsorted(key_stamps), key_stamps, track.positions[is_listed]])
+    fps = None
+    if len(steps):
+        median_step = int(np.sort(steps)[len(steps) // 2])
+        fps = track.ticks_per_second / median_step
+    source = VideoSource(path, file.length, thinned(keyframes))
     return VideoSurvey(source, track.size, stamps / track.ticks_per_second, fps, orientation_by(track.matrix))
 
 
-def _by_decoding(path: Path, file: LocalVideo, threads: int) -> VideoSurvey:
-    """With `threads=0`, FFmpeg takes as many as there are cores."""
-    stamps, positions = array("d"), array("q")
-    for packet in filter(None, checksums.demuxed(Container(file))):
-        stamps.append(np.nan if packet.pts is None else packet.pts)
-        positions.append(packet.pos if packet.is_keyframe and packet.pos is not None else -1)
+def _by_decoding(path: Path, file: LocalVideo, on_all_cores: bool) -> VideoSurvey:
+    packet_stamps, positions = _stamps_and_positions(file)
+    container = Container(file)
+    if on_all_cores:
+        container.codec.thread_count = 0
+        container.codec.thread_type = "AUTO"
 
-    container = Container(file, Losses.DAMAGED)
-    if threads != 1:
-        container.codec.thread_count, container.codec.thread_type = threads, "AUTO"
-    shown, keyframes, size, orientation, damaged = array("d"), [], None, 1, 0
-    with container.reading(file), runtime.progress(f"Decoding {path.name}", len(stamps), "frames") as bar:
-        for number, (frame, _) in enumerate(checksums.outputs(container)):
-            packet = None if frame is None else frame.pts  # `outputs` stamps a frame with the number of its packet
-            shown.append(np.nan if packet is None else stamps[packet])
+    frame_stamps = array("d")
+    keyframes = []
+    size = None
+    orientation = UPRIGHT
+    damaged = 0
+    with container.reading(), runtime.progress(f"Decoding {path.name}", len(packet_stamps), "frames") as bar:
+        for number, (frame, _) in enumerate(Playback(container, Losses.DAMAGED)):
+            bar.update(1)
+            frame_stamps.append(np.nan)
             if frame is None:
                 damaged += 1
-            else:
-                if size is None:
-                    size, orientation = (frame.height, frame.width), orientation_of(frame)
-                if frame.key_frame and packet is not None:
-                    keyframes.append((number, stamps[packet], positions[packet]))
-            bar.update(1)
+                continue
+            if size is None:
+                size = (frame.height, frame.width)
+                orientation = orientation_of(frame)
+            packet = frame.pts
+            if packet is not None:
+                frame_stamps[number] = packet_stamps[packet]
+                if frame.key_frame:
+                    keyframes.append((number, packet_stamps[packet], positions[packet]))
     if size is None:
-        raise BadValue("it gives no whole frame")
+        raise Corrupt("it gives no whole frame")
 
-    times = np.array(shown)
-    if (np.diff(times[~np.isnan(times)]) <= 0).any():
-        times[:] = np.nan
-    index = b"" if np.isnan(times).any() else keyframe_index(file.file, thinned(np.array(keyframes, np.int64)))
-    track = container.track
-    fps = track.guessed_rate or track.average_rate
-    source = VideoSource(path, file.length, index)
-    times *= float(track.time_base)
-    return VideoSurvey(source, size, times, float(fps) if fps else None, orientation, damaged, mp4.is_cut_short(file))
+    stamps = np.array(frame_stamps)
+    are_in_order = (np.diff(stamps[~np.isnan(stamps)]) > 0).all()
+    if not are_in_order:
+        stamps[:] = np.nan
+    if np.isnan(stamps).any():
+        keyframes = []
+    source = VideoSource(path, file.length, thinned(np.array(keyframes, np.int64).reshape(-1, 3)))
+    times = stamps * float(container.track.time_base)
+    rate = container.track.guessed_rate or container.track.average_rate
+    fps = float(rate) if rate else None
+    return VideoSurvey(source, size, times, fps, orientation, damaged, mp4.is_cut_short(file))
+
+
+def _stamps_and_positions(file: LocalVideo) -> tuple[array[float], array[int]]:
+    """Of each packet. Only keyframes have a position."""
+    stamps = array("d")
+    positions = array("q")
+    for packet in Container(file).packets():
+        stamps.append(np.nan if packet.pts is None else packet.pts)
+        if packet.is_keyframe and packet.pos is not None:
+            positions.append(packet.pos)
+        else:
+            positions.append(_NO_POSITION)
+    return stamps, positions

@@ -10,12 +10,10 @@ import pyarrow as pa
 from ...errors import DamagedFileError
 from ..snapshot import Snapshot
 from ..storage.names import local_path
-from .descriptors import Place, Video
+from .descriptors import Place
 from .local import LocalFiles
 from .records import record_around, value_in
 from .remote import Range
-
-_AHEAD_BYTES = 1 << 20  # of a remote video, since FFmpeg asks for little at a time
 
 _local_path = lru_cache(4096)(local_path)  # it is asked for every value
 
@@ -80,32 +78,3 @@ class BlobReader:
             return list(stored.to_pylist())
         values = self.checked_values(column, [place[:3] for place in stored])
         return [None if value is None else bytes(value) for value in values]
-
-
-class VideoBytes:
-    """A `VideoFile` in a table."""
-
-    def __init__(self, files: BlobReader, video: Video):
-        self.length = video.length
-        self.is_remote = local_path(video.uri) is None
-        self.video = video
-        self.location = files.snapshot.location
-        self._files = files
-        self._start, self._held = 0, memoryview(b"")
-
-    def read(self, start: int, stop: int) -> bytes | memoryview:
-        if not self._start <= start <= min(stop, self.length) <= self._start + len(self._held):
-            self._start, self._held = start, memoryview(self.peek(start, stop + _AHEAD_BYTES * self.is_remote))
-        return self._held[start - self._start : stop - self._start]
-
-    def peek(self, start: int, stop: int) -> bytes:
-        size = min(stop, self.length) - start
-        return self._files.read_one((self.video.uri, self.video.offset + start, size)) if size > 0 else b""
-
-    def stored_index(self) -> bytes:
-        uri, _, _, offset, length = self.video
-        return self._files.read_one((uri, offset, length)) if length else b""
-
-    def read_afresh(self, start: int, stop: int) -> bytes:
-        self._held = memoryview(b"")
-        return self.peek(start, stop)

@@ -14,7 +14,7 @@ from typing import Protocol
 import numpy as np
 from isal.isal_zlib import crc32
 
-from ..snapshot import Snapshot
+from ...media.video.files import VideoFile
 from ..storage.location import Location
 from . import video_files
 from .descriptors import Video
@@ -22,6 +22,7 @@ from .remote import Range
 
 # For longer ones isal lets go of the GIL, and an import would wait to get it back after each.
 BLOCK_BYTES = 4096
+_CRC = np.dtype("<u4")
 
 
 class Checksummer:
@@ -36,39 +37,33 @@ class Checksummer:
             crcs.append(crc32(part[start : start + BLOCK_BYTES], crcs[-1]))
 
     def to_bytes(self) -> bytes:
-        return video_files.CHECKSUMS.to_bytes() + np.array(self._crcs[1:], "<u4").tobytes()
+        return video_files.CHECKSUMS.to_bytes() + np.array(self._crcs[1:], _CRC).tobytes()
+
+
+def _blocks_in(length: int) -> int:
+    return -(-length // BLOCK_BYTES)
 
 
 def stored_checksums(video: Video, read: Callable[[Range], bytes], location: Location) -> np.ndarray | None:
     """The CRC32 of the bytes before each block, and then that of all. None if it was stored without."""
     start = video.offset + video.length
-    length = video_files.MARK_BYTES + 4 * -(-video.length // BLOCK_BYTES)
+    length = video_files.MARK_BYTES + _CRC.itemsize * _blocks_in(video.length)
     # The file is known to reach the keyframe index. Mostly that allows one request, whether or not it has checksums.
-    certain = max(video.index_offset - start, video_files.MARK_BYTES)
-    data = read((video.uri, start, min(length, certain)))
+    surely_there = max(video.index_offset - start, video_files.MARK_BYTES)
+    data = read((video.uri, start, min(length, surely_there)))
     if not video_files.CHECKSUMS.starts(data, location, video.uri):
         return None
     if len(data) < length:
         data = read((video.uri, start, length))
-    return np.concatenate([np.zeros(1, "<u4"), np.frombuffer(data, "<u4", offset=video_files.MARK_BYTES)])
+    of_nothing = np.zeros(1, _CRC)
+    return np.concatenate([of_nothing, np.frombuffer(data, _CRC, offset=video_files.MARK_BYTES)])
 
 
-def frames_in_use(snapshot: Snapshot, video: Video) -> int:
-    """See `video_files.frames_in_use`."""
-    return video_files.frames_in_use(snapshot.location, snapshot.paimon_table, video)
-
-
-class StoredBytes(Protocol):
+class StoredBytes(VideoFile, Protocol):
     """A `VideoFile` in a table."""
 
     video: Video
     location: Location
-    length: int
-    is_remote: bool
-
-    def read(self, start: int, stop: int) -> bytes | memoryview: ...
-
-    def peek(self, start: int, stop: int) -> bytes | memoryview: ...
 
     def read_afresh(self, start: int, stop: int) -> bytes:
         """From the storage. Whatever was kept of those bytes is dropped."""
@@ -93,18 +88,19 @@ class CheckedVideo:
         stop = min(stop, self.length)
         if stop <= start:
             return b""
-        first, last = start // BLOCK_BYTES, -(-stop // BLOCK_BYTES)
-        low, high = first * BLOCK_BYTES, min(last * BLOCK_BYTES, self.length)
-        # The second try is for a cached page or an open file that has outlasted the repair.
+        first_block = start // BLOCK_BYTES
+        stop_block = _blocks_in(stop)
+        low = first_block * BLOCK_BYTES
+        high = min(stop_block * BLOCK_BYTES, self.length)
+        # The second try is for a cached page or an open file that has outlasted a repair.
         for read_blocks in (read, self._file.read_afresh):
             blocks = read_blocks(low, high)
-            if crc32(blocks, self._crcs.item(first)) == self._crcs.item(last):
+            if crc32(blocks, self._crcs.item(first_block)) == self._crcs.item(stop_block):
                 return memoryview(blocks)[start - low : stop - low]
         video = self._file.video
-        raise video_files.damaged(
-            self._file.location, video.uri, f"the {high - low:,} bytes from {video.offset + low:,}"
-        )
+        part = f"the {high - low:,} bytes from {video.offset + low:,}"
+        raise video_files.damaged(self._file.location, video.uri, part)
 
 
-def checked(file: StoredBytes, crcs: np.ndarray | None) -> StoredBytes | CheckedVideo:
+def checked(file: StoredBytes, crcs: np.ndarray | None) -> VideoFile:
     return file if crcs is None else CheckedVideo(file, crcs)
