@@ -46,7 +46,7 @@ def _dict(spelled: dict[str, str]) -> str:
 
 def _offsets(columns: list[str], member: TableMember) -> dict[str, str]:
     """What a policy usually takes: two frames of each camera, and a chunk of actions."""
-    own = [name for name in columns if not member.is_joined(name)]
+    own = [name for name in columns if not member.columns.is_joined(name)]
     tensors = [name for name in own if member.columns[name].frame_spec().dtype is not None]
     offsets = {name: "[-1, 0]" for name in own if isinstance(member.decoders.get(name), EncodedImage)}
     offsets |= {name: "range(16)" for name in tensors if name in ACTIONS}

@@ -12,6 +12,7 @@ from ..cache.store.hints import ReadHints
 from ..dataset.columns.base import Column
 from ..dataset.reader.table_member import TableMember
 from ..errors import DataError
+from ..table.scan.splits import stream_split
 from ..table.source import Source
 
 _PARTS = 32  # of a chunk that fails, so that bad images are decoded twice, and a null among numbers is soon found
@@ -38,7 +39,7 @@ def check_labels(source: Source) -> None:
     snapshot = source.open()
     labels = sorted(snapshot.optional - snapshot.blobs)
     for split in snapshot.plan(labels) if labels else ():
-        for _ in snapshot.read(split, labels, row_bytes=split.bytes // max(split.stored_rows, 1)):
+        for _ in stream_split(snapshot, split, labels):
             runtime.check()
 
 

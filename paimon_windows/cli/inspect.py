@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
@@ -34,6 +35,7 @@ def inspect(check: bool, as_json: bool, **options: Any) -> None:
 
     Ends with a WindowDataset(...) call to paste.
     """
+    warnings.filterwarnings("ignore", ".*paimon-windows compact")  # which it lists under "Slow to read"
     with ExitStack() as stack:
         if check:  # what the cache has was read before, and says nothing of the files as they are
             options["cache_dir"] = stack.enter_context(_scratch_in(options["cache_dir"]))

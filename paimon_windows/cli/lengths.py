@@ -28,7 +28,7 @@ def with_ragged(target: Target, member: TableMember, looks_at_all: bool = False)
         kind = member.tables.type_of(member.spec.original(name))
         if name in decode or not is_list_of_numbers(kind) or pa.types.is_fixed_size_list(kind):
             continue
-        store, column = member.store_of(name), member.columns[name].stored.info.stored
+        store, column = member.cache.store_of(name), member.columns[name].stored.info.stored
         count = len(store.frames)
         sampled = np.linspace(0, count - 1, min(count, _SAMPLED)).astype(np.int64)
         if not looks_at_all and len(_lengths(store, column, sampled)) < 2:

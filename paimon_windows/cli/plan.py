@@ -49,7 +49,7 @@ def plan(world_size: int, lists_splits: bool, as_json: bool, **options: Any) -> 
     loader = WindowLoader(dataset, **ordering, num_workers=options["workers"], rank=0, world_size=world_size)
     loader.set_epoch(options["epoch"])
     member, assignments = table_member(dataset), loader.plan()
-    report, frame_bytes, windows = loader.report(), member.decoded_row_bytes(), member.population.size
+    report, frame_bytes, windows = loader.report(), member.cache.decoded_row_bytes(), member.population.size
     ranks = [{"rank": r, "windows": 0, "splits": 0, "cache_bytes": 0, "decoded_bytes": 0} for r in range(world_size)]
     for each in assignments:
         rank = ranks[each.rank]

@@ -55,7 +55,8 @@ def preview(output: Path, count: int, seed: int, **options: Any) -> None:
         for index, sample in zip(chosen, dataset.__getitems__(chosen), strict=True)
     }
     legends = {
-        name: target.component_names(name, frame_spec.shape) for name, frame_spec in member.frame_specs().items()
+        name: target.component_names(name, frame_spec.shape)
+        for name, frame_spec in member.columns.frame_specs().items()
     }
     sheet = draw_sheet(samples, spec.offsets, list(images), legends)
     try:

@@ -28,7 +28,7 @@ def evened(target: Target, member: TableMember, looks_at_all: bool = False) -> t
         column = member.columns[name].stored
         if not isinstance(column, PixelColumn) or not isinstance(options, EncodedImage):
             continue
-        shapes = _shapes(column, not member.spec.keys or member.is_joined(name), looks_at_all)
+        shapes = _shapes(column, not member.spec.keys or member.columns.is_joined(name), looks_at_all)
         sizes = [size for size, _ in Counter((height, width) for height, width, _ in shapes).most_common()]
         has_imported_sizes = options.rotate and not (options.size or target.source.where)
         if has_imported_sizes and member.spec.original(name) == "video":

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..dataset.columns.encoded_image import EncodedImage
+from ..dataset.opening_warnings import advice_to_compact
 from ..dataset.reader.table_member import TableMember
 from ..errors import DataError
 from ..loader.report import size_text
@@ -47,7 +48,7 @@ def survey(target: Target, check: bool) -> dict[str, Any]:
         "splits": len(member.splits),
         "bytes": sum(each.split.bytes + sum(each.split.side_bytes.values()) for each in member.splits),
         "fps": target.metadata.fps,
-        "tasks": member.distinct(TASK) if target.tasks and TASK in member.columns else target.tasks,
+        "tasks": member.index.distinct(TASK) if target.tasks and TASK in member.columns else target.tasks,
         "columns": [_column(target, member, name, (uneven | ragged | problems).get(name)) for name in names],
         **_episodes(member),
         "notes": notes,
@@ -67,7 +68,7 @@ def _column(target: Target, member: TableMember, name: str, problem: str | None)
     elif name not in member.columns:
         role = "if asked for" if name in member.snapshot.optional else "not read"
     elif isinstance(options, EncodedImage):
-        role = "video" if member.is_video(name) else "image"
+        role = "video" if member.columns.is_video(name) else "image"
     else:
         role = "bytes" if options is bytes else "list" if dtype is None else "tensor"
     original = target.aliases.get(name, name)
@@ -114,7 +115,7 @@ def _episodes(member: TableMember) -> dict[str, Any]:
 def _slow_layouts(member: TableMember) -> Iterator[str]:
     splits, frames = [each.split for each in member.splits], member.frames
     if merging := sum(split.merges for split in splits):
-        yield f"{merging:,} splits are merged row by row in Python when first read. Compact the table."
+        yield f"{merging:,} splits are merged row by row in Python when first read. Compact them with Flink or Spark."
     if any(name.endswith(".avro") for split in splits for name in split.files):
         yield "Avro files are read whole, in Python, even for the keys alone. Prefer Parquet."
     if (largest := max(split.bytes for split in splits)) > _LARGE_SPLIT_BYTES:
@@ -122,8 +123,8 @@ def _slow_layouts(member: TableMember) -> Iterator[str]:
             f"The largest split has {size_text(largest)}, all read before its first window. "
             "Write smaller files, or store frames in a BLOB column."
         )
-    if len(splits) > 1000 and len(frames) < 100 * len(splits):
-        yield f"{len(splits):,} splits hold under 100 frames each, which makes the first open slow. Compact the table."
+    if advice := advice_to_compact(member):
+        yield advice
     if member.spec.keys:
         episode = frames.sequence_episode[containing(frames.sequence_bounds, frames.run_bounds[:-1])]
         split = containing(frames.split_bounds, frames.run_row)

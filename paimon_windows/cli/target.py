@@ -160,7 +160,7 @@ def readable(target: Target) -> tuple[Target, dict[str, str]]:
             column.frame_spec()
         except (DataError, TableError) as error:
             problems[name] = str(error)
-            if isinstance(error, DataError) and name in member.decoders and not member.is_video(name):
+            if isinstance(error, DataError) and name in member.decoders and not member.columns.is_video(name):
                 target = replace(target, decode=target.decode | {name: bytes})
             else:
                 target = target.without([name])

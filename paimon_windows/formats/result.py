@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..table.scan.contents import EPISODE, FRAME
+from ..table.key_columns import EPISODE, FRAME
 from ..table.storage.location import Location
 from ..writing.appends import companions
 from ..writing.appends.fields import is_optional

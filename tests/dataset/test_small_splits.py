@@ -122,6 +122,12 @@ def test_the_user_is_told_once_and_the_command_helps(recorded, monkeypatch):
     assert len(pw.WindowDataset(recorded)._member.splits) == 1
 
 
+def test_inspect_says_the_same_and_only_once(recorded):
+    shown = CliRunner().invoke(main, ["inspect", str(recorded)]).output
+    assert shown.count("has 8 small splits") == 1
+    assert shown.index("Slow to read") < shown.index("has 8 small splits")
+
+
 def test_the_command_has_the_options_but_no_secret(recorded):
     catalog = {"warehouse": str(recorded.parents[1]), "s3.secret-key": "hunter2hunter2"}
     (advice,) = advice_on(pw.Source("r.t", catalog=catalog))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...media.images.encoding import SIGNATURES, decoded, encode
-from ...media.video.containers import require_av
+from ...media.video import require_av
 
 RAW, COMPRESSED = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
 _NAMED = re.compile(r"(mono|rgb|bgr|rgba|bgra|bayer_[rgb]{4})(8|16)")
