@@ -13,7 +13,7 @@ from ..dataset.columns.encoded_image import EncodedImage
 from ..dataset.window_dataset import WindowDataset
 from ..errors import DataError, TableError
 from ..formats.lerobot.features import Feature, declared_feature
-from ..formats.lerobot.names import feature_names, is_for_policy, policy_names, recorded_columns
+from ..formats.lerobot.names import feature_names, is_after_the_action, is_for_policy, policy_names, recorded_columns
 from ..media.depth import has_known_scale
 from ..table.key_columns import EPISODE, FRAME
 from ..table.metadata import Metadata
@@ -55,6 +55,9 @@ def features_of(whole: Source, selection: Source, cache: Cache, renamed: Collect
         name = names[column]
         feature = declared_feature(snapshot, metadata, column)
         if feature is None:
+            continue
+        if feature.is_camera and is_after_the_action(column) and name not in renamed:
+            logger.info(f"LeRobot does not get the camera {column!r}, as it shows what came after the action.")
             continue
         is_required = name in renamed or is_for_policy(name)
         if feature.is_video:

@@ -1,5 +1,6 @@
 """The names and the entries that LeRobot has for a table's columns, in an export and in the plug-in alike."""
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -7,7 +8,8 @@ import paimon_windows as pw
 from paimon_windows.formats.lerobot.features import Feature
 from paimon_windows.formats.lerobot.names import feature_names, policy_names
 from paimon_windows.table.metadata import Metadata
-from tests.support.episodes import record
+from tests.support.episodes import add, record, writer_for
+from tests.support.exports import export
 from tests.support.tables import Table
 
 IMAGES = "observation.images."
@@ -42,7 +44,7 @@ def changed_names(table, kept=()):
             id="paths that end alike",
         ),
         pytest.param(
-            {IMAGES + "top": None, "top": None, "left/top": IMAGES + "left.top", "observation.image": None},
+            {IMAGES + "top": None, "top": IMAGES + "top_", "left/top": IMAGES + "left.top", "observation.image": None},
             {"state": None, "observation.state": None, "a/b": "a.b_", "a.b": None, "actions": None, "action": None},
             id="names that are taken",
         ),
@@ -59,6 +61,18 @@ def test_a_label_never_gets_a_policys_name_and_nor_does_a_column_that_is_kept(tm
     pw.set_labels(table, {"episode_index": [0], "actions": [3]})
     assert changed_names(table) == {"state": "observation.state", "top": IMAGES + "top"}
     assert changed_names(table, kept=["top"]) == {"state": "observation.state"}
+
+
+def test_an_export_has_no_camera_that_a_policy_would_miss_or_must_not_see(tmp_path):
+    record(table := tmp_path / "robots.db/arm", [0])
+    picture = np.zeros((16, 16, 3), np.uint8)
+    with writer_for(table) as writer:
+        add(writer, 1, **{"later/top": picture, "next_obs/top": picture})
+    result, _ = export(pw.Source(table, episodes=[1]), tmp_path / "out")
+    assert result.renamed == {"state": "observation.state", "top": IMAGES + "top", "later/top": IMAGES + "later.top"}
+    assert "after the action" in result.left_out["next_obs/top"]
+    result, _ = export(pw.Source(table, episodes=[1]), tmp_path / "old", format="2.1")
+    assert result.renamed == {"later/top": "later.top", "next_obs/top": "next_obs.top"}
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from lerobot.datasets import LeRobotDataset
 import paimon_windows as pw
 import paimon_windows.lerobot  # which registers the reader
 from paimon_windows.lerobot.description import describe
+from tests.support.exports import export
 from tests.support.lerobot_runs import TOP, motion, new, places, record, samples, train
 from tests.support.tables import Table, encode, noise
 
@@ -265,9 +266,9 @@ def test_a_table_and_its_export_give_a_policy_the_same_features_and_samples(tmp_
         for seed, camera in enumerate(["next_obs/head/rgb", "obs/head/rgb", "obs/left/rgb"]):
             demo[camera] = noise(seed, (8, 32, 32, 3))
     table = pw.import_hdf5(tmp_path / "demo.hdf5", tmp_path / "robots.db/arm", fps=10).table
-    with pytest.warns(pw.PaimonWindowsWarning, match="no task"):
-        folder = pw.export_lerobot(table, tmp_path / "folder").folder
-    ours, theirs = (train(*new(root, tmp_path / "out"), "--steps=2", learns=False) for root in (table, folder))
+    folder = export(table, tmp_path / "folder")[0].folder
+    flags = ["--steps=2", "--save_checkpoint=false"]
+    ours, theirs = (train(*new(root, tmp_path / "out"), *flags) for root in (table, folder))
     for_policy = ["action", "observation.images.head.rgb", "observation.images.left.rgb", "observation.state"]
     for run in (ours, theirs):
         assert sorted(name for name in run.meta.features if name.startswith(("obs", "action"))) == for_policy

@@ -1,13 +1,14 @@
 """The name that LeRobot has for each column, so that a policy gets the same from a table and from its export.
 
-LeRobot passes a policy only what is named `observation.*` or `action`, and forbids slashes. Names follow from the
-table's schema alone, and so do not change with the episodes that are selected.
+LeRobot passes a policy only what is named `observation.*` or `action`, and forbids slashes. Yet a new policy expects
+every camera of its dataset, so each needs such a name. Names follow from the table's schema alone, and so do not
+change with the episodes that are selected.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ...table.lerobot import TASK
 from ...table.metadata import Metadata
@@ -23,12 +24,16 @@ _USUAL_NAMES = {
     "observations/qpos": "observation.state",  # ALOHA's
     "actions": ACTION,  # robomimic's
 }
-# These groups hold what was seen after the action, as in robomimic. A policy must not learn from that.
-_AFTER_THE_ACTION = ("next", "next_obs", "next_observation", "next_observations")
+_AFTER_THE_ACTION = ("next_obs", "next_observation", "next_observations")
 
 
 def is_for_policy(name: str) -> bool:
     return name.startswith((_OBSERVATION, ACTION))
+
+
+def is_after_the_action(column: str) -> bool:
+    """As in robomimic's `next_obs/`. A policy must not see such a camera, which therefore can be no feature."""
+    return _path(column)[0] in _AFTER_THE_ACTION
 
 
 def recorded_columns(snapshot: Snapshot, metadata: Metadata) -> list[str]:
@@ -45,14 +50,28 @@ def policy_names(snapshot: Snapshot, metadata: Metadata, kept: Collection[str] =
     taken = set(snapshot.column_names)
     names = {}
     for column in columns:
-        choices = [_USUAL_NAMES.get(column, column)]
         if column in cameras:
-            choices = list(_camera_names(column, cameras))
-        free = [name for name in choices if name not in taken]
-        if free:
-            names[column] = free[0]
-            taken.add(free[0])
+            names[column] = claim_camera_name(column, taken, cameras)
+        elif column in _USUAL_NAMES and _USUAL_NAMES[column] not in taken:
+            names[column] = claim_name(_USUAL_NAMES[column], taken)
     return names
+
+
+def lacks_camera_name(name: str) -> bool:
+    return not name.startswith(_OBSERVATION)
+
+
+def claim_camera_name(column: str, taken: set[str], cameras: Sequence[str] = ()) -> str:
+    """From the shortest end of its path that gives a new name, and that none of the other `cameras` shares."""
+    path = _path(column)
+    others = [_path(other) for other in cameras if other != column]
+    for length in range(1, len(path) + 1):
+        end = path[-length:]
+        name = _CAMERA + ".".join(end)
+        is_shared = any(other[-length:] == end for other in others)
+        if not is_shared and name not in taken:
+            break
+    return claim_name(name, taken)
 
 
 def feature_names(columns: Sequence[str], wanted: Mapping[str, str], reserved: Collection[str] = ()) -> dict[str, str]:
@@ -90,18 +109,7 @@ def _path(column: str) -> list[str]:
 
 
 def _needs_camera_name(snapshot: Snapshot, metadata: Metadata, column: str) -> bool:
-    if column.startswith(_OBSERVATION) or _path(column)[0] in _AFTER_THE_ACTION:
+    if not lacks_camera_name(column) or is_after_the_action(column):
         return False
     feature = declared_feature(snapshot, metadata, column)
     return feature is not None and feature.is_camera
-
-
-def _camera_names(camera: str, cameras: Sequence[str]) -> Iterator[str]:
-    """From the shortest end of its path that no other camera shares, to the whole path."""
-    path = _path(camera)
-    others = [_path(other) for other in cameras if other != camera]
-    for length in range(1, len(path) + 1):
-        end = path[-length:]
-        is_shared = any(other[-length:] == end for other in others)
-        if not is_shared or end == path:
-            yield _CAMERA + ".".join(end)

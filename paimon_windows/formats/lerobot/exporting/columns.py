@@ -15,6 +15,7 @@ from ....table.blobs.descriptors import Place
 from ....table.blobs.reader import BlobReader
 from ....table.scan.episodes import Episode, Rows, Selection
 from ..features import declared_feature
+from ..names import is_after_the_action
 from .features import ExportedFeature
 
 _MOST_AXES = 5
@@ -81,6 +82,8 @@ def _feature_of(selection: Selection, column: str, format: str) -> ExportedFeatu
         raise _CannotHold(f"LeRobot has no type for {kind}")
     if format == "2.1" and declared.is_video and declared.is_depth:
         raise _CannotHold("format 2.1 has no depth video")
+    if format != "2.1" and declared.is_camera and is_after_the_action(column):
+        raise _CannotHold("it shows what came after the action, and a policy gets every camera. Format 2.1 keeps it")
     if declared.dtype != "language":
         return ExportedFeature(column, declared)
     if format == "2.1":

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ....table.numbers import to_numbers
+from ....table.scan.episodes import Rows
 from ..features import Feature
 
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
@@ -44,6 +45,13 @@ class ExportedFeature:
         if is_null is not None and values.dtype.kind == "f":
             values[is_null] = np.nan
         return values
+
+
+def values_of(rows: Rows, column: str) -> pa.Array:
+    """Of a column that is no camera."""
+    values = rows[column]
+    assert isinstance(values, pa.Array)
+    return values
 
 
 def to_column(values: np.ndarray) -> pa.Array:

@@ -13,9 +13,9 @@ from ....table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
 from ....table.lerobot import TASK
 from ....table.scan.episodes import Episode, Rows, Selection
 from ..features import KEYS
-from ..names import SOURCE_EPISODE, claim_name, feature_names, policy_names
+from ..names import SOURCE_EPISODE, claim_camera_name, claim_name, feature_names, lacks_camera_name, policy_names
 from .columns import ColumnSurvey
-from .features import ExportedFeature
+from .features import ExportedFeature, values_of
 from .rate import RateSurvey
 
 
@@ -67,7 +67,7 @@ def columns_to_read(selection: Selection, features: Iterable[str]) -> list[str]:
 def tasks_of(selection: Selection, episode: Episode, rows: Rows) -> pa.Array:
     """Each frame's. One that has none gets the empty text."""
     if _has_tasks(selection):
-        return rows[TASK].fill_null("")
+        return values_of(rows, TASK).fill_null("")
     return pa.repeat("", len(episode.frames))
 
 
@@ -111,8 +111,9 @@ def _give_names(
     if is_renumbered:
         reserved.add(SOURCE_EPISODE)
     # Format 2.1 is for openpi and GR00T, whose configurations ask for features by the names that they were recorded as.
+    has_policy_names = format != "2.1"
     wanted = {}
-    if format != "2.1":
+    if has_policy_names:
         wanted = policy_names(selection.snapshot, selection.tables.metadata)
     names = feature_names(list(selection.types), wanted, reserved)
     taken = {*reserved, *names.values()}
@@ -120,6 +121,8 @@ def _give_names(
         feature.name = names[column]
         if column in reserved:
             feature.name = claim_name(f"source_{column}", taken)
+        if has_policy_names and feature.declared.is_camera and lacks_camera_name(feature.name):
+            feature.name = claim_camera_name(column, taken)  # one that was added later, or a lookup's
     for feature in features.values():
         if feature.has_nulls:
             feature.null_name = claim_name(f"{feature.name}_is_null", taken)

@@ -23,7 +23,7 @@ from ....table.statistics.entries import Entry
 from ..features import Feature
 from ..names import SOURCE_EPISODE
 from .cameras import CameraWriter
-from .features import IMAGE, shifted_messages, to_column
+from .features import IMAGE, shifted_messages, to_column, values_of
 from .info import with_video_info, write_info
 from .layout import FORMATS, VideoSpan, WrittenEpisode
 from .pictures import PictureSample
@@ -91,7 +91,9 @@ class DatasetWriter(ExitStack):
         columns = {}
         statistics: dict[str, Entry] = {}
         for column, feature in self._survey.features.items():
-            stored = rows[column]
+            if feature.declared.is_camera:
+                continue
+            stored = values_of(rows, column)
             if feature.declared.is_number:
                 values = feature.numbers(stored)
                 columns[feature.name] = to_column(values)
@@ -105,7 +107,7 @@ class DatasetWriter(ExitStack):
     def _made_columns(self, episode: Episode, rows: Rows, indices: range, tasks: pa.Array) -> dict[str, np.ndarray]:
         """LeRobot's keys, and the features that say where an episode came from and where a column was null."""
         length = len(indices)
-        made = {
+        made: dict[str, np.ndarray] = {
             TIMESTAMP: (np.arange(length) / self._layout.fps).astype(np.float32),
             FRAME: np.arange(length),
             EPISODE: np.full(length, self._episodes_written),
@@ -116,7 +118,7 @@ class DatasetWriter(ExitStack):
             made[SOURCE_EPISODE] = np.full(length, episode.key)
         for column, feature in self._survey.features.items():
             if feature.has_nulls:
-                made[feature.null_name] = np.asarray(rows[column].is_null())
+                made[feature.null_name] = np.asarray(values_of(rows, column).is_null())
         return made
 
     def _with_images(self, episode: Episode, table: pa.Table, rows: Rows) -> Iterator[pa.Table]:
