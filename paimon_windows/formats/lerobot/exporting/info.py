@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ....media.video.containers import Container
-from ....media.video.survey import LocalVideo
+from ....media.video.files import LocalVideo
 from ..features import Feature
 from .features import ExportedFeature
 from .layout import FolderLayout
