@@ -15,7 +15,7 @@ import torch.distributed as dist
 from .. import runtime
 from ..cache.demands import Needs
 from ..dataset.base import BaseDataset
-from ..plan.schedule import Position
+from ..plan.schedule import Position, Schedule
 from ..runtime.device.buffers import BufferPool
 from ..runtime.device.copies import BatchDict, parse_device
 from ..runtime.node import ranks_on_node
@@ -24,10 +24,12 @@ from .assignments import Assignment, assignments
 from .cache_manager import opening_of
 from .cursor import Cursor
 from .ordering import Ordering
-from .passes import Pass, Setup
+from .passes import Pass
 from .ranks import Ranks
-from .report import Report, Totals, with_order_advice
+from .report import Report, with_order_advice
+from .setup import Setup
 from .stock_arguments import refusing_stock_arguments
+from .totals import Totals
 from .workers.choice import WorkerSettings
 from .workers.threads import BATCHES_AHEAD
 
@@ -76,9 +78,8 @@ class WindowLoader:
         ranks = Ranks(rank, world_size, process_group, target)
         ordering = Ordering.of(batch_size, global_batch_size, shuffle, seed, drop_last)
         self._cursor = self._cursor_type(dataset, ordering, ranks)
-        worker_settings = WorkerSettings.of(
-            num_workers, worker_type, self._cursor.reader, self._cursor.share.world_size
-        )
+        share = self._cursor.share
+        worker_settings = WorkerSettings.of(num_workers, worker_type, self._cursor.reader, share.world_size)
         pool = BufferPool(target, BATCHES_AHEAD * worker_settings.count + 4)
         self._setup = Setup(worker_settings, target, pool, Totals(), time.time())
         weakref.finalize(self, self._setup.end_processes)
@@ -130,7 +131,8 @@ class WindowLoader:
             cursor.move_to(Position(self.epoch + 1))
             return
         following = partial(cursor.schedule, Position(schedule.start.epoch + 1), schedule.share)
-        running = self._pass = Pass(cursor.reader, schedule, following, cursor.ordering.seed, self._setup)
+        running = Pass(cursor.reader, schedule, following, cursor.ordering.seed, self._setup)
+        self._pass = running
         try:
             handed = asked
             for step in range(len(schedule)):
@@ -140,8 +142,9 @@ class WindowLoader:
                 if is_last:
                     running.close()  # callers that count steps never ask again
                 cursor.move_to(schedule.position_after(step + 1))
-                previous, handed = handed, time.perf_counter()
-                self._setup.totals.add_batch(len(schedule[step].windows), handed - asked, handed - previous)
+                now = time.perf_counter()
+                self._setup.totals.add_batch(len(schedule[step].windows), wait=now - asked, seconds=now - handed)
+                handed = now
                 yield batch
                 asked = time.perf_counter()
         except Exception:
@@ -174,7 +177,10 @@ class WindowLoader:
         `tag=` stays where it is. If it raises, the loader is as it was.
         """
         cursor = self._cursor
-        changed = cursor.refresh(cursor.steps_done(cursor.position) or int(cursor.position.done > 0))
+        steps_given = cursor.steps_done(cursor.position)
+        if cursor.position.done:  # after a load with a larger batch, those windows may make no whole step
+            steps_given = max(steps_given, 1)
+        changed = cursor.refresh(steps_given)
         self._end_pass()
         return changed
 
@@ -191,27 +197,30 @@ class WindowLoader:
 
         For an epoch of over 262,144 windows that is mixed, weighted or uniform, the counts come from a sample of steps.
         """
+        return assignments(self._cursor.reader, self._whole_epoch(), self.num_workers)
+
+    def _whole_epoch(self) -> Schedule:
         cursor = self._cursor
-        return assignments(
-            cursor.reader, cursor.schedule(replace(cursor.start, done=0), cursor.share), self.num_workers
-        )
+        return cursor.schedule(replace(cursor.start, done=0), cursor.share)
 
     def report(self) -> Report:
         """Speed, waiting time, time by stage and cache use so far, the room that the cache needs, and advice."""
-        setup, cursor, world_size = self._setup, self._cursor, self._cursor.share.world_size
-        uses_processes = setup.takes_processes(cursor.reader, world_size)
+        setup = self._setup
+        cursor = self._cursor
+        world_size = cursor.share.world_size
+        uses_processes = setup.takes_processes(cursor.reader, cursor.share)
         report = setup.totals.report(self._needs(), setup.worker_settings, uses_processes, setup.device.type == "cpu")
         has_other_nodes = ranks_on_node(world_size) < world_size
         changes_share = has_other_nodes and not cursor.ordering.locality.is_steady
         return with_order_advice(report, cursor.shuffle == "uniform", changes_share)
 
     def _needs(self) -> Needs:
-        cursor = self._cursor
-        schedule = cursor.schedule(replace(cursor.start, done=0), cursor.share)
-        with runtime.Activity().entered() as task:
-            opening = opening_of(cursor.reader, schedule, self._setup.most_ahead(cursor.reader, schedule))
-            needs = cursor.reader.demands.needs(opening)
-        self._setup.totals.add_transfers(task.counters)
+        reader = self._cursor.reader
+        schedule = self._whole_epoch()
+        with runtime.Activity().entered() as activity:
+            opening = opening_of(reader, schedule, self._setup.most_ahead(reader, schedule.share))
+            needs = reader.demands.needs(opening)
+        self._setup.totals.add_transfers(activity.counters)
         return needs
 
     def close(self) -> None:
@@ -220,7 +229,8 @@ class WindowLoader:
         self._setup.end_processes()
 
     def _end_pass(self) -> None:
-        running, self._pass = self._pass, None
+        running = self._pass
+        self._pass = None
         if running is not None:
             running.close()
 

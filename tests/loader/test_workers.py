@@ -20,7 +20,9 @@ import torch
 
 import paimon_windows as pw
 from paimon_windows import runtime
-from paimon_windows.loader.workers import choice, processes
+from paimon_windows.loader.workers import choice, slot_pool
+from paimon_windows.loader.workers.process_workers import ProcessWorkers
+from paimon_windows.loader.workers.threads import ThreadWorkers
 from paimon_windows.runtime import jobs, machine
 from paimon_windows.runtime.node import rank_cores
 from tests.support.programs import code, finish, start, torchrun
@@ -33,7 +35,7 @@ HANG_SECONDS = 15
 
 
 def workers_of(loader):
-    return psutil.Process(loader._setup.processes._process.pid).children()
+    return psutil.Process(loader._setup.processes._tree.supervisor.pid).children()
 
 
 def large(rows=64, **arguments):
@@ -142,7 +144,7 @@ def test_batches_are_not_copied_unless_many_are_kept_and_outlive_their_loader(tr
     small = [batch["is_filler"] for batch in loader if is_shared(batch["x"])]
     assert len(small) == 32
     kept = list(loader)
-    assert [is_shared(batch["x"]) for batch in kept].count(True) == processes.SPARE_SLOTS
+    assert [is_shared(batch["x"]) for batch in kept].count(True) == slot_pool.SPARE_SLOTS
     for batch in loader:
         batch["x"].zero_()
     loader.close()
@@ -508,3 +510,71 @@ def test_the_report_names_the_slow_stage(tmp_path, monkeypatch, stage):
     list(loader)
     assert loader.report().bottleneck == stage.split()[0]
     assert ("wrap those" in loader.report().advice) == (stage == "steps")
+
+
+class Gate:
+    """Decides when worker processes count as started, and notes which kind of worker is given each window."""
+
+    def __init__(self, monkeypatch):
+        self.is_open = False
+        self.given = []
+        is_ready = ProcessWorkers.is_ready
+        monkeypatch.setattr(choice, "rank_cores", lambda world_size: 2)
+        monkeypatch.setattr(choice, "_LEAST_WORK", 1)
+        monkeypatch.setattr(ProcessWorkers, "is_ready", lambda own, waits: self.is_open and is_ready(own, True))
+        for kind in (ThreadWorkers, ProcessWorkers):
+            monkeypatch.setattr(kind, "submit", self._noting(kind, kind.submit))
+
+    def _noting(self, kind, submit):
+        def noting(workers, work):
+            self.given.append((kind, work.step.windows[0]))
+            return submit(workers, work)
+
+        return noting
+
+    def windows_of(self, kind):
+        return [window for taker, window in self.given if taker is kind]
+
+
+@pytest.mark.slow
+def test_processes_take_over_from_threads_without_a_step_read_twice_and_hand_back(robot, monkeypatch):
+    transform = {"image": pw.ImageTransform(crop=(4, 4), crop_position="random")}
+    dataset = pw.WindowDataset(robot.path, columns=["image"], transform=transform)
+    expected = plain(list(pw.WindowLoader(dataset, 1, num_workers=0)))
+    gate = Gate(monkeypatch)
+    with leaves_nothing_behind():
+        loader = pw.WindowLoader(dataset, 1, num_workers=2)
+        batches = iter(loader)
+        seen = list(islice(batches, 3))
+        gate.is_open = True
+        seen += islice(batches, 1)
+        # The threads had four steps ahead, and the processes begin on their eight before those are taken.
+        assert gate.windows_of(ThreadWorkers) == list(range(7))
+        assert gate.windows_of(ProcessWorkers) == list(range(7, 12))
+        seen += islice(batches, 16)
+        assert gate.windows_of(ProcessWorkers) == list(range(7, 28))
+        monkeypatch.setattr(slot_pool.SlotPool, "read_reply", lambda *_: 1 / 0)
+        with pytest.warns(pw.PaimonWindowsWarning, match="cannot be loaded.*workers are threads"):
+            seen += batches
+        assert gate.windows_of(ThreadWorkers) == [*range(7), *range(20, 53)]
+    assert plain(seen) == expected
+
+
+def test_a_bug_in_fetching_ahead_comes_out_and_a_fault_of_the_storage_waits_for_its_batch(robot, monkeypatch):
+    def loop(error):
+        def prefetch(*_):
+            raise error
+
+        dataset = pw.WindowDataset(robot.path, columns=["image"])
+        monkeypatch.setattr(type(dataset._reader.members[0].cache), "prefetch", prefetch)
+        windows = 0
+        for batch in pw.WindowLoader(dataset, 8, num_workers=1):
+            windows += len(batch["image"])
+            for thread in threading.enumerate():
+                if thread.name == "paimon-windows-upkeep":
+                    thread.join(HANG_SECONDS)
+        return windows
+
+    assert loop(pw.StorageError("It is gone.", remedy="Bring it back.")) == 53
+    with pytest.raises(TypeError, match="ours"):
+        loop(TypeError("ours"))

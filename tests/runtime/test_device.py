@@ -16,7 +16,7 @@ import paimon_windows as pw
 from paimon_windows.cache.plan import CachePlan
 from paimon_windows.dataset.reader.reader import Step
 from paimon_windows.loader import passes
-from paimon_windows.loader.workers.processes import ProcessWorkers
+from paimon_windows.loader.workers.process_workers import ProcessWorkers
 from paimon_windows.loader.workers.work import Work
 from paimon_windows.runtime.device import buffers, paths
 from paimon_windows.runtime.device.buffers import BufferPool, pin_in_place, update_pins

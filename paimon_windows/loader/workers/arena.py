@@ -26,6 +26,8 @@ from ...runtime.device.buffers import rounded_up
 
 _SLOT_BYTES = 1 << 37
 _ALIGNMENT = 256
+_MFD_CLOEXEC = 1
+_BOARD = -1  # its place, as the number of a slot
 
 # Python's own mmap keeps a file descriptor for each map, and many builds of Python lack os.memfd_create.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -37,7 +39,7 @@ _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 Pin = Callable[[int, int], Callable[[], None]]
 
 
-class Field(enum.IntEnum):
+class BoardField(enum.IntEnum):
     """The columns of the board."""
 
     IS_CANCELLED = 0
@@ -58,18 +60,22 @@ class Arena:
     def __init__(self, file: OpenFile, slots: int):
         self.file = file
         self.slot_bytes = os.fstat(file.descriptor).st_size // (slots + 1)
-        self.board = self.map(-1, slots * len(Field) * 8).view(np.int64).reshape(slots, len(Field))
+        board = self.map(_BOARD, slots * len(BoardField) * np.dtype(np.int64).itemsize)
+        self.board = board.view(np.int64).reshape(slots, len(BoardField))
 
     @classmethod
     def create(cls, slots: int) -> Arena:
         if hasattr(_libc, "memfd_create"):
-            file = OpenFile(_checked(_libc.memfd_create(b"paimon-windows", 1)))  # 1 is MFD_CLOEXEC
+            file = OpenFile(_checked(_libc.memfd_create(b"paimon-windows", _MFD_CLOEXEC)))
         else:  # macOS
             with tempfile.TemporaryFile() as unnamed:
                 file = OpenFile(os.dup(unnamed.fileno()))
-        limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
-        size = _SLOT_BYTES if limit == resource.RLIM_INFINITY else min(_SLOT_BYTES, limit // (slots + 1))
-        os.ftruncate(file.descriptor, (slots + 1) * (size - size % mmap.PAGESIZE))
+        parts = slots + 1  # with the board
+        size = _SLOT_BYTES
+        limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+        if limit != resource.RLIM_INFINITY:
+            size = min(size, limit // parts)
+        os.ftruncate(file.descriptor, parts * (size - size % mmap.PAGESIZE))
         return cls(file, slots)
 
     def map(self, slot: int, size: int, pin: Pin | None = None, is_private: bool = False) -> np.ndarray:
@@ -78,12 +84,18 @@ class Arena:
             raise OSError(
                 f"{size:,} bytes are over the limit of {self.slot_bytes:,}, which `ulimit -f` may have lowered"
             )
-        # To map all pages at once costs far less than a fault for each.
-        flags = mmap.MAP_PRIVATE if is_private else mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-        access, offset = mmap.PROT_READ | mmap.PROT_WRITE, (slot + 1) * self.slot_bytes
+        if is_private:
+            flags = mmap.MAP_PRIVATE
+        else:  # to map all pages at once costs far less than a fault for each
+            flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        offset = (slot + 1) * self.slot_bytes
         address = _checked(_libc.mmap(None, size, access, flags, self.file.descriptor, offset))
         memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
-        weakref.finalize(memory, _unmap, address, size, pin and pin(address, size)).atexit = False
+        unpin = None
+        if pin is not None:
+            unpin = pin(address, size)
+        weakref.finalize(memory, _unmap, address, size, unpin).atexit = False
         return memory
 
 
@@ -107,26 +119,34 @@ class Slot:
 
     def memory(self, size: int, pin: Pin | None = None) -> np.ndarray:
         """At least the first `size` bytes."""
-        if size > len(self._memory) or (pin is not None and not self._is_pinned):
+        lacks_pin = pin is not None and not self._is_pinned
+        if size > len(self._memory) or lacks_pin:
             roomy = min(rounded_up(max(size, len(self._memory), mmap.PAGESIZE)), self._arena.slot_bytes)
-            self._memory, self._is_pinned = self._arena.map(self.number, max(size, roomy), pin), pin is not None
+            self._memory = self._arena.map(self.number, max(size, roomy), pin)
+            self._is_pinned = pin is not None
         return self._memory
 
     def clear(self) -> None:
-        self.used, self._maps = 0, []
+        self.used = 0
+        self._maps = []
 
     def take(self, size: int) -> tuple[int, np.ndarray]:
         """The next `size` bytes, and where they start."""
-        start = -(-self.used // _ALIGNMENT) * _ALIGNMENT
-        memory, self.used = self.memory(start + size), start + size
+        start = math.ceil(self.used / _ALIGNMENT) * _ALIGNMENT
+        memory = self.memory(start + size)
+        self.used = start + size
         if not self._maps or self._maps[-1][1] is not memory:
             self._maps.append((memory.ctypes.data, memory))
         return start, memory[start : start + size]
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        return self.take(math.prod(shape) * dtype.itemsize)[1].view(dtype).reshape(shape)
+        _, room = self.take(math.prod(shape) * dtype.itemsize)
+        return room.view(dtype).reshape(shape)
 
     def start_of(self, data: np.ndarray) -> int | None:
         """Where those bytes lie in the slot, if `take` has handed them out."""
         address = data.ctypes.data
-        return next((address - base for base, memory in self._maps if 0 <= address - base < len(memory)), None)
+        for base, memory in self._maps:
+            if base <= address < base + len(memory):
+                return address - base
+        return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 
@@ -20,7 +21,8 @@ _WORKER_BYTES = 300 * 10**6
 # there are, the more the interpreter's lock holds threads back.
 _LEAST_WORK = 80_000
 # A few small batches can take far longer than the others, as they open new pieces. More of them ahead hide that.
-_MOST_BATCHES_AHEAD, _WINDOWS_AHEAD = 4, 4096
+_MOST_BATCHES_AHEAD = 4  # for each worker
+_WINDOWS_AHEAD = 4096
 
 
 @dataclass(frozen=True)
@@ -40,39 +42,48 @@ class WorkerSettings:
         # Gathering a few numbers is quicker than handing the work to another thread.
         has_work = any(member.columns.has_large_frames for member in reader.members)
         is_worth_it = has_work or worker_type == "process" or (worker_type == "auto" and has_workers_steps(reader))
-        affordable = machine.memory_bytes() // ranks_on_node(world_size) // (2 * _WORKER_BYTES)
-        return cls(max(1, min(cores, affordable, MAX_WORKERS)) if is_worth_it else 0, True, worker_type, cores)
+        count = 0
+        if is_worth_it:
+            affordable = machine.memory_bytes() // ranks_on_node(world_size) // (2 * _WORKER_BYTES)
+            count = max(1, min(cores, affordable, MAX_WORKERS))
+        return cls(count, True, worker_type, cores)
 
     def takes_processes(self, reader: Reader, world_size: int) -> bool:
-        if not self.count or self.worker_type != "auto":
-            return bool(self.count) and self.worker_type == "process"
+        if not self.count or self.worker_type == "thread":
+            return False
+        if self.worker_type == "process" or has_workers_steps(reader):
+            return True
         cores = min(self.count, self.cores)
-        return (cores > 1 and cores * _decoded_values(reader) >= _LEAST_WORK * world_size) or has_workers_steps(reader)
+        return cores > 1 and cores * _decoded_values(reader) >= _LEAST_WORK * world_size
 
     def most_ahead(self, uses_processes: bool, global_batch_size: int) -> int:
         """The steps that may be under way beyond the one that is due."""
-        wanted = min(_MOST_BATCHES_AHEAD * self.count, _WINDOWS_AHEAD // global_batch_size) if uses_processes else 0
-        return max(BATCHES_AHEAD * self.count, wanted)
+        least = BATCHES_AHEAD * self.count
+        if not uses_processes:
+            return least
+        return max(least, min(_MOST_BATCHES_AHEAD * self.count, _WINDOWS_AHEAD // global_batch_size))
 
 
 def has_workers_steps(reader: Reader) -> bool:
-    return any(stage.is_in_workers for stages in reader.stages for stage in stages)
+    return any(stage.is_in_workers for stage in chain(*reader.stages))
 
 
 def _decoded_values(reader: Reader) -> int:
     """About how many images, frames of video and values for users' decoders an epoch reads from tables."""
-    return sum(
-        quota * len(set(member.spec.offsets[name]))
-        for member, quota in zip(reader.members, reader.quotas, strict=True)
-        for name, column in member.columns.items()
-        if member.tables is not None and column.is_slow
-    )
+    total = 0
+    for member, quota in zip(reader.members, reader.quotas, strict=True):
+        if member.tables is None:
+            continue
+        for name, column in member.columns.items():
+            if column.is_slow:
+                total += quota * len(set(member.spec.offsets[name]))
+    return total
 
 
 def modules_to_share(reader: Reader, device: torch.device) -> list[str]:
     """The large ones that each worker would otherwise import for itself."""
     modules: list[str] = [name for name in ("av", "pypaimon.read.table_read") if name in sys.modules]
-    functions = [stage.function for stages in reader.stages for stage in stages]
-    if device.type == "cpu" and any(isinstance(function, ImageTransform) for function in functions):
+    transforms_images = any(isinstance(stage.function, ImageTransform) for stage in chain(*reader.stages))
+    if device.type == "cpu" and transforms_images:
         modules.append("paimon_windows.transforms.cpu_kernel")
     return modules

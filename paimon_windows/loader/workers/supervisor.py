@@ -17,49 +17,53 @@ import signal
 import sys
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
 
 import torch
 
 from ...runtime.allowances import OpenFile
 from ...runtime.jobs import POLL_SECONDS
-from .arena import Arena, Field
-from .serving import NUMBER, STOP, Server
+from .arena import Arena, BoardField
+from .protocol import NUMBER, STOP, Launch
+from .serving import Server
 
 _NICENESS = 5  # so that the trainer gets a core whenever it wants one
-
-
-@dataclass(frozen=True)
-class Launch:
-    """What it is told on its command line. It has nothing of the user's data."""
-
-    trainer: int
-    workers: int
-    slots: int
-    arena: int  # these three are file descriptors
-    requests: int
-    replies: int
-    modules: list[str]
+_STANDARD_INPUT = 0
 
 
 def main() -> None:
     launch = Launch(**json.loads(sys.argv[1]))
+    _prepare_process(launch)
+    workers = _supervise(launch)
+    for pid in workers:
+        os.kill(pid, signal.SIGKILL)
+    for pid in workers:
+        os.waitpid(pid, 0)
+    os.killpg(0, signal.SIGKILL)  # itself, and whatever a user's step has started
+
+
+def _prepare_process(launch: Launch) -> None:
     # A scheduler sends these to all processes of a job, and it is for the trainer to say what they mean.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     for descriptor in (launch.arena, launch.requests, launch.replies):
         os.set_inheritable(descriptor, False)
     with suppress(ValueError, OSError):  # more open files save opening the cache's entries again
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     torch.set_num_threads(1)
     for name in launch.modules:
         importlib.import_module(name)
+
+
+def _supervise(launch: Launch) -> list[int]:
+    """Until it is told to stop, or the trainer or a worker has died. Returns the workers that are left."""
     arena = Arena(OpenFile(launch.arena), launch.slots)
     server = Server(arena, launch.replies)
     workers: list[int] = []
     while os.getppid() == launch.trainer:
-        if select.select([0], [], [], POLL_SECONDS)[0]:
-            request = os.read(0, NUMBER.size)
+        readable, _, _ = select.select([_STANDARD_INPUT], [], [], POLL_SECONDS)
+        if readable:
+            request = os.read(_STANDARD_INPUT, NUMBER.size)
             if request in (b"", STOP):
                 break
             server.serve(*NUMBER.unpack(request))
@@ -68,23 +72,20 @@ def main() -> None:
                 gc.enable()  # which was off, to import sooner
                 workers = [_fork(server, launch.requests) for _ in range(launch.workers)]
         server.keep_board()
-        if ended := _ended(workers):
-            workers.remove(ended[0])
-            arena.board[0, Field.EXIT_CODE] = ended[1]
+        exit_code = _remove_ended(workers)
+        if exit_code is not None:
+            arena.board[0, BoardField.EXIT_CODE] = exit_code
             break
-    for pid in workers:
-        os.kill(pid, signal.SIGKILL)
-    for pid in workers:
-        os.waitpid(pid, 0)
-    os.killpg(0, signal.SIGKILL)  # itself, and whatever a user's step has started
+    return workers
 
 
 def _fork(server: Server, requests: int) -> int:
     supervisor = os.getpid()
-    if pid := os.fork():
+    pid = os.fork()
+    if pid:
         return pid
     try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), _STANDARD_INPUT)
         os.nice(_NICENESS)
         server.serve_forever(requests, supervisor)
     except BaseException:
@@ -93,9 +94,11 @@ def _fork(server: Server, requests: int) -> int:
         os._exit(1)
 
 
-def _ended(workers: list[int]) -> tuple[int, int] | None:
-    """A worker that has ended, and its exit code."""
+def _remove_ended(workers: list[int]) -> int | None:
+    """Takes a worker that has ended off the list, and returns its exit code."""
     for pid in workers:
-        if (found := os.waitpid(pid, os.WNOHANG))[0]:
-            return pid, os.waitstatus_to_exitcode(found[1])
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            workers.remove(pid)
+            return os.waitstatus_to_exitcode(status)
     return None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 from ... import runtime
 from ...dataset.reader.reader import Reader
 from ...runtime.device.buffers import BufferPool
 from .work import BatchMaker, Made, Work
+
+T = TypeVar("T")
 
 BATCHES_AHEAD = 2  # for each worker
 
@@ -25,14 +27,12 @@ class ThreadWorkers:
         self._run = thread_group.team("worker", count) if count else runtime.Job.run
 
     def submit(self, work: Work) -> runtime.Job[Made]:
-        job = runtime.Job(
-            partial(self._maker.make, work, self._pool),
-            runtime.Activity(self._thread_group.activity, runtime.Counters()),
-        )
+        activity = runtime.Activity(self._thread_group.activity, runtime.Counters())
+        job = runtime.Job(partial(self._maker.make, work, self._pool), activity)
         self._run(job)
         return job
 
-    def in_background(self, call: Callable[[Reader], Any]) -> runtime.Job[Any]:
-        task = runtime.Activity(self._thread_group.activity)
-        task.is_quiet = True
-        return self._thread_group.start("upkeep", runtime.Job(partial(call, self._maker.reader), task))
+    def in_background(self, call: Callable[[Reader], T]) -> runtime.Job[T]:
+        activity = runtime.Activity(self._thread_group.activity)
+        activity.is_quiet = True
+        return self._thread_group.start("upkeep", runtime.Job(partial(call, self._maker.reader), activity))
