@@ -320,3 +320,10 @@ def test_jpegs_with_one_header_are_each_still_checked():
 def test_bad_options_are_refused(make):
     with pytest.raises(pw.ArgumentError, match="must be"):
         make()
+
+
+def test_a_bug_in_the_decoding_of_images_is_not_masked_as_a_corrupt_frame(tmp_path, monkeypatch):
+    table = column_table(tmp_path, [encode(noise(0), "JPEG")])
+    monkeypatch.setattr("paimon_windows.media.images.decoding._jpeg_divisor", lambda *_: {}["a bug"])
+    with pytest.raises(KeyError, match="a bug"):
+        pw.WindowDataset(table.path, decode={"x": pw.EncodedImage(on_corrupt="mask")})[0]

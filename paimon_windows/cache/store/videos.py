@@ -29,7 +29,7 @@ class ByteSpan(NamedTuple):
     stop: int
 
 
-class _Request(NamedTuple):
+class _PageRequest(NamedTuple):
     """Pages of a video that are fetched together."""
 
     video: Video
@@ -113,7 +113,7 @@ class VideoFiles:
                 found[page] = data
         return found
 
-    def _fetch(self, request: _Request) -> dict[int, memoryview]:
+    def _fetch(self, request: _PageRequest) -> dict[int, memoryview]:
         video, pages = request
         disk = self._store.disk
         with disk.lock(digest(video, pages[0] // _REQUEST_PAGES)):
@@ -137,7 +137,7 @@ class VideoFiles:
             lacking = [page for page in sorted(pages) if self._is_lacking(video, page)]
             requests += _requests(video, lacking)
 
-        def fetch(request: _Request) -> None:
+        def fetch(request: _PageRequest) -> None:
             self._fetch(request)  # without its result, which would keep all pages in memory
 
         if requests:
@@ -165,11 +165,11 @@ def _joined(pages: dict[int, memoryview], start: int, stop: int) -> bytes | memo
     return parts[0] if len(parts) == 1 else b"".join(parts)
 
 
-def _requests(video: Video, pages: list[int]) -> list[_Request]:
+def _requests(video: Video, pages: list[int]) -> list[_PageRequest]:
     neighbours: dict[int, list[int]] = {}
     for page in pages:
         neighbours.setdefault(page // _REQUEST_PAGES, []).append(page)
-    return [_Request(video, each) for each in neighbours.values()]
+    return [_PageRequest(video, each) for each in neighbours.values()]
 
 
 class CachedVideo:

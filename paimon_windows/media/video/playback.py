@@ -27,12 +27,12 @@ class Losses(StrEnum):
     DROPPED = "dropped"  # they do not count
 
 
-class Output(NamedTuple):
+class PlayedFrame(NamedTuple):
     frame: av.VideoFrame | None  # None in place of a damaged one. Its `pts` is the number of its packet
     seek_stamp: int  # by which to seek to it, or NO_STAMP if it is no keyframe
 
 
-_FAILED_PACKET = Output(None, NO_STAMP)
+_FAILED_PACKET = PlayedFrame(None, NO_STAMP)
 
 
 class _LostPictures:
@@ -83,7 +83,7 @@ class _Damage:
     def spoils(self, number: int) -> bool:
         return self.latest_fault >= 0 and number >= self._first_spoilt
 
-    def end(self) -> list[Output]:
+    def end(self) -> list[PlayedFrame]:
         """Returns what stands in for the frames of the packets that have failed."""
         stand_ins = [_FAILED_PACKET for _ in self.failed]
         self.latest_fault = -1
@@ -114,7 +114,7 @@ class Playback:
         """Whether `losses` has made a difference so far."""
         return self._lost.has_any
 
-    def __iter__(self) -> Iterator[Output]:
+    def __iter__(self) -> Iterator[PlayedFrame]:
         draining = [None]
         for number, packet in enumerate(chain(self._container.packets(), draining)):
             runtime.check()
@@ -147,7 +147,7 @@ class Playback:
             self._has_begun = True
         self._seek_stamps.pop(number - _MOST_DELAY, None)
 
-    def _outputs_for(self, frame: av.VideoFrame, packet: int) -> Iterator[Output]:
+    def _outputs_for(self, frame: av.VideoFrame, packet: int) -> Iterator[PlayedFrame]:
         fate = self._lost.fate_of(frame, packet)
         if fate == Losses.DROPPED:
             return
@@ -165,6 +165,6 @@ class Playback:
         if is_corrupt:
             damage.note_fault(packet, first_spoilt=0)
         if is_corrupt or fate == Losses.DAMAGED or damage.spoils(packet):
-            yield Output(None, seek_stamp)
+            yield PlayedFrame(None, seek_stamp)
         else:
-            yield Output(frame, seek_stamp)
+            yield PlayedFrame(frame, seek_stamp)

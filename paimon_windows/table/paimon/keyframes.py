@@ -24,7 +24,8 @@ def pack_keyframes(video: Path, keyframes: np.ndarray) -> bytes:
             tables = VideoKeyframeIndex._iso_bmff_metadata_ranges(file, video.stat().st_size)
         except ValueError:  # it is no MP4
             return b""
-    version, magic = VideoKeyframeIndex.VERSION, VideoKeyframeIndex.MAGIC
+    version = VideoKeyframeIndex.VERSION
+    magic = VideoKeyframeIndex.MAGIC
     header = VideoKeyframeIndex.HEADER.pack(version, magic, len(tables), len(keyframes))
     return header + np.array(tables, "<i8").tobytes() + isal_zlib.compress(keyframes.astype("<i8").tobytes())
 

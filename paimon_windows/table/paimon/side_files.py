@@ -13,7 +13,8 @@ import numpy as np
 
 from .types import DataFile, PaimonSplit, PaimonTable, internals
 
-_VIDEO, _BLOB = ".video", ".blob"
+_VIDEO = ".video"
+_BLOB = ".blob"
 _IN_TABLE = "./"  # stands for the table's own path, which may have secrets and so must stay out of pickles
 
 
