@@ -121,8 +121,6 @@ class Demands:
             policies[requests[0].disk.directory] = Policy(shares, loader_start, now, in_pieces)
         return CachePlan(policies)
 
-    plan = decide
-
     def needs(self, opened: OpenWindows) -> Needs:
         """Over all cache directories."""
         caches = self._by_directory()

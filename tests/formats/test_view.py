@@ -218,6 +218,23 @@ def test_wrong_arguments_write_nothing(table, tmp_path, monkeypatch):
     assert not list(tmp_path.glob("*a.*"))
 
 
+def test_only_a_failure_of_rerun_is_reported_as_one_to_write(table, tmp_path, monkeypatch):
+    import rerun as rr
+
+    from paimon_windows.formats.rerun.sender import Sender
+
+    def fail(*given):
+        raise RuntimeError("the reason")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(rr.RecordingStream, "save", fail)
+        assert "a.rrd could not be written: the reason." in run(table.path, "-o", tmp_path / "a.rrd").output
+    monkeypatch.setattr(Sender, "send", fail)
+    with pytest.raises(RuntimeError, match="the reason"):
+        run(table.path, "-o", tmp_path / "a.rrd")
+    assert not list(tmp_path.glob("*a.*"))
+
+
 def test_each_public_name_is_the_one_that_type_checkers_see():
     tree = ast.parse(Path(pw.__file__).read_text())
     imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.level]

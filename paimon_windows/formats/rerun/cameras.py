@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 import rerun as rr
 
 from ...errors import PaimonWindowsWarning
@@ -18,6 +20,7 @@ from ...media.images.headers import jpeg_header, png_header
 from ...media.options import BadValue, ImageOptions
 from ...media.video.cutter import Cutter
 from ...media.video.muxing import write_cut
+from ...table.blobs.descriptors import FramePlace, Place
 from ...table.blobs.reader import BlobReader
 from ...table.blobs.videos import Camera
 from ...table.scan.episodes import Episode
@@ -31,94 +34,120 @@ _JPEG_QUALITY = 90
 
 
 class CameraSender:
-    """`codecs` are those that the viewer plays."""
+    """`feature` is LeRobot's description of the column, and `codecs` are those that the viewer plays."""
 
     def __init__(
         self, column: str, is_video: bool, feature: Mapping[str, Any], files: BlobReader, codecs: Collection[str]
     ):
-        self.column, self._path = column, path_of("cameras", column)
-        self.decoded = 0  # frames of video
-        self._feature, self._files, self._codecs = feature, files, codecs
-        self._videos = Camera(files) if is_video else None
+        self.column = column
         self.is_depth = depth_settings(feature) is not None
-        self._depth: DepthScale | None = None
+        self.decoded = 0  # frames of video
+        self._path = path_of("cameras", column)
+        self._is_video = is_video
+        self._feature = feature
+        self._files = files
+        self._codecs = codecs
+        self._videos = Camera(files)
         self._place = 0  # in the episode, of the next frame to send
 
-    def send(self, episode: Episode, stored: Any, timeline: EpisodeTimeline) -> None:
+    def send(self, episode: Episode, stored: pa.Array | list[Place], timeline: EpisodeTimeline) -> None:
         """Damage is just what a user may be looking for, so it only blanks the camera for the rest of the episode."""
-        timeline.log(self._path, 0, rr.Clear(recursive=False))  # so that no picture of the episode before stays
+        timeline.clear(self._path, 0)  # so that no picture of the episode before stays
         self._place = 0
         try:
-            if self._videos is None:
+            if self._is_video:
+                self._send_video(cast(list[FramePlace], stored), timeline)
+            else:
                 self._send_images(stored, timeline)
-            for video, numbers in self._videos.shots(stored) if self._videos else ():
-                for start in range(0, len(numbers), _MOST_FRAMES):
-                    self._send_shot(video, numbers[start : start + _MOST_FRAMES], timeline)
         except BadValue as fault:
-            timeline.log(self._path, self._place, rr.Clear(recursive=False))
-            error = episode.error(self.column, self._place, fault.cause)
-            warnings.warn(f"{error} The rest of that episode is shown without it.", PaimonWindowsWarning, stacklevel=2)
+            timeline.clear(self._path, self._place)
+            error = episode.error(
+                self.column, self._place, fault.cause, "The rest of that episode is shown without it."
+            )
+            warnings.warn(str(error), PaimonWindowsWarning, stacklevel=2)
 
-    def _send_shot(self, video: Cutter | None, numbers: Sequence[int], timeline: EpisodeTimeline) -> None:
-        first = self._place
-        if video is None:
-            timeline.log(self._path, first, rr.Clear(recursive=False))
-        elif not self.is_depth and (cut := video.playable_cut(range(min(numbers), max(numbers) + 1), self._codecs)):
-            write_cut(file := io.BytesIO(), cut, Fraction(_RATE))
-            timeline.log(self._path, first, rr.AssetVideo(contents=file.getvalue(), media_type="video/mp4"))
-            times = (np.array(numbers) - cut.frames.start) * (10**9 // _RATE)
-            timeline.send(self._path, first + np.arange(len(times)), rr.VideoFrameReference.columns_nanos(times))
-        else:
-            self._send_pictures((frame.upright() for frame in video.reader.frames(numbers)), timeline)
-            self.decoded += len(numbers)
-        self._place = first + len(numbers)
+    def _send_video(self, places: Sequence[FramePlace], timeline: EpisodeTimeline) -> None:
+        for video, numbers in self._videos.shots(places):
+            if video is None:
+                timeline.clear(self._path, self._place)
+                self._place += len(numbers)
+                continue
+            for start in range(0, len(numbers), _MOST_FRAMES):
+                self._send_frames(video, numbers[start : start + _MOST_FRAMES], timeline)
 
-    def _send_images(self, stored: Any, timeline: EpisodeTimeline) -> None:
+    def _send_frames(self, video: Cutter, numbers: Sequence[int], timeline: EpisodeTimeline) -> None:
+        cut = None
+        if not self.is_depth:
+            cut = video.playable_cut(range(min(numbers), max(numbers) + 1), self._codecs)
+        if cut is None:
+            self._send_decoded(video, numbers, timeline)
+            return
+
+        mp4 = io.BytesIO()
+        write_cut(mp4, cut, Fraction(_RATE))
+        timeline.log(self._path, self._place, rr.AssetVideo(contents=mp4.getvalue(), media_type="video/mp4"))
+        nanoseconds_in_mp4 = (np.array(numbers) - cut.frames.start) * (10**9 // _RATE)
+        places = self._place + np.arange(len(numbers))
+        timeline.send(self._path, places, rr.VideoFrameReference.columns_nanos(nanoseconds_in_mp4))
+        self._place += len(numbers)
+
+    def _send_decoded(self, video: Cutter, numbers: Sequence[int], timeline: EpisodeTimeline) -> None:
+        for frame in video.reader.frames(numbers):
+            timeline.log(self._path, self._place, self._shown(frame.upright()))
+            self._place += 1
+        self.decoded += len(numbers)
+
+    def _send_images(self, stored: pa.Array | list[Place], timeline: EpisodeTimeline) -> None:
         for start in range(0, len(stored), _IMAGES_AT_ONCE):
             for data in self._files.values(self.column, stored[start : start + _IMAGES_AT_ONCE]):
                 if data is None:
-                    timeline.log(self._path, self._place, rr.Clear(recursive=False))
-                elif (encoded := _as_it_is(data)) is not None:
-                    timeline.log(self._path, self._place, encoded)
+                    timeline.clear(self._path, self._place)
                 else:
-                    from ...media.images.decoding import decode_image  # which takes seconds, as it imports torch
-
-                    self._send_picture(decode_image(data, ImageOptions()), timeline)
+                    timeline.log(self._path, self._place, self._shown_image(data))
                 self._place += 1
 
-    def _send_pictures(self, pictures: Iterable[np.ndarray], timeline: EpisodeTimeline) -> None:
-        for picture in pictures:
-            self._send_picture(picture, timeline)
-            self._place += 1
+    def _shown_image(self, data: bytes) -> rr.AsComponents:
+        encoded = _as_it_is(data)
+        if encoded is not None:
+            return encoded
+        from ...media.images.decoding import decode_image  # which takes seconds, as it imports torch
 
-    def _send_picture(self, picture: np.ndarray, timeline: EpisodeTimeline) -> None:
-        shown: Any
-        if picture.dtype == np.uint8 and picture.shape[2] in (1, 3):
-            shown = rr.EncodedImage(contents=pixels.to_jpeg(picture, _JPEG_QUALITY), media_type="image/jpeg")
-        elif picture.shape[2] != 1:
-            shown = rr.Image(picture)
-        elif self.is_depth and self._videos is not None:
-            shown = self._in_millimetres(picture)
-        else:
-            shown = rr.DepthImage(picture[..., 0])
-        timeline.log(self._path, self._place, shown)
+        return self._shown(decode_image(data, ImageOptions()))
 
-    def _in_millimetres(self, codes: np.ndarray) -> Any:
+    def _shown(self, picture: np.ndarray) -> rr.AsComponents:
+        """Of `(height, width, channels)`."""
+        channels = picture.shape[2]
+        if picture.dtype == np.uint8 and channels in (1, 3):
+            return rr.EncodedImage(contents=pixels.to_jpeg(picture, _JPEG_QUALITY), media_type="image/jpeg")
+        if channels != 1:
+            return rr.Image(picture)
+        has_depth_codes = self._is_video and self.is_depth and has_known_scale(self._feature)
+        if has_depth_codes:
+            return self._in_millimetres(picture)
+        return rr.DepthImage(picture[..., 0])
+
+    @cached_property
+    def _to_millimetres(self) -> DepthScale:
+        return DepthScale.of(self.column, self._feature, "mm")
+
+    def _in_millimetres(self, codes: np.ndarray) -> rr.AsComponents:
         import imagecodecs
 
-        if not has_known_scale(self._feature):
-            return rr.DepthImage(codes[..., 0])
-        self._depth = self._depth or DepthScale.of(self.column, self._feature, "mm")
-        png = imagecodecs.png_encode(self._depth(codes)[..., 0].astype(np.uint16), level=1)
+        millimetres = self._to_millimetres(codes)[..., 0].astype(np.uint16)
+        png = imagecodecs.png_encode(millimetres, level=1)
         return rr.EncodedDepthImage(bytes(png), media_type="image/png", meter=1000)
 
 
-def _as_it_is(data: bytes) -> Any:
-    """For a JPEG or PNG that needs no turning, which the viewer decodes. Otherwise None."""
-    if data.startswith(b"\xff\xd8") and jpeg_header(data).orientation == 1:
+def _as_it_is(data: bytes) -> rr.AsComponents | None:
+    """For a JPEG or PNG that needs no turning, which the viewer decodes."""
+    if data.startswith(b"\xff\xd8") and jpeg_header(data).orientation == pixels.UPRIGHT:
         return rr.EncodedImage(contents=data, media_type="image/jpeg")
-    if data.startswith(b"\x89PNG") and (header := png_header(data)).orientation == 1:
-        if (header.channels, header.bits) == (1, 16):
-            return rr.EncodedDepthImage(data, media_type="image/png")
-        return rr.EncodedImage(contents=data, media_type="image/png")
-    return None
+    if not data.startswith(b"\x89PNG"):
+        return None
+    header = png_header(data)
+    if header.orientation != pixels.UPRIGHT:
+        return None
+    is_depth = header.channels == 1 and header.bits == 16
+    if is_depth:
+        return rr.EncodedDepthImage(data, media_type="image/png")
+    return rr.EncodedImage(contents=data, media_type="image/png")

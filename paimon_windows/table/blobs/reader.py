@@ -57,7 +57,10 @@ class BlobReader:
             values = self._each(filled)  # from files of any format, which have no checksum to go by
         else:
             values = self._in_records(column, [record_around(place) for place in filled])
-        return [next(values) if uri else None for uri, _, _ in places]
+        found: list[bytes | memoryview | None] = []
+        for uri, _, _ in places:
+            found.append(next(values) if uri else None)
+        return found
 
     def _in_records(self, column: str, records: Sequence[Range]) -> Iterator[memoryview]:
         for record, data in zip(records, self._each(records), strict=True):

@@ -45,10 +45,10 @@ class Episode(NamedTuple):
     def frames(self) -> range:
         return range(self.runs[0].first_frame, self.runs[-1].stop_frame)
 
-    def error(self, column: str, place: int, problem: object, remedy: str = "") -> DataError:
+    def error(self, column: str, place: int, problem: str, remedy: str) -> DataError:
         """About the frame at that place in it."""
         frame = self.frames[place]
-        cause = f"Column {column!r} at {EPISODE}={self.key!r}, {FRAME}={frame}: {str(problem).rstrip('.')}."
+        cause = f"Column {column!r} at {EPISODE}={self.key!r}, {FRAME}={frame}: {problem.rstrip('.')}."
         return DataError(cause, column, self.key, frame, remedy=remedy)
 
 
