@@ -207,8 +207,8 @@ def test_expiry_removes_nothing_if_it_cannot_read_or_understand_all(arm, tmp_pat
     pw.Source(arm, pin="run")
     pw.delete_episodes(arm, [0])
     for path, text, error, message in [
-        (arm / "tag/tag-torn", "{", pw.StorageError, "list the tags"),
-        (arm.parent / "arm__info/snapshot/snapshot-2", "{", pw.StorageError, "history of .*arm__info"),
+        (arm / "tag/tag-torn", "{", pw.TableError, "list the tags"),
+        (arm.parent / "arm__tasks/snapshot/snapshot-2", "{", pw.TableError, "history of .*arm__tasks"),
         (arm / "branch/branch-b", "", pw.TableError, "has branches.*sys.expire_snapshots"),
         (arm / "consumer/consumer-c", "", pw.TableError, "has consumers"),
     ]:
