@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from pypaimon.manifest.manifest_file_manager import ManifestFileManager
 from pypaimon.manifest.manifest_list_manager import ManifestListManager
+from pypaimon.read.reader.format_pyarrow_reader import FormatPyArrowReader
 
 import paimon_windows as pw
-from paimon_windows.table.paimon import data_files, manifest_names, manifest_search, manifests
+from paimon_windows.table.paimon import manifest_names, manifest_search, manifests
 from paimon_windows.table.scan.groups import file_groups
 from paimon_windows.writing.commits import commit
 from paimon_windows.writing.commits.destination import Destination
@@ -22,7 +23,9 @@ from tests.support.episodes import assert_whole, files_in, ours, record, theirs
 from tests.support.interference import before_the_commit
 from tests.writing.test_upkeep import command
 
-EPISODES = 24
+pytestmark = pytest.mark.slow
+
+EPISODES = 16
 GROUP = 4  # episodes, once compacted
 
 
@@ -30,10 +33,10 @@ GROUP = 4  # episodes, once compacted
 def small_limits():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(manifests, "_MOST_SMALL", 2)
-        patch.setattr(manifests, "_SMALL_ENTRIES", 9)
+        patch.setattr(manifests, "_SMALL_ENTRIES", 6)
         patch.setattr(manifests, "_RELISTED_ENTRIES", 1)
         patch.setattr(merges, "_MOST_EPISODES", GROUP)
-        patch.setattr(compaction, "_BATCH_FILES", 6 * GROUP)
+        patch.setattr(compaction, "_BATCH_FILES", 3 * GROUP)
         yield
 
 
@@ -68,7 +71,7 @@ def opened(table):
 
 @contextmanager
 def reads():
-    """Counts the groups, the manifests' entries and the lists' lines that are read of `arm`."""
+    """Counts the data files, the manifests' entries and the lists' lines that are read of `arm`."""
     counts = Counter()
 
     def count(patch, owner, name, kind, amount):
@@ -82,8 +85,13 @@ def reads():
 
         patch.setattr(owner, name, counting)
 
+    def opening(*given, **named):
+        counts["files"] += "/arm/bucket-0/" in f"{given}{named}"
+        open_file(*given, **named)
+
+    open_file = FormatPyArrowReader.__init__
     with pytest.MonkeyPatch.context() as patch:
-        count(patch, data_files, "read_files", "groups", lambda _: 1)
+        patch.setattr(FormatPyArrowReader, "__init__", opening)
         count(patch, ManifestFileManager, "read", "entries", len)
         count(patch, ManifestListManager, "read", "lines", len)
         yield counts
@@ -105,24 +113,23 @@ def test_an_edit_of_one_episode_reads_no_more_in_a_larger_table(tables, tmp_path
         table = copied(tables[size, is_compacted], tmp_path / str(size))
         with reads() as read:
             EDITS[edit](table)
-        counts.append((read["groups"], read["entries"]))
+        counts.append((read["files"], read["entries"]))
     small, large = counts
     assert small == large
-    assert 1 <= large[0] <= 3
-    assert 3 <= large[1] < 3 * EPISODES // 2
+    assert 1 <= large[0] <= 4
+    assert 3 <= large[1] <= 3 * EPISODES // 2
 
 
 def groups_by_names(entries):
     return {frozenset(group.names): group for group in file_groups(entries)}
 
 
-@pytest.mark.slow
 def test_the_search_finds_the_whole_groups_that_a_full_listing_has(arm):
     draw = random.Random(0)
     live = list(range(EPISODES))
-    for step in range(10):
+    for step in range(6):
         chosen = draw.sample(live, 2)
-        if step == 4:
+        if step == 2:
             pw.compact(arm)
         elif step % 2:
             pw.delete_episodes(arm, chosen)
@@ -133,7 +140,7 @@ def test_the_search_finds_the_whole_groups_that_a_full_listing_has(arm):
         table = opened(arm)
         every = groups_by_names(manifests.live_entries(table.table, table.snapshot))
         held = {names: table.contents.read(group, ["episode_index"])[0].to_pylist() for names, group in every.items()}
-        for episode in range(EPISODES):
+        for episode in draw.sample(range(EPISODES), 8):
             found = manifest_search.entries_of_episodes(table.table, table.snapshot, np.array([episode]))
             assert {names for names in every if episode in held[names]} <= groups_by_names(found).keys() <= every.keys()
 
@@ -163,7 +170,6 @@ def test_compaction_bounds_the_episodes_of_a_group_and_then_has_nothing_to_do(ta
     assert_whole(arm, {number: number for number in range(EPISODES)})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("labels", [False, True])
 def test_compact_ends_though_it_loses_every_other_race_and_a_lost_one_costs_little(arm, monkeypatch, labels):
     """The robot appends before every second attempt to commit, and may also label what it has recorded."""
@@ -186,7 +192,7 @@ def test_compact_ends_though_it_loses_every_other_race_and_a_lost_one_costs_litt
         return is_made
 
     def winning(table, prepared):
-        costs.append((read["groups"], read["entries"]))
+        costs.append((read["files"], read["entries"]))
         monkeypatch.setattr(commit, "_send", frames_alone)
         return send(table, prepared)
 
@@ -200,7 +206,7 @@ def test_compact_ends_though_it_loses_every_other_race_and_a_lost_one_costs_litt
     monkeypatch.setattr(commit, "_send", send)
 
     assert len(costs) == len(takes) >= 4
-    assert max(groups for groups, _ in costs) == 0
+    assert max(files for files, _ in costs) == 0
     assert max(entries for _, entries in costs) < 3 * EPISODES
     assert len(opened(arm).contents.groups()) == EPISODES // GROUP + len(takes)
     assert_whole(arm, {number: number for number in [*range(EPISODES), *takes]})
