@@ -7,20 +7,23 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+from pyarrow.fs import copy_files
 from pypaimon.manifest.manifest_file_manager import ManifestFileManager
 from pypaimon.manifest.manifest_list_manager import ManifestListManager
-from pypaimon.read.reader.format_pyarrow_reader import FormatPyArrowReader
 
 import paimon_windows as pw
+from paimon_windows.table import small_files
 from paimon_windows.table.paimon import manifest_names, manifest_search, manifests
 from paimon_windows.table.scan.groups import file_groups
+from paimon_windows.table.snapshot import Snapshot
 from paimon_windows.writing.commits import commit
 from paimon_windows.writing.commits.destination import Destination
 from paimon_windows.writing.commits.open_table import OpenTable
-from paimon_windows.writing.upkeep import compaction, merges
+from paimon_windows.writing.upkeep import compaction
 from tests.support.clocks import let_pass
 from tests.support.episodes import assert_whole, files_in, ours, record, theirs
 from tests.support.interference import before_the_commit
+from tests.support.servers import s3_server
 from tests.writing.test_upkeep import command
 
 pytestmark = pytest.mark.slow
@@ -35,7 +38,7 @@ def small_limits():
         patch.setattr(manifests, "_MOST_SMALL", 2)
         patch.setattr(manifests, "_SMALL_ENTRIES", 6)
         patch.setattr(manifests, "_RELISTED_ENTRIES", 1)
-        patch.setattr(merges, "_MOST_EPISODES", GROUP)
+        patch.setattr(small_files, "_MOST_EPISODES", GROUP)
         patch.setattr(compaction, "_BATCH_FILES", 3 * GROUP)
         yield
 
@@ -85,13 +88,14 @@ def reads():
 
         patch.setattr(owner, name, counting)
 
-    def opening(*given, **named):
-        counts["files"] += "/arm/bucket-0/" in f"{given}{named}"
-        open_file(*given, **named)
+    def reading(snapshot, split, *given, **named):
+        if snapshot.path.endswith("/arm"):
+            counts["files"] += len(split.files)
+        return read_split(snapshot, split, *given, **named)
 
-    open_file = FormatPyArrowReader.__init__
+    read_split = Snapshot.read
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(FormatPyArrowReader, "__init__", opening)
+        patch.setattr(Snapshot, "read", reading)
         count(patch, ManifestFileManager, "read", "entries", len)
         count(patch, ManifestListManager, "read", "lines", len)
         yield counts
@@ -116,7 +120,7 @@ def test_an_edit_of_one_episode_reads_no_more_in_a_larger_table(tables, tmp_path
         counts.append((read["files"], read["entries"]))
     small, large = counts
     assert small == large
-    assert 1 <= large[0] <= 4
+    assert 1 <= large[0] <= 6
     assert 3 <= large[1] <= 3 * EPISODES // 2
 
 
@@ -240,3 +244,19 @@ def test_the_versions_that_remain_keep_their_merged_manifests_and_their_replaced
     for number in range(3, EPISODES + 1):
         assert len(manifests.live_entries(table.table, table.snapshot_by_id(number))) == 3 * number
     assert len(ours(pw.Source(arm, snapshot_id=EPISODES, episodes=[10]))) == 3
+
+
+def test_an_edit_of_one_episode_makes_no_more_requests_to_s3_in_a_larger_table(tables):
+    counts = []
+    with s3_server() as s3:
+        for size in (EPISODES // 2, EPISODES):
+            folder = tables[size, True].parent
+            copy_files(str(folder), f"bucket/{size}/robots.db", destination_filesystem=s3.files, use_threads=False)
+            table = f"s3://bucket/{size}/robots.db/arm"
+            pw.delete_episodes(table, [4], storage_options=s3.options)  # the first write also tries the storage out
+            s3.control(fault="count")  # which is no fault, but counts as one
+            pw.set_labels(table, {"episode_index": [1], "success": [True]}, storage_options=s3.options)
+            pw.delete_episodes(table, [2], storage_options=s3.options)
+            counts.append(s3.control(fault=None)["faults"])
+    small, large = counts
+    assert 0 < large <= small

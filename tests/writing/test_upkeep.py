@@ -16,9 +16,9 @@ from pypaimon.table.file_store_table import FileStoreTable
 import paimon_windows as pw
 from paimon_windows.cli.label_files.reading import read_label_file
 from paimon_windows.cli.main import main
-from paimon_windows.table import versions
+from paimon_windows.table import small_files, versions
 from paimon_windows.writing.edits.rewriting import Rewriting
-from paimon_windows.writing.upkeep import history, merges, sweep
+from paimon_windows.writing.upkeep import history, sweep
 from tests.support.clocks import let_pass
 from tests.support.episodes import assert_whole, files_in, ours, record, theirs
 from tests.support.interference import before_the_commit, compact_manifests_as_java
@@ -69,7 +69,7 @@ def test_after_upkeep_few_files_hold_the_same_rows_and_the_same_videos(arm):
 
 
 def test_compaction_keeps_deleted_rows_deleted_and_its_splits_bounded(arm, monkeypatch):
-    monkeypatch.setattr(merges, "_MOST_ROWS", 9)
+    monkeypatch.setattr(small_files, "_MOST_ROWS", 9)
     record(arm, [6, 7], commit_every=2)
     record(arm, [8])
     pw.delete_episodes(arm, [1, 7])

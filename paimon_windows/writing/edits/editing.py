@@ -13,6 +13,7 @@ from ...table.key_columns import EPISODE, FRAME
 from ...table.notes import spelled
 from ...table.paimon import data_files, manifests
 from ...table.paimon.types import DataFile
+from ...table.small_files import has_editable_layout
 from ..commits.commit import Commit
 from ..commits.committing import Outdated, commit
 from ..commits.destination import Destination
@@ -26,8 +27,7 @@ Stage = Callable[[OpenTable], StagedEdit | None]
 
 
 def require_editable(table: OpenTable, remedy: str) -> None:
-    has_deletion_vectors = table.table.options.deletion_vectors_enabled()
-    if not (table.is_plain and table.is_evolving and has_deletion_vectors):
+    if not has_editable_layout(table.table):
         raise TableError(
             f"{table} is not laid out as an import or an EpisodeWriter makes it: with row tracking, data evolution and "
             "deletion vectors, and without primary keys, partitions and buckets.",

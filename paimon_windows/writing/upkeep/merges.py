@@ -3,60 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 
 from ...table.scan.groups import FileGroup
-from ..appends import parts
+from ...table.small_files import GroupSize
 from ..commits.open_table import OpenTable
 from ..edits.pieces import GroupPiece, pieces_of
 from ..edits.rewriting import held_columns
 
-# A split is read whole, and its pointers take time and room, however small its files of numbers are.
-_MOST_ROWS = 1 << 16
-# An edit of one episode goes through the files of all others in its group, and writes its column for all of them.
-_MOST_EPISODES = 512
-
 Merge = list[GroupPiece]  # pieces that follow each other, and become one group
 
 
-@dataclass(frozen=True)
-class _Size:
-    rows: int = 0
-    episodes: int = 0
-    row_bytes: int = 0  # of numbers and text
-    camera_bytes: int = 0
-
-    @classmethod
-    def of(cls, piece: GroupPiece) -> _Size:
-        """Its episodes and the bytes of its rows are estimated, as its share of the group's."""
-        group = piece.group
-        group_bytes = sum(file.file_size for file in (*group.row_files, *group.vector_files))
-        return cls(
-            rows=piece.row_count,
-            episodes=_episode_count(group) * piece.row_count // group.row_count,
-            row_bytes=group_bytes * piece.row_count // group.row_count,
-            camera_bytes=sum(file.file_size for file in piece.camera_files),
-        )
-
-    def __add__(self, other: _Size) -> _Size:
-        return _Size(
-            self.rows + other.rows,
-            self.episodes + other.episodes,
-            self.row_bytes + other.row_bytes,
-            self.camera_bytes + other.camera_bytes,
-        )
-
-    @property
-    def fits_a_group(self) -> bool:
-        """The limits of bytes are those of a part of an import."""
-        return (
-            self.rows <= _MOST_ROWS
-            and self.episodes <= _MOST_EPISODES
-            and self.row_bytes <= parts.HELD_BYTES
-            and self.camera_bytes <= parts.STREAMED_BYTES
-        )
+def _size_of(piece: GroupPiece) -> GroupSize:
+    """Its episodes and the bytes of its rows are estimated, as its share of the group's."""
+    group = piece.group
+    group_bytes = sum(file.file_size for file in (*group.row_files, *group.vector_files))
+    return GroupSize(
+        rows=piece.row_count,
+        episodes=_episode_count(group) * piece.row_count / group.row_count,
+        row_bytes=group_bytes * piece.row_count // group.row_count,
+        camera_bytes=sum(file.file_size for file in piece.camera_files),
+    )
 
 
 def _episode_count(group: FileGroup) -> int:
@@ -70,12 +38,12 @@ def _episode_count(group: FileGroup) -> int:
 def merges_of(table: OpenTable, groups: Iterable[FileGroup]) -> Iterator[Merge]:
     """They cover all rows that keep their files. Some may be one group that `is_compact` already."""
     merge: Merge = []
-    size = _Size()
+    size = GroupSize()
     vectors: set[str] = set()  # of the merge
     for group in groups:
         own_vectors = _vectors(table, group)
         for piece in pieces_of(table, group, table.contents.is_live(group)):
-            own_size = _Size.of(piece)
+            own_size = _size_of(piece)
             can_join = bool(merge) and piece.continues(merge[-1]) and own_vectors == vectors
             if can_join and (size + own_size).fits_a_group:
                 merge.append(piece)
