@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
 import numpy as np
 import xxhash
 
+_SLICE_BYTES = 1 << 24
 
-def digest(*parts: Any) -> str:
+
+def digest(*parts: object) -> str:
     """32 hex digits that depend only on the values of `parts`: JSON data, and NumPy arrays of numbers.
 
     Checkpoints hold these, so the encoding must never change.
@@ -17,12 +18,18 @@ def digest(*parts: Any) -> str:
     hasher = xxhash.xxh3_128()
     for part in parts:
         if isinstance(part, np.ndarray):
-            hasher.update(f"{part.dtype.str}{part.shape}".encode())
-            # In slices, so that a strided array is never copied whole.
-            step = max(1, (1 << 24) // max(1, part[:1].nbytes))
-            for start in range(0, len(part), step):
-                hasher.update(np.ascontiguousarray(part[start : start + step]).reshape(-1).view(np.uint8).data)
+            _add_array(hasher, part)
         else:
             hasher.update(json.dumps(part, sort_keys=True).encode())
         hasher.update(b"\0")
     return hasher.hexdigest()
+
+
+def _add_array(hasher: xxhash.xxh3_128, array: np.ndarray) -> None:
+    """In slices, so that a strided array is never copied whole."""
+    hasher.update(f"{array.dtype.str}{array.shape}".encode())
+    row_bytes = max(1, array[:1].nbytes)
+    slice_rows = max(1, _SLICE_BYTES // row_bytes)
+    for start in range(0, len(array), slice_rows):
+        rows = np.ascontiguousarray(array[start : start + slice_rows])
+        hasher.update(rows.reshape(-1).view(np.uint8).data)

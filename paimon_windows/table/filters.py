@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,11 +21,27 @@ _COMPARISONS = {
     "greaterThan": pc.greater,
     "greaterOrEqual": pc.greater_equal,
 }
-# NaN is neither less nor more than a number, so the opposite of `<` is not `>=`.
-_OPPOSITES = {"and": "or", "equal": "notEqual", "in": "notIn", "between": "notBetween", "like": "notLike"}
-_OPPOSITES |= {"isNull": "isNotNull", "isTrue": "isNotTrue", "isFalse": "isNotFalse"}
-_OPPOSITES |= {name: f"not {name}" for name in ("lessThan", "lessOrEqual", "greaterThan", "greaterOrEqual")}
-_NEGATIONS = {negation: method for method, negation in _OPPOSITES.items()}
+_NEGATION_OF = {
+    "and": "or",
+    "equal": "notEqual",
+    "in": "notIn",
+    "between": "notBetween",
+    "like": "notLike",
+    "isNull": "isNotNull",
+    "isTrue": "isNotTrue",
+    "isFalse": "isNotFalse",
+    # NaN is neither less nor more than a number, so the negation of `<` is not `>=`.
+    "lessThan": "not lessThan",
+    "lessOrEqual": "not lessOrEqual",
+    "greaterThan": "not greaterThan",
+    "greaterOrEqual": "not greaterOrEqual",
+}
+_NEGATED_BY = {negation: method for method, negation in _NEGATION_OF.items()}
+_OPPOSITES = _NEGATION_OF | _NEGATED_BY
+_CONNECTIVES = ("and", "or")
+_LONGEST_SPELLING = 200  # in a checkpoint, which has the start and a digest of a longer one
+
+Rows: TypeAlias = Mapping[str, pa.Array] | pa.RecordBatch
 
 
 @dataclass(frozen=True)
@@ -37,25 +53,31 @@ class Filter:
 
     method: str
     column: str | None
-    operands: tuple[Any, ...]
+    operands: tuple[Any, ...]  # Arrow's scalars for a test, and else filters
     component: tuple[int, ...] = ()  # of a column of lists
 
     def __str__(self) -> str:
         """A spelling that ignores spacing, quoting and the case of keywords. Checkpoints hold it."""
-        if self.method in ("and", "or"):
-            return "(" + f" {self.method} ".join(map(str, self.operands)) + ")"
+        if self.method in _CONNECTIVES:
+            connected = f" {self.method} ".join(map(str, self.operands))
+            return f"({connected})"
         if self.column is None:
             return f"({self.operands[0]}) {self.method}"
-        subject = [self.column, *(f"[{number}]" for number in self.component)]
-        return " ".join([*subject, self.method, *(repr(str(literal.as_py())) for literal in self.operands)])
+        subscripts = [f"[{number}]" for number in self.component]
+        literals = [repr(str(literal.as_py())) for literal in self.operands]
+        return " ".join([self.column, *subscripts, self.method, *literals])
 
     def negated(self) -> Filter:
-        operands = tuple(each.negated() for each in self.operands) if self.method in ("and", "or") else self.operands
-        return replace(self, method=(_OPPOSITES | _NEGATIONS)[self.method], operands=operands)
+        operands = self.operands
+        if self.method in _CONNECTIVES:
+            operands = tuple(operand.negated() for operand in operands)
+        return replace(self, method=_OPPOSITES[self.method], operands=operands)
 
     def abridged(self) -> str:
         text = str(self)
-        return text if len(text) <= 200 else f"{text[:150]}... {digest(text)}"
+        if len(text) <= _LONGEST_SPELLING:
+            return text
+        return f"{text[:150]}... {digest(text)}"
 
     def _tests(self) -> Iterator[Filter]:
         if self.column is not None:
@@ -72,29 +94,52 @@ class Filter:
         """The largest parts that need only those columns."""
         if all(name in columns for name in self.columns):
             return [self]
-        return [] if self.column else [part for operand in self.operands for part in operand.parts_within(columns)]
+        parts = []
+        if self.column is None:
+            for operand in self.operands:
+                parts += operand.parts_within(columns)
+        return parts
 
     def required_within(self, columns: Collection[str]) -> Filter | None:
         """What every row that passes must satisfy in those columns alone."""
         if all(name in columns for name in self.columns):
             return self
-        parts = [operand.required_within(columns) for operand in self.operands] if self.method == "and" else []
-        return Filter("and", None, tuple(filter(None, parts))) if any(parts) else None
+        if self.method != "and":
+            return None
+        parts = [operand.required_within(columns) for operand in self.operands]
+        required = tuple(part for part in parts if part is not None)
+        if not required:
+            return None
+        return Filter("and", None, required)
 
-    def mask(self, rows: Any, known: dict[str, pa.Array] | None = None) -> pa.Array:
-        """Which of `rows`, a mapping from column to array, pass. A null passes only tests with `IS`.
+    def mask(self, rows: Rows, known: Mapping[str, pa.Array] | None = None) -> pa.Array:
+        """Which of `rows` pass. A null passes only tests with `IS`.
 
         `known` has the masks of some parts, by their spelling.
         """
         if known and str(self) in known:
             return known[str(self)]
         if self.column is None:
-            combine = pc.and_ if self.method == "and" else pc.or_
-            passes = functools.reduce(combine, (operand.mask(rows, known) for operand in self.operands))
-            return pc.invert(passes) if self.method == "isNotTrue" else passes
-        values = functools.reduce(_component, self.component, rows[self.column])
-        hit = self._test(_NEGATIONS.get(self.method, self.method), values)
-        return pc.fill_null(pc.invert(hit) if self.method in _NEGATIONS else hit, False)
+            return self._combine(operand.mask(rows, known) for operand in self.operands)
+        values = rows[self.column]
+        for number in self.component:
+            values = _component(values, number)
+        if self.method in _NEGATED_BY:
+            passes = pc.invert(self._test(_NEGATED_BY[self.method], values))
+        else:
+            passes = self._test(self.method, values)
+        return passes.fill_null(False)
+
+    def _combine(self, masks: Iterator[pa.Array]) -> pa.Array:
+        """From those of the operands."""
+        if self.method == "and":
+            return functools.reduce(pc.and_, masks)
+        if self.method == "or":
+            return functools.reduce(pc.or_, masks)
+        (only,) = masks
+        if self.method == "isNotTrue":
+            return pc.invert(only)
+        return only
 
     def _test(self, method: str, values: pa.Array) -> pa.Array:
         """Null where SQL would say unknown."""
@@ -108,22 +153,30 @@ class Filter:
         if method == "like":
             return pc.match_like(values, literals[0].as_py())
         if method == "in":
-            hit = pc.is_in(values, pa.array(literals) if literals else pa.nulls(0, values.type))
-            return pc.if_else(values.is_valid(), hit, None)
-        return pc.and_(pc.greater_equal(values, literals[0]), pc.less_equal(values, literals[1]))
+            listed = pa.array(literals) if literals else pa.nulls(0, values.type)
+            return pc.if_else(values.is_valid(), pc.is_in(values, listed), None)
+        low, high = literals  # of "between"
+        return pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high))
 
     def may_match(self, split: Split, snapshot: Snapshot) -> bool:
         """False if the split's partition rules out all of its rows."""
         if self.column is None:
-            parts = (part.may_match(split, snapshot) for part in self.operands)
-            return self.method == "isNotTrue" or (all if self.method == "and" else any)(parts)
+            if self.method == "isNotTrue":  # that some rows may pass its operand does not say that all do
+                return True
+            parts = (operand.may_match(split, snapshot) for operand in self.operands)
+            if self.method == "and":
+                return all(parts)
+            return any(parts)
         value = split.partition.get(self.column)
         if not isinstance(value, int | str) or snapshot.restrictions:
             return True
-        return bool(self.mask({self.column: pa.array([value], snapshot.arrow_type(self.column))})[0].as_py())
+        one_row = {self.column: pa.array([value], snapshot.arrow_type(self.column))}
+        return bool(self.mask(one_row)[0].as_py())
 
 
 def _component(lists: pa.Array, number: int) -> pa.Array:
     """Null where a list is null or too short."""
     lengths = np.asarray(pc.list_value_length(lists).fill_null(0), np.int64)
-    return pc.list_flatten(lists).take(pa.array(np.cumsum(lengths) - lengths + number, mask=lengths <= number))
+    starts = np.cumsum(lengths) - lengths
+    places = pa.array(starts + number, mask=lengths <= number)
+    return pc.list_flatten(lists).take(places)

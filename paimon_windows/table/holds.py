@@ -35,14 +35,6 @@ def is_hold(name: str) -> bool:
     return _NAME.fullmatch(name) is not None
 
 
-def retained_seconds(table: PaimonTable, name: str) -> float | None:
-    """How long a tag lives after it was written. None if it lasts, or is gone."""
-    tag = tag_files.read(table, name)
-    if tag is None or tag.tag_time_retained is None:
-        return None
-    return float(tag.tag_time_retained.total_seconds())
-
-
 @dataclass(frozen=True)
 class HeldVersion:
     """One table at the version to hold. `tag` is the pin or tag by which it was opened, if any."""

@@ -14,10 +14,13 @@ class KeyNumbers:
 
     def __init__(self, columns: Sequence[pa.Array]):
         self._values = [_comparable(column).unique() for column in columns]
-        self._codes: list[np.ndarray] = []  # after each column: the pairs of a number so far and a value
+        # Column by column, a key's number so far and the place of its next value make one code, and the distinct codes
+        # are numbered anew. That keeps the numbers small. These are the sorted codes of each step.
+        self._codes: list[np.ndarray] = []
         numbers = np.zeros(len(columns[0]), np.int64)
         for column, values in zip(columns, self._values, strict=True):
-            codes, numbers = np.unique(numbers * len(values) + _places(column, values), return_inverse=True)
+            code_of_each = numbers * len(values) + _places(column, values)
+            codes, numbers = np.unique(code_of_each, return_inverse=True)
             self._codes.append(codes)
         self.numbers = numbers
 
@@ -31,17 +34,21 @@ class KeyNumbers:
             return numbers - 1
         for column, values, codes in zip(columns, self._values, self._codes, strict=True):
             places = _places(column, values)
-            wanted = np.where((numbers < 0) | (places < 0), -1, numbers * len(values) + places)
+            is_unknown = (numbers < 0) | (places < 0)
+            wanted = np.where(is_unknown, -1, numbers * len(values) + places)
             numbers = np.minimum(codes.searchsorted(wanted), len(codes) - 1)
             numbers[codes[numbers] != wanted] = -1
         return numbers
 
 
 def _comparable(column: pa.Array) -> pa.Array:
-    return column.cast(pa.int64()) if pa.types.is_integer(column.type) else column
+    if pa.types.is_integer(column.type):
+        return column.cast(pa.int64())
+    return column
 
 
 def _places(column: pa.Array, values: pa.Array) -> np.ndarray:
+    """Where each entry of `column` is among `values`, or -1."""
     return np.asarray(pc.index_in(_comparable(column), values).fill_null(-1), np.int64)
 
 

@@ -88,10 +88,6 @@ def _rows_that_fit(entries: pa.Array, rows: np.ndarray, fits: pa.Array) -> tuple
     return entries.filter(np.repeat(stays, by_row.shape[1])), rows[stays]
 
 
-def fault_of(value: Any, shape: tuple[int, ...]) -> str:
-    return " ".join(fault_and_remedy(value, shape))
-
-
 def fault_and_remedy(value: Any, shape: tuple[int, ...]) -> tuple[str, str]:
     """Why `to_numbers` found a value bad, and what to do about it."""
     lists = [value]

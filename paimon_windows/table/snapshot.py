@@ -143,14 +143,6 @@ class Snapshot:
         """pypaimon's table at this version, with this process's connections."""
         return self._session.get(self._connect).table
 
-    @property
-    def _table(self) -> PaimonTable:
-        return self.paimon_table
-
-    @property
-    def _snapshot(self) -> PaimonSnapshot | None:
-        return self.stored
-
     def arrow_type(self, column: str) -> pa.DataType:
         stored = self.fields[column].type
         try:
@@ -310,8 +302,6 @@ class Snapshot:
         if is_beside_table:
             return table.file_io.new_input_stream(uri)
         return tables.open_elsewhere(table, uri)
-
-    _open_file = open_file
 
 
 def _schema_key(table: PaimonTable) -> str:

@@ -8,7 +8,7 @@ import socket
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal
 
 from .. import arguments
@@ -18,6 +18,7 @@ from . import filter_syntax, versions
 from .ambiguity import require_one_reading
 from .joins import Join
 from .paimon import tables
+from .paimon.types import PaimonSnapshot, PaimonTable
 from .snapshot import Snapshot
 from .storage.location import locate
 from .storage.names import plain_name
@@ -60,32 +61,29 @@ class Source:
         join: Join | Iterable[Join] | None = None,
     ):
         if pin is True:
-            raise ArgumentError('pin takes a name for the run, such as pin="run-42", or False to write no tag at all.')
+            raise ArgumentError(
+                "pin takes a name for the run, and not True.",
+                remedy='Give one such as pin="run-42", or False to write no tag at all.',
+            )
         self.may_hold = pin is not False
         if pin is False:
             pin = None
-        named = {"snapshot_id": snapshot_id, "tag": tag, "pin": pin}
-        given = [name for name, value in named.items() if value is not None]
-        if len(given) > 1:
-            raise ArgumentError(f"{' and '.join(given)} each name a version.", remedy="Give one of them.")
-        table = getattr(table, "raw_table", table)
-        if arguments.finite("timeout", timeout) <= 0:
-            raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-        self.location = locate(table, catalog, storage_options, branch, float(timeout))
+        names_version = _names_one_version(snapshot_id=snapshot_id, tag=tag, pin=pin)
+        table = tables.unwrapped(table)
+        self.location = locate(table, catalog, storage_options, branch, _timeout(timeout))
         self.where = filter_text("where", where)
-        self.episodes = None if episodes is None else _group_keys(episodes)
-        self.pin = None if pin is None else plain_name("pin", pin)
-        self.tag = None if tag is None else plain_name("tag", tag)
-        joins = [] if join is None else list(join) if isinstance(join, Iterable) else [join]
-        if not all(isinstance(each, Join) for each in joins):
-            raise ArgumentError("join must be a Join(table, on=...), or a list of them.")
+        self.episodes = _group_keys(episodes)
+        self.pin = _optional_name("pin", pin)
+        self.tag = _optional_name("tag", tag)
+        joins = _joins(join)
         if snapshot_id is not None:
             snapshot_id = arguments.integer("snapshot_id", snapshot_id, 1)
+
         opened = self.location.open()
         travelled = None
-        if not given:
+        if not names_version:
             travelled = self.location.attempt("find the snapshot", partial(tables.travelled_snapshot, table))
-        names_version = bool(given) or travelled is not None
+            names_version = travelled is not None
         self.follows_latest = not names_version
         require_one_reading(self.location, opened, table, names_version, names_branch=branch is not None)
         # The versions that `stats` has measured, each with a name for the rows that it saw.
@@ -97,12 +95,16 @@ class Source:
         self._choose(opened, snapshot_id, travelled)
         self.joins = [self.opened(each) for each in joins]
 
-    def _choose(self, opened: Any, snapshot_id: int | None = None, travelled: Any = None) -> None:
+    def _choose(
+        self, opened: PaimonTable, snapshot_id: int | None = None, travelled: PaimonSnapshot | None = None
+    ) -> None:
+        """Fixes the snapshot, and the schemas that it may be read under."""
         # For the first `open`, which then saves six requests. A catalog is asked anew, as its rules may have changed.
-        self._unused: PerProcess[list[Any]] = PerProcess()
-        self._unused.get(list).extend([] if self.location.in_catalog else [opened])
+        self._spare_tables: PerProcess[list[PaimonTable]] = PerProcess()
+        if not self.location.in_catalog:
+            self._spare_tables.get(list).append(opened)
 
-        def find() -> Any:
+        def find() -> PaimonSnapshot | None:
             if snapshot_id is not None:
                 return versions.by_id(opened, self.location, snapshot_id)
             if self.tag is not None:
@@ -111,16 +113,21 @@ class Source:
                 return versions.by_pin(opened, self.location, self.pin)
             return travelled or versions.newest(opened)
 
-        snapshot = self._snapshot = self.location.attempt("find the snapshot", find)
+        self._snapshot = self.location.attempt("find the snapshot", find)
+        self._schema_ids = self._candidate_schemas(opened, self._snapshot)
+
+    def _candidate_schemas(self, opened: PaimonTable, snapshot: PaimonSnapshot | None) -> list[int]:
+        """Their ids, with the preferred one first."""
         # A rename makes no snapshot, so the latest rows go by the latest names, and older rows by those of their time.
         current = versions.current_schema_id(opened, snapshot)
         if self.follows_latest or snapshot is None:
-            self._schema_ids = [current]
-            return
-        own = snapshot.schema_id
-        first = own if self.pin is None else versions.pinned_schema_id(snapshot)
-        # The oldest first, so that no later schema takes the place of one that has served.
-        self._schema_ids = list(dict.fromkeys([first, *range(own, current + 1)]))
+            return [current]
+        preferred = snapshot.schema_id
+        if self.pin is not None:
+            preferred = versions.pinned_schema_id(snapshot)
+        # The oldest first, so that a schema added later never changes what the same arguments read.
+        others = [schema_id for schema_id in range(snapshot.schema_id, current + 1) if schema_id != preferred]
+        return [preferred, *others]
 
     def choose_again(self) -> None:
         """For a version that has expired before any dataset was open on it. Covers the joins."""
@@ -137,7 +144,9 @@ class Source:
 
     def opened(self, join: Join) -> Join:
         """The join with a `Source` for its table, under this one's pin."""
-        source = join.source if isinstance(join.source, Source) else self.beside(join.source)
+        source = join.source
+        if not isinstance(source, Source):
+            source = self.beside(source)
         if source.joins:
             raise ArgumentError(
                 f"The joined table {source.location} has joins of its own.",
@@ -150,7 +159,7 @@ class Source:
             source._choose(source.location.open())
         return join.with_source(source)
 
-    def beside(self, table: Any) -> Source:
+    def beside(self, table: object) -> Source:
         """Another table, reached as this one is."""
         location = self.location
         location.require_secrets()
@@ -163,35 +172,39 @@ class Source:
     @property
     def snapshot_id(self) -> int | None:
         """None while nothing is committed to the table."""
-        return None if self._snapshot is None else int(self._snapshot.id)
+        if self._snapshot is None:
+            return None
+        return self._snapshot.id
 
     @property
     def may_move(self) -> bool:
         """Whether the user has left the version open, so that `refresh()` may choose a newer one."""
         return self.follows_latest or self.pin is not None
 
-    def open(self, columns: Collection[Any] = (), filters: Sequence[str | None] = ()) -> Snapshot:
+    def open(self, columns: Collection[object] = (), filters: Sequence[str | None] = ()) -> Snapshot:
         """The chosen snapshot, under the first of its schemas that has `columns` and the columns in `filters`."""
-        unused = self._unused.get(list)
-        preferred = Snapshot(self.location, self._snapshot, self._schema_ids[0], unused.pop() if unused else None)
+        spare_tables = self._spare_tables.get(list)
+        opened = spare_tables.pop() if spare_tables else None
+        preferred = Snapshot(self.location, self._snapshot, self._schema_ids[0], opened)
         has_columns = all(name in preferred.column_names for name in columns)
         if len(self._schema_ids) == 1 or (has_columns and not any(filters)):
             return preferred
         read = partial(_column_names, preferred.paimon_table, self._schema_ids)
         schemas = self.location.attempt("read the schemas", read)
-        known = {name for names in schemas.values() for name in names}
-        filtered = [name for name in known for text in filters if filter_syntax.mentions(text, name)]
-        for schema_id, names in schemas.items():
-            if all(name in names for name in (*columns, *filtered)):
-                is_preferred = schema_id == preferred.version.schema_id
-                return preferred if is_preferred else Snapshot(self.location, self._snapshot, schema_id)
-        return preferred
+        needed = list(columns)
+        for name in set(chain.from_iterable(schemas.values())):
+            if any(filter_syntax.mentions(text, name) for text in filters):
+                needed.append(name)
+        fitting = [schema_id for schema_id, names in schemas.items() if all(name in names for name in needed)]
+        if not fitting or fitting[0] == preferred.version.schema_id:
+            return preferred
+        return Snapshot(self.location, self._snapshot, fitting[0])
 
     def open_version(self, version: Version) -> Snapshot:
         """Another version of the same table."""
         return Snapshot(self.location, self._find(version), version.schema_id)
 
-    def _find(self, version: Version) -> Any:
+    def _find(self, version: Version) -> PaimonSnapshot | None:
         if not version.snapshot_id:
             return None
         find = partial(versions.by_id, self.location.open(), self.location, version.snapshot_id, version.fingerprint)
@@ -209,10 +222,12 @@ class Source:
 
     def keep(self, version: Version) -> None:
         """With a pin, tags that version too. The pin itself stays, since older checkpoints need it."""
-        if self.pin is None or not version.snapshot_id:
+        if self.pin is None:
             return
-        table = self.location.open()
-        keep = partial(versions.keep_beside_pin, table, self.location, self.pin, self._find(version))
+        snapshot = self._find(version)
+        if snapshot is None:
+            return
+        keep = partial(versions.keep_beside_pin, self.location.open(), self.location, self.pin, snapshot)
         self.location.attempt("tag the snapshot", keep)
 
     def history(self) -> tuple[list[int], dict[str, int]]:
@@ -220,37 +235,94 @@ class Source:
         table = self.location.open()
 
         def listed() -> tuple[list[int], dict[str, int]]:
-            return versions.snapshot_ids(table), {name: each.id for name, each in versions.tags(table).items()}
+            unexpired = versions.snapshot_ids(table)
+            tagged = {name: snapshot.id for name, snapshot in versions.tags(table).items()}
+            return unexpired, tagged
 
         return self.location.attempt("list the snapshots", listed)
 
     def __repr__(self) -> str:
-        where = f", where={self.where!r}" if self.where else ""
-        episodes = "" if self.episodes is None else f", episodes=[{arguments.listing(self.episodes, 5)}]"
-        joins = f", join={self.joins}" if self.joins else ""
-        return f"Source({str(self.location)!r}, snapshot_id={self.snapshot_id}{where}{episodes}{joins})"
+        parts = [repr(str(self.location)), f"snapshot_id={self.snapshot_id}"]
+        if self.where:
+            parts.append(f"where={self.where!r}")
+        if self.episodes is not None:
+            parts.append(f"episodes=[{arguments.listing(self.episodes, 5)}]")
+        if self.joins:
+            parts.append(f"join={self.joins}")
+        return f"Source({', '.join(parts)})"
 
 
-def _column_names(table: Any, schema_ids: Sequence[int]) -> dict[int, list[str]]:
-    schemas = {schema_id: table.schema_manager.get_schema(schema_id) for schema_id in schema_ids}
-    return {schema_id: [field.name for field in schema.fields] for schema_id, schema in schemas.items() if schema}
+def _column_names(table: PaimonTable, schema_ids: Sequence[int]) -> dict[int, list[str]]:
+    """Of each of those schemas that exists."""
+    names = {}
+    for schema_id in schema_ids:
+        schema = table.schema_manager.get_schema(schema_id)
+        if schema is not None:
+            names[schema_id] = [field.name for field in schema.fields]
+    return names
 
 
-def filter_text(argument: str, text: Any) -> str | None:
-    if text is not None and not isinstance(text, str):
-        raise ArgumentError(f'{argument} must be text, such as "episode_index < 10", not a {type(text).__name__}.')
-    return (text or "").strip() or None
+def _names_one_version(**choices: object) -> bool:
+    """Whether one of those arguments is given. Two are an error."""
+    given = [name for name, value in choices.items() if value is not None]
+    if len(given) > 1:
+        raise ArgumentError(f"{' and '.join(given)} each name a version.", remedy="Give one of them.")
+    return bool(given)
 
 
-def _group_keys(episodes: Any) -> tuple[int | str, ...]:
+def _timeout(given: object) -> float:
+    seconds = arguments.finite("timeout", given)
+    if seconds <= 0:
+        raise ArgumentError(
+            f"timeout must be a positive number of seconds, not {given!r}.", remedy="Leave it out for 120."
+        )
+    return seconds
+
+
+def _optional_name(argument: str, given: object) -> str | None:
+    if given is None:
+        return None
+    return plain_name(argument, given)
+
+
+def _joins(given: Join | Iterable[Join] | None) -> list[Join]:
+    if given is None:
+        return []
+    joins = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(each, Join) for each in joins):
+        raise ArgumentError(
+            "join must be a Join(table, on=...), or a list of them.", remedy="Wrap each table in a Join."
+        )
+    return joins
+
+
+def filter_text(argument: str, text: object) -> str | None:
+    """None stands for no filter, as does an empty text."""
+    if text is None:
+        return None
+    if not isinstance(text, str):
+        raise ArgumentError(
+            f'{argument} must be text, such as "episode_index < 10", not a {type(text).__name__}.',
+            remedy="Write the filter as in SQL.",
+        )
+    return text.strip() or None
+
+
+def _group_keys(episodes: object) -> tuple[int | str, ...] | None:
+    """Sorted, with the numbers before the texts."""
+    if episodes is None:
+        return None
     if isinstance(episodes, str | bytes) or not isinstance(episodes, Iterable):
-        raise ArgumentError(f"episodes must be a list of group keys, such as [{episodes!r}].")
+        raise ArgumentError(
+            f"episodes must be a list of group keys, such as [{episodes!r}].", remedy="Put a single key in a list."
+        )
     listed = list(islice(episodes, MAX_EPISODES + 1))
     if len(listed) > MAX_EPISODES:
         raise ArgumentError(f"episodes lists over {MAX_EPISODES:,} keys.", remedy="Select so many with where=.")
-    keys = {str(key) if isinstance(key, str) else arguments.integer("Each of episodes", key) for key in listed}
-    if not keys:
+    if not listed:
         raise ArgumentError(
             "episodes is empty, which leaves no samples.", remedy="List group keys, or pass None for all."
         )
-    return tuple(sorted(keys, key=lambda key: (isinstance(key, str), key)))
+    texts = {str(key) for key in listed if isinstance(key, str)}
+    numbers = {arguments.integer("Each of episodes", key) for key in listed if not isinstance(key, str)}
+    return (*sorted(numbers), *sorted(texts))

@@ -23,6 +23,9 @@ def writable_catalog(warehouse, lost_answers=()):
         if (method, action) == ("POST", None) and "changes" in body:
             schema = json.loads(schemas[-1].read_text())
             for change in body["changes"]:
+                if change["action"] == "setOption":
+                    schema["options"][change["key"]] = change["value"]
+                    continue
                 assert change["action"] == "addColumn"
                 schema["highestFieldId"] += 1
                 field = {"id": schema["highestFieldId"], "name": change["fieldNames"][0], "type": change["dataType"]}

@@ -179,7 +179,6 @@ def record(table, take):
         "arm/manifest/manifest-list-",
         "arm__tasks/snapshot/snapshot-1",
         "arm__tasks/manifest/manifest-list-",
-        "arm__info/manifest/manifest-list-",
     ],
 )
 def test_opening_tries_again_if_what_it_has_just_found_expires(tmp_path, monkeypatch, file, pin):

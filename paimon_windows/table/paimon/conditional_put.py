@@ -6,13 +6,29 @@ import errno
 import functools
 import os
 import ssl
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlparse
 
+from . import tables
+from .types import FileIO
 
-def create(files: Any, uri: str, text: str) -> bool:
+_OPTION_PREFIXES = ("fs.s3.", "s3.", "s3a.", "fs.s3a.")
+
+
+@dataclass(frozen=True)
+class S3Settings:
+    endpoint: str | None
+    region: str | None
+    is_path_style: bool
+    access_key: str | None = field(repr=False)
+    secret_key: str | None = field(repr=False)
+    session_token: str | None = field(repr=False)
+
+
+def create(files: FileIO, uri: str, text: str) -> bool:
     """False if the key exists. A server that does not know the condition may ignore it, or give `ENOTSUP`."""
-    client = _client(os.getpid(), *settings_of(files))
+    client = _client(os.getpid(), settings_of(files))
     # As pypaimon spells the key, or no reader would find it.
     bucket, _, key = files.to_filesystem_path(uri).partition("/")
     try:
@@ -31,39 +47,53 @@ def is_s3(uri: str) -> bool:
     return urlparse(uri).scheme in ("s3", "s3a", "s3n")
 
 
-def settings_of(files: Any) -> tuple[Any, ...]:
+def settings_of(files: FileIO) -> S3Settings:
     """Under all the names that pypaimon takes them by."""
-    options = files.properties.to_map()
+    options = tables.options_of(files)
 
-    def option(*names: str) -> Any:
-        keys = (prefix + name for name in names for prefix in ("fs.s3.", "s3.", "s3a.", "fs.s3a."))
-        return next((options[key] for key in keys if key in options), None)
+    def option(*names: str) -> str | None:
+        for name in names:
+            for prefix in _OPTION_PREFIXES:
+                if prefix + name in options:
+                    return options[prefix + name]
+        return None
 
-    return (
-        option("endpoint"),
-        option("region"),
-        str(option("path-style-access", "path.style.access")).lower() == "true",
-        option("accessKeyId", "access-key", "access.key"),
-        option("accessKeySecret", "secret-key", "secret.key"),
-        option("securityToken", "session-token", "session.token", "security-token", "security.token"),
+    return S3Settings(
+        endpoint=option("endpoint"),
+        region=option("region"),
+        is_path_style=str(option("path-style-access", "path.style.access")).lower() == "true",
+        access_key=option("accessKeyId", "access-key", "access.key"),
+        secret_key=option("accessKeySecret", "secret-key", "secret.key"),
+        session_token=option("securityToken", "session-token", "session.token", "security-token", "security.token"),
     )
 
 
 @functools.lru_cache(8)
-def _client(pid: int, endpoint: str | None, region: str | None, is_path_style: bool, *keys: str | None) -> Any:
-    """Like Arrow's, it uses no proxy, trusts the machine's certificates, and finds credentials if it is given none."""
+def _client(pid: int, settings: S3Settings) -> Any:
+    """Like Arrow's, it uses no proxy, trusts the machine's certificates, and finds credentials if it is given none.
+
+    `pid` keeps a forked child from its parent's client and connections.
+    """
     from botocore.config import Config
     from botocore.session import Session
 
     config = Config(
-        s3={"addressing_style": "path" if is_path_style else "virtual"},
+        s3={"addressing_style": "path" if settings.is_path_style else "virtual"},
         proxies={},
         retries={"mode": "standard"},
         request_checksum_calculation="when_required",
     )
-    url = endpoint if endpoint is None or "://" in endpoint else f"https://{endpoint}"
-    names = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
-    credentials = dict(zip(names, keys, strict=True))
+    url = settings.endpoint
+    if url is not None and "://" not in url:
+        url = f"https://{url}"
     trusted = ssl.get_default_verify_paths()
-    certificates = trusted.cafile or trusted.capath
-    return Session().create_client("s3", region, endpoint_url=url, verify=certificates, config=config, **credentials)
+    return Session().create_client(
+        "s3",
+        settings.region,
+        endpoint_url=url,
+        verify=trusted.cafile or trusted.capath,
+        config=config,
+        aws_access_key_id=settings.access_key,
+        aws_secret_access_key=settings.secret_key,
+        aws_session_token=settings.session_token,
+    )

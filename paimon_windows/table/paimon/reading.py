@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import functools
-import zlib
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import TableError
 from . import splits
-from .access import own_access  # noqa: F401
 from .parquet_checks import checked_dataset
 from .patches import Patches
-from .splits import is_side_file, rename_write_columns  # noqa: F401
-from .tables import at_snapshot  # noqa: F401
 from .types import DataFile, PaimonSplit, PaimonTable, internals
 from .vector_files import with_each_vector_once
 
@@ -131,13 +126,3 @@ def _evolving_cast(original: Callable[..., pa.Array], array: pa.Array, target: p
         array = pc.replace_substring_regex(pc.utf8_lower(array), "^(t|y|yes)$", "true")
         array = pc.replace_substring_regex(array, "^(f|n|no)$", "false")
     return original(array, target)
-
-
-def stored_keyframes(data: bytes) -> np.ndarray | None:
-    """From a video's stored index, `(n, 2)`: each keyframe's number among the decoded frames, and its byte position."""
-    from pypaimon.table.row.video_keyframe_index import VideoKeyframeIndex
-
-    try:
-        return np.array(VideoKeyframeIndex.deserialize(data).keyframes, np.int64)[:, [0, 2]]
-    except (ValueError, zlib.error):  # there is none, or it is damaged or newer
-        return None

@@ -15,11 +15,14 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, BinaryIO
 
 import xxhash
 
 from ...errors import DamagedFileError
+from .types import DeletionFile, FileIO, internals
+
+OpenStream = Callable[[FileIO, str], BinaryIO]
 
 _NAME = b"\x89pwseal1"
 _MARKER_BYTES = 16
@@ -29,17 +32,20 @@ _SEALED = re.compile(r"/(manifest/(index-)?manifest-[^/.]*|schema/schema-\d+|sna
 
 
 def sealed_avro(data: bytes) -> bytes:
-    parts = data.split(data[-_MARKER_BYTES:])
-    return (_NAME + xxhash.xxh3_64_digest(b"".join(parts))).join(parts)
+    old_marker = data[-_MARKER_BYTES:]
+    parts = data.split(old_marker)
+    new_marker = _NAME + xxhash.xxh3_64_digest(b"".join(parts))
+    return new_marker.join(parts)
 
 
 def sealed_json(text: str) -> str:
     bits = f"{zlib.crc32(text.encode()):032b}"
-    return text + "\n" + bits.replace("0", " ").replace("1", "\t") + "\n"
+    last_line = bits.replace("0", " ").replace("1", "\t")
+    return f"{text}\n{last_line}\n"
 
 
 def is_whole(data: bytes) -> bool:
-    """Also if it has no seal."""
+    """Whether a file matches its seal. One without a seal counts as whole."""
     if data[-_MARKER_BYTES:].startswith(_NAME):
         return sealed_avro(data) == data
     if _LAST_LINE.fullmatch(data[-_LAST_LINE_BYTES:]):
@@ -51,7 +57,7 @@ def is_whole(data: bytes) -> bool:
 class SealingFiles:
     """A `FileIO` for pypaimon's writers of manifests."""
 
-    def __init__(self, files: Any):
+    def __init__(self, files: FileIO):
         self._files = files
 
     def __getattr__(self, name: str) -> Any:
@@ -59,15 +65,17 @@ class SealingFiles:
 
     @contextmanager
     def new_output_stream(self, path: str) -> Iterator[io.BytesIO]:
-        yield (written := io.BytesIO())
+        written = io.BytesIO()
+        yield written
         with self._files.new_output_stream(path) as stream:
             stream.write(sealed_avro(written.getvalue()))
 
 
 def damaged(path: str) -> DamagedFileError:
-    name = "/".join(path.split("/")[-3:])
+    parts = path.split("/")
+    name = "/".join(parts[-3:])  # with the table's name, and without an address that may be secret
     remedy = "Restore it from a copy."
-    if name.split("/")[-2] in ("schema", "snapshot"):
+    if parts[-2] in ("schema", "snapshot"):
         remedy += " If you have edited it on purpose, delete its last line, whose white space is the checksum."
     return DamagedFileError(f"{name} does not match its checksum. The file is damaged.", remedy=remedy)
 
@@ -84,18 +92,21 @@ def check_when_read(is_our_call: Callable[[], bool]) -> None:
 
     unchecked = DeletionVector.read
 
-    def read(files: Any, place: Any) -> Any:
-        vector = _checked_vector(files, place) if is_our_call() else None
-        return unchecked(files, place) if vector is None else vector
+    def read(files: FileIO, place: DeletionFile) -> object:
+        if is_our_call():
+            vector = _checked_vector(files, place)
+            if vector is not None:
+                return vector
+        return unchecked(files, place)
 
     DeletionVector.read = staticmethod(read)
 
 
-def _checking_streams(unchecked: Callable[[Any, str], Any], is_our_call: Callable[[], bool]) -> Any:
-    def new_input_stream(files: Any, path: str) -> Any:
+def _checking_streams(unchecked: OpenStream, is_our_call: Callable[[], bool]) -> OpenStream:
+    def new_input_stream(files: FileIO, path: str) -> BinaryIO:
         # pypaimon reads manifests in threads of its own, which only the `FileIO` ties to our call.
         if is_our_call():
-            files.checks_seals = True
+            internals(files).checks_seals = True
         if not getattr(files, "checks_seals", False) or not _SEALED.search(str(path)):
             return unchecked(files, path)
         with unchecked(files, path) as stream:
@@ -107,8 +118,11 @@ def _checking_streams(unchecked: Callable[[Any, str], Any], is_our_call: Callabl
     return new_input_stream
 
 
-def _checked_vector(files: Any, place: Any) -> Any:
-    """Paimon stores its length, its bytes and their CRC32, which pypaimon skips. None if that will refuse it anyway."""
+def _checked_vector(files: FileIO, place: DeletionFile) -> object | None:
+    """Paimon stores a vector's length, its bytes and their CRC32, which pypaimon skips.
+
+    None if it is not of that form. pypaimon then reads or refuses it.
+    """
     from pypaimon.deletionvectors.bitmap_deletion_vector import BitmapDeletionVector
 
     if place.length is None:
@@ -116,9 +130,12 @@ def _checked_vector(files: Any, place: Any) -> Any:
     with files.new_input_stream(place.dv_index_path) as stream:
         stream.seek(place.offset)
         stored = stream.read(4 + place.length + 4)
-    length, data, crc = stored[:4], stored[4:-4], stored[-4:]
-    if (int.from_bytes(length), int.from_bytes(data[:4])) != (place.length, BitmapDeletionVector.MAGIC_NUMBER):
+    length = int.from_bytes(stored[:4])
+    data = stored[4:-4]
+    crc = int.from_bytes(stored[-4:])
+    magic_number = int.from_bytes(data[:4])
+    if length != place.length or magic_number != BitmapDeletionVector.MAGIC_NUMBER:
         return None
-    if zlib.crc32(data) != int.from_bytes(crc):
+    if zlib.crc32(data) != crc:
         raise damaged(place.dv_index_path)
     return BitmapDeletionVector.deserialize_from_bytes(data[4:])

@@ -65,6 +65,11 @@ def files_at(path: str, options: Mapping[str, str]) -> FileIO:
     return files
 
 
+def options_of(files: FileIO) -> dict[str, str]:
+    """Those that a storage was opened with, secrets included."""
+    return dict(internals(files).properties.to_map())
+
+
 def on_branch(table: PaimonTable, branch: str) -> PaimonTable | None:
     """With the latest schema of that branch. None if there is no such branch."""
     schema = table.schema_manager.copy_with_branch(branch).latest()

@@ -7,20 +7,22 @@ column for pieces of one file, and fails if their other columns differ.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+
+from .types import PaimonSplit
 
 
-def with_each_vector_once(split: Any) -> Any:
-    """A copy of pypaimon's `DataSplit`, in which only the newest file that has a vector lists it."""
+def with_each_vector_once(split: PaimonSplit) -> PaimonSplit:
+    """A copy of the split, in which only the newest file that has a vector lists it."""
     vector_files = [file for file in split.files if file.is_vector_file(file.file_name) and file.write_cols]
     vector_files.sort(key=lambda file: file.max_sequence_number, reverse=True)
 
     current: dict[str, list[str]] = {}  # by a file's name, its vectors that no newer file has
-    taken: dict[tuple[int, int], set[str]] = {}  # by the first row and the number of rows
+    taken: dict[tuple[int | None, int], set[str]] = {}  # by the first row and the number of rows
     for file in vector_files:
         in_newer_files = taken.setdefault((file.first_row_id, file.row_count), set())
-        current[file.file_name] = [name for name in file.write_cols if name not in in_newer_files]
-        in_newer_files.update(file.write_cols)
+        held = file.write_cols or []
+        current[file.file_name] = [name for name in held if name not in in_newer_files]
+        in_newer_files.update(held)
 
     outdated = {name for name, vectors in current.items() if not vectors}
     split = split.filter_file(lambda file: file.file_name not in outdated)

@@ -23,14 +23,16 @@ def sync_files(paths: Iterable[str]) -> None:
 
 def sync_folder(folder: str) -> None:
     """The names in one of a table's folders, and its own."""
-    if (path := local_path(folder)) is not None:
+    path = local_path(folder)
+    if path is not None:
         sync(Path(path))
         sync(Path(path).parent)
 
 
 def sync_way_to(table: str) -> None:
     """The folders above a new table's, any of which may be new too."""
-    if (path := local_path(table)) is None:
+    path = local_path(table)
+    if path is None:
         return
     for folder in Path(path).parents:
         with suppress(OSError):  # one that this user may not list, or a mount that cannot sync, is not new

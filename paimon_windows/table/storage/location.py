@@ -19,8 +19,7 @@ from ..paimon import tables
 from ..paimon.access import own_access
 from ..paimon.types import PaimonTable
 from . import faults, missing, secrets
-from .faults import _chain as causes_of
-from .names import absolute, identifier_of, local_path, parts_of, plain_name  # noqa: F401
+from .names import absolute, local_path, plain_name  # noqa: F401
 
 T = TypeVar("T")
 Reduced = tuple[Callable[..., "Location"], tuple[object, ...]]  # as `__reduce__` gives it
@@ -192,12 +191,6 @@ def _sleep(seconds: float) -> None:
     for _ in range(round(seconds / _POLL_SECONDS)):
         runtime.check()
         time.sleep(_POLL_SECONDS)
-
-
-def raise_damage_in(error: BaseException) -> None:
-    for cause in causes_of(error):
-        if isinstance(cause, DamagedFileError):
-            raise cause.reworded() from None
 
 
 def locate(table: object, catalog: object, storage_options: object, branch: object, timeout: float) -> Location:

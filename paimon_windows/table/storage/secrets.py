@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 HIDDEN = "***"
+_SHORTEST_SECRET = 6  # shorter values are dummies, and replacing them would only garble a text
 _SECRET_OPTION = re.compile(
     "secret|token$|password|credential|authorization|cookie|(access|account|api|private).?key", re.IGNORECASE
 )
@@ -18,13 +18,19 @@ def is_secret(option: str) -> bool:
     return bool(_SECRET_OPTION.search(option))
 
 
-def redact(text: str, options: Mapping[str, Any]) -> str:
+def redact(text: str, options: Mapping[str, object]) -> str:
     for option, value in options.items():
-        # Shorter values are dummies, and replacing them would only garble the text.
-        if is_secret(option) and len(str(value)) >= 6:
+        if is_secret(option) and len(str(value)) >= _SHORTEST_SECRET:
             text = text.replace(str(value), HIDDEN)
-    return _QUERY.sub(f"?{HIDDEN}", _USER_INFO.sub(f"{HIDDEN}@", text))
+    text = _USER_INFO.sub(f"{HIDDEN}@", text)
+    return _QUERY.sub(f"?{HIDDEN}", text)
 
 
-def redacted_options(options: Mapping[str, Any]) -> dict[str, str]:
-    return {key: HIDDEN if is_secret(key) else redact(str(value), options) for key, value in options.items()}
+def redacted_options(options: Mapping[str, object]) -> dict[str, str]:
+    shown = {}
+    for key, value in options.items():
+        if is_secret(key):
+            shown[key] = HIDDEN
+        else:
+            shown[key] = redact(str(value), options)
+    return shown
