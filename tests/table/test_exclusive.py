@@ -85,7 +85,7 @@ def test_a_mount_without_hard_links_needs_a_declared_single_writer(tmp_path, mon
         with pytest.raises(pw.TableError, match="single-writer"):
             change()
     assert files_in(tmp_path) == before
-    assert_whole(arm, {0: 0, 1: 1})
+    assert_whole(arm, {0: 0, 1: 1}, options=ALONE)
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from .types import DataFile, PaimonField, PaimonSplit, PaimonTable, internals
 MAX_FILE_BYTES = 256 << 10  # to fetch such a file whole takes no longer than to fetch its footer and then a part
 
 
-class _Part(NamedTuple):
+class _ColumnsInFile(NamedTuple):
     """Some columns, and the file that has their current values."""
 
     file: DataFile
@@ -30,7 +30,7 @@ class _Part(NamedTuple):
 
 class FetchedSplit(NamedTuple):
     types: dict[str, pa.DataType]  # of the wanted columns
-    parts: list[_Part]
+    parts: list[_ColumnsInFile]
     contents: list[bytes]  # of each part's file
 
 
@@ -90,13 +90,13 @@ def _plain_type(table: PaimonTable, column: str) -> pa.DataType | None:
     return kind
 
 
-def _parts(table: PaimonTable, split: PaimonSplit, columns: Sequence[str]) -> list[_Part] | None:
+def _parts(table: PaimonTable, split: PaimonSplit, columns: Sequence[str]) -> list[_ColumnsInFile] | None:
     """Where to read the columns. One that is in no file is left out."""
     files = _data_files(split)
     has_partial_files = len(files) > 1 or bool(files[0].write_cols)
     if has_partial_files and not table.options.data_evolution_enabled():
         return None
-    parts: dict[str, _Part] = {}
+    parts: dict[str, _ColumnsInFile] = {}
     for column in columns:
         field = table.field_dict[column]
         holders = [file for file in files if splits.holds(table, file, field)]
@@ -105,7 +105,7 @@ def _parts(table: PaimonTable, split: PaimonSplit, columns: Sequence[str]) -> li
         file = _newest(holders)
         if file is None or not _is_small_parquet(file) or not _is_unchanged(table, file, field):
             return None
-        parts.setdefault(file.file_name, _Part(file, [])).columns.append(column)
+        parts.setdefault(file.file_name, _ColumnsInFile(file, [])).columns.append(column)
     return list(parts.values())
 
 
@@ -132,7 +132,7 @@ def _is_unchanged(table: PaimonTable, file: DataFile, field: PaimonField) -> boo
     return False
 
 
-def _decode_part(part: _Part, data: bytes, types: Mapping[str, pa.DataType]) -> dict[str, pa.Array] | None:
+def _decode_part(part: _ColumnsInFile, data: bytes, types: Mapping[str, pa.DataType]) -> dict[str, pa.Array] | None:
     """None unless the file is just as its manifest and its schema say."""
     if len(data) != part.file.file_size:
         return None

@@ -123,7 +123,7 @@ def open_elsewhere(table: PaimonTable, uri: str) -> BinaryIO:
 
 
 @dataclass(frozen=True)
-class Origin:
+class TableAddress:
     """How to open a user's table again."""
 
     path: str
@@ -137,7 +137,7 @@ def unwrapped(given: object) -> object:
     return getattr(given, "raw_table", given)
 
 
-def origin_of(given: object) -> Origin | None:
+def address_of(given: object) -> TableAddress | None:
     """None if `given` is no table of pypaimon's."""
     if not hasattr(given, "table_schema"):
         return None
@@ -149,7 +149,9 @@ def origin_of(given: object) -> Origin | None:
     else:
         catalog_name = (table.identifier.get_database_name(), table.identifier.get_table_name())
         options = context.options
-    return Origin(str(table.table_path), catalog_name, table.current_branch(), options.to_map() if options else {})
+    return TableAddress(
+        str(table.table_path), catalog_name, table.current_branch(), options.to_map() if options else {}
+    )
 
 
 def applied_options(given: object) -> dict[str, object]:

@@ -196,18 +196,18 @@ def _sleep(seconds: float) -> None:
 def locate(table: object, catalog: object, storage_options: object, branch: object, timeout: float) -> Location:
     """The location that `Source`'s arguments describe."""
     options = _as_options("catalog", catalog) | _as_options("storage_options", storage_options)
-    origin = tables.origin_of(tables.unwrapped(table))
+    address = tables.address_of(tables.unwrapped(table))
     own_branch = ""
     if isinstance(table, str | os.PathLike):
         name = os.fsdecode(table)
         in_catalog = catalog is not None
         if in_catalog:
             name, _, own_branch = name.partition("$branch_")
-    elif origin is not None and catalog is None:
-        name = _name_in(origin)
-        in_catalog = origin.catalog_name is not None
-        own_branch = origin.branch
-        options = origin.options | options
+    elif address is not None and catalog is None:
+        name = _name_in(address)
+        in_catalog = address.catalog_name is not None
+        own_branch = address.branch
+        options = address.options | options
     else:
         raise ArgumentError(
             'table must be a directory, a URI, a pypaimon table, or "db.table" with catalog={...}, '
@@ -224,10 +224,10 @@ def locate(table: object, catalog: object, storage_options: object, branch: obje
     return Location(name, options, in_catalog, None if branch_name == "main" else branch_name, timeout)
 
 
-def _name_in(origin: tables.Origin) -> str:
-    if origin.catalog_name is None:
-        return origin.path
-    database, table = origin.catalog_name
+def _name_in(address: tables.TableAddress) -> str:
+    if address.catalog_name is None:
+        return address.path
+    database, table = address.catalog_name
     if "." in database + table:
         return f"`{database}`.`{table}`"
     return f"{database}.{table}"
