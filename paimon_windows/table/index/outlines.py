@@ -259,11 +259,14 @@ def _changes(values: pa.Array) -> np.ndarray:
 
 def _lines(rows: np.ndarray, breaks: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Where the lines start among `rows`, and their `row` and `length`. They also break where rows were left out."""
+    is_bound = np.ones(len(rows) + 1, bool)  # before each row, and after the last
+    is_bound[1:-1] = breaks
     has_left_out_rows = len(rows) > 0 and rows[-1] - rows[0] >= len(rows)
     if has_left_out_rows:
-        breaks = breaks | (np.diff(rows) != 1)
-    first = np.append(0, np.flatnonzero(breaks) + 1)[: len(rows)]
-    return first, {"row": rows[first], "length": np.diff(first, append=len(rows))}
+        is_bound[1:-1] |= np.diff(rows) != 1
+    (bounds,) = is_bound.nonzero()
+    first = bounds[:-1]
+    return first, {"row": rows[first], "length": bounds[1:] - first}
 
 
 def _gaps_within(lengths: np.ndarray, times: np.ndarray) -> dict[str, pa.Array]:
