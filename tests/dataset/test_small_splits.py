@@ -122,6 +122,7 @@ def test_the_user_is_told_once_and_the_command_helps(recorded, monkeypatch):
     assert len(pw.WindowDataset(recorded)._member.splits) == 1
 
 
+@pytest.mark.slow
 def test_inspect_says_the_same_and_only_once(recorded):
     shown = CliRunner().invoke(main, ["inspect", str(recorded)]).output
     assert shown.count("has 8 small splits") == 1
@@ -153,6 +154,7 @@ def test_nobody_is_told_of_a_version_that_compact_leaves_as_it_is(recorded):
     assert advice_on(pw.Source(recorded, pin="run")) == []
 
 
+@pytest.mark.slow
 def test_nobody_is_told_if_deleted_episodes_keep_the_splits_apart(recorded):
     pw.delete_episodes(recorded, [1, 3, 5])
     assert advice_on(recorded) == []
