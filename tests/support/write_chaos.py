@@ -14,7 +14,6 @@ import random
 import signal
 import sys
 import tempfile
-import warnings
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -115,7 +114,6 @@ def pin(table, place, say, name):
 
 
 def act(pipe, table, place, fault, days_off, work, *arguments):
-    warnings.filterwarnings("ignore", ".*has landed, but")
     logging.getLogger("pypaimon").addHandler(logging.NullHandler())
     if fault:
         inject(*fault)

@@ -10,7 +10,7 @@ from pypaimon.table.file_store_table import FileStoreTable
 
 import paimon_windows as pw
 from paimon_windows.table.metadata import Metadata
-from paimon_windows.writing.appends import companions
+from paimon_windows.writing.commits import small_tables
 from tests.support.episodes import (
     add,
     assert_whole,
@@ -27,6 +27,7 @@ from tests.support.interference import compact_manifests_as_java, expire_as_java
 from tests.support.programs import ROOT
 from tests.support.recordings import change_info, companion, write_lerobot
 from tests.support.second_reader import assert_rust_reads_the_same
+from tests.support.tables import encode
 
 JOINTS = ["take", "frame"]
 
@@ -93,6 +94,7 @@ def test_a_copy_of_the_folder_alone_has_the_fps_the_joints_and_the_features(tmp_
     assert files_in(copy.parent) == before
 
 
+@pytest.mark.slow
 def test_each_version_has_the_info_of_its_time_and_other_engines_keep_it(arm):
     first = pw.Source(arm).snapshot_id
     with writer_for(arm, names={"force": ["x", "y"]}) as writer:
@@ -104,7 +106,7 @@ def test_each_version_has_the_info_of_its_time_and_other_engines_keep_it(arm):
 
 
 def test_a_new_instruction_writes_one_row_and_old_versions_keep_their_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(companions, "_MOST_SMALL_FILES", 3)
+    monkeypatch.setattr(small_tables, "_MOST_SMALL_FILES", 3)
     arm = tmp_path / "robots.db/arm"
     texts = ["a", "b", "a", "c", "d", "e"]
     with writer_for(arm, has_video=False) as writer:
@@ -162,7 +164,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize(
-    "change", [name if name in ("append", "delete") else pytest.param(name, marks=pytest.mark.slow) for name in CHANGES]
+    "change", [name if name == "delete" else pytest.param(name, marks=pytest.mark.slow) for name in CHANGES]
 )
 def test_pypaimons_lerobot_reader_agrees_or_fails(arm, change):
     work, while_stale, reads_afterwards = CHANGES[change]
@@ -204,6 +206,18 @@ def test_our_readers_get_only_the_statistics_that_hold(arm):
     assert metadata(arm, snapshot_id=published).statistics() == whole
 
 
+@pytest.mark.slow
+def test_a_camera_has_no_statistics_once_an_episode_has_come_without_any(tmp_path):
+    arm = tmp_path / "robots.db/arm"
+    pixels = frame(0, 0)["top"]
+    with writer_for(arm) as writer:
+        for take, picture in enumerate([pixels, encode(pixels, "PNG"), pixels]):  # bytes are stored without decoding
+            add(writer, take, still=picture)
+    pw.compact(arm)
+    assert {"top", "still"}.intersection(metadata(arm).statistics()) == {"top"}
+
+
+@pytest.mark.slow
 def test_compact_keeps_the_quantiles_of_an_import_that_a_label_has_left_alone(tmp_path):
     write_lerobot(tmp_path / "a", lengths=(2, 3))
     pw.import_lerobot(tmp_path / "a", arm := tmp_path / "robots.db/arm")

@@ -26,6 +26,8 @@ from tests.support.recordings import assert_frames, joined, write_lerobot
 from tests.support.second_reader import assert_rust_reads_the_same
 from tests.support.servers import SECRET
 
+UPKEEP = ("compact", "expire")
+
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
@@ -109,7 +111,7 @@ def test_episodes_get_the_numbers_that_are_next_at_the_commit(arm):
     assert len(list(arm.glob("bucket-0/*"))) == len(committed.table.contents.entries)
 
 
-@pytest.mark.parametrize("meanwhile", ["nothing", "compact", "expire"])
+@pytest.mark.parametrize("meanwhile", ["nothing", *(pytest.param(name, marks=pytest.mark.slow) for name in UPKEEP)])
 def test_the_same_episodes_are_never_committed_twice(arm, meanwhile):
     staged = staged_take(arm, 2)
     with pytest.raises(pw.ArgumentError, match="given twice"):
@@ -152,6 +154,7 @@ OUTDATING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rival", OUTDATING)
 def test_an_edit_is_outdated_by_any_other_change(arm, rival):
     label = staged_label(arm, 0, 7)

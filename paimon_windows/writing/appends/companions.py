@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -18,24 +17,19 @@ from ...digests import digest
 from ...errors import TableError
 from ...table.info import info_in, lasting_entries
 from ...table.lerobot import companion_option
-from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
-from ...table.paimon.types import DataFile
 from ...table.texts import TEXT_KINDS, UNNAMED_INDEX, key_of, text_column, texts_in
 from ...table.versions import Version
+from ..commits import small_tables
 from ..commits.commit import Commit
-from ..commits.destination import Destination, SmallTable
+from ..commits.destination import Destination
 from ..commits.open_table import OpenTable, despite_expiry
 from .recording import Recording
 
 KINDS = ("info", "tasks", "subtasks", "episodes", "stats")
-ENTRIES = pa.schema({"key": pa.string(), "value": pa.string()})  # of info and stats; each value is JSON
 
 _PLAIN_TOPIC = re.compile(r"[a-zA-Z0-9]+([_/][a-zA-Z0-9]+)*")
 _LONGEST_TOPIC = 80
-# Each reader opens every file of the tasks. So once this many have under so many rows, a new text joins them.
-_MOST_SMALL_FILES = 32
-_SMALL_FILE_ROWS = 1024
 
 
 def place_of(frames: Destination, kind: str) -> Destination:
@@ -137,7 +131,7 @@ def find(frames: OpenTable, kind: str) -> OpenTable | None:
 def writable_kinds(frames: OpenTable) -> list[str]:
     """Those that the table names, without those that belong to the table of which it is a copy."""
     for kind in TEXT_KINDS:
-        find(frames, kind)
+        find(frames, kind)  # which raises if it is missing
     return [kind for kind in named_by(frames) if _is_its_own(frames, kind)]
 
 
@@ -163,84 +157,19 @@ def create_texts(frames: OpenTable) -> None:
         create(frames, kind, schema, {"pypaimon.lerobot.pandas-metadata": json.dumps(pandas)})
 
 
-def all_rows(table: OpenTable) -> pa.Table:
-    return _read(table).rows
-
-
-def _read(table: OpenTable) -> SmallTable:
-    """A file never changes, so only those are read that this process has not read before."""
-    destination = table.destination
-    known = destination.small_tables.get(destination.name)
-    if known is not None and known.version == table.version:
-        return known
-
-    by_files = {}
-    parts = [table.schema.empty_table()]
-    for group in table.contents.groups():
-        if known is not None and known.version.schema_id == table.version.schema_id and group.names in known.by_files:
-            rows = known.by_files[group.names]
-        else:
-            rows = table.contents.read(group, table.schema.names).cast(table.schema)
-        by_files[group.names] = rows
-        parts.append(rows.filter(table.contents.is_live(group)))
-
-    read = SmallTable(table.version, pa.concat_tables(parts), by_files)
-    destination.small_tables[destination.name] = read
-    return read
-
-
-def written(table: OpenTable, parts: Iterable[pa.Table]) -> list[DataFile]:
-    files = []
-    for part in parts:
-        if len(part):
-            files += table.call("write to", partial(data_files.write_files, table.table, part))
-    return files
-
-
-def replacement(table: OpenTable, rows: pa.Table, properties: dict[str, str], is_compaction: bool = False) -> Change:
-    removed = table.contents.entries
-    return Change(properties, written(table, [rows]), removed, is_compaction=is_compaction)
-
-
-def merging(table: OpenTable) -> Change | None:
-    """The change that puts all rows into one file, if they are in several."""
-    if len(table.contents.entries) < 2:
-        return None
-    return replacement(table, all_rows(table), table.properties, is_compaction=True)
-
-
-def read_entries(table: OpenTable | None) -> dict[str, Any]:
-    """Of the companion `info` or `stats`."""
-    if table is None:
-        return {}
-    return {row["key"]: json.loads(row["value"]) for row in all_rows(table).to_pylist()}
-
-
-def with_entries(table: OpenTable, entries: Mapping[str, Any], properties: dict[str, str]) -> Change:
-    """The change that gives the companion `info` or `stats` those entries."""
-    texts = _as_json(entries)
-    if texts == _as_json(read_entries(table)):
-        return Change(properties)
-    return replacement(table, pa.table([list(texts), list(texts.values())], schema=ENTRIES), properties)
-
-
-def _as_json(entries: Mapping[str, Any]) -> dict[str, str]:
-    return {key: json.dumps(value, ensure_ascii=False, separators=(",", ":")) for key, value in entries.items()}
-
-
 def read_info(frames: OpenTable) -> dict[str, Any]:
     """Empty for a table that keeps none."""
     own = info_in(frames.options)
     if own is not None:
         return own
-    return lasting_entries(despite_expiry(lambda: read_entries(find(frames, "info"))))
+    return lasting_entries(despite_expiry(lambda: small_tables.read_entries(find(frames, "info"))))
 
 
 def _stored_texts(table: OpenTable | None, kind: str) -> dict[int, str]:
     if table is None:
         return {}
     key = key_of(kind)
-    rows = all_rows(table).to_pylist()
+    rows = small_tables.all_rows(table).to_pylist()
     try:
         return texts_in(rows, key, text_column(table.schema, key))
     except (KeyError, TypeError, ValueError) as fault:
@@ -277,24 +206,11 @@ def register(frames: OpenTable, kind: str, texts: Iterable[str]) -> tuple[dict[s
         if not new:
             return None
         key = key_of(kind)
-        return _adding(table, pa.table({key: list(new), text_column(table.schema, key): list(new.values())}))
+        rows = pa.table({key: list(new), text_column(table.schema, key): list(new.values())})
+        return small_tables.adding(table, rows)
 
     latest = find(frames, kind)
     if latest is None:
         raise _misplaced(frames, kind)
     after = Commit(latest.destination).run(plan, latest)
     return numbers, after.version
-
-
-def _adding(table: OpenTable, rows: pa.Table) -> Change:
-    small = [group for group in table.contents.groups() if group.anchor.row_count < _SMALL_FILE_ROWS]
-    if len(small) < _MOST_SMALL_FILES or table.contents.deleted:
-        return Change({}, written(table, [rows]))
-
-    stored = _read(table).by_files
-    parts = [stored[group.names] for group in small]
-    removed = []
-    for group in small:
-        removed += group.entries
-    joined = pa.concat_tables([*parts, rows], promote_options="permissive")
-    return Change({}, written(table, [joined]), removed)

@@ -7,10 +7,9 @@ them is written again.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from ...errors import ArgumentError
 from ...table.key_columns import EPISODE
@@ -18,10 +17,9 @@ from ...table.notes import Changes, Notes, Stamps
 from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
 from ...table.paimon.types import DataFile
-from ...table.statistics.entries import pooled
 from ...table.versions import Version
 from ..appends import companions, fields
-from . import creation, lineage, new_files, numbering, table_info, totals
+from . import creation, lineage, new_files, numbering, pictures, table_info, totals
 from .commit import Commit
 from .destination import Destination
 from .open_table import OpenTable
@@ -208,20 +206,12 @@ def _renumbered_copy(table: OpenTable, staged: StagedEpisodes, file: DataFile, n
 
 
 def _changes_after(table: OpenTable, before: Notes, staged: Sequence[StagedEpisodes]) -> Changes:
-    pictures = before.changes.pictures
-    if pictures is None:
-        pictures = _of_pictures(table, companions.read_entries(companions.find(table, "stats")))
-    frames = before.frames
+    total = pictures.total_of(table, before)
+    frame_count = before.frames
     for each in staged:
-        more = _of_pictures(table, each.findings.statistics)
-        unshared = {name: entry for name, entry in {**pictures, **more}.items() if (name in pictures) != (name in more)}
-        pictures = unshared | pooled([pictures, more], [frames, each.frame_count])
-        frames += each.frame_count
+        total = pictures.with_those_of(total, frame_count, each, table)
+        frame_count += each.frame_count
 
-    stamps = Stamps(staged[0].id, before.changes.stamps.labels)
-    return Changes(stamps, before.changes.stamps.rows, pictures, tuple(each.id for each in staged))
-
-
-def _of_pictures(table: OpenTable, entries: Mapping[str, Any]) -> dict[str, Any]:
-    """The statistics of numbers can be measured at any time, while those of pictures would take decoding."""
-    return {name: entry for name, entry in entries.items() if entry and name in table.cameras}
+    earlier = before.changes.stamps
+    stamps = Stamps(staged[0].id, earlier.labels)
+    return Changes(stamps, earlier.rows, total, tuple(each.id for each in staged))

@@ -30,7 +30,7 @@ class Gap:
     properties: dict[str, str]  # for the companion's next snapshot
     is_foreign: bool  # whether another program has written the companion, which noted nothing
     has_same_rows: bool  # whether it shows the episodes that the table has
-    lacks_only_imported: bool  # whether it shows all of them but those of `imported`
+    lacks_only_imported: bool  # whether nothing has changed since but that `imported` was appended
     relabelled: set[str]  # the columns that were labelled since
 
     @classmethod
@@ -51,6 +51,7 @@ class Gap:
         stamps = notes.changes.stamps
         is_last_change = imported is not None and stamps.rows == imported.staged.id
         follows_shown = not is_foreign and notes.changes.earlier_rows == earlier.rows
+        relabelled = stamps.relabelled_since(earlier)
         return cls(
             frames,
             notes,
@@ -58,8 +59,8 @@ class Gap:
             properties,
             is_foreign=is_foreign,
             has_same_rows=stamps.rows == earlier.rows,
-            lacks_only_imported=is_last_change and follows_shown,
-            relabelled=stamps.relabelled_since(earlier),
+            lacks_only_imported=is_last_change and follows_shown and not relabelled,
+            relabelled=relabelled,
         )
 
     @property

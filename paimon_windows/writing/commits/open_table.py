@@ -73,7 +73,7 @@ class OpenTable:
         return table
 
     def remember(self) -> None:
-        """For a version that has just been the latest. To learn that it still is takes far fewer requests."""
+        """For a version that is no stray. To learn that it is still the latest takes fewer requests than opening."""
         if self.snapshot is not None and self.destination.directory is not None:
             self.destination.last_seen[self.destination.name] = self.table, self.snapshot
 

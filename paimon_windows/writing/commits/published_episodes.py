@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from ...table.key_columns import EPISODE, INDEX, TASK_INDEX
 from ...table.paimon.manifests import Change
 from ..appends import companions
+from . import small_tables
 from .gaps import Gap, JustImported
 from .open_table import OpenTable
 from .published_statistics import RENUMBERED
@@ -44,18 +45,18 @@ def first_schema(imported: JustImported | None) -> pa.Schema:
 
 def plan(table: OpenTable, gap: Gap) -> Change:
     imported = gap.imported
-    if imported is not None and gap.lacks_only_imported and not gap.relabelled:
+    if imported is not None and gap.lacks_only_imported:
         rows = _rows(table.schema, gap.frames, imported.episodes, _imported_details(imported))
-        return Change(gap.properties, companions.written(table, rows))
+        return Change(gap.properties, small_tables.written(table, rows))
 
-    old = companions.all_rows(table)
+    old = small_tables.all_rows(table)
     new_details: Iterable[pa.Table] = ()
     if imported is not None:
         old = old.filter(~np.isin(old[EPISODE], imported.episodes))
         new_details = _imported_details(imported)
     details = chain([_without_statistics_of(old, gap.relabelled)], new_details)
     all_rows = pa.concat_tables(_rows(table.schema, gap.frames, None, details))
-    return companions.replacement(table, all_rows.sort_by(EPISODE), gap.properties)
+    return small_tables.replacement(table, all_rows.sort_by(EPISODE), gap.properties)
 
 
 def _without_statistics_of(details: pa.Table, columns: Collection[str]) -> pa.Table:

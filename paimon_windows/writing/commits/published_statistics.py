@@ -1,7 +1,6 @@
 """The companion `stats`: LeRobot's statistics of each feature.
 
-Numbers are measured again where that is needed. Pictures are never decoded for it: each append adds theirs to a
-running total in the notes, which so goes on counting deleted episodes.
+Numbers are measured again where that is needed. Pictures are never decoded for it: see `pictures`.
 """
 
 from __future__ import annotations
@@ -18,6 +17,7 @@ from ...table.paimon.manifests import Change
 from ...table.statistics.entries import Entries, entry_of, pooled
 from ...table.statistics.moments import Moments
 from ..appends import companions
+from . import pictures, small_tables
 from .gaps import Gap, JustImported
 from .open_table import OpenTable
 
@@ -25,22 +25,20 @@ RENUMBERED = (EPISODE, INDEX, TASK_INDEX, SUBTASK_INDEX)  # any append or deleti
 
 
 def plan(table: OpenTable, gap: Gap) -> Change:
-    old = companions.read_entries(table)
+    old = small_tables.read_entries(table)
     imported = gap.imported
-    is_extension = imported is not None and gap.lacks_only_imported and not gap.relabelled
-    if imported is None or not is_extension:
+    if imported is None or not gap.lacks_only_imported:
         numbers = _renewed(old, gap)
     elif table.snapshot is None:
-        return companions.with_entries(table, _of_first_import(gap.frames, imported), gap.properties)
+        return small_tables.with_entries(table, _of_first_import(gap.frames, imported), gap.properties)
     else:
         numbers = _extended(old, gap, imported)
 
     others = {name: entry for name, entry in old.items() if not _is_number(gap.frames, name)}
-    pictures = gap.notes.changes.pictures
-    if pictures is not None and not gap.has_same_rows:
+    if not gap.has_same_rows:
         others = {name: entry for name, entry in others.items() if name not in gap.frames.cameras}
-        others.update(pictures)
-    return companions.with_entries(table, numbers | others, gap.properties)
+        others |= {camera: entry for camera, entry in pictures.total_of(gap.frames, gap.notes).items() if entry}
+    return small_tables.with_entries(table, numbers | others, gap.properties)
 
 
 def _of_first_import(frames: OpenTable, imported: JustImported) -> dict[str, Any]:

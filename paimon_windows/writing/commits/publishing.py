@@ -6,11 +6,11 @@ describe. Each notes the version of the frames that it shows, so this library's 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from ... import runtime
+from ...errors import MissingFileError
 from ...table.info import passing_entries
 from ...table.notes import Notes, Shown
 from ...table.paimon import data_files
@@ -18,7 +18,7 @@ from ...table.paimon.manifests import Change
 from ...table.texts import TEXT_KINDS
 from ...table.versions import fingerprint
 from ..appends import companions
-from . import published_episodes, published_statistics, table_info, totals
+from . import published_episodes, published_statistics, small_tables, table_info, totals
 from .commit import Commit
 from .gaps import Gap, JustImported
 from .open_table import OpenTable, despite_expiry
@@ -32,12 +32,13 @@ def publish(frames: OpenTable, imported: JustImported | None = None) -> None:
     kinds = companions.writable_kinds(frames)
 
     def publish_one(kind: str) -> None:
-        if kind in TEXT_KINDS:
-            if imported is None:
-                Commit(companions.place_of(frames.destination, kind)).run(companions.merging)
-            return
-        versions = [frames]  # whose files go missing if it expires meanwhile
-        despite_expiry(lambda: _publish(kind, versions.pop() if versions else frames.reopened(), imported))
+        if kind not in TEXT_KINDS:
+            try:
+                _publish(kind, frames, imported)
+            except MissingFileError:  # that version has expired meanwhile
+                despite_expiry(lambda: _publish(kind, frames.reopened(), imported))
+        elif imported is None:
+            Commit(companions.place_of(frames.destination, kind)).run(small_tables.merging)
 
     threads = data_files.useful_threads(frames.table)
     runtime.each(publish_one, kinds, threads, "Updating the companions", 0, timed=False)
@@ -46,16 +47,14 @@ def publish(frames: OpenTable, imported: JustImported | None = None) -> None:
 def _publish(kind: str, frames: OpenTable, imported: JustImported | None) -> None:
     table = companions.find(frames, kind)
     if table is None:
-        schema = companions.ENTRIES
+        schema = small_tables.ENTRIES
         if kind == "episodes":
             schema = published_episodes.first_schema(imported)
         table = companions.create(frames, kind, schema)
-    Commit(table.destination).run(partial(_plan, _PLANS[kind], frames, imported), table)
+    Commit(table.destination).run(partial(_plan, kind, frames, imported), table)
 
 
-def _plan(
-    plan: Callable[[OpenTable, Gap], Change], frames: OpenTable, imported: JustImported | None, table: OpenTable
-) -> Change | None:
+def _plan(kind: str, frames: OpenTable, imported: JustImported | None, table: OpenTable) -> Change | None:
     shown = Shown.of(table.properties)
     if shown is not None and shown.snapshot_id > frames.id:  # another writer was quicker, or the table was rolled back
         frames = frames.reopened()
@@ -68,21 +67,25 @@ def _plan(
     gap = Gap.between(table, frames, notes, imported, properties)
 
     # The number of tasks also grows by a commit that then fails, so the info is always compared.
-    if gap.is_closed and imported is None and plan is not _plan_info:
-        return companions.merging(table)
-    change = plan(table, gap)
-    is_same = gap.is_closed and not change.added and not change.removed
-    return None if is_same else change
+    if gap.is_closed and imported is None and kind != "info":
+        return small_tables.merging(table)
+    change = _PLANS[kind](table, gap)
+    changes_rows = change.added or change.removed
+    if gap.is_closed and not changes_rows:
+        return None
+    return change
 
 
 def _plan_info(table: OpenTable, gap: Gap) -> Change:
     frames = gap.frames
-    old = companions.read_entries(table)
+    old = small_tables.read_entries(table)
     own = companions.read_info(frames)
     new = own | passing_entries(old)
     if gap.imported is not None:
-        is_first = gap.imported.episodes.start == 0
-        new |= passing_entries(gap.imported.staged.findings.info_update({} if is_first else new))
+        before_import = new
+        if gap.imported.episodes.start == 0:
+            before_import = {}
+        new = new | passing_entries(gap.imported.staged.findings.info_update(before_import))
 
     new["total_episodes"] = gap.notes.episodes
     new["total_frames"] = gap.notes.frames
@@ -90,7 +93,7 @@ def _plan_info(table: OpenTable, gap: Gap) -> Change:
         new["total_tasks"] = len(companions.read_texts(frames, "tasks"))
         shown_end = int(table.properties.get(totals.NEXT_EPISODE, old.get("total_episodes", 0)))
         new["splits"] = _splits(new, shown_end, gap.notes, gap.imported)
-    return companions.with_entries(table, new, gap.properties)
+    return small_tables.with_entries(table, new, gap.properties)
 
 
 def _splits(info: dict[str, Any], shown_end: int, notes: Notes, imported: JustImported | None) -> Any:

@@ -16,6 +16,7 @@ from ...table.notes import Changes, Notes, stamps_without_notes
 from ...table.paimon import data_files
 from ...table.paimon.types import IndexEntry
 from ..appends import companions
+from . import small_tables
 from .open_table import OpenTable
 
 # Properties of the companions' snapshots.
@@ -72,15 +73,16 @@ def _scanned(frames: OpenTable) -> Notes:
     assert frames.snapshot is not None
     in_rows, episode_count, frame_count = _count_rows(frames)
     witnesses = [in_rows, _remembered(frames), _noted_by_companion(frames, in_rows), _noted_by_pypaimon(frames)]
-    pictures = None
-    earlier = _last_notes(frames)
-    if earlier is not None:
-        witnesses.append(_Next(earlier.next_episode, earlier.next_index))
-        pictures = earlier.changes.pictures
+    earlier = _last_notes(frames) or Notes()
+    witnesses.append(_Next(earlier.next_episode, earlier.next_index))
+    next_episode = max(witness.episode for witness in witnesses)
 
+    pictures = None
+    if next_episode == earlier.next_episode:  # else the other program has appended some
+        pictures = earlier.changes.pictures
     tasks = companions.find(frames, "tasks")
     return Notes(
-        next_episode=max(witness.episode for witness in witnesses),
+        next_episode=next_episode,
         next_index=max(witness.frame for witness in witnesses),
         episodes=episode_count,
         frames=frame_count,
@@ -134,7 +136,7 @@ def _noted_by_companion(frames: OpenTable, in_rows: _Next) -> _Next:
     frames_never_came = int(info.properties.get(_FIRST_EPISODE, -1)) >= in_rows.episode
     if frames_never_came:
         return _Next()
-    stored = companions.read_entries(info)
+    stored = small_tables.read_entries(info)
     return _Next(stored.get("total_episodes", 0), stored.get("total_frames", 0))
 
 
