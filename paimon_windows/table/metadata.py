@@ -15,6 +15,7 @@ from .info import info_in, lasting_entries
 from .key_columns import SUBTASK_INDEX
 from .lerobot import companion, names_companion, task_join, tasks_at
 from .notes import Shown, stamps_without_notes
+from .scan.lookups import all_rows
 from .snapshot import Snapshot
 from .source import Source
 from .texts import UNNAMED_INDEX
@@ -168,11 +169,7 @@ def _latest_rows(table: Source, columns: list[str]) -> list[tuple[Any, ...]]:
 
 def _rows(snapshot: Snapshot, columns: list[str]) -> list[tuple[Any, ...]]:
     """All of a small table."""
-    rows = []
-    for split in snapshot.plan(columns):
-        for batch in snapshot.read(split, columns, 256):
-            rows += [tuple(row.values()) for row in batch.to_pylist()]
-    return rows
+    return [tuple(row.values()) for row in all_rows(snapshot, columns).to_pylist()]
 
 
 def _entries(rows: list[tuple[Any, ...]]) -> dict[str, Any]:

@@ -54,7 +54,8 @@ def outage_in_the_commit(lands):
             return send(table, prepared)
         if lands:
             send(table, prepared)
-        outage.setattr(LocalFileIO, "exists", unreachable)
+        for name in ("exists", "new_input_stream", "read_file_utf8"):
+            outage.setattr(LocalFileIO, name, unreachable)
         unreachable()
 
     with pytest.MonkeyPatch.context() as outage:

@@ -115,7 +115,7 @@ def test_an_import_that_loses_keeps_its_videos_tasks_and_details(tmp_path, monke
     assert sorted(arm.rglob("*.video")) == sorted(videos)
 
 
-def test_details_arrive_also_if_another_writer_has_caught_up_first(tmp_path, monkeypatch):
+def test_details_arrive_also_if_another_writer_has_published_first(tmp_path, monkeypatch):
     write_lerobot(tmp_path / "a", "v3.0", (2, 3))
     pw.import_lerobot(tmp_path / "a", arm := tmp_path / "robots.db/arm")
     before_the_commit(monkeypatch, lambda: pw.import_lerobot(tmp_path / "a", arm, append=True), "arm__episodes")
@@ -260,8 +260,8 @@ def test_small_appends_share_an_index_of_their_frames(tmp_path, monkeypatch):
     monkeypatch.setattr(manifests, "_SMALL_ENTRIES", 12)
     record(arm := tmp_path / "robots.db/arm", range(14), has_video=False)
     assert len(list(arm.glob("index/*"))) == 5
-    assert lerobot_dataset(arm)._frame_locator.locate([0])[1]
     assert_whole(arm, {take: take for take in range(14)}, has_video=False)
+    assert lerobot_dataset(arm)._frame_locator.locate([0])[1]
     pw.compact(arm)
     splits, is_scanned = lerobot_dataset(arm)._frame_locator.locate([1, 17, 41])
     assert ([each.from_ for split in splits for each in split.row_ranges()], is_scanned) == ([1, 17, 41], False)

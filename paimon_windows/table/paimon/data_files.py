@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,11 +17,10 @@ import pyarrow.compute as pc
 from ... import runtime
 from ..snapshot import MAX_THREADS
 from ..storage.names import local_path
-from . import reading, schemas, splits, tables
+from . import schemas, splits
 from .types import DataFile, FileIO, IndexEntry, PaimonTable, internals
 
 _INDEX_FILE_ROWS = 1 << 20
-_READ_BATCH_ROWS = 1 << 16
 _DESCRIPTOR_HEAD_BYTES = 16  # enough to tell one
 
 
@@ -104,21 +102,6 @@ def write_files(table: PaimonTable, rows: pa.Table) -> list[DataFile]:
     except BaseException:
         writer.abort()
         raise
-
-
-def read_files(table: PaimonTable, files: Sequence[DataFile], columns: Sequence[str]) -> pa.Table:
-    """The rows that those files hold together, whether or not a snapshot names them, or has deleted some."""
-    from pypaimon.read.split import DataSplit
-    from pypaimon.table.row.generic_row import GenericRow
-
-    split = DataSplit([replace(file, file_path=data_path(table, file)) for file in files], GenericRow([], []), 0, True)
-    splits.rename_write_columns(table, split)
-    bound = tables.at_snapshot(table, None, table.table_schema.id)
-    batches = []
-    for batch in reading.read(bound, split, list(columns), _READ_BATCH_ROWS):
-        runtime.check()
-        batches.append(batch.select(columns))
-    return pa.Table.from_batches(batches)
 
 
 def data_path(table: PaimonTable, file: DataFile) -> str:

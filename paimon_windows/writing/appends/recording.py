@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ...media.video.files import VideoSource
 from ...table.info import Info
-from ...table.paimon.video_writer import VideoSource
 from ...table.statistics.entries import Entries
 
 ACTIONS = ("action", "actions")  # as LeRobot and ALOHA, and as robomimic name them

@@ -144,7 +144,7 @@ class _Planner:
             return file
         copy_numbers, copy = self._copies.get(file.file_name, (None, file))
         if copy_numbers != numbers:
-            copy = table.call("write to", partial(_renumbered_copy, table, staged, file, numbers))
+            copy = _renumbered_copy(table, staged, file, numbers)
             self._written.append(data_files.data_path(table.table, copy))
             self._copies[file.file_name] = numbers, copy
         return _placed(table, [copy], file.first_row_id or 0)[0]
@@ -198,9 +198,9 @@ def _placed(table: OpenTable, part: Sequence[DataFile], first_row: int) -> list[
 def _renumbered_copy(table: OpenTable, staged: StagedEpisodes, file: DataFile, numbers: Numbers) -> DataFile:
     recording = staged.recording
     columns = file.write_cols or [name for name in recording.schema.names if name not in recording.videos]
-    rows = data_files.read_files(table.table, [replace(file, first_row_id=0)], columns)
+    rows = table.staged_rows(file, columns)
     rows = numbering.renumbered(rows, recording, staged.numbers, numbers)
-    (copy,) = data_files.write_files(table.table, rows)
+    (copy,) = table.call("write to", partial(data_files.write_files, table.table, rows))
     data_files.note_bounds(table.table, copy, rows, EPISODE)
     return copy
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -12,8 +12,9 @@ import pyarrow as pa
 from ...errors import MissingFileError, StorageError, TableError
 from ...table import versions
 from ...table.paimon import data_files, exclusive, schemas, sending
-from ...table.paimon.types import PaimonSnapshot, PaimonTable, SchemaChange
+from ...table.paimon.types import DataFile, PaimonSnapshot, PaimonTable, SchemaChange
 from ...table.scan.files import TableFiles
+from ...table.scan.splits import stream_split
 from ...table.snapshot import Snapshot
 from ...table.versions import Version
 from .destination import Destination
@@ -128,8 +129,18 @@ class OpenTable:
         return sending.commits_by_catalog(self.table)
 
     @cached_property
+    def _reader(self) -> Snapshot:
+        return Snapshot(self.destination.location, self.snapshot, self.table.table_schema.id, self.table)
+
+    @cached_property
     def contents(self) -> TableFiles:
-        return TableFiles(Snapshot(self.destination.location, self.snapshot, self.table.table_schema.id, self.table))
+        return TableFiles(self._reader)
+
+    def staged_rows(self, file: DataFile, columns: Sequence[str]) -> pa.Table:
+        """Those of a file that no snapshot names yet."""
+        split = self._reader.split_of_files([file])
+        with closing(stream_split(self._reader, split, columns)) as batches:
+            return pa.Table.from_batches(batches)
 
     def has_columns_of(self, version: Version) -> bool:
         """Whether the two schemas differ at most in their options."""

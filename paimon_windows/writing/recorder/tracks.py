@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from ... import runtime
 from ...errors import ArgumentError
-from ...media.video.containers import require_av
+from ...media.video import require_av
 from ...table.statistics.moments import Moments
 from .frame_values import ColumnKind, png_of
 
