@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ..errors import OtherWindows
-from .checkpoint import LoaderCheckpoint, saved_state
-from .fit_progress import FitProgress
+from .checkpoint import LoaderCheckpoint, replace_state, saved_state
 from .reloading import Reload, keep_rhythm, last_reload, training_data_in_advance
 
+if TYPE_CHECKING:
+    from ..loader.window_loader import WindowLoader
 
-def _is_window_loader(data: Any) -> bool:
+
+def _is_window_loader(data: object) -> TypeGuard[WindowLoader]:
     """A program that has not imported the class has none, and is spared the import."""
     module = sys.modules.get("paimon_windows.loader.window_loader")
     return module is not None and isinstance(data, module.WindowLoader)
@@ -44,10 +46,13 @@ class AutomaticLoaderCheckpoint(Callback):
         # A list of callbacks that has served another Trainer holds that one's too.
         first = next(each for each in callbacks if isinstance(each, AutomaticLoaderCheckpoint))
         self._is_in_charge = first is self and not has_own
-        self._callback = self._unloaded = self._reload = None
+        self._callback = None
+        self._unloaded = None
+        self._reload = None
         self._follow(trainer.fit_loop._data_source.instance)
 
-    def _follow(self, data: Any) -> None:
+    def _follow(self, data: object) -> None:
+        """Gives the fit's training data a `LoaderCheckpoint`, if it is a `WindowLoader`."""
         if not self._is_in_charge or not _is_window_loader(data):
             self._callback = None
         elif self._callback is None or self._callback.loader is not data:
@@ -56,11 +61,14 @@ class AutomaticLoaderCheckpoint(Callback):
     # Resuming
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        if not self._is_in_charge or trainer.state.fn != "fit" or saved_state(checkpoint, self.state_key) is None:
+        if not self._is_in_charge or trainer.state.fn != "fit":
+            return
+        if saved_state(checkpoint, self.state_key) is None:
             return
         self._unloaded = checkpoint
-        # Otherwise train_dataloader() has to wait until the module is on its device.
-        if self._callback is not None or trainer.strategy.restore_checkpoint_after_setup:
+        # A loader from train_dataloader() cannot be asked for until the module is on its device.
+        is_on_device = trainer.strategy.restore_checkpoint_after_setup
+        if self._callback is not None or is_on_device:
             self._load(trainer, pl_module)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -69,14 +77,16 @@ class AutomaticLoaderCheckpoint(Callback):
             self._callback.on_fit_start(trainer, pl_module)
 
     def _load(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        checkpoint, self._unloaded = self._unloaded, None
+        checkpoint = self._unloaded
         if checkpoint is None:
             return
+        self._unloaded = None
         saved = saved_state(checkpoint, self.state_key)
         assert saved is not None
         reload = None
         if self._callback is None:
-            reload = self._reload = last_reload(trainer, checkpoint, saved)
+            reload = last_reload(trainer, checkpoint, saved)
+            self._reload = reload
             self._follow(training_data_in_advance(trainer, reload))
         if self._callback is None:
             return
@@ -88,8 +98,7 @@ class AutomaticLoaderCheckpoint(Callback):
             # The state is that of the last epoch's loader. An unbroken fit would go on with this new one too.
             loader = self._callback.loader
             loader.set_epoch(saved["epoch"])
-            fresh = checkpoint["callbacks"][self.state_key] = loader.state_dict()
-            FitProgress(checkpoint).replace_loader_state(saved, fresh)
+            replace_state(checkpoint, self.state_key, saved, loader.state_dict())
             self._callback.on_load_checkpoint(trainer, pl_module, checkpoint)
 
     # Following the fit
@@ -106,11 +115,11 @@ class AutomaticLoaderCheckpoint(Callback):
         if self._callback is not None:
             self._callback.on_train_epoch_start(trainer, pl_module)
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: object, batch_idx: int) -> None:
         if self._callback is not None:
             self._callback.on_train_batch_start(trainer, pl_module, batch, batch_idx)
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object, **__: object) -> None:
         if self._callback is not None:
             self._callback.on_train_batch_end(trainer, pl_module)
 

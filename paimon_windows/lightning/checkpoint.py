@@ -23,7 +23,7 @@ class _Trained:
     position: Position
     updates: int  # of the weights, by then
     batches_in_epoch: int
-    batches_in_all: int
+    batches_in_all: int  # of the whole fit
     is_epoch_over: bool
 
 
@@ -59,47 +59,58 @@ class LoaderCheckpoint(Callback):
         self.loader.synchronize()  # Lightning asks for len(loader) before the first pass
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._note_trained(trainer)
+        self._trained = self._as_of_now(trainer)
         if self._epoch_to_end is not None:
             # Lightning goes back into that epoch, and may ask it for a batch.
             self._cursor.resume_at(Position(self._epoch_to_end, self._cursor.reader.epoch_length))
             self._epoch_to_end = None
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._note_trained(trainer, is_epoch_start=True)
+        # Lightning's counts of batches may still be those of the epoch before.
+        self._trained = replace(self._as_of_now(trainer), batches_in_epoch=0, is_epoch_over=False)
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        # A training_step that takes the iterator has not fetched its batch yet.
-        if batch_idx == 0 and "dataloader_iter" not in inspect.signature(pl_module.training_step).parameters:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: object, batch_idx: int) -> None:
+        if batch_idx != 0:
+            return
+        fetches_later = "dataloader_iter" in inspect.signature(pl_module.training_step).parameters
+        if not fetches_later:
             self._check_first_batch(trainer)
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object, **__: object) -> None:
         self._catch_up(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         position = self._cursor.position
-        if position.done == self._cursor.reader.epoch_length:  # from on_train_start, and it would bar a refresh()
+        if position.done == self._cursor.reader.epoch_length:  # as on_train_start left it, which would bar a refresh()
             self._cursor.move_to(Position(position.epoch + 1))
-        is_stopping = trainer.should_stop or 0 <= trainer.max_steps <= trainer.global_step
+        has_reached_max_steps = 0 <= trainer.max_steps <= trainer.global_step
+        is_stopping = trainer.should_stop or has_reached_max_steps
         if trainer.is_last_batch or not is_stopping:
             assert self._trained is not None
             self._trained = replace(self._trained, is_epoch_over=True)
 
-    def _note_trained(self, trainer: Trainer, is_epoch_start: bool = False) -> None:
+    def _as_of_now(self, trainer: Trainer) -> _Trained:
         batches = trainer.fit_loop.epoch_loop.batch_progress
-        in_epoch, is_over = (0, False) if is_epoch_start else (batches.current.ready, batches.is_last_batch)
-        self._trained = _Trained(self._cursor.position, _updates(trainer), in_epoch, batches.total.ready, is_over)
+        return _Trained(
+            position=self._cursor.position,
+            updates=_updates(trainer),
+            batches_in_epoch=batches.current.ready,
+            batches_in_all=batches.total.ready,
+            is_epoch_over=batches.is_last_batch,
+        )
 
     def _catch_up(self, trainer: Trainer) -> None:
+        """After an update, all batches so far are in the weights."""
         if self._trained is not None and _updates(trainer) != self._trained.updates:
-            self._note_trained(trainer)
+            self._trained = self._as_of_now(trainer)
 
     def _check_first_batch(self, trainer: Trainer) -> None:
         if trainer.train_dataloader is self.loader:
             self._require_whole_epochs(trainer)
             return
         position = self._cursor.position
-        if not position.done and position.epoch <= trainer.current_epoch:
+        has_given_batch = position.done > 0 or position.epoch > trainer.current_epoch
+        if not has_given_batch:
             raise ArgumentError(
                 "The fit does not read the WindowLoader that LoaderCheckpoint was given, so no checkpoint would "
                 "resume exactly.",
@@ -125,15 +136,17 @@ class LoaderCheckpoint(Callback):
     # Saving
 
     def state_dict(self) -> dict[str, Any]:
-        return self._cursor.state_dict(self._trained.position if self._trained else self._cursor.position)
+        if self._trained is None:
+            return self.loader.state_dict()
+        return self._cursor.state_dict(self._trained.position)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         self._catch_up(trainer)  # another callback may save before this one has seen the batch end
-        if trained := self._trained:
-            state = checkpoint["callbacks"][self.state_key] = self.state_dict()
-            progress = FitProgress(checkpoint)
-            progress.replace_loader_state(self.loader.state_dict(), state)
-            progress.set_batches(trained.batches_in_epoch, trained.batches_in_all, trained.is_epoch_over)
+        trained = self._trained
+        if trained is None:
+            return
+        replace_state(checkpoint, self.state_key, self.loader.state_dict(), self.state_dict())
+        FitProgress(checkpoint).set_batches(trained.batches_in_epoch, trained.batches_in_all, trained.is_epoch_over)
 
     # Resuming
 
@@ -142,27 +155,31 @@ class LoaderCheckpoint(Callback):
         self._trained = None
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        if trainer.state.fn != "fit" or (saved := saved_state(checkpoint, self.state_key)) is None:
+        if trainer.state.fn != "fit":
             return
-        progress = FitProgress(checkpoint)
+        saved = saved_state(checkpoint, self.state_key)
+        if saved is None:
+            return
         self.load_state_dict(saved)
-        self._cursor.resume_at(self._align(progress, saved["epoch"]))
-        # Lightning loads both of these later.
-        state = checkpoint["callbacks"][self.state_key] = self.loader.state_dict()
-        progress.replace_loader_state(saved, state)
+        self._cursor.resume_at(self._align(FitProgress(checkpoint), saved["epoch"]))
+        replace_state(checkpoint, self.state_key, saved, self.loader.state_dict())  # which Lightning loads later
 
     def _align(self, progress: FitProgress, saved_epoch: int) -> Position:
         """Sets Lightning's counts to where the fit has to go on, and returns the loader's position for that."""
-        cursor, ended = self._cursor, progress.epochs_ended
+        cursor = self._cursor
         position = cursor.position
+        ended = progress.epochs_ended
         if progress.has_failed_batch:  # only where this callback did not correct it on saving
             if position != cursor.position_after(ended, progress.batches_taken):
                 return position
             position = cursor.position_after(ended, progress.batches_taken - 1)
         elif progress.is_after_last_batch:
             return self._align_after_last_batch(progress)
-        elif saved_epoch not in (ended - 1, ended) or (position == Position(saved_epoch) and progress.batches_taken):
-            return position  # the loader's epochs are not the fit's, which its next pass refuses
+        else:
+            is_in_other_epoch = saved_epoch not in (ended - 1, ended)
+            has_begun_anew = position == Position(saved_epoch) and progress.batches_taken > 0
+            if is_in_other_epoch or has_begun_anew:
+                return position  # the loader's epochs are not the fit's, which its next pass refuses
         if position.done:
             # By the loader, since another global batch size makes another number of batches of the same windows.
             progress.resume_within(position.epoch, cursor.steps_done(position))
@@ -185,12 +202,21 @@ class LoaderCheckpoint(Callback):
 
 def saved_state(checkpoint: dict[str, Any], state_key: str) -> dict[str, Any] | None:
     """The callback's. From a fit that ran without it, Lightning's own copy, if that fit had one `WindowLoader`."""
-    if saved := checkpoint["callbacks"].get(state_key):
+    saved = checkpoint["callbacks"].get(state_key)
+    if saved:
         return saved
     loop = checkpoint.get("loops", {}).get("fit_loop", {})
     states = loop.get("state_dict", {}).get("combined_loader", [])
     is_ours = len(states) == 1 and isinstance(states[0], dict) and "windows_done" in states[0]
-    return states[0] if is_ours else None
+    if is_ours:
+        return states[0]
+    return None
+
+
+def replace_state(checkpoint: dict[str, Any], state_key: str, old: dict[str, Any], new: dict[str, Any]) -> None:
+    """A checkpoint has the loader's state twice: as the callback's, and as Lightning's own copy, which is `old`."""
+    checkpoint["callbacks"][state_key] = new
+    FitProgress(checkpoint).replace_loader_state(old, new)
 
 
 def _updates(trainer: Trainer) -> int:

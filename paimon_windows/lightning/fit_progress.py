@@ -10,11 +10,9 @@ from __future__ import annotations
 
 from typing import Any
 
-_STAGES = ("ready", "started", "processed", "completed")
-
 
 def _counts(begun: int, processed: int, completed: int) -> dict[str, int]:
-    return dict(zip(_STAGES, (begun, begun, processed, completed), strict=True))
+    return {"ready": begun, "started": begun, "processed": processed, "completed": completed}
 
 
 class FitProgress:
@@ -26,13 +24,10 @@ class FitProgress:
         self._batches = self._loop["epoch_loop.batch_progress"]
         self._validation = self._loop["epoch_loop.val_loop.batch_progress"]
 
-    @property
-    def loader_states(self) -> list[dict[str, Any]]:
-        """Lightning saves these with every checkpoint, but loads them only from some."""
-        return list(self._loop["state_dict"].get("combined_loader", []))
-
     def replace_loader_state(self, old: dict[str, Any], new: dict[str, Any]) -> None:
-        self._loop["state_dict"]["combined_loader"] = [new if state == old else state for state in self.loader_states]
+        """Lightning saves the states of its loaders with every checkpoint, but loads them only from some."""
+        states = self._loop["state_dict"].get("combined_loader", [])
+        self._loop["state_dict"]["combined_loader"] = [new if state == old else state for state in states]
 
     @property
     def epochs_ended(self) -> int:
@@ -63,7 +58,8 @@ class FitProgress:
 
     def set_batches(self, in_epoch: int, in_all: int, is_after_last: bool) -> None:
         # A resume from a batch's end hook counts that batch as completed by itself, and as a step for the loggers.
-        lag = int(self.is_in_batch_end_hook and in_all == self._batches["total"]["ready"] and in_epoch > 0)
+        keeps_that_batch = in_all == self._batches["total"]["ready"] and in_epoch > 0
+        lag = int(self.is_in_batch_end_hook and keeps_that_batch)
         self._batches["current"] = _counts(in_epoch, in_epoch, in_epoch - lag)
         self._batches["total"] = _counts(in_all, in_all, in_all - lag)
         self._batches["is_last_batch"] = is_after_last
@@ -71,15 +67,18 @@ class FitProgress:
     def resume_within(self, epoch: int, batches: int, is_after_last: bool = False) -> None:
         self.set_batches(batches, self._batches["total"]["processed"], is_after_last)
         self._set_epochs(_counts(epoch + 1, epoch, epoch))
-        validated = self._validation["current"]
-        if validated["ready"] and (
-            validated["ready"] > validated["completed"] or not self._validation["is_last_batch"]
-        ):
-            # An interrupted validation starts over, from its first batch. Lightning would shorten it or skip it.
+        if self._is_within_validation:  # it starts over, from its first batch. Lightning would shorten it or skip it.
             self._validation.update(current=_counts(0, 0, 0), total=_counts(1, 0, 0))
 
+    @property
+    def _is_within_validation(self) -> bool:
+        counts = self._validation["current"]
+        has_ended = counts["completed"] >= counts["ready"] and self._validation["is_last_batch"]
+        return bool(counts["ready"]) and not has_ended
+
     def resume_before(self, epoch: int) -> None:
-        self._loop["epoch_loop.state_dict"]["_batches_that_stepped"] += self.is_in_batch_end_hook
+        if self.is_in_batch_end_hook:  # that batch is not counted as a step for the loggers yet
+            self._loop["epoch_loop.state_dict"]["_batches_that_stepped"] += 1
         self.set_batches(0, self._batches["total"]["processed"], False)
         self._set_epochs(_counts(epoch, epoch, epoch))
         self._validation.update(current=_counts(0, 0, 0), total=_counts(0, 0, 0))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +18,8 @@ class Reload:
     """The call of `train_dataloader()` whose result a fit goes on with."""
 
     epoch: int
-    global_step: int  # the checkpoint's, which is that of the call only if it is due
-    is_due: bool  # whether it comes after the checkpoint
+    global_step: int  # the checkpoint's. An earlier call had an earlier one, which no checkpoint tells.
+    is_due: bool  # whether the call is the next thing after the checkpoint, and not before it
 
 
 def last_reload(trainer: Trainer, checkpoint: dict[str, Any], saved: dict[str, Any]) -> Reload:
@@ -30,8 +32,8 @@ def last_reload(trainer: Trainer, checkpoint: dict[str, Any], saved: dict[str, A
     if not is_between_epochs and FitProgress(checkpoint).is_after_last_batch:  # a limit has ended the epoch early
         epoch += 1
         is_between_epochs = True
-    since = epoch % every
-    return Reload(epoch - since, checkpoint["global_step"], is_due=is_between_epochs and not since)
+    epochs_since = epoch % every
+    return Reload(epoch - epochs_since, checkpoint["global_step"], is_due=is_between_epochs and epochs_since == 0)
 
 
 def keep_rhythm(trainer: Trainer, reload: Reload) -> None:
@@ -42,30 +44,40 @@ def keep_rhythm(trainer: Trainer, reload: Reload) -> None:
     trainer.fit_loop._last_train_dl_reload_epoch = epoch
 
 
-def training_data_in_advance(trainer: Trainer, reload: Reload) -> Any:
+def training_data_in_advance(trainer: Trainer, reload: Reload) -> object:
     """Calls `train_dataloader()`, and has Lightning's own next call of it give that same result.
 
     Lightning would call it only after restoring its counts, which have to be corrected from the loader first.
     """
     loop = trainer.fit_loop
     source = loop._data_source
-    epochs: Any = loop.epoch_progress.current
-    steps = loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total
-    if not trainer.lightning_module.automatic_optimization:
-        steps = loop.epoch_loop.manual_optimization.optim_step_progress.total
-
-    before = epochs.processed, epochs.completed, steps.completed
-    epochs.processed = epochs.completed = reload.epoch
-    steps.completed = reload.global_step
-    try:
+    with _counting_as_at(trainer, reload):
         data = _request_dataloader(source)
-    finally:
-        epochs.processed, epochs.completed, steps.completed = before
 
-    def once() -> Any:
+    def once() -> object:
         del source.dataloader
         return data
 
     source.dataloader = once  # type: ignore[method-assign]
     loop._combined_loader = None  # estimated_stepping_batches may have set up a loader that is not restored
     return data
+
+
+@contextmanager
+def _counting_as_at(trainer: Trainer, reload: Reload) -> Iterator[None]:
+    """Inside, the module's `current_epoch` and `global_step` are those of the reload."""
+    loop = trainer.fit_loop
+    epochs: Any = loop.epoch_progress.current
+    if trainer.lightning_module.automatic_optimization:
+        steps = loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.total
+    else:
+        steps = loop.epoch_loop.manual_optimization.optim_step_progress.total
+
+    before = epochs.processed, epochs.completed, steps.completed
+    epochs.processed = reload.epoch
+    epochs.completed = reload.epoch
+    steps.completed = reload.global_step
+    try:
+        yield
+    finally:
+        epochs.processed, epochs.completed, steps.completed = before

@@ -39,32 +39,69 @@ class State:
 
     def to_dict(self) -> dict[str, Any]:
         grid = self.position.grid or Grid(0, 0)
-        snapshots = json.dumps([version and astuple(version) for version in self.versions])
-        values = [STATE_VERSION, self.order_version, self.position.epoch, self.position.done, grid.width, grid.lanes]
-        values += [snapshots, json.dumps(self.identity, sort_keys=True)]  # type: ignore[list-item]
-        return {**dict(zip(_FIELDS, values, strict=True)), "checksum": digest(values)}
+        saved = {
+            "state_version": STATE_VERSION,
+            "order_version": self.order_version,
+            "epoch": self.position.epoch,
+            "windows_done": self.position.done,
+            "row_width": grid.width,
+            "lanes": grid.lanes,
+            "snapshots": json.dumps(list(map(_version_to_json, self.versions))),
+            "identity": json.dumps(self.identity, sort_keys=True),
+        }
+        return {**saved, "checksum": _checksum(saved)}
 
     @classmethod
-    def from_dict(cls, saved: Any) -> State:
+    def from_dict(cls, saved: object) -> State:
         if not isinstance(saved, Mapping):
             raise _damaged(f"it is a {type(saved).__name__}, not a dict")
-        for name, newest in (("state_version", STATE_VERSION), ("order_version", max(ORDERS))):
-            if isinstance(saved.get(name), int) and saved[name] > newest:
-                raise CheckpointMismatch(
-                    f"The checkpoint is from a newer version of paimon_windows: it has {name} = {saved[name]}, and "
-                    f"this one knows up to {newest}.",
-                    remedy=f"Upgrade paimon_windows, {OR_START_ANEW}",
-                )
-        for name, kind in {**_FIELDS, "checksum": str}.items():
-            if not isinstance(saved.get(name), kind):
-                raise _damaged(f"{name!r} is {saved[name]!r}" if name in saved else f"it has no {name!r}")
-        if saved["checksum"] != digest([saved[name] for name in _FIELDS]):
-            raise _damaged("its values do not match its checksum")
-        grid = Grid(saved["row_width"], saved["lanes"]) if saved["windows_done"] else None
-        versions = tuple(version and Version(*version) for version in json.loads(saved["snapshots"]))
+        _require_known(saved, "state_version", STATE_VERSION)
+        _require_known(saved, "order_version", max(ORDERS))
+        _require_whole(saved)
+        grid = None
+        if saved["windows_done"]:
+            grid = Grid(saved["row_width"], saved["lanes"])
+        versions = tuple(map(_version_from_json, json.loads(saved["snapshots"])))
         identity = json.loads(saved["identity"])
-        identity = from_state_1(identity) if saved["state_version"] == 1 else identity
+        if saved["state_version"] == 1:
+            identity = from_state_1(identity)
         return cls(Position(saved["epoch"], saved["windows_done"], grid), saved["order_version"], versions, identity)
+
+
+def _version_to_json(version: Version | None) -> tuple[Any, ...] | None:
+    if version is None:  # data in memory
+        return None
+    return astuple(version)
+
+
+def _version_from_json(fields: list[Any] | None) -> Version | None:
+    if fields is None:
+        return None
+    return Version(*fields)
+
+
+def _checksum(saved: Mapping[str, object]) -> str:
+    return digest([saved[name] for name in _FIELDS])
+
+
+def _require_known(saved: Mapping[str, object], name: str, newest: int) -> None:
+    version = saved.get(name)
+    if isinstance(version, int) and version > newest:
+        raise CheckpointMismatch(
+            f"The checkpoint is from a newer version of paimon_windows: it has {name} = {version}, and this one knows "
+            f"up to {newest}.",
+            remedy=f"Upgrade paimon_windows, {OR_START_ANEW}",
+        )
+
+
+def _require_whole(saved: Mapping[str, object]) -> None:
+    for name, kind in {**_FIELDS, "checksum": str}.items():
+        if name not in saved:
+            raise _damaged(f"it has no {name!r}")
+        if not isinstance(saved[name], kind):
+            raise _damaged(f"{name!r} is {saved[name]!r}")
+    if saved["checksum"] != _checksum(saved):
+        raise _damaged("its values do not match its checksum")
 
 
 def _damaged(cause: str) -> CheckpointMismatch:

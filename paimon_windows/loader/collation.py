@@ -49,21 +49,30 @@ class Collation:
         is_ready = self.is_optional and all(isinstance(each, torch.Tensor | np.ndarray) for each in kept.values())
         if self.collator is None or is_ready:
             return {_as_trainer_names(name): _as_tensor(values) for name, values in kept.items()}
-        numbers = {name: kept[name].tolist() for name in self.keys if isinstance(kept.get(name), torch.Tensor)}
-        return self.collator(_samples(kept | numbers))
+        for name in self.keys:
+            if isinstance(kept.get(name), torch.Tensor):
+                kept[name] = kept[name].tolist()
+        return self.collator(_samples(kept))
 
 
 def _as_trainer_names(name: str) -> str:
     """As Trainer's default collator does."""
-    return "labels" if name in ("label", "label_ids") else name
+    if name in ("label", "label_ids"):
+        return "labels"
+    return name
 
 
-def _as_tensor(values: Any) -> Any:
-    return torch.tensor(values) if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" else values
+def _as_tensor(values: object) -> object:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":  # booleans and numbers
+        return torch.tensor(values)
+    return values
 
 
 def _samples(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
-    columns = {name: _samples(values) if isinstance(values, Mapping) else values for name, values in batch.items()}
+    columns = dict(batch)
+    for name, values in batch.items():
+        if isinstance(values, Mapping):
+            columns[name] = _samples(values)
     lengths = {name: _length(values) for name, values in columns.items()}
     if len(set(lengths.values())) > 1 or None in lengths.values():
         raise ArgumentError(
@@ -73,6 +82,9 @@ def _samples(batch: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 
-def _length(values: Any) -> int | None:
-    has_axis = isinstance(values, torch.Tensor | np.ndarray) and values.ndim > 0
-    return len(values) if has_axis or isinstance(values, list | tuple) else None
+def _length(values: object) -> int | None:
+    if isinstance(values, list | tuple):
+        return len(values)
+    if isinstance(values, torch.Tensor | np.ndarray) and values.ndim > 0:
+        return len(values)
+    return None

@@ -21,11 +21,13 @@ from ..table.versions import Version
 def given_tables(reader: Reader) -> Iterator[tuple[Source, Version]]:
     """The tables that the user gave. The version of the tasks follows from that of the frames."""
     for member in reader.given:
-        if (tables := member.tables) is not None:
-            given = [tables.source, *(join.source for join in tables.source.joins)]
-            for source, snapshot in zip(tables.sources, tables.snapshots, strict=True):
-                if source in given:
-                    yield source, snapshot.version
+        tables = member.tables
+        if tables is None:
+            continue
+        given = [tables.source, *(join.source for join in tables.source.joins)]
+        for source, snapshot in zip(tables.sources, tables.snapshots, strict=True):
+            if source in given:
+                yield source, snapshot.version
 
 
 class HostCheck:
@@ -64,7 +66,7 @@ class HostCheck:
                     f"{source.location} went from snapshot {version.snapshot_id} to {newest.snapshot_id} while this "
                     f"host was starting on it. The {world_size} hosts have no process group in which to compare, so "
                     "they may be dividing different data.",
-                    remedy=f"{self._remedy(version)}",
+                    remedy=self._remedy(version),
                 )
 
     def _took_latest(self, source: Source, version: Version) -> bool:

@@ -14,7 +14,9 @@ from typing import Any
 
 Identity = dict[str, Any]
 
-# For messages. What starts with "the" only follows from the rest.
+_MOST_SHOWN = 4  # differences in a message
+
+# For messages. A label that starts with "the" is no argument of the user's, but follows from those.
 _LABELS = {
     "holdouts": "split_episodes",
     "restrictions": "row filters and masks",
@@ -29,25 +31,30 @@ def normalised(value: Any) -> Any:
     """As it would come back from a checkpoint."""
     if isinstance(value, Mapping):
         return {key: normalised(each) for key, each in value.items() if each is not None}
-    return [normalised(each) for each in value] if isinstance(value, list | tuple) else json.loads(json.dumps(value))
+    if isinstance(value, list | tuple):
+        return [normalised(each) for each in value]
+    return json.loads(json.dumps(value))
 
 
 def labelled(identity: Identity) -> dict[str, Any]:
     """Flat, and under names that users know."""
-    flat = _labelled({key: value for key, value in identity.items() if key != "members"}, "")
+    flat = _labelled(identity, whose="", but="members")
     if flat["shuffle"] == "stratified":  # two names for one choice
         flat["shuffle"] = True
+    is_mixture = "quotas" in identity
     for number, member in enumerate(identity["members"]):
-        whose = f" of dataset {number}" if "quotas" in identity else ""
-        flat |= _labelled({key: value for key, value in member.items() if key != "joins"}, whose)
+        whose = f" of dataset {number}" if is_mixture else ""
+        flat |= _labelled(member, whose, but="joins")
         for count, join in enumerate(member.get("joins", [])):
             flat |= _labelled(join, f" of join {count}{whose}")
     return flat
 
 
-def _labelled(values: Mapping[str, Any], whose: str) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _labelled(values: Mapping[str, object], whose: str, but: str | None = None) -> dict[str, object]:
+    flat: dict[str, object] = {}
     for key, value in values.items():
+        if key == but:
+            continue
         if isinstance(value, Mapping):
             flat |= {f'{key}["{column}"]{whose}': each for column, each in value.items()}
         else:
@@ -55,15 +62,16 @@ def _labelled(values: Mapping[str, Any], whose: str) -> dict[str, Any]:
     return flat
 
 
-def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> tuple[str, str] | None:
-    """How two labelled identities differ, as a phrase for each. What only follows from the rest is left out."""
+def differences(first: Mapping[str, object], second: Mapping[str, object]) -> tuple[str, str] | None:
+    """How two labelled identities differ, as a phrase for each. If arguments differ, only those are named."""
     names = [name for name in {**second, **first} if first.get(name) != second.get(name)]
     if not names:
         return None
-    causes = [name for name in names if not name.startswith("the ")] or names
+    arguments = [name for name in names if not name.startswith("the ")]
+    shown = (arguments or names)[:_MOST_SHOWN]
 
-    def spelled(identity: Mapping[str, Any]) -> str:
-        return ", ".join(f"{name} = {identity.get(name, 'the default')}" for name in causes[:4])
+    def spelled(identity: Mapping[str, object]) -> str:
+        return ", ".join(f"{name} = {identity.get(name, 'the default')}" for name in shown)
 
     return spelled(first), spelled(second)
 
@@ -82,11 +90,17 @@ def from_state_1(flat: Mapping[str, Any]) -> Identity:
     rest = dict(flat)
     identity = {"shuffle": rest.pop("shuffle"), "seed": rest.pop("seed")}
     quotas = rest.pop("the mixture's weights, as windows an epoch", None)
-    members: list[dict[str, Any]] = [{} for _ in quotas or [0]]
+    member_count = len(quotas) if quotas else 1
+    members: list[dict[str, Any]] = [{} for _ in range(member_count)]
     for label, value in rest.items():
-        label, _, number = label.rpartition(" of dataset ") if quotas else (label, "", "0")
-        if per_column := re.fullmatch(r'(frame_offsets|pad_values)\["(.*)"\]', label, re.DOTALL):
-            members[int(number)].setdefault(per_column[1], {})[per_column[2]] = value
+        member = members[0]
+        if quotas:
+            label, _, number = label.rpartition(" of dataset ")
+            member = members[int(number)]
+        per_column = re.fullmatch(r'(frame_offsets|pad_values)\["(.*)"\]', label, re.DOTALL)
+        if per_column:
+            argument, column = per_column.groups()
+            member.setdefault(argument, {})[column] = value
         else:
-            members[int(number)][_KEYS_OF_STATE_1.get(label, label)] = value
+            member[_KEYS_OF_STATE_1.get(label, label)] = value
     return dict(normalised(identity | {"quotas": quotas, "members": members}))

@@ -42,9 +42,12 @@ def refusing_stock_arguments(constructor: Callable[P, None]) -> Callable[P, None
 
     @functools.wraps(constructor)
     def checked(*arguments: P.args, **options: P.kwargs) -> None:
-        refusals = [f"A WindowLoader takes no {name}=. {REMEDIES[name]}" for name in options if name in REMEDIES]
-        if refusals:
-            raise ArgumentError("\n".join(refusals))
+        refused = [name for name in options if name in REMEDIES]
+        if refused:
+            first, *others = refused
+            lines = [REMEDIES[first]]
+            lines += [f"A WindowLoader takes no {name}=. {REMEDIES[name]}" for name in others]
+            raise ArgumentError(f"A WindowLoader takes no {first}=.", remedy="\n".join(lines))
         constructor(*arguments, **options)
 
     return checked

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -25,9 +26,9 @@ class Batches:
     loader_type = WindowLoader
 
     def __init__(self, dataset: BaseDataset, collation: Collation, keeps_workers: bool, **settings: Any):
-        self.loader = self.loader_type(
-            _ending_with(collation, dataset) if collation.is_in_workers else dataset, **settings
-        )
+        if collation.is_in_workers:
+            dataset = _ending_with(collation, dataset)
+        self.loader = self.loader_type(dataset, **settings)
         self._collation = collation
         self._keeps_workers = keeps_workers
 
@@ -44,9 +45,13 @@ class Batches:
     def __iter__(self) -> Iterator[Any]:
         epoch = self.loader.epoch
         for batch in self.loader:
-            if self.loader.epoch != epoch and not self._keeps_workers:
+            is_last = self.loader.epoch != epoch
+            if is_last and not self._keeps_workers:
                 self.loader.close()  # now, since Trainer counts the batches and never asks for one more
-            yield batch if self._collation.is_in_workers else self._collated(batch)
+            if self._collation.is_in_workers:
+                yield batch
+            else:
+                yield self._collated(batch)
 
     def _collated(self, batch: BatchDict) -> Any:
         """A collator's draws follow from the position. Trainer restores the generators only after it has collated."""
@@ -60,10 +65,12 @@ class Batches:
 def _ending_with(collation: Collation, dataset: BaseDataset) -> BaseDataset:
     """The same windows, with the collation as a last `InWorkers` step of the transform."""
     reader = dataset._reader
-    if late := [stage.function for own in reader.stages for stage in own if not stage.is_in_workers]:
+    late = [stage.function for stage in chain(*reader.stages) if not stage.is_in_workers]
+    if late:
         raise ArgumentError(
             f"The data_collator is InWorkers, but it follows {late[0]!r}, which is not.",
             remedy="Wrap every step of the dataset's transform= in InWorkers, or pass the bare collator.",
         )
     last = Stage(None, collation, repeat=max(map(len, reader.stages)), is_in_workers=True)
-    return dataset._with_reader(Reader(reader.given, [(*own, last) for own in reader.stages], reader.mixing))
+    stages = [(*own, last) for own in reader.stages]
+    return dataset._with_reader(Reader(reader.given, stages, reader.mixing))

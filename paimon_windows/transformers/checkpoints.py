@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 import json
+import math
 import random
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -32,8 +33,12 @@ class Generators:
 
     def __init__(self, device: torch.device):
         self._device = device
-        self._python, self._numpy, self._torch = random.getstate(), np.random.get_state(), torch.get_rng_state()
-        self._cuda = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+        self._python = random.getstate()
+        self._numpy = np.random.get_state()
+        self._torch = torch.get_rng_state()
+        self._cuda = None
+        if device.type == "cuda":
+            self._cuda = torch.cuda.get_rng_state(device)
 
     @contextmanager
     def brought_back(self) -> Iterator[None]:
@@ -67,7 +72,14 @@ def keeping_weight_names(model: torch.nn.Module) -> AbstractContextManager[None]
     return replaced(model, "_checkpoint_conversion_mapping", {})  # transformers 4
 
 
-def require_weights_loaded(load_result: Any, checkpoint: Path) -> None:
+class LoadResult(Protocol):
+    """Of a module's `load_state_dict`."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def require_weights_loaded(load_result: LoadResult, checkpoint: Path) -> None:
     """Tied weights are always missing, so only a checkpoint that also has others in their place is refused."""
     if load_result.missing_keys and load_result.unexpected_keys:
         raise CheckpointMismatch(
@@ -110,9 +122,11 @@ def load_position(loader: WindowLoader, checkpoint: Path, accumulation: int) -> 
 def _require_trainers_place(loader: WindowLoader, checkpoint: Path, accumulation: int) -> None:
     """Trainer works out the epoch, and the batches that are left of it, from its count of updates alone."""
     updates = TrainerState.load_from_json(str(checkpoint / TRAINER_STATE_NAME)).global_step
-    epoch, updates_in_epoch = divmod(updates, -(-len(loader) // accumulation))
+    updates_per_epoch = math.ceil(len(loader) / accumulation)
+    epoch, updates_in_epoch = divmod(updates, updates_per_epoch)
     cursor = loader._cursor
-    saved, expected = cursor.position, cursor.position_after(epoch, updates_in_epoch * accumulation)
+    saved = cursor.position
+    expected = cursor.position_after(epoch, updates_in_epoch * accumulation)
     if (saved.epoch, saved.done) != (expected.epoch, expected.done):
         raise CheckpointMismatch(
             f"{checkpoint} was saved after {saved.done:,} windows of epoch {saved.epoch}, but with "

@@ -21,11 +21,13 @@ from .replacing import replaced
 
 
 class _UnevenSchedule(Schedule):
-    """Only a rank that has no window of its own gets a filler. One could not be taken out of a processor's output."""
+    """Only a rank without a window gets a filler, since a filler cannot be taken out of a processor's output."""
 
     def __getitem__(self, step: int) -> Turn:
         turn = super().__getitem__(step)
-        return Turn(turn.windows[:-1], False) if turn.has_filler and len(turn.windows) > 1 else turn
+        if turn.has_filler and len(turn.windows) > 1:
+            return Turn(turn.windows[:-1], False)
+        return turn
 
 
 class _EveryWindowCursor(Cursor):
@@ -42,9 +44,10 @@ class _EveryWindowCursor(Cursor):
 
     def windows_by_rank(self, step: int) -> list[int]:
         """Without fillers."""
-        batch, world_size = self.share.global_batch_size, self.share.world_size
-        size = min(batch, len(self.reader) - step * batch)
-        return np.diff(np.arange(world_size + 1) * size // world_size).tolist()
+        share = self.share
+        size = min(share.global_batch_size, len(self.reader) - step * share.global_batch_size)
+        bounds = np.arange(share.world_size + 1) * size // share.world_size
+        return np.diff(bounds).tolist()
 
 
 class _EveryWindowLoader(WindowLoader):
@@ -61,7 +64,8 @@ class EvaluationBatches(Batches):
     def __iter__(self) -> Iterator[Any]:
         self.set_epoch(0)  # so that random transforms draw alike in every evaluation
         for step, inputs in enumerate(super().__iter__()):
-            self.windows_by_rank, self.is_last = self.loader._cursor.windows_by_rank(step), step + 1 == len(self)
+            self.windows_by_rank = self.loader._cursor.windows_by_rank(step)
+            self.is_last = step + 1 == len(self)
             yield inputs
 
 
@@ -69,8 +73,10 @@ class _Gathering:
     """Stands in for what Trainer's evaluation loop would otherwise learn from a `DataLoader` of Accelerate's."""
 
     def __init__(self, trainer: Trainer, batches: EvaluationBatches):
-        self._trainer, self._batches = trainer, batches
-        self._prediction_step, self._compute_metrics = trainer.prediction_step, trainer.compute_metrics
+        self._trainer = trainer
+        self._batches = batches
+        self._prediction_step = trainer.prediction_step
+        self._compute_metrics = trainer.compute_metrics
         self._loss_is_next = False
 
     def prediction_step(self, *arguments: Any, **options: Any) -> Any:
@@ -79,16 +85,23 @@ class _Gathering:
         return loss, logits, labels
 
     def gather(self, values: Any) -> Any:
-        args, counts = self._trainer.args, self._batches.windows_by_rank
-        own = counts[args.process_index]
+        """All ranks' values of this step. A rank that has only a filler adds nothing."""
+        args = self._trainer.args
+        counts = self._batches.windows_by_rank
+        own_count = counts[args.process_index]
         if self._loss_is_next:  # which the loop has repeated for a full batch
-            values, self._loss_is_next = values[:own], False
+            values = values[:own_count]
+            self._loss_is_next = False
         if args.eval_use_gather_object:
-            return gather_object(values if own else [])
-        if len(set(counts)) == 1:
+            return gather_object(values if own_count else [])
+        are_even = len(set(counts)) == 1
+        if are_even:
             return self._trainer.accelerator.gather(values)
-        parts = gather_object([send_to_device(values, "cpu")] if own else [])
-        return send_to_device(reduce(nested_concat, parts), args.device)
+        own_parts = []
+        if own_count:
+            own_parts.append(send_to_device(values, "cpu"))
+        joined = reduce(nested_concat, gather_object(own_parts))
+        return send_to_device(joined, args.device)
 
     def compute_batch_metrics(self, prediction: Any, compute_result: bool) -> Any:
         return self._compute_metrics(prediction, compute_result=self._batches.is_last)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 
 @contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     """Replaces an attribute or a method for a while. It must exist, so that a renamed one is an error."""
-    original, is_own = getattr(owner, name), name in vars(owner)
+    original = getattr(owner, name)
+    is_own = name in vars(owner)  # and not its class's
     setattr(owner, name, value)
     try:
         yield

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-import torch
 from transformers import TrainingArguments
 
 from ..errors import ArgumentError
@@ -34,14 +33,21 @@ def require_honoured(args: TrainingArguments) -> None:
         defaults.pop("dataloader_multiprocessing_context", None)
     for name, default in defaults.items():
         is_refused = name in _REFUSED or (name.startswith("dataloader_") and name not in _HONOURED)
-        if is_refused and given[name] != default and (given[name] or default):  # False does as well as None
+        if is_refused and not _is_default(given[name], default):
             raise _refusal(name, given[name], _REFUSED.get(name, "The loader has no such setting."))
     if _sampling(args) not in ("random", "sequential"):
         raise _refusal("train_sampling_strategy", _sampling(args), _OWN_ORDER)
 
 
-def _refusal(name: str, value: Any, reason: str) -> ArgumentError:
-    return ArgumentError(f"WindowTrainer cannot honour {name}={value!r}. {reason} Leave it out of TrainingArguments.")
+def _is_default(value: object, default: object) -> bool:
+    are_both_off = not value and not default  # False does as well as None
+    return value == default or are_both_off
+
+
+def _refusal(name: str, value: object, reason: str) -> ArgumentError:
+    return ArgumentError(
+        f"WindowTrainer cannot honour {name}={value!r}. {reason}", remedy="Leave it out of TrainingArguments."
+    )
 
 
 def _sampling(args: TrainingArguments) -> str:
@@ -49,23 +55,28 @@ def _sampling(args: TrainingArguments) -> str:
 
 
 def training_order(args: TrainingArguments, shuffle: bool | str | None) -> bool | str:
-    if _sampling(args) != "sequential":
-        return True if shuffle is None else shuffle
-    if shuffle:
+    is_sequential = _sampling(args) == "sequential"
+    if shuffle is None:
+        return not is_sequential
+    if shuffle and is_sequential:
         raise ArgumentError(
             f"shuffle={shuffle!r} contradicts train_sampling_strategy='sequential'.", remedy="Leave one out."
         )
-    return False
+    return shuffle
 
 
 def loader_arguments(args: TrainingArguments, batch_size: int, stays_on_host: bool) -> dict[str, Any]:
     """Those that training and evaluation share. Trainer itself copies a batch that the loader leaves on the host."""
-    copies = args.device.type == "cuda" and args.dataloader_pin_memory and not stays_on_host
-    return {
-        "global_batch_size" if args.accelerator_config.split_batches else "batch_size": batch_size,
+    settings = {
         "seed": args.seed if args.data_seed is None else args.data_seed,
         "num_workers": args.dataloader_num_workers,
-        "device": args.device if copies else torch.device("cpu"),
         "rank": args.process_index,
         "world_size": args.world_size,
     }
+    if args.accelerator_config.split_batches:
+        settings["global_batch_size"] = batch_size
+    else:
+        settings["batch_size"] = batch_size
+    if args.device.type == "cuda" and args.dataloader_pin_memory and not stays_on_host:
+        settings["device"] = args.device
+    return settings

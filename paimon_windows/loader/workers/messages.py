@@ -40,7 +40,7 @@ def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
     flat = stored.as_strided((stored.numel(),), (1,))
     data = flat.view(torch.uint8).numpy()
     strides = tuple(stored.stride(axes.index(axis)) for axis in range(tensor.ndim))
-    return _tensor, (pickle.PickleBuffer(data), tensor.dtype, tuple(tensor.shape), strides)
+    return _tensor, (pickle.PickleBuffer(data.data), tensor.dtype, tuple(tensor.shape), strides)
 
 
 def _tensor(
