@@ -23,7 +23,6 @@ from paimon_windows.writing.upkeep import compaction
 from tests.support.clocks import let_pass
 from tests.support.episodes import assert_whole, files_in, ours, record, theirs
 from tests.support.interference import before_the_commit
-from tests.support.servers import s3_server
 from tests.writing.test_upkeep import command
 
 pytestmark = pytest.mark.slow
@@ -246,17 +245,16 @@ def test_the_versions_that_remain_keep_their_merged_manifests_and_their_replaced
     assert len(ours(pw.Source(arm, snapshot_id=EPISODES, episodes=[10]))) == 3
 
 
-def test_an_edit_of_one_episode_makes_no_more_requests_to_s3_in_a_larger_table(tables):
+def test_an_edit_of_one_episode_makes_no_more_requests_to_s3_in_a_larger_table(tables, bucket):
     counts = []
-    with s3_server() as s3:
-        for size in (EPISODES // 2, EPISODES):
-            folder = tables[size, True].parent
-            copy_files(str(folder), f"bucket/{size}/robots.db", destination_filesystem=s3.files, use_threads=False)
-            table = f"s3://bucket/{size}/robots.db/arm"
-            pw.delete_episodes(table, [4], storage_options=s3.options)  # the first write also tries the storage out
-            s3.control(fault="count")  # which is no fault, but counts as one
-            pw.set_labels(table, {"episode_index": [1], "success": [True]}, storage_options=s3.options)
-            pw.delete_episodes(table, [2], storage_options=s3.options)
-            counts.append(s3.control(fault=None)["faults"])
+    for size in (EPISODES // 2, EPISODES):
+        folder = tables[size, True].parent
+        copy_files(str(folder), f"bucket/costs{size}/robots.db", destination_filesystem=bucket.files, use_threads=False)
+        table = f"s3://bucket/costs{size}/robots.db/arm"
+        pw.delete_episodes(table, [4], storage_options=bucket.options)  # the first write also tries the storage out
+        bucket.control(fault="count")  # which is no fault, but counts as one
+        pw.set_labels(table, {"episode_index": [1], "success": [True]}, storage_options=bucket.options)
+        pw.delete_episodes(table, [2], storage_options=bucket.options)
+        counts.append(bucket.control(fault=None)["faults"])
     small, large = counts
     assert 0 < large <= small

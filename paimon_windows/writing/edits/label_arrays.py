@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import numbers
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
@@ -12,10 +11,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from ...errors import ArgumentError
 
 _NOT_NUMBERS = "OSUT"  # NumPy's kinds of objects, bytes and text
+_FLOATS_OF_NUMPY = (torch.float16, torch.float32, torch.float64)
 _BUILT_IN_TYPES = {bool, int, float, str, list, type(None)}
 
 
@@ -93,10 +94,8 @@ def _from_pandas(values: Any) -> pa.Array:
 
 def _plain(value: Any) -> Any:
     """A tensor, or another library's array, as NumPy's. One without axes becomes a NumPy number."""
-    torch = sys.modules.get("torch")  # to import it takes far longer than a label, and without it there is no tensor
-    if torch is not None and isinstance(value, torch.Tensor):
-        floats_of_numpy = (torch.float16, torch.float32, torch.float64)
-        if value.is_floating_point() and value.dtype not in floats_of_numpy:
+    if isinstance(value, torch.Tensor):
+        if value.is_floating_point() and value.dtype not in _FLOATS_OF_NUMPY:
             value = value.float()
         with _converting():
             value = value.numpy(force=True)
