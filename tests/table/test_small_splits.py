@@ -8,6 +8,7 @@ import pytest
 from pypaimon import CatalogFactory, Schema
 from pypaimon.schema.data_types import AtomicType
 from pypaimon.schema.schema_change import SchemaChange
+from pypaimon.table.file_store_table import FileStoreTable
 
 import paimon_windows as pw
 from paimon_windows.table.paimon import planning, reading, small_splits, tables
@@ -26,6 +27,10 @@ def edited(tmp_path_factory):
     pw.set_labels(table, {"episode_index": [1], "score": [0.75]})
     pw.set_labels(table, {"episode_index": [0], "frame_index": [1], "state": [[9, 9]]})
     pw.delete_episodes(table, [3])
+    # pypaimon's update leaves the old values in their file, beside the new ones.
+    builder = FileStoreTable.from_path(str(table)).new_batch_write_builder()
+    update = builder.new_update().with_update_type(["score"])
+    builder.new_commit().commit(update.update_by_arrow_with_row_id(pa.table({"_ROW_ID": [0], "score": [0.125]})))
     return table
 
 
@@ -94,8 +99,19 @@ def test_only_a_split_with_deleted_rows_is_left_to_pypaimon(edited, monkeypatch)
     read, left = reading.read, []
     monkeypatch.setattr(reading, "read", lambda table, split, *given: left.append(split) or read(table, split, *given))
     scores = [set(rows["score"].to_pylist()) for rows in read_all(edited, NUMBERS)]
-    assert scores == [{0.25}, {0.75}, {None}, {4.0}]
+    assert scores == [{0.125, 0.25}, {0.75}, {None}, {4.0}]
     assert len(left) == 1
+
+
+def test_no_changed_bit_of_a_small_file_gives_other_values(edited):
+    snapshot, columns = pw.Source(edited).open(), ["episode_index", "timestamp", "index"]
+    split = planning.plan(snapshot.paimon_table, columns, "arm")[2]
+    fetched = small_splits.fetch(snapshot.paimon_table, split, columns)
+    (whole,), expected = fetched.contents, small_splits.decode(fetched)
+    assert expected["episode_index"].to_pylist() == [2, 2, 2]
+    for at in range(0, len(whole), 2):
+        damaged = whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :]
+        assert small_splits.decode(fetched._replace(contents=[damaged])) in (None, expected), at
 
 
 def outline(split):
