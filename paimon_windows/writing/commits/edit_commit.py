@@ -8,11 +8,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
+import numpy as np
+
 from ...errors import ArgumentError, TableError
 from ...table.notes import Notes, Stamps
 from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
-from ...table.paimon.types import IndexEntry
+from ...table.paimon.types import DataFile, IndexEntry, ManifestEntry
 from . import lineage, table_info, totals
 from .commit import Commit
 from .open_table import OpenTable
@@ -52,7 +54,7 @@ def _require_apart(table: OpenTable, edits: Sequence[StagedEdit]) -> None:
         owner = number
         end_row = max(end_row, stop_row)
 
-    names = []
+    names: list[str] = []
     for edit in edits:
         names += {*edit.deleted_rows, *(entry.file.file_name for entry in edit.removed)}
     is_shared |= any(name == following for name, following in pairwise(sorted(names)))
@@ -91,8 +93,8 @@ def _plan(edits: Sequence[StagedEdit], table: OpenTable) -> Change:
     if is_compaction:
         index_added += totals.index_last_rows(table, notes, table.next_row_id)
 
-    added = []
-    removed = []
+    added: list[DataFile] = []
+    removed: list[ManifestEntry] = []
     relisting = None
     for edit in edits:
         added += edit.added
@@ -111,7 +113,7 @@ def _plan(edits: Sequence[StagedEdit], table: OpenTable) -> Change:
 
 def _deletion_vectors(table: OpenTable, edits: Sequence[StagedEdit]) -> tuple[list[IndexEntry], list[IndexEntry]]:
     """The index entries to add and to remove. One file has the deleted rows of the whole table."""
-    changed = {}
+    changed: dict[str, np.ndarray] = {}
     for edit in edits:
         changed.update(edit.deleted_rows)
     if not changed:

@@ -72,7 +72,7 @@ def known_notes_since(table: OpenTable, base: Version) -> tuple[list[Notes], boo
     line = _read_snapshots(table, range(first_id, table.id))
     line[table.id] = table.snapshot
     is_complete = True
-    since = []
+    since: list[Notes] = []
     later = None
     for snapshot_id in range(table.id, first_id - 1, -1):
         snapshot = line.get(snapshot_id)

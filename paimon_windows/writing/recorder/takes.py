@@ -158,7 +158,7 @@ class Take:
             start = 0
             for batches in zip(*streams, strict=True):
                 stop = start + len(batches[0])
-                values = {}
+                values: dict[str, pa.Array] = {}
                 for batch in batches:
                     values.update(zip(batch.schema.names, batch.columns, strict=True))
                 clips = {name: Clip(clip.video, clip.frames[start:stop]) for name, clip in self._clips.items()}
