@@ -57,9 +57,10 @@ class BlobReader:
             values = self._each(filled)  # from files of any format, which have no checksum to go by
         else:
             values = self._in_records(column, [record_around(place) for place in filled])
-        found: list[bytes | memoryview | None] = []
-        for uri, _, _ in places:
-            found.append(next(values) if uri else None)
+        found: list[bytes | memoryview | None] = list(values)
+        for number, (uri, _, _) in enumerate(places):
+            if not uri:
+                found.insert(number, None)
         return found
 
     def _in_records(self, column: str, records: Sequence[Range]) -> Iterator[memoryview]:
