@@ -228,9 +228,12 @@ def test_expire_with_nothing_due_reads_at_most_a_line_for_each_version(arm, days
     assert read["lines"] <= (EPISODES if days else 0) + 3
 
 
-def test_the_versions_that_remain_keep_their_merged_manifests_and_their_replaced_files(arm):
-    """All files are old enough for leftovers, and only the first two versions are due."""
-    pw.delete_episodes(arm, [10])
+def test_the_versions_that_remain_keep_their_merged_manifests_and_their_replaced_files(tmp_path, monkeypatch):
+    """Each commit merges the manifests anew. All files are old enough for leftovers, and two versions are due."""
+    monkeypatch.setattr(manifests, "_SMALL_ENTRIES", 100)
+    arm = tmp_path / "robots.db/arm"
+    record(arm, range(6))
+    pw.delete_episodes(arm, [4])
     for name in ("manifest/manifest-leftover-0", "bucket-0/data-leftover.video"):
         (arm / name).touch()
     let_pass(arm.parent, days=10)
@@ -240,9 +243,9 @@ def test_the_versions_that_remain_keep_their_merged_manifests_and_their_replaced
     assert not list(arm.rglob("*leftover*"))
 
     table = opened(arm)
-    for number in range(3, EPISODES + 1):
+    for number in range(3, 7):
         assert len(manifests.live_entries(table.table, table.snapshot_by_id(number))) == 3 * number
-    assert len(ours(pw.Source(arm, snapshot_id=EPISODES, episodes=[10]))) == 3
+    assert len(ours(pw.Source(arm, snapshot_id=6, episodes=[4]))) == 3
 
 
 def test_an_edit_of_one_episode_makes_no_more_requests_to_s3_in_a_larger_table(tables, bucket):
