@@ -16,7 +16,7 @@ from lerobot.datasets import LeRobotDataset, register_dataset_reader
 from lerobot.scripts import lerobot_train
 
 from ..errors import CheckpointMismatch
-from ..table.storage.location import local_path
+from ..table.storage.names import local_path
 from . import reader
 from .checkpoint import START_ANEW, STATE_FILE, state_folder
 from .compatibility import require_functions

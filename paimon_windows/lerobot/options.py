@@ -15,7 +15,7 @@ from lerobot.configs.train import TrainPipelineConfig
 from .. import arguments
 from ..cache.settings import Cache
 from ..errors import ArgumentError
-from ..table.storage.location import local_path
+from ..table.storage.names import local_path
 from ..table.storage.secrets import is_secret
 
 # The entries of --dataset.storage_options that are for this library, and not for the storage.
