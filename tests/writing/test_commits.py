@@ -243,6 +243,7 @@ def costs_of_appends(table, monkeypatch, takes):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*small splits")
 def test_an_append_costs_the_same_however_many_came_before(tmp_path, monkeypatch):
     count = 200
     record(arm := tmp_path / "robots.db/arm", range(20), has_video=False)
