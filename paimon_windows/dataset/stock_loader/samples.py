@@ -31,16 +31,18 @@ class UnlikeSampleDict(SampleDict):
 
 def samples_of(batch: Batch, count: int, unlike: Collection[str]) -> list[dict[str, Any]]:
     """Keys become Python numbers."""
-    samples = [_empty_sample(unlike) for _ in range(count)]
+    samples: list[dict[str, Any]]
+    if unlike:
+        samples = [_empty_unlike_sample(unlike) for _ in range(count)]
+    else:
+        samples = [{} for _ in range(count)]
     _deal(batch, samples)
     for number, part in batch.parts.items():
         _deal(part, [sample for sample in samples if sample[DATASET_INDEX] == number])
     return samples
 
 
-def _empty_sample(unlike: Collection[str]) -> dict[str, Any]:
-    if not unlike:
-        return {}
+def _empty_unlike_sample(unlike: Collection[str]) -> UnlikeSampleDict:
     sample = UnlikeSampleDict()
     sample.unlike = frozenset(unlike)
     return sample
