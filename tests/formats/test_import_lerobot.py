@@ -20,7 +20,7 @@ from pypaimon.table.row.blob import BlobDescriptor
 import paimon_windows as pw
 from paimon_windows.formats.lerobot.importing import frames as frame_reader
 from paimon_windows.table.paimon import data_files as write_internals
-from paimon_windows.writing.appends import parts, staging
+from paimon_windows.writing.appends import part_files, parts
 from tests.support.recordings import assert_frames, change_info, change_rows, companion, joined, video, write_lerobot
 from tests.support.tables import encode, noise
 from tests.support.videos import sequential
@@ -86,7 +86,7 @@ def test_any_format_files_parts_and_chunks_and_an_append(tmp_path_factory, versi
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parts, "MOST_HELD_BYTES", held)
         patch.setattr(frame_reader, "CHUNK_BYTES", chunk)
-        patch.setattr(staging, "_COPY_BYTES", chunk)
+        patch.setattr(part_files, "_COPY_BYTES", chunk)
         pw.import_lerobot(folder / "a", table := folder / "robots.db/arm")
         pw.import_lerobot(folder / "b", table, append=True)
     expected = joined(first, second)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from .... import runtime
 from ....media.images.decoding import decode_image
 from ....media.options import BadValue, ImageOptions
 from ....runtime import machine
+from ....table.blobs.descriptors import FramePlace
 from ....table.blobs.reader import BlobReader
 from ....table.key_columns import EPISODE, FRAME, INDEX, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
 from ....table.scan.episodes import Episode, Rows, Selection
@@ -147,7 +149,8 @@ class DatasetWriter(ExitStack):
 
     def _add_videos(self, episode: Episode, rows: Rows) -> dict[str, VideoSpan]:
         def add_video(camera: CameraWriter) -> VideoSpan:
-            return camera.add(episode, rows[camera.feature.column])
+            places = cast(list[FramePlace], rows[camera.feature.column])
+            return camera.add(episode, places)
 
         spans = runtime.each(add_video, self.cameras, machine.cores(), "Video", 0)
         return {camera.feature.name: span for camera, span in zip(self.cameras, spans, strict=True)}
