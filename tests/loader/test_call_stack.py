@@ -24,9 +24,10 @@ def looks(request, monkeypatch):
 
 def test_all_looks_go_through_one_function():
     words = ("currentframe", "_getframe", "inspect.stack", "extract_stack", "walk_stack", "f_back")
-    sources = {path.name: path.read_text() for path in (ROOT / "paimon_windows").rglob("*.py")}
-    assert [name for name, text in sources.items() if any(word in text for word in words)] == ["callers.py"]
-    assert sources["callers.py"].count("currentframe") == 1
+    sources = {path: path.read_text() for path in (ROOT / "paimon_windows").rglob("*.py")}
+    only = ROOT / "paimon_windows/runtime/callers.py"
+    assert [path for path, text in sources.items() if any(word in text for word in words)] == [only]
+    assert sources[only].count("currentframe") == 1
 
 
 @pytest.fixture(scope="module")
