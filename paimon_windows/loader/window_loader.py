@@ -31,7 +31,7 @@ from .setup import Setup
 from .stock_arguments import refusing_stock_arguments
 from .totals import Totals
 from .workers.choice import WorkerSettings
-from .workers.threads import BATCHES_AHEAD
+from .workers.thread_workers import BATCHES_AHEAD
 
 
 class WindowLoader:

@@ -22,7 +22,7 @@ import paimon_windows as pw
 from paimon_windows import runtime
 from paimon_windows.loader.workers import choice, slot_pool
 from paimon_windows.loader.workers.process_workers import ProcessWorkers
-from paimon_windows.loader.workers.threads import ThreadWorkers
+from paimon_windows.loader.workers.thread_workers import ThreadWorkers
 from paimon_windows.runtime import jobs, machine
 from paimon_windows.runtime.node import rank_cores
 from tests.support.programs import code, finish, start, torchrun

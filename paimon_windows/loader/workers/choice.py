@@ -13,7 +13,7 @@ from ...dataset.reader.reader import Reader
 from ...runtime import machine
 from ...runtime.node import rank_cores, ranks_on_node
 from ...transforms.image import ImageTransform
-from .threads import BATCHES_AHEAD
+from .thread_workers import BATCHES_AHEAD
 
 MAX_WORKERS = 256
 _WORKER_BYTES = 300 * 10**6

@@ -23,7 +23,7 @@ from .notices import NoticeRepeater
 from .processes import ProcessTree
 from .protocol import Briefing, Reply, Request, unusable
 from .slot_pool import SPARE_SLOTS, SlotPool
-from .threads import BATCHES_AHEAD
+from .thread_workers import BATCHES_AHEAD
 from .work import Work
 
 _AHEAD_BYTES = 2 << 30  # beyond which workers get no more than BATCHES_AHEAD each

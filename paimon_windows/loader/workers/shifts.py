@@ -12,7 +12,7 @@ from ...runtime.device.buffers import BufferPool
 from ...transforms.pipeline import Phase, Pipeline
 from .choice import has_workers_steps
 from .process_workers import ProcessWorkers
-from .threads import ThreadWorkers
+from .thread_workers import ThreadWorkers
 from .work import CPU, BatchMaker, Made, PassWork, Promise, Workers
 
 
