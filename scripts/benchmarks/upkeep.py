@@ -3,7 +3,7 @@
 Each step runs in a fresh process with an empty cache, on a copy of the table. The process first does the same on a
 tiny table, so that no import is counted. To measure other sizes, or a table that exists:
 
-    PYTHONPATH=scripts python -m benchmarks.upkeep --episodes 100 --table robots.db/arm
+    PYTHONPATH=scripts python -m benchmarks.upkeep DIRECTORY --episodes 100 --table robots.db/arm
 """
 
 from __future__ import annotations
@@ -22,7 +22,6 @@ from typing import NamedTuple
 
 import click
 import numpy as np
-import platformdirs
 
 import paimon_windows as pw
 
@@ -202,15 +201,12 @@ def render(results: dict[str, dict[str, Figures]]) -> str:
     help="A table with the columns and the fps that this records. Only a copy is changed. Repeatable.",
 )
 @click.option("--rounds", type=click.IntRange(1), default=1, show_default=True, help="Measurements of each figure.")
-@click.option(
-    "--directory",
-    type=click.Path(file_okay=False, path_type=Path, resolve_path=True),
-    default=platformdirs.user_cache_path("paimon-windows-benchmark"),
-    show_default=True,
-    help="For the recorded tables and the copies.",
-)
+@click.argument("directory", type=click.Path(file_okay=False, path_type=Path, resolve_path=True))
 def main(sizes: Sequence[int], tables: Sequence[Path], rounds: int, directory: Path) -> None:
-    """Measure edits and upkeep. Without --episodes and --table, on 1,000 and 10,000 episodes."""
+    """Measure edits and upkeep. Without --episodes and --table, on 1,000 and 10,000 episodes.
+
+    DIRECTORY keeps the recorded tables for the next run, and takes the copies.
+    """
     directory.mkdir(parents=True, exist_ok=True)
     if not sizes and not tables:
         sizes = SIZES
