@@ -18,7 +18,9 @@ Interval = tuple[float, float]
 _MIRROR = 0
 _CORNER = {"W": 1, "H": 2, "D": 3}
 _COLOURS = 4  # and the next three
-_AREAS, _ASPECTS, _ATTEMPTS = 16, 32, 10
+_AREAS = 16  # one for each attempt
+_ASPECTS = 32  # likewise
+_ATTEMPTS = 10
 
 
 class AxisCrop(NamedTuple):
@@ -36,11 +38,15 @@ class Choices:
 
     def of(self, windows: slice) -> Choices:
         cuts = {axis: AxisCrop(cut.corners[windows], cut.lengths[windows]) for axis, cut in self.cuts.items()}
-        return Choices(cuts, self.flips[windows], None if self.colours is None else self.colours[windows])
+        colours = None
+        if self.colours is not None:
+            colours = self.colours[windows]
+        return Choices(cuts, self.flips[windows], colours)
 
     def boxes(self) -> np.ndarray:
         """`(windows, 4)`: top, left, height and width."""
-        rows, columns = self.cuts["H"], self.cuts["W"]
+        rows = self.cuts["H"]
+        columns = self.cuts["W"]
         return np.stack([rows.corners, columns.corners, rows.lengths, columns.lengths], axis=1)
 
 
@@ -51,7 +57,8 @@ def whole_axis(count: int, extent: int) -> AxisCrop:
 def cut_at(count: int, extent: int, length: int, fraction: float) -> AxisCrop:
     """The corner is that fraction of the slack, with halves rounded away from zero."""
     exact = fraction * (extent - length)
-    return AxisCrop(np.full(count, int(np.sign(exact) * np.floor(abs(exact) + 0.5))), np.full(count, length))
+    corner = int(np.sign(exact) * np.floor(abs(exact) + 0.5))
+    return AxisCrop(np.full(count, corner), np.full(count, length))
 
 
 def random_cut(keys: np.ndarray, axis: str, extent: int, lengths: int | np.ndarray) -> AxisCrop:
@@ -64,16 +71,20 @@ def random_box(keys: np.ndarray, height: int, width: int, area: Interval, aspect
     """The first of ten boxes that fits. If none does, the largest central box of an allowed aspect ratio."""
     attempts = np.arange(_ATTEMPTS)[:, None]
     pixels = height * width * _between(area, uniform(keys, _AREAS + attempts))
-    ratios = np.exp(_between((np.log(aspect[0]), np.log(aspect[1])), uniform(keys, _ASPECTS + attempts)))
-    heights, widths = np.rint(np.sqrt(pixels / ratios)), np.rint(np.sqrt(pixels * ratios))
+    log_aspect = (np.log(aspect[0]), np.log(aspect[1]))
+    ratios = np.exp(_between(log_aspect, uniform(keys, _ASPECTS + attempts)))
+    heights = np.rint(np.sqrt(pixels / ratios))
+    widths = np.rint(np.sqrt(pixels * ratios))
     fits = (heights >= 1) & (heights <= height) & (widths >= 1) & (widths <= width)
-    first, is_found = (fits.argmax(axis=0), np.arange(len(keys))), fits.any(axis=0)
+    first_that_fits = (fits.argmax(axis=0), np.arange(len(keys)))
+    is_found = fits.any(axis=0)
 
     def cut(axis: str, extent: int, tried: np.ndarray, central: float) -> AxisCrop:
-        lengths = np.where(is_found, tried[first], max(1, min(extent, round(central)))).astype(np.int64)
-        return AxisCrop(
-            np.where(is_found, random_cut(keys, axis, extent, lengths).corners, (extent - lengths) // 2), lengths
-        )
+        central_length = max(1, min(extent, round(central)))
+        lengths = np.where(is_found, tried[first_that_fits], central_length).astype(np.int64)
+        random_corners = random_cut(keys, axis, extent, lengths).corners
+        central_corners = (extent - lengths) // 2
+        return AxisCrop(np.where(is_found, random_corners, central_corners), lengths)
 
     return {"H": cut("H", height, heights, width / aspect[0]), "W": cut("W", width, widths, height * aspect[1])}
 

@@ -16,9 +16,14 @@ class Constant:
         try:
             self.values = torch.as_tensor(value, dtype=torch.float64, device="cpu").detach().clone()
         except (TypeError, ValueError, RuntimeError):
-            raise ArgumentError(f"{name} must be a number or a sequence of numbers, not {value!r}.") from None
+            raise ArgumentError(
+                f"{name} must be a number or a sequence of numbers, not {value!r}.",
+                remedy="Give one number, or one for each component.",
+            ) from None
         if not self.values.numel() or not self.values.isfinite().all():
-            raise ArgumentError(f"{name} must be finite numbers, not {value!r}.")
+            raise ArgumentError(
+                f"{name} must be finite numbers, not {value!r}.", remedy="Give at least one, and no NaN or infinity."
+            )
         self.name = name
         self._copies: dict[tuple[torch.device, torch.dtype], torch.Tensor] = {}
 
@@ -36,5 +41,10 @@ class Constant:
 
 def working_dtype(source: torch.dtype, target: torch.dtype) -> torch.dtype:
     """float32, unless that would round the input or the result."""
-    is_wide = source.itemsize > (4 if source.is_floating_point else 2)
-    return torch.float64 if is_wide or target == torch.float64 else torch.float32
+    if source.is_floating_point:
+        is_wide = source.itemsize > 4
+    else:
+        is_wide = source.itemsize > 2
+    if is_wide or target == torch.float64:
+        return torch.float64
+    return torch.float32

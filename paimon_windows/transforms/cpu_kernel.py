@@ -27,7 +27,8 @@ _LANES = 4  # the channels of a pixel that are blended at once, which is the mos
 _TAPS = 3  # the neighbours that are blended at once, which is all of them down to two thirds of the size
 _at = numba.uintp
 _f32 = numba.float32
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ZERO = np.float32(0)
+_ONE = np.float32(1)
 _RED, _GREEN, _BLUE = np.array(GREY, np.float32)
 
 
@@ -47,7 +48,8 @@ def _add_taps(typing: Any, line: Any, first: Any, step: Any, weights: Any, pixel
     """Adds three weighted pixels of `line` to one of `pixels`, four lanes at once. LLVM does not find this itself."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector, index = ir.VectorType(ir.FloatType(), _LANES), ir.VectorType(ir.IntType(32), _LANES)
+        vector = ir.VectorType(ir.FloatType(), _LANES)
+        index = ir.VectorType(ir.IntType(32), _LANES)
 
         def address(array: int, offset: Any) -> Any:
             data = context.make_array(signature.args[array])(context, builder, values[array]).data
@@ -58,7 +60,8 @@ def _add_taps(typing: Any, line: Any, first: Any, step: Any, weights: Any, pixel
         for tap in range(_TAPS):
             factor = builder.shuffle_vector(factors, factors, index([tap] * _LANES))
             term = builder.fmul(builder.load(address(0, offset), align=4), factor, flags=["contract"])
-            total, offset = builder.fadd(total, term, flags=["contract"]), builder.add(offset, stride)
+            total = builder.fadd(total, term, flags=["contract"])
+            offset = builder.add(offset, stride)
         builder.store(total, address(4, place), align=4)
 
     return numba.void(line, numba.intp, numba.intp, weights, pixels, numba.intp), build
@@ -73,16 +76,27 @@ def _taps(length: int, size: int, is_nearest: bool) -> tuple[np.ndarray, np.ndar
     scale = length / size
     support = max(scale, 1.0)
     count = 1 if is_nearest else int(np.ceil(2 * support))
-    firsts, weights = np.empty(size, np.int64), np.empty((-(-count // _TAPS), size, _LANES), np.float32)
+    rounds = -(-count // _TAPS)
+    firsts = np.empty(size, np.int64)
+    weights = np.empty((rounds, size, _LANES), np.float32)
     for pixel in range(size):
-        centre, total = (pixel + 0.5) * scale, 0.0
-        nearest = min(int(_f32(pixel + 0.5) * (_f32(length) / _f32(size))), length - 1)
-        first = firsts[pixel] = nearest if is_nearest else max(int(centre - support + 0.5), 0)
-        for tap in range(len(weights) * _TAPS):
-            weight = max(1 - (tap if is_nearest else abs(first + tap + 0.5 - centre) / support), 0.0)
-            weights[tap // _TAPS, pixel, tap % _TAPS] = weight = weight if first + tap < length else 0.0
+        centre = (pixel + 0.5) * scale
+        if is_nearest:
+            first = min(int(_f32(pixel + 0.5) * (_f32(length) / _f32(size))), length - 1)
+        else:
+            first = max(int(centre - support + 0.5), 0)
+        firsts[pixel] = first
+        total = 0.0
+        for tap in range(rounds * _TAPS):
+            if first + tap >= length:
+                weight = 0.0
+            elif is_nearest:
+                weight = max(1.0 - tap, 0.0)
+            else:
+                weight = max(1 - abs(first + tap + 0.5 - centre) / support, 0.0)
+            weights[tap // _TAPS, pixel, tap % _TAPS] = weight
             total += weight
-        for tap in range(len(weights) * _TAPS):
+        for tap in range(rounds * _TAPS):
             weights[tap // _TAPS, pixel, tap % _TAPS] /= total
     return firsts, weights
 
@@ -111,7 +125,8 @@ def _blend_rows(image: Any, start: int, last: int, pitch: int, weights: Any, y: 
         line[_at(x)] = 0
     for number in range(len(weights)):
         a = min(start + number * _TAPS * pitch, last)
-        b, c = min(a + pitch, last), min(a + 2 * pitch, last)
+        b = min(a + pitch, last)
+        c = min(a + 2 * pitch, last)
         u, v, w = weights[number, y, 0], weights[number, y, 1], weights[number, y, 2]
         for x in range(length):
             line[_at(x)] += u * _f32(image[_at(a + x)]) + v * _f32(image[_at(b + x)]) + w * _f32(image[_at(c + x)])
@@ -155,7 +170,10 @@ def _turned(high: Any, spread: Any, sixths: Any, centre: float) -> Any:
 @_loose
 def _recolour(planes: Any, row: int, width: int, channels: int, colour: Any, mean: Any) -> None:
     """Contrast, saturation and hue of a brightened row, and the way back to 0..255."""
-    contrast, saturation, turn, white = colour[1], colour[2], _f32(6) * colour[3], _f32(255)
+    contrast = colour[1]
+    saturation = colour[2]
+    turn = _f32(6) * colour[3]
+    white = _f32(255)
     shift = mean * (_ONE - contrast)
     if channels == 1:
         for x in range(row, row + width):
@@ -172,6 +190,7 @@ def _recolour(planes: Any, row: int, width: int, channels: int, colour: Any, mea
         blue = _clamped(blue * saturation + grey)
         high = max(red, green, blue)
         spread = high - min(red, green, blue)
+        # Expressions and not branches, so that the loop is vectorised.
         sixths = _f32(2) * spread + blue - red if green == high else _f32(4) * spread + red - green
         sixths = (green - blue if red == high else sixths) / max(spread, _f32(1e-20)) + turn
         reds[_at(x)] = white * _turned(high, spread, sixths, 0)
@@ -186,7 +205,9 @@ def _normalise(
     """With torchvision's operations in torchvision's order, so that the results are the same to the bit."""
     for channel in range(channels):
         max_value, mean, std = units[0, channel], units[1, channel], units[2, channel]
-        first, start, step = row + channel * width, at + channel * strides[2], strides[4]
+        first = row + channel * width
+        start = at + channel * strides[2]
+        step = strides[4]
         if flip:
             for x in range(width):
                 out[_at(start + x * step)] = (planes[_at(first + width - 1 - x)] / max_value - mean) / std
@@ -223,16 +244,22 @@ def _kernel(channels: int, resizes: bool, jitters: bool) -> Any:
                 line = np.zeros((box_width + len(column_weights) * _TAPS) * channels + _LANES, np.float32)
                 pixels = np.empty(width * _LANES, np.float32)
             for frame in range(frames):
-                image, pitch = source, strides[3]
+                image = source
+                pitch = strides[3]
                 start = window * strides[0] + frame * strides[1] + top * pitch + left * strides[4]
                 if is_planar:
                     _interleave(source, start, strides, box_height, box_width, channels, interleaved)
-                    image, start, pitch = interleaved, 0, box_width * channels
-                at, grey, flip = window * out_strides[0] + frame * out_strides[1], 0.0, flips[window]
+                    image = interleaved
+                    start = 0
+                    pitch = box_width * channels
+                at = window * out_strides[0] + frame * out_strides[1]
+                grey = 0.0
+                flip = flips[window]
                 for y in range(height):
                     row = y * channels * width if jitters else 0
                     if resizes:
-                        first, last = start + tops[y] * pitch, start + (box_height - 1) * pitch
+                        first = start + tops[y] * pitch
+                        last = start + (box_height - 1) * pitch
                         _blend_rows(image, first, last, pitch, row_weights, y, line, box_width * channels)
                         _blend_columns(line, channels, lefts, column_weights, pixels)
                         _separate(pixels, 0, width, _LANES, planes, row)
@@ -253,13 +280,16 @@ def _kernel(channels: int, resizes: bool, jitters: bool) -> Any:
 
 def run(x: torch.Tensor, out: torch.Tensor, choices: Choices, settings: Settings) -> None:
     """From uint8 into float32, both viewed as `(B, F, C, H, W)`."""
-    channels, colours = x.shape[2], choices.colours
+    channels = x.shape[2]
+    colours = choices.colours
+    if colours is None:
+        colours = np.empty((0, 4), np.float32)
     if x.stride(4) != 1 and (x.stride(4), x.stride(2)) != (channels, 1):  # neither planar nor interleaved
         x = x.contiguous()
-    kernel = _kernel(channels, settings.size is not None, colours is not None)
+    kernel = _kernel(channels, settings.size is not None, choices.colours is not None)
     arguments = (
         *(_flat(x), x.stride(), _flat(out), out.stride(), tuple(out.shape)),
-        *(choices.boxes(), choices.flips, np.empty((0, 4), np.float32) if colours is None else colours),
+        *(choices.boxes(), choices.flips, colours),
         *(settings.units(channels), settings.is_nearest),
     )
     if not kernel.signatures:

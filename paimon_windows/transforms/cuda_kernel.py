@@ -26,12 +26,14 @@ from .settings import GREY, Settings
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 # The rows, the most columns and the warps of a tile.
-LOOK_UP_TILE, BLEND_TILE = (4, 256, 2), (16, 256, 4)
+LOOK_UP_TILE = (4, 256, 2)
+BLEND_TILE = (16, 256, 4)
 _RED, _GREEN, _BLUE = map(tl.constexpr, GREY)
 _NEAR_SCALE = 1.5  # up to which a pixel is a blend of three by three
 # A byte read as the bits of a float32 is its value times 2**-149, which saves the card's slow conversion. Two weights
 # with these factors bring it back.
-_ACROSS, _DOWN = tl.constexpr(2.0**100), tl.constexpr(2.0**49)
+_ACROSS = tl.constexpr(2.0**100)
+_DOWN = tl.constexpr(2.0**49)
 _launched: set[Hashable] = set()
 
 
@@ -215,10 +217,14 @@ def blend(
     )
     box_y, box_x = tl.load(line + 2), tl.load(line + 3)
     scale_y, scale_x = _scale(box_y, height), _scale(box_x, width)
-    support_y, support_x, centre_x = tl.maximum(scale_y, 1.0), tl.maximum(scale_x, 1.0), (column + 0.5) * scale_x
-    slope_y, rows, columns = 1 / support_y, box_y.to(tl.int32), box_x.to(tl.int32)
-    brightness, contrast = tl.load(line + 5) / 255, tl.load(line + 6)
-    saturation, hue = tl.load(line + 7), tl.load(line + 8)
+    support_y, support_x = tl.maximum(scale_y, 1.0), tl.maximum(scale_x, 1.0)
+    centre_x = (column + 0.5) * scale_x
+    slope_y = 1 / support_y
+    rows, columns = box_y.to(tl.int32), box_x.to(tl.int32)
+    brightness = tl.load(line + 5) / 255
+    contrast = tl.load(line + 6)
+    saturation = tl.load(line + 7)
+    hue = tl.load(line + 8)
     times_a, times_b, times_c, times_d = tl.load(units), tl.load(units + 1), tl.load(units + 2), tl.load(units + 3)
     plus_a, plus_b, plus_c, plus_d = tl.load(units + 4), tl.load(units + 5), tl.load(units + 6), tl.load(units + 7)
 
@@ -240,7 +246,9 @@ def blend(
             done += 32
         mean_grey = tl.sum(sums, 0) / (height * width)
 
-    grey, inside, y = tl.zeros_like(centre_x), x < width, top
+    grey = tl.zeros_like(centre_x)
+    inside = x < width
+    y = top
     while y < tl.minimum(top + ROWS, height):
         centre_y = (y + 0.5) * scale_y
         if RESIZE == "near":
@@ -283,19 +291,15 @@ def run(x: torch.Tensor, out: torch.Tensor, choices: Choices, settings: Settings
     It returns which variant of the kernels it took. That may differ from batch to batch, with the size of the boxes.
     """
     windows, frames, channels, height, width = out.shape
-    boxes, has_jitter = choices.boxes(), choices.colours is not None
-    is_near = boxes[:, 2:].min() >= 3 and (boxes[:, 2:] <= _NEAR_SCALE * np.array([height, width])).all()
-    resize = "" if settings.size is None else "nearest" if settings.is_nearest else "near" if is_near else "bilinear"
+    boxes = choices.boxes()
+    has_jitter = choices.colours is not None
+    resize = _kind_of_resize(boxes, settings)
     blends = has_jitter or resize in ("near", "bilinear")
-    most, mean, std = settings.units(channels)[:, :, None]
-    if blends:
-        units = np.zeros((2, 4, 1))
-        units[:, :channels] = (255 if has_jitter else 1) / (most * std), -mean / std
-    else:  # torchvision's operations in torchvision's order, so that the results are the CPU's to the bit
-        units = (np.arange(256, dtype=np.float32) / most - mean) / std
-    table = np.column_stack(
-        [boxes, choices.flips, np.zeros((windows, 4)) if choices.colours is None else choices.colours]
-    )
+    units = _units(settings, channels, blends, has_jitter)
+    colours = choices.colours
+    if colours is None:
+        colours = np.zeros((windows, 4))
+    table = np.column_stack([boxes, choices.flips, colours])
     numbers = upload(np.concatenate([units.ravel(), table.ravel()], dtype=np.float32), x.device)
 
     rows, most_columns, warps = BLEND_TILE if blends else LOOK_UP_TILE
@@ -306,12 +310,39 @@ def run(x: torch.Tensor, out: torch.Tensor, choices: Choices, settings: Settings
     constants |= {"ROWS": rows, "COLUMNS": columns, "num_warps": max(1, warps * columns // most_columns)}
     constants |= {"enable_fp_fusion": True}  # the default differs among Triton's versions
     kind = (x.device, out.dtype, resize, has_jitter, *constants.values())
-    with torch.cuda.device_of(x), nullcontext() if kind in _launched else runtime.compiling():
+    first_launch = nullcontext() if kind in _launched else runtime.compiling()
+    with torch.cuda.device_of(x), first_launch:
         if not blends:
             look_up[(programs,)](*given, RESIZE=resize, **constants)
         else:
             greys = torch.empty(programs, dtype=torch.float32, device=x.device)
-            for jitter in ("measure", "apply") if has_jitter else ("",):
+            launches = ["measure", "apply"] if has_jitter else [""]
+            for jitter in launches:
                 blend[(programs,)](*given, greys, RESIZE=resize, JITTER=jitter, **constants)
     _launched.add(kind)
     return kind
+
+
+def _kind_of_resize(boxes: np.ndarray, settings: Settings) -> str:
+    """The kernels' `RESIZE`."""
+    if settings.size is None:
+        return ""
+    if settings.is_nearest:
+        return "nearest"
+    sides = boxes[:, 2:]
+    if sides.min() >= 3 and (sides <= _NEAR_SCALE * np.array(settings.size)).all():
+        return "near"
+    return "bilinear"
+
+
+def _units(settings: Settings, channels: int, blends: bool, has_jitter: bool) -> np.ndarray:
+    """What normalises the channels: the `units` of `blend`, or the `results` of `look_up`."""
+    max_value, mean, std = settings.units(channels)[:, :, None]
+    if not blends:
+        # torchvision's operations in torchvision's order, so that the results are the CPU's to the bit.
+        return (np.arange(256, dtype=np.float32) / max_value - mean) / std
+    level = 255 if has_jitter else 1  # jitter leaves its values in 0..1
+    units = np.zeros((2, 4, 1))
+    units[0, :channels] = level / (max_value * std)
+    units[1, :channels] = -mean / std
+    return units

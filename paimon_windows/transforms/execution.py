@@ -42,8 +42,10 @@ class Executor:
         if _suits_a_kernel(x, choices, settings):
             if x.is_cpu:
                 return self._fused(x, choices, settings)[0]
-            if self._triton_works and (out := self._by_triton(x, choices, settings)) is not None:
-                return out
+            if self._triton_works:
+                out = self._by_triton(x, choices, settings)
+                if out is not None:
+                    return out
         return reference.transform(x, choices, settings, self._empty)
 
     def _by_triton(self, x: torch.Tensor, choices: Choices, settings: Settings) -> torch.Tensor | None:
@@ -82,9 +84,13 @@ class Executor:
         """The result, and which variant of the kernel has made it."""
         kernel = _kernel_module(KERNELS[x.device.type])
         source = rearranged(x, settings.input_layout, "FCHW")
-        extents = dict(zip("FCHW", (*source.shape[1:3], *_result_size(choices, settings)), strict=True))
+        height, width = _result_size(choices, settings)
+        extents = {"F": source.shape[1], "C": source.shape[2], "H": height, "W": width}
         shape = torch.Size([len(x), *(extents[axis] for axis in settings.layout)])
-        out = self._empty(shape, settings.dtype if settings.dtype in kernel.DTYPES else torch.float32, x.device)
+        written_dtype = settings.dtype
+        if written_dtype not in kernel.DTYPES:
+            written_dtype = torch.float32
+        out = self._empty(shape, written_dtype, x.device)
         variant = kernel.run(source, rearranged(out, settings.layout, "FCHW"), choices, settings)
         if out.dtype != settings.dtype:
             out = self._empty(shape, settings.dtype, x.device).copy_(out)
@@ -114,7 +120,8 @@ def _suits_a_kernel(x: torch.Tensor, choices: Choices, settings: Settings) -> bo
         return False
     source = rearranged(x, settings.input_layout, "FCHW")
     _, frames, channels, height, width = source.shape
-    if channels > 4 or (choices.boxes()[:, 2:] > (height, width)).any():
+    is_padded = (choices.boxes()[:, 2:] > (height, width)).any()
+    if channels > 4 or is_padded:
         return False
     # The CUDA kernel counts in 32 bits within a window, and gets its boxes as float32.
     read = sum(extent * stride for extent, stride in zip(source.shape[2:], source.stride()[2:], strict=True))

@@ -15,7 +15,7 @@ from . import choices, image_arguments, misreadings
 from .choices import AxisCrop, Choices
 from .constants import Constant
 from .execution import Executor
-from .layouts import LAYOUTS, axis_of, parse_layout
+from .layouts import LAYOUTS, axis_of
 from .randomness import parse_view, window_keys
 from .settings import Settings
 
@@ -74,40 +74,33 @@ class ImageTransform:
         jitter: Sequence[Any] | None = None,
         view: int | None = None,
     ):
-        self._mean, self._std, self._fill = Constant("mean", mean), Constant("std", std), Constant("fill", fill)
+        self._mean = Constant("mean", mean)
+        self._std = Constant("std", std)
+        self._fill = Constant("fill", fill)
         if (self._std.values <= 0).any():
-            raise ArgumentError(f"std must be positive, not {std!r}. For a constant channel, use 1.")
+            raise ArgumentError(f"std must be positive, not {std!r}.", remedy="For a constant channel, use 1.")
         self._is_layout_stated = input_layout is not None
-        self.input_layout = "FCHW" if input_layout is None else parse_layout("input_layout", input_layout)
-        self.layout = self.input_layout if layout is None else parse_layout("layout", layout)
-        if sorted(self.layout) != sorted(self.input_layout):
-            fitting = [each for each in LAYOUTS if sorted(each) == sorted(self.input_layout)]
-            raise ArgumentError(
-                f"layout={layout!r} is no permutation of {self.input_layout}.", remedy=f"Use {' or '.join(fitting)}."
-            )
-        self.crop = None if crop is None else arguments.integers("crop", crop, 1)
+        self.input_layout = image_arguments.input_layout(input_layout)
+        self.layout = image_arguments.output_layout(layout, self.input_layout)
+        self.crop = image_arguments.crop(crop)
         self._crop = image_arguments.crop_lengths(self.crop, self.input_layout)
         self.crop_position = crop_position
         self._fractions = image_arguments.crop_fractions(crop_position, self._crop)
-        self.mirror = image_arguments.fraction("mirror", float(mirror) if isinstance(mirror, bool) else mirror)
+        self.mirror = image_arguments.mirror(mirror)
         arguments.choice("out_of_bounds", out_of_bounds, ("error", "pad", "trim"))
         self.out_of_bounds = out_of_bounds
         if not isinstance(dtype, torch.dtype):
-            raise ArgumentError(f"dtype must be a torch dtype, such as torch.float16, not {dtype!r}.")
-        self.dtype = dtype
-        self.max_value = None if max_value is None else arguments.finite("max_value", max_value)
-        if self.max_value is not None and self.max_value <= 0:
-            raise ArgumentError(f"max_value must be positive, not {max_value!r}.")
-        self.size = None if size is None else image_arguments.size(size)
-        self.area = None if area is None else image_arguments.interval("area", area, 0, 1)
-        if self.area is not None and (self.size is None or self.crop is not None or not self.area[1]):
             raise ArgumentError(
-                f"area={area!r} draws crops of many sizes, so it needs size=(H, W) and no crop=, and must reach over 0."
+                f"dtype must be a torch dtype, not {dtype!r}.", remedy="Give one such as torch.float16."
             )
+        self.dtype = dtype
+        self.max_value = image_arguments.max_value(max_value)
+        self.size = image_arguments.size(size)
+        self.area = image_arguments.area(area, has_size=self.size is not None, has_crop=self.crop is not None)
         self.aspect = image_arguments.interval("aspect", aspect, 1e-6, 1e6)
         arguments.choice("interpolation", interpolation, ("bilinear", "nearest"))
         self.interpolation = interpolation
-        self.jitter = None if jitter is None else image_arguments.jitter(jitter)
+        self.jitter = image_arguments.jitter(jitter)
         self.view = parse_view(view)
         self._executor = Executor()
 
@@ -127,15 +120,23 @@ class ImageTransform:
         return bool(self.mirror or self._fractions is None or self.area or self.jitter)
 
     def _choose(self, count: int, extents: dict[str, int]) -> Choices:
-        keys = window_keys(count, self.view) if self._is_random else np.zeros(count, np.uint64)
+        if self._is_random:
+            keys = window_keys(count, self.view)
+        else:
+            keys = np.zeros(count, np.uint64)
         cuts = {axis: choices.whole_axis(count, extents[axis]) for axis in "HW"}
         if self.area:
             cuts = choices.random_box(keys, extents["H"], extents["W"], self.area, self.aspect)
         for axis, length in self._crop.items():
             if length <= extents[axis] or self.out_of_bounds != "trim":
                 cuts[axis] = self._cut(keys, axis, extents[axis], length)
-        flips = choices.random_flips(keys, self.mirror) if self.mirror else np.zeros(count, bool)
-        return Choices(cuts, flips, choices.random_colours(keys, self.jitter) if self.jitter else None)
+        flips = np.zeros(count, bool)
+        if self.mirror:
+            flips = choices.random_flips(keys, self.mirror)
+        colours = None
+        if self.jitter:
+            colours = choices.random_colours(keys, self.jitter)
+        return Choices(cuts, flips, colours)
 
     def _cut(self, keys: np.ndarray, axis: str, extent: int, length: int) -> AxisCrop:
         if length > extent and self.out_of_bounds == "error":
@@ -150,12 +151,14 @@ class ImageTransform:
     def _extents(self, x: Any) -> dict[str, int]:
         """The length of each axis of a sample, once they are found to fit."""
         if not isinstance(x, torch.Tensor):
-            raise ArgumentError(f"ImageTransform takes a tensor, not a {type(x).__name__}.")
+            raise ArgumentError(
+                f"ImageTransform takes a tensor, not a {type(x).__name__}.", remedy="Give it a column of pictures."
+            )
         if x.ndim != 1 + len(self.input_layout) or not len(x):
             raise ArgumentError(
                 f"input_layout={self.input_layout!r} needs a batch of shape (B, {', '.join(self.input_layout)}), not "
-                f"{tuple(x.shape)}. A layout describes one sample; they are {', '.join(LAYOUTS)}. "
-                'A column with a single offset has no frame axis, so its images need input_layout="CHW".'
+                f"{tuple(x.shape)}. A layout describes one sample; they are {', '.join(LAYOUTS)}.",
+                remedy='A column with a single offset has no frame axis, so its images need input_layout="CHW".',
             )
         extents = {axis: x.shape[axis_of(axis, self.input_layout)] for axis in self.input_layout}
         channels = extents["C"]
@@ -182,15 +185,7 @@ class ImageTransform:
         if source == torch.uint8:
             max_value = misreadings.max_value_for_uint8(self._mean, self._std, self.max_value)
         is_nearest = self.interpolation == "nearest"
-        if not self.dtype.is_floating_point and (
-            max_value != 1
-            or self._mean.values.any()
-            or (self._std.values != 1).any()
-            or self.jitter
-            or (self.size and not is_nearest)
-            or self.dtype not in (source, torch.int64)
-            or source.is_floating_point
-        ):
+        if not self.dtype.is_floating_point and not self._keeps_integers(source, max_value):
             raise ArgumentError(
                 f"dtype={self.dtype} would cut off the values.",
                 remedy=(
@@ -198,13 +193,23 @@ class ImageTransform:
                     'torch.int64, with max_value=1, interpolation="nearest", and no mean, std or jitter.'
                 ),
             )
-        white = 255 if source == torch.uint8 else max_value
+        white = max_value
+        if source == torch.uint8:
+            white = 255
         if self.jitter and white <= 1 and not source.is_floating_point:
             raise ArgumentError(
                 f"jitter needs to know white in frames of {source}.", remedy="Give it as max_value, such as 1023."
             )
         constants = self._mean, self._std, self._fill
         return Settings(self.input_layout, self.layout, self.size, is_nearest, white, max_value, *constants, self.dtype)
+
+    def _keeps_integers(self, source: torch.dtype, max_value: float) -> bool:
+        """Whether each value of the result is one of the input's, and fits the integer `dtype`."""
+        if source.is_floating_point or self.dtype not in (source, torch.int64):
+            return False
+        normalises = max_value != 1 or self._mean.values.any() or (self._std.values != 1).any()
+        blends = self.size and self.interpolation != "nearest"
+        return not (normalises or blends or self.jitter)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in _SHOWN)

@@ -21,8 +21,13 @@ class InWorkers:
 
     def __init__(self, function: Callable[[Any], Any]):
         if not callable(function) or isinstance(function, type):
-            raise ArgumentError(f"InWorkers takes a callable, such as a tokeniser, not {function!r}.")
-        self.function: Callable[[Any], Any] = function.function if isinstance(function, InWorkers) else function
+            raise ArgumentError(
+                f"InWorkers takes a callable, such as a tokeniser, not {function!r}.",
+                remedy="Pass a function or an instance.",
+            )
+        if isinstance(function, InWorkers):
+            function = function.function
+        self.function: Callable[[Any], Any] = function
 
     def __call__(self, batch: Any) -> Any:
         return self.function(batch)

@@ -12,10 +12,12 @@ LAYOUTS = ("HWC", "CHW", "DHWC", "CDHW", "FHWC", "FCHW", "CFHW", "FDHWC", "FCDHW
 
 
 def parse_layout(name: str, layout: Any) -> str:
-    spelled = layout.upper().replace("T", "F") if isinstance(layout, str) else layout
+    spelled = layout
+    if isinstance(layout, str):
+        spelled = layout.upper().replace("T", "F")
     if spelled not in LAYOUTS:
         raise ArgumentError(
-            f"{name}={layout!r} is not supported. The layouts are {', '.join(LAYOUTS)}; T may stand for F."
+            f"{name}={layout!r} is not supported.", remedy=f"The layouts are {', '.join(LAYOUTS)}; T may stand for F."
         )
     return str(spelled)
 
@@ -29,5 +31,6 @@ def rearranged(x: torch.Tensor, layout: str, wanted: str) -> torch.Tensor:
     """A view of a batch in another layout. An axis that only `wanted` has gets the length 1."""
     for name in wanted:
         if name not in layout:
-            x, layout = x.unsqueeze(-1), layout + name
+            x = x.unsqueeze(-1)
+            layout += name
     return x.permute(0, *(axis_of(name, layout) for name in wanted))

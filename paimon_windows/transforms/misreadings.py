@@ -25,14 +25,19 @@ _FAR = 30  # times what would fit
 def require_plausible_layout(extents: Mapping[str, int], layout: str, is_stated: bool) -> None:
     """Refuses a picture that has its channels at the other end of its axes."""
     in_space = [axis for axis in layout if axis in "DHW"]
-    has_channels_last = layout.endswith("C")
-    narrow = in_space[0] if has_channels_last else in_space[-1]
+    # `narrow` is the axis that would hold the colours under the `other` layout.
+    if layout.endswith("C"):
+        narrow = in_space[0]
+        other = "".join(["C", *in_space])
+    else:
+        narrow = in_space[-1]
+        other = "".join([*in_space, "C"])
+    if "F" in layout:
+        other = "F" + other
     sides = [extents[axis] for axis in ("C", *in_space) if axis != narrow]
     least_side = _LEAST_SIDE_AGAINST_A_STATED_LAYOUT if is_stated else _LEAST_SIDE
     if extents[narrow] > _MOST_CHANNELS or min(sides) < least_side:
         return
-    frames = "F" if "F" in layout else ""
-    other = frames + "".join(["C", *in_space] if has_channels_last else [*in_space, "C"])
     confirmation = f'pass input_layout="{layout}"'
     if is_stated:
         confirmation = f"give a mean with {extents['C']} values"
@@ -115,7 +120,7 @@ class ScaleCheck:
             raise ArgumentError(
                 f"mean={self._mean} and std={self._std} apply after the division by {self._max_value:g}, to values of "
                 f"at most {largest / self._max_value:g} in this batch.",
-                remedy=f"{_remedy_for_units(self._max_value)}",
+                remedy=_remedy_for_units(self._max_value),
             )
 
 

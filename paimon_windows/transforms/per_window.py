@@ -26,17 +26,25 @@ class PerWindow:
 
     def __init__(self, function: Callable[[Any], Any], view: int | None = None):
         if not callable(function) or isinstance(function, type):
-            raise ArgumentError(f"PerWindow takes a callable, such as a function of one window, not {function!r}.")
+            raise ArgumentError(
+                f"PerWindow takes a callable, such as a function of one window, not {function!r}.",
+                remedy="Pass a function or an instance.",
+            )
         if isinstance(function, InWorkers):
             raise ArgumentError("InWorkers must be outermost.", remedy="Write InWorkers(PerWindow(function)).")
         self.function = function
         self.view = parse_view(view)
 
     def __call__(self, batch: Any) -> Any:
-        columns = list(batch.values()) if isinstance(batch, Mapping) else [batch]
+        columns = [batch]
+        if isinstance(batch, Mapping):
+            columns = list(batch.values())
         lengths = set(map(length_of, columns))
         if len(lengths) != 1 or 0 in lengths:
-            raise ArgumentError("PerWindow takes a tensor or a list with an entry for each window, or a dict of such.")
+            raise ArgumentError(
+                "PerWindow takes a tensor or a list with an entry for each window, or a dict of such.",
+                remedy="Give it a whole batch, or a column of one.",
+            )
         slots = range(lengths.pop())
         if isinstance(batch, Mapping):
             windows = [{name: each[slot] for name, each in batch.items()} for slot in slots]
@@ -60,7 +68,8 @@ def call_for_each(
 ) -> list[Any]:
     """Seeds the global generators for each window: the CPU's, and that of the GPU which the columns are on."""
     keys = window_keys(len(windows), view)
-    device = next((each.device for each in columns if getattr(each, "is_cuda", False)), torch.device("cpu"))
+    gpus = (each.device for each in columns if getattr(each, "is_cuda", False))
+    device = next(gpus, torch.device("cpu"))
     results = []
     with borrowed_globals(device) as seed:
         for slot, window in enumerate(windows):

@@ -50,16 +50,43 @@ class Pending:
     is_nested: bool = False  # whether a user's step may have put tensors inside other values
 
     def map_tensors(self, function: Callable[[torch.Tensor], Any]) -> Pending:
-        mapped = partial(map_nested_tensors if self.is_nested else map_tensors, function)
-        return replace(self, whole=mapped(self.whole), parts={n: mapped(part) for n, part in self.parts.items()})
+        mapping = map_nested_tensors if self.is_nested else map_tensors
+        whole = mapping(function, self.whole)
+        parts = {member: mapping(function, part) for member, part in self.parts.items()}
+        return replace(self, whole=whole, parts=parts)
 
 
 def _by_phase(stages: Sequence[Stage]) -> list[list[Stage]]:
     phases: list[list[Stage]] = [[] for _ in Phase]
     for stage in stages:
-        is_free = stage.is_built_in and all(other.column not in (None, stage.column) for other in phases[Phase.LATE])
-        phases[Phase.IN_WORKERS if stage.is_in_workers else Phase.AHEAD if is_free else Phase.LATE].append(stage)
+        follows_a_callable = any(other.column in (None, stage.column) for other in phases[Phase.LATE])
+        if stage.is_in_workers:
+            phases[Phase.IN_WORKERS].append(stage)
+        elif stage.is_built_in and not follows_a_callable:
+            phases[Phase.AHEAD].append(stage)
+        else:
+            phases[Phase.LATE].append(stage)
     return phases
+
+
+def _columns_treated_differently(members: Sequence[Sequence[Stage]]) -> list[str | None]:
+    """None stands for all columns. A stage of the whole batch may touch any, so then only whole lists compare."""
+    columns = list(dict.fromkeys(stage.column for stages in members for stage in stages))
+    if None in columns:
+        columns = [None]
+    differing = []
+    for column in columns:
+        of_first = _fingerprint(members[0], column)
+        if any(_fingerprint(stages, column) != of_first for stages in members):
+            differing.append(column)
+    return differing
+
+
+def _fingerprint(stages: Sequence[Stage], column: str | None) -> list[tuple[str | None, int, bool]]:
+    """Equal for two members if they run the very same functions on that column."""
+    if column is not None:
+        stages = [stage for stage in stages if stage.column == column]
+    return [(stage.column, id(stage.function), stage.is_in_workers) for stage in stages]
 
 
 class Pipeline:
@@ -69,14 +96,9 @@ class Pipeline:
     """
 
     def __init__(self, members: Sequence[Sequence[Stage]], unlike: Mapping[str, str]):
-        def chain(stages: Sequence[Stage], column: str | None = None) -> list[tuple[str | None, int, bool]]:
-            return [(s.column, id(s.function), s.is_in_workers) for s in stages if column in (None, s.column)]
-
-        columns = dict.fromkeys(stage.column for stages in members for stage in stages)
-        scopes = [None] if None in columns else columns
-        # The columns that members treat differently, or None for all of them.
-        self._divided = [each for each in scopes if any(chain(s, each) != chain(members[0], each) for s in members)]
-        self._divided = [None] if unlike else self._divided
+        self._divided = _columns_treated_differently(members)
+        if unlike:
+            self._divided = [None]
         self._unlike = unlike
         self._first_outputs: dict[str, str] | None = None
         self._has_stages = any(members)
@@ -89,16 +111,26 @@ class Pipeline:
         return None in self._divided or column in self._divided
 
     def start(self, batch: BatchDict, parts: Mapping[int, BatchDict], draws: Draws | None) -> Pending:
+        owners = None
+        if self._divided:
+            owners = batch[DATASET_INDEX].cpu().numpy().copy()
+        return Pending(batch, self._randomness(batch, draws), owners, parts)
+
+    def _randomness(self, batch: BatchDict, draws: Draws | None) -> Randomness:
         if draws is not None:
-            randomness = Randomness(draws.keys() if self._has_stages else draws.windows, draws.rank)
-        else:
-            count = max(map(_windows_in, batch.values()), default=0)
-            randomness = Randomness(fresh_keys(count) if self.may_draw else np.zeros(count, np.uint64), None)
-        return Pending(batch, randomness, batch[DATASET_INDEX].cpu().numpy().copy() if self._divided else None, parts)
+            if self._has_stages:
+                return Randomness(draws.keys(), draws.rank)
+            return Randomness(draws.windows, draws.rank)  # nothing reads them, so they are not worth hashing
+        count = max(map(_windows_in, batch.values()), default=0)
+        if self.may_draw:
+            return Randomness(fresh_keys(count), None)
+        return Randomness(np.zeros(count, np.uint64), None)
 
     def advance(self, pending: Pending, last: Phase, device: torch.device, room: Allocator | None = None) -> Pending:
         """Runs what is left of the phases up to `last`. The batch is on `device`. Built-in stages write to `room`."""
-        for phase in range(pending.next_phase, last + 1) if self._has_stages or self._divided else ():
+        if not self._has_stages and not self._divided:
+            return pending
+        for phase in range(pending.next_phase, last + 1):
             with runtime.timing("device"), results_in(room if phase == Phase.AHEAD else None):
                 pending = self._run(pending, phase, device)
         return pending
@@ -110,7 +142,10 @@ class Pipeline:
         return pending.whole
 
     def _run(self, pending: Pending, phase: int, device: torch.device) -> Pending:
-        whole, parts, owners, randomness = pending.whole, dict(pending.parts), pending.owners, pending.randomness
+        whole = pending.whole
+        parts = dict(pending.parts)
+        owners = pending.owners
+        randomness = pending.randomness
         in_workers = phase == Phase.IN_WORKERS and any(each[phase] for each in (self._shared, *self._own))
         # To divide a batch on the host would copy it, so that waits for the device unless a step needs it before.
         is_divided = pending.is_divided or phase != Phase.IN_WORKERS or any(own[phase] for own in self._own)
@@ -122,9 +157,12 @@ class Pipeline:
                 parts[member] = stage.run(parts[member], own, device)
         for stage in self._shared[phase]:
             whole = stage.run(whole, randomness, device)
-        if parts and phase != Phase.IN_WORKERS and not any(any(self._own[n][phase + 1 :]) for n in parts):
+        has_own_stages_left = any(any(self._own[member][phase + 1 :]) for member in parts)
+        if parts and phase != Phase.IN_WORKERS and not has_own_stages_left:
             assert owners is not None
-            whole, parts, owners = whole | self._joined(parts, owners), {}, None
+            whole = whole | self._joined(parts, owners)
+            parts = {}
+            owners = None
         return Pending(whole, randomness, owners, parts, is_divided, phase + 1, pending.is_nested or in_workers)
 
     def _divide(
@@ -132,16 +170,21 @@ class Pipeline:
     ) -> tuple[BatchDict, dict[int, BatchDict]]:
         parts = {}
         for member in np.unique(owners).tolist():
-            stages, own = [stage for phase in self._own[member] for stage in phase], np.flatnonzero(owners == member)
-            part = {n: _take(v, own, stages) for n, v in batch.items() if self.divides(n)}
+            stages = [stage for phase in self._own[member] for stage in phase]
+            slots = np.flatnonzero(owners == member)
+            part = {name: _take(values, slots, stages) for name, values in batch.items() if self.divides(name)}
             parts[member] = part | unlike.get(member, {})
-        # A divided column keeps its place in the batch, unless a callable might drop it.
-        return {} if None in self._divided else {n: None if self.divides(n) else v for n, v in batch.items()}, parts
+        if None in self._divided:  # a callable may drop any column, so none keeps its place
+            return {}, parts
+        placeholders = {name: None for name in batch if self.divides(name)}
+        return batch | placeholders, parts
 
     def _joined(self, by_member: Mapping[int, BatchDict], owners: np.ndarray) -> BatchDict:
         interleaved = partial(self._interleaved, [np.flatnonzero(owners == member) for member in by_member])
         # A mask or a length goes with its column, where a transform has renamed or dropped that.
-        parts = [{n: v for n, v in part.items() if self._unlike.get(n, n) in part} for part in by_member.values()]
+        parts = []
+        for part in by_member.values():
+            parts.append({name: values for name, values in part.items() if self._unlike.get(name, name) in part})
         batch = {}
         for name in dict.fromkeys(name for part in parts for name in part):
             try:
@@ -159,7 +202,8 @@ class Pipeline:
         """The members' values of one column, each in its windows' slots."""
         if any(length_of(part) != len(own) for part, own in zip(parts, slots, strict=True)):
             raise Unjoinable(f"a {type(parts[0]).__name__} without an entry for each window")
-        first, places = parts[0], np.concatenate(slots)
+        first = parts[0]
+        places = np.concatenate(slots)
         if not isinstance(first, torch.Tensor):
             values = [value for part in parts for value in part]
             return [values[at] for at in np.argsort(places)]
@@ -172,7 +216,9 @@ class Pipeline:
     def _require_same_forms(self, batch: BatchDict) -> None:
         """Unlike members may each be alone in a batch, and then only other batches show that they still differ."""
         found = {name: form_of(values) for name, values in batch.items()}
-        self._first_outputs = first = found if self._first_outputs is None else self._first_outputs
+        if self._first_outputs is None:
+            self._first_outputs = found
+        first = self._first_outputs
         for name in first | found:
             if first.get(name) != found.get(name):
                 raise ArgumentError(
@@ -184,7 +230,9 @@ class Pipeline:
 
 def _windows_in(values: Any) -> int:
     """Only tensors tell, because torch's collation puts the frame axis of lists first."""
-    return length_of(values) if isinstance(values, torch.Tensor) else 0
+    if isinstance(values, torch.Tensor):
+        return length_of(values)
+    return 0
 
 
 def _take(values: Any, slots: np.ndarray, stages: Sequence[Stage]) -> Any:

@@ -34,7 +34,9 @@ class Draws:
 
 
 def parse_view(view: Any) -> int | None:
-    return None if view is None else arguments.integer("view", view, 0, 2**63)
+    if view is None:
+        return None
+    return arguments.integer("view", view, 0, 2**63)
 
 
 def fresh_keys(count: int) -> np.ndarray:
@@ -48,16 +50,23 @@ def window_keys(count: int, view: int | None) -> np.ndarray:
     step = _step.get()
     if step is None:
         return fresh_keys(count)
-    keys, view = step[0], next(step[1]) if view is None else view
+    keys, next_views = step
+    if view is None:
+        view = next(next_views)
     if len(keys) != count:  # a callable has reshaped the batch
         keys = hashes(np.bitwise_xor.reduce(keys), np.arange(count))
-    return hashes(derive(view), keys) if view else keys
+    if view == 0:
+        return keys
+    return hashes(derive(view), keys)
 
 
 def windows_in_step() -> int:
     """How many windows the running step was given, or 0 outside of one."""
     step = _step.get()
-    return 0 if step is None else len(step[0])
+    if step is None:
+        return 0
+    keys, _ = step
+    return len(keys)
 
 
 @contextmanager
@@ -83,7 +92,8 @@ def borrowed_globals(device: torch.device) -> Iterator[Callable[[int], None]]:
         random.seed(value)
 
     torch_states = [generator.get_state() for generator in generators]
-    numpy_state, python_state = np.random.get_state(), random.getstate()
+    numpy_state = np.random.get_state()
+    python_state = random.getstate()
     try:
         yield seed
     finally:

@@ -21,11 +21,16 @@ def transform(x: torch.Tensor, choices: Choices, settings: Settings, empty: Empt
     """A new, contiguous batch. `empty` provides its memory."""
     layout = settings.layout
     x = rearranged(x, settings.input_layout, layout)
-    working = working_dtype(x.dtype, settings.dtype) if settings.dtype.is_floating_point else settings.dtype
+    working = settings.dtype
+    if working.is_floating_point:
+        working = working_dtype(x.dtype, settings.dtype)
     cuts = {axis_of(name, layout): cut for name, cut in choices.cuts.items()}
     outside = {axis: cut for axis, cut in cuts.items() if cut.lengths[0] > x.shape[axis]}
     inside = {axis: cut for axis, cut in cuts.items() if axis not in outside}
-    x = _crop(x, inside) if settings.size is None or outside else _crop_and_resize(x, inside, settings, working)
+    if settings.size is None or outside:
+        x = _crop(x, inside)
+    else:
+        x = _crop_and_resize(x, inside, settings, working)
     x = empty(x.shape, working, x.device).copy_(x)
 
     def per_channel(constant: Constant) -> torch.Tensor:
@@ -44,9 +49,8 @@ def transform(x: torch.Tensor, choices: Choices, settings: Settings, empty: Empt
     if outside:  # padded and resized only now, because `fill` is an output value
         x = _pad(x, outside, per_channel(settings.fill))
         if settings.size is not None:
-            x = _crop_and_resize(
-                x, {a: AxisCrop(0 * cut.corners, cut.lengths) for a, cut in cuts.items()}, settings, working
-            )
+            whole = {axis: AxisCrop(np.zeros_like(cut.corners), cut.lengths) for axis, cut in cuts.items()}
+            x = _crop_and_resize(x, whole, settings, working)
     return _mirror(x.contiguous(), choices.flips, axis_of("W", layout)).to(settings.dtype)
 
 
@@ -61,7 +65,9 @@ def _crop(x: torch.Tensor, cuts: dict[int, AxisCrop]) -> torch.Tensor:
     if not varying:
         return x
     # A view with one more axis for each corner, from which one index takes every window's own.
-    shape = [varying[axis][1] if axis in varying else extent for axis, extent in enumerate(x.shape)]
+    shape = list(x.shape)
+    for axis, (_, length) in varying.items():
+        shape[axis] = length
     corner_counts = [x.shape[axis] - shape[axis] + 1 for axis in varying]
     # Inner axes go in memory order, so that the copy runs along whole lines of pixels.
     inner = sorted(range(1, x.ndim), key=x.stride().__getitem__, reverse=True)
@@ -81,8 +87,9 @@ def _crop_and_resize(
     if settings.is_nearest:
         for axis, size in zip(axes, settings.size, strict=True):
             picks = upload(cuts[axis].corners[:, None] + nearest_indices(cuts[axis].lengths, size), x.device)
-            picks = picks.view(len(x), *(size if other == axis else 1 for other in range(1, x.ndim)))
-            x = signed(x).take_along_dim(picks, axis).view(x.dtype)
+            shape = [len(x)] + [1] * (x.ndim - 1)
+            shape[axis] = size
+            x = signed(x).take_along_dim(picks.view(shape), axis).view(x.dtype)
         return x
     resized = []
     for window, top, height, left, width in zip(x.movedim(axes, (-2, -1)), *cuts[axes[0]], *cuts[axes[1]], strict=True):
@@ -103,7 +110,10 @@ def _jitter(x: torch.Tensor, colours: torch.Tensor) -> torch.Tensor:
     brightness, contrast, saturation, hue = colours.T.reshape(4, len(x), *[1] * (x.ndim - 1))
 
     def grey(x: torch.Tensor) -> torch.Tensor:
-        return x if x.shape[-3] == 1 else torch.stack([w * c for w, c in zip(GREY, x.split(1, -3), strict=True)]).sum(0)
+        if x.shape[-3] == 1:
+            return x
+        weighted = [weight * channel for weight, channel in zip(GREY, x.split(1, -3), strict=True)]
+        return torch.stack(weighted).sum(0)
 
     x = (x * brightness).clamp(0, 1)
     # In float64, so that the order of the sum, which may follow the batch's size, leaves no trace.
@@ -113,7 +123,8 @@ def _jitter(x: torch.Tensor, colours: torch.Tensor) -> torch.Tensor:
         return x
     x = (x * saturation + grey(x) * (1 - saturation)).clamp(0, 1)
     # The hue is counted in sixths of a turn. Turning it keeps a pixel's highest and lowest channel value.
-    (red, green, blue), high = x.split(1, -3), x.amax(-3, keepdim=True)
+    red, green, blue = x.split(1, -3)
+    high = x.amax(-3, keepdim=True)
     spread = high - x.amin(-3, keepdim=True)
     sixths = torch.where(green == high, 2 * spread + blue - red, 4 * spread + red - green)
     sixths = torch.where(red == high, green - blue, sixths) / spread.where(spread > 0, 1) + 6 * hue

@@ -57,15 +57,21 @@ class Stage:
         return not self.is_built_in or (isinstance(self.function, ImageTransform) and self.function._is_random)
 
     def run(self, batch: BatchDict, randomness: Randomness, device: torch.device) -> BatchDict:
-        keys, column = randomness.keys, self.column
-        with drawing_from(keys, self.first_view), ExitStack() as borrowed:
+        with drawing_from(randomness.keys, self.first_view), ExitStack() as borrowed:
             if not self.is_built_in:
                 borrowed.enter_context(runtime.timing("steps"))
             if not self.is_built_in and randomness.rank is not None:
-                windows = int(np.bitwise_xor.reduce(hashes(keys, np.arange(len(keys)))))
-                name = zlib.crc32((column or "").encode()) + (self.repeat << 32)
-                borrowed.enter_context(borrowed_globals(device))(derive(windows, randomness.rank, name))
-            return self._of_batch(batch) if column is None else batch | {column: self._of_column(column, batch)}
+                seed_globals = borrowed.enter_context(borrowed_globals(device))
+                seed_globals(self._seed(randomness.keys, randomness.rank))
+            if self.column is None:
+                return self._of_batch(batch)
+            return batch | {self.column: self._of_column(self.column, batch)}
+
+    def _seed(self, keys: np.ndarray, rank: int) -> int:
+        """For the global generators: from the batch's windows, the rank, and which stage this is."""
+        windows = int(np.bitwise_xor.reduce(hashes(keys, np.arange(len(keys)))))
+        name = zlib.crc32((self.column or "").encode()) + (self.repeat << 32)
+        return derive(windows, rank, name)
 
     def _of_batch(self, batch: BatchDict) -> BatchDict:
         result = for_batches(self.function)(dict(batch))
@@ -81,7 +87,7 @@ class Stage:
         try:
             return for_batches(self.function)(batch[column])
         except ArgumentError as error:
-            raise ArgumentError(f"The transform of column {column!r}: {error}") from error
+            raise error.reworded(cause=f"The transform of column {column!r}: {error.cause}") from error
 
 
 class TrainersStep:
@@ -94,32 +100,51 @@ class TrainersStep:
 def parse_stages(transform: Any, columns: Collection[str]) -> tuple[Stage, ...]:
     stages: list[Stage] = []
     entries: list[range] = []  # the stages that each entry of the list gave
-    for entry in transform if isinstance(transform, list | tuple) else [transform]:
+    if not isinstance(transform, list | tuple):
+        transform = [transform]
+    for entry in transform:
         comes_first = all(stage.is_in_workers for stage in stages)
-        if isinstance(entry, Mapping):
-            # A callable may add columns, so the names after one are checked on the batch itself.
-            if all(stage.column is not None for stage in stages):
-                arguments.per_column("transform", entry, columns)
-            functions: list[tuple[str | None, Any]] = list(entry.items())
-        elif isinstance(bare := _bare(entry), ImageTransform | Standardize):
-            raise ArgumentError(f"transform must be a dict that names the column to give to {type(bare).__name__}.")
-        else:
-            functions = [] if entry is None else [(None, entry)]
-        for column, function in functions:
-            if not callable(function) or isinstance(function, type):
-                raise ArgumentError(
-                    f"transform must be {{column: callable}}, a callable, or a list of those, not {entry!r}."
-                    if column is None
-                    else f'transform["{column}"] must be a callable, such as ImageTransform(), not {function!r}.'
-                )
-            if (is_in_workers := isinstance(function, InWorkers)) and not comes_first:
+        # A callable of the whole batch may add columns, so the names after one are checked on the batch itself.
+        if isinstance(entry, Mapping) and all(stage.column is not None for stage in stages):
+            arguments.per_column("transform", entry, columns)
+        functions = _functions_by_column(entry)
+        for column, function in functions.items():
+            _require_callable(column, function)
+            is_in_workers = isinstance(function, InWorkers)
+            if is_in_workers and not comes_first:
                 raise ArgumentError(
                     f"{function!r} follows a step that does not run in the workers.",
                     remedy="Put the InWorkers steps first in the list of transform=, or wrap the earlier steps too.",
                 )
-            stages.append(Stage(column, _bare(function), sum(each.column == column for each in stages), is_in_workers))
+            repeat = sum(each.column == column for each in stages)
+            stages.append(Stage(column, _bare(function), repeat, is_in_workers))
         entries.append(range(len(stages) - len(functions), len(stages)))
     return _with_independent_draws(stages, entries)
+
+
+def _functions_by_column(entry: Any) -> dict[str | None, Any]:
+    """Of one entry of the list. None stands for the whole batch."""
+    if entry is None:
+        return {}
+    if isinstance(entry, Mapping):
+        return dict(entry)
+    if isinstance(_bare(entry), ImageTransform | Standardize):
+        name = type(_bare(entry)).__name__
+        raise ArgumentError(
+            f"transform must be a dict that names the column to give to {name}.",
+            remedy=f"Write transform={{column: {name}(...)}}.",
+        )
+    return {None: entry}
+
+
+def _require_callable(column: str | None, function: object) -> None:
+    if callable(function) and not isinstance(function, type):
+        return
+    if column is None:
+        cause = f"transform must be {{column: callable}}, a callable, or a list of those, not {function!r}."
+    else:
+        cause = f'transform["{column}"] must be a callable, such as ImageTransform(), not {function!r}.'
+    raise ArgumentError(cause, remedy="Pass a function or an instance.")
 
 
 def _with_independent_draws(given: Sequence[Stage], entries: Sequence[range]) -> tuple[Stage, ...]:
@@ -134,11 +159,16 @@ def _with_independent_draws(given: Sequence[Stage], entries: Sequence[range]) ->
         bare = [at for at in entry if is_random_torchvision(stages[at].function)]
         columns = {stages[at].column for at in bare}
         taken = [each.first_view for each in drawing if None in columns or each.column in (None, *columns)]
+        first_view = 0
+        if taken:
+            first_view = max(taken) + _VIEWS_APART
         for at in bare:
-            stages[at] = replace(stages[at], first_view=max(taken) + _VIEWS_APART if taken else 0)
+            stages[at] = replace(stages[at], first_view=first_view)
             drawing.append(stages[at])
     return tuple(stages)
 
 
 def _bare(function: Any) -> Any:
-    return function.function if isinstance(function, InWorkers) else function
+    if isinstance(function, InWorkers):
+        return function.function
+    return function

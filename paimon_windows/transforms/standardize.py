@@ -20,22 +20,24 @@ class Standardize:
     """
 
     def __init__(self, mean: Any, std: Any):
-        self._mean, deviation = Constant("mean", mean), Constant("std", std).values
+        self._mean = Constant("mean", mean)
+        deviation = Constant("std", std).values
         if (deviation < 0).any():
-            raise ArgumentError(f"std must not be negative, and is {std!r}.")
+            raise ArgumentError(f"std must not be negative, and is {std!r}.", remedy="Give the standard deviation.")
         if 1 not in (deviation.numel(), self._mean.values.numel()) and deviation.shape != self._mean.values.shape:
             raise ArgumentError(
-                f"mean has the shape {tuple(self._mean.values.shape)}, std {tuple(deviation.shape)}. They must match."
+                f"mean has the shape {tuple(self._mean.values.shape)}, std {tuple(deviation.shape)}.",
+                remedy="They must match.",
             )
         self._std = Constant("std", deviation.where(deviation > _NEGLIGIBLE * self._mean.values.abs(), 1.0))
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         if not isinstance(x, torch.Tensor):
-            raise ArgumentError(f"Standardize takes a tensor, not a {type(x).__name__}.")
+            raise ArgumentError(
+                f"Standardize takes a tensor, not a {type(x).__name__}.", remedy="Give it a column of numbers."
+            )
         shape = self._std.values.shape
-        if shape.numel() > 1 and (
-            x.ndim < len(shape) or any(n not in (1, m) for n, m in zip(shape, x.shape[-len(shape) :], strict=True))
-        ):
+        if shape.numel() > 1 and not _fits_last_axes(shape, x.shape):
             raise ArgumentError(
                 f"Standardize has a mean and std of shape {tuple(shape)}, which must be the last axes of the values, "
                 f"but those have the shape {tuple(x.shape)}.",
@@ -47,3 +49,10 @@ class Standardize:
 
     def __repr__(self) -> str:
         return f"Standardize(mean={self._mean}, std={self._std})"
+
+
+def _fits_last_axes(statistics: torch.Size, values: torch.Size) -> bool:
+    if len(values) < len(statistics):
+        return False
+    last_axes = values[-len(statistics) :]
+    return all(length in (1, of_values) for length, of_values in zip(statistics, last_axes, strict=True))

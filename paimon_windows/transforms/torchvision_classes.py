@@ -30,7 +30,9 @@ SETS_THE_SIZE = {"CenterCrop", "FiveCrop", "TenCrop", "RandomCrop", "RandomResiz
 def own_name(function: Any) -> str | None:
     """The name of its class, if that is torchvision's own and no subclass."""
     kind = type(function)
-    return kind.__name__ if kind.__module__.startswith(_PACKAGE) else None
+    if kind.__module__.startswith(_PACKAGE):
+        return kind.__name__
+    return None
 
 
 def names_of(function: Any) -> set[str]:
@@ -51,8 +53,12 @@ def members_of(function: Any) -> list[Any]:
     """What a chain, a `RandomApply`, a `RandomChoice` or a `RandomOrder` calls."""
     if type(function) is nn.Sequential:
         return list(function)
-    members = getattr(function, "transforms", None) if names_of(function) else None
-    return list(members) if isinstance(members, Sequence | nn.ModuleList) else []
+    if not names_of(function):
+        return []
+    members = getattr(function, "transforms", None)
+    if isinstance(members, Sequence | nn.ModuleList):
+        return list(members)
+    return []
 
 
 def all_within(function: Any) -> Iterator[Any]:

@@ -31,7 +31,8 @@ def for_batches(function: Function) -> Function:
         return PerWindow(function)
     parts: list[Function] = []
     for takes_batch, steps in _runs(function):
-        in_turn = partial(_in_turn, list(map(_for_whole_batch if takes_batch else _adapted, steps)))
+        adapt = _for_whole_batch if takes_batch else _adapted
+        in_turn = partial(_in_turn, [adapt(step) for step in steps])
         if not takes_batch and any(map(classes.is_random_torchvision, steps)):
             parts.append(partial(window_by_window, in_turn))
         else:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from ..errors import ArgumentError
-from .joining import Unjoinable, length_of, require_one_form
+from .joining import Unjoinable, length_of, require_one_form, tuple_like
 from .per_window import call_for_each
 from .randomness import windows_in_step
 
@@ -59,21 +59,25 @@ def _cut(value: Any, count: int) -> list[Any]:
         return [dict(zip(value, part, strict=True)) for part in _cut(tuple(value.values()), count)]
     if isinstance(value, tuple):
         members = [_cut(member, count) for member in value]
-        return [_tuple_like(value, [member[at] for member in members]) for at in range(count)]
+        return [tuple_like(value, [member[at] for member in members]) for at in range(count)]
     rows, rest = divmod(length_of(value), count)
     if rest or not rows:
-        return [_Uncut(value) if type(value) is list else value] * count
+        if type(value) is list:
+            value = _Uncut(value)
+        return [value] * count
     return [_like(value, value[first : first + rows]) for first in range(0, len(value), rows)]
 
 
 def _joined(parts: Sequence[Any]) -> Any:
     first = parts[0]
     if all(part is first for part in parts):
-        return list(first) if isinstance(first, _Uncut) else first
+        if isinstance(first, _Uncut):
+            return list(first)
+        return first
     if type(first) is dict:
         return {name: _joined([part[name] for part in parts]) for name in first}
     if isinstance(first, tuple):
-        return _tuple_like(first, [_joined(members) for members in zip(*parts, strict=True)])
+        return tuple_like(first, [_joined(members) for members in zip(*parts, strict=True)])
     if isinstance(first, torch.Tensor):
         require_one_form(parts, 1)
         return _like(first, torch.cat([torch.atleast_1d(part) for part in parts]))
@@ -82,10 +86,6 @@ def _joined(parts: Sequence[Any]) -> Any:
     if isinstance(first, list):
         return [entry for part in parts for entry in part]
     return list(parts)
-
-
-def _tuple_like(model: tuple[Any, ...], members: list[Any]) -> Any:
-    return getattr(model, "_make", tuple)(members)
 
 
 def _like(model: Any, value: Any) -> Any:
