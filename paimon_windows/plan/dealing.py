@@ -17,7 +17,8 @@ def apportion(weights: Sequence[float], total: int) -> list[int]:
     whole = sum(map(Fraction, weights))
     exact = [Fraction(weight) * total / whole for weight in weights]
     shares = [int(share) for share in exact]
-    for member in sorted(range(len(exact)), key=lambda m: shares[m] - exact[m])[: total - sum(shares)]:
+    by_remainder = sorted(range(len(exact)), key=lambda member: shares[member] - exact[member])
+    for member in by_remainder[: total - sum(shares)]:
         shares[member] += 1
     return shares
 
@@ -30,9 +31,11 @@ def _to_the_left(positions: np.ndarray, quotas: list[int]) -> np.ndarray:
 
 def deal(positions: np.ndarray, quotas: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """Each position's member, and how many draws that member has had before it."""
-    members, draws = np.zeros_like(positions), positions.copy()
+    members = np.zeros_like(positions)
+    draws = positions.copy()
     if len(quotas) > 1 and positions.size:
-        half, before = len(quotas) // 2, _to_the_left(positions, quotas)
+        half = len(quotas) // 2
+        before = _to_the_left(positions, quotas)
         left = _to_the_left(positions + 1, quotas) > before
         members[left], draws[left] = deal(before[left], quotas[:half])
         members[~left], draws[~left] = deal((positions - before)[~left], quotas[half:])
@@ -44,7 +47,9 @@ def position_of(members: np.ndarray, draws: np.ndarray, quotas: list[int]) -> np
     """The inverse of `deal`."""
     positions = draws.copy()
     if len(quotas) > 1 and draws.size:
-        half, total, left = len(quotas) // 2, sum(quotas), members < len(quotas) // 2
+        half = len(quotas) // 2
+        total = sum(quotas)
+        left = members < len(quotas) // 2
         on_left = position_of(members[left], draws[left], quotas[:half])
         on_right = position_of(members[~left] - half, draws[~left], quotas[half:])
         positions[left] = ((on_left + 1) * total - total // 2 - 1) // max(sum(quotas[:half]), 1)
@@ -56,5 +61,6 @@ def draws_before(positions: np.ndarray, quotas: list[int]) -> np.ndarray:
     """`(positions, members)`: how many draws each member has had before each position."""
     if len(quotas) == 1:
         return positions[:, None]
-    half, left = len(quotas) // 2, _to_the_left(positions, quotas)
+    half = len(quotas) // 2
+    left = _to_the_left(positions, quotas)
     return np.hstack([draws_before(left, quotas[:half]), draws_before(positions - left, quotas[half:])])

@@ -35,15 +35,18 @@ class Ranges(NamedTuple):
     def merged(self) -> Ranges:
         """The same integers, in sorted ranges that do not touch."""
         order = np.argsort(self.start)
-        start, stop = self.start[order], np.maximum.accumulate(self.stop[order])
+        start = self.start[order]
+        stop = np.maximum.accumulate(self.stop[order])
         is_first = np.ones(len(start), bool)
         is_first[1:] = start[1:] > stop[:-1]
         return Ranges(start[is_first], stop[np.roll(is_first, -1)])
 
     def cut(self, bounds: np.ndarray) -> tuple[np.ndarray, Ranges]:
         """Their parts within the items of those `bounds`, and the item of each part."""
-        first, last = containing(bounds, self.start), containing(bounds, self.stop - 1)
-        item, counts = Ranges(first, last + 1).members(), last + 1 - first
+        first = containing(bounds, self.start)
+        last = containing(bounds, self.stop - 1)
+        item = Ranges(first, last + 1).members()
+        counts = last + 1 - first
         start = np.maximum(self.start.repeat(counts), bounds[item])
         stop = np.minimum(self.stop.repeat(counts), bounds[item + 1])
         return item[stop > start], Ranges(start[stop > start], stop[stop > start])
@@ -64,7 +67,10 @@ class Ranges(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[Ranges]) -> Ranges:
-        return cls(*(np.concatenate([np.arange(0), *(part[end] for part in parts)]) for end in (0, 1)))
+        empty = np.arange(0)  # so that no parts at all still give integers
+        starts = np.concatenate([empty, *(part.start for part in parts)])
+        stops = np.concatenate([empty, *(part.stop for part in parts)])
+        return cls(starts, stops)
 
 
 @dataclass(frozen=True)
@@ -101,12 +107,15 @@ class FrameIndex:
         self.run_row = runs.row
         breaks = self._breaks(runs)
         self.is_stored_whole = bool(breaks.all())  # each sequence is one run, and the two share their arrays
-        starts = slice(None) if self.is_stored_whole else np.concatenate([[True], breaks])
-        self.sequence_bounds = (
-            self.run_bounds if self.is_stored_whole else np.append(self.run_bounds[:-1][starts], len(self))
-        )
-        self.sequence_episode = runs.episode[starts]
-        self.sequence_frame = runs.frame[starts]
+        if self.is_stored_whole:
+            self.sequence_bounds = self.run_bounds
+            self.sequence_episode = runs.episode
+            self.sequence_frame = runs.frame
+        else:
+            starts = np.concatenate([[True], breaks])
+            self.sequence_bounds = np.append(self.run_bounds[:-1][starts], len(self))
+            self.sequence_episode = runs.episode[starts]
+            self.sequence_frame = runs.frame[starts]
 
     def __len__(self) -> int:
         return int(self.run_bounds[-1])
@@ -116,26 +125,32 @@ class FrameIndex:
         same = runs.episode[1:] == runs.episode[:-1]
         if self._spec.group_key is None:
             return ~same
-        following, expected = runs.frame[1:], (runs.frame + runs.length)[:-1]
-        if (twice := same & (following < expected)).any():
+        following = runs.frame[1:]
+        expected = (runs.frame + runs.length)[:-1]
+        twice = same & (following < expected)
+        if twice.any():
             at = int(twice.argmax())
             raise self.error(
                 self._spec.order_key,
                 runs.episode[at],
                 following[at],
-                "this frame is stored more than once. Remove the duplicate rows, or select one copy with where=.",
+                "this frame is stored more than once.",
+                remedy="Remove the duplicate rows, or select one copy with where=.",
             )
         gap = same & (following > expected)
         if self._spec.gaps == "error" and gap.any():
-            at, key = int(gap.argmax()), self._spec.order_key
+            at = int(gap.argmax())
+            key = self._spec.order_key
             remedy = f"If it holds times, pass order_key=None and time_key={key!r}, with its time_unit."
-            if gap.sum() < 0.9 * (len(self) - len(self.episodes)) or gap.sum() < 3:  # or else no window would be left
+            leaves_windows = gap.sum() < 0.9 * (len(self) - len(self.episodes)) or gap.sum() < 3
+            if leaves_windows:
                 remedy = f'Pass gaps="split" to treat each unbroken stretch as its own sequence. {remedy}'
             raise self.error(
                 key,
                 runs.episode[at],
                 expected[at],
-                f"there is a gap, as frame {expected[at] - 1} is followed by frame {following[at]}. {remedy}",
+                f"there is a gap, as frame {expected[at] - 1} is followed by frame {following[at]}.",
+                remedy=remedy,
             )
         return ~same | gap
 
@@ -194,7 +209,9 @@ class FrameIndex:
         if self._spec.group_key is None:
             return DataError(f"Column {column!r}, row {frame}: {problem}", column, None, int(frame), remedy=remedy)
         group = self.episodes[episode : episode + 1].tolist()[0]
-        order = f"{self._spec.order_key}={frame}" if self._spec.order_key else f"frame {frame}"
+        order = f"frame {frame}"
+        if self._spec.order_key:
+            order = f"{self._spec.order_key}={frame}"
         place = f"{self._spec.group_key}={group!r}, {order}"
         return DataError(f"Column {column!r} at {place}: {problem}", column, group, int(frame), remedy=remedy)
 

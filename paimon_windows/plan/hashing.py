@@ -54,8 +54,10 @@ def permute(values: np.ndarray, sizes: np.ndarray | int, keys: np.ndarray | int)
 def _feistel(x: np.ndarray, bits: np.ndarray, keys: np.ndarray) -> np.ndarray:
     one = np.uint64(1)
     low_bits = bits >> one
-    low_mask, high_mask = (one << low_bits) - one, (one << (bits - low_bits)) - one
-    low, high = x & low_mask, x >> low_bits
+    low_mask = (one << low_bits) - one
+    high_mask = (one << (bits - low_bits)) - one
+    low = x & low_mask
+    high = x >> low_bits
     for _ in range(_ROUNDS // 2):
         keys = keys + _GOLDEN
         high = (high + _scramble(keys ^ low)) & high_mask

@@ -30,16 +30,20 @@ class Link:
 
     def _with_targets(self, spans: np.ndarray) -> Ranges:
         spans = spans[self.targets[spans] >= 0]
-        return self._frames_of(spans) if len(spans) else Ranges(spans, spans)
+        if not len(spans):
+            return Ranges(spans, spans)
+        return self._frames_of(spans)
 
     def frames_for(self, frames: Ranges) -> Ranges:
         """The joined frames that those own frames may read."""
-        return self._with_targets(np.unique(self.own.row_ranges(frames).cut(self.bounds)[0])).merged()
+        spans, _ = self.own.row_ranges(frames).cut(self.bounds)
+        return self._with_targets(np.unique(spans)).merged()
 
     def rows_for(self, rows: np.ndarray) -> np.ndarray:
         """The joined rows that those own rows may read, in order of first use, up to about two million."""
         spans = containing(self.bounds, rows)
-        frames = self._with_targets(spans[np.sort(np.unique(spans, return_index=True)[1])])
+        _, first_uses = np.unique(spans, return_index=True)
+        frames = self._with_targets(spans[np.sort(first_uses)])
         frames = frames.take(bounds_of(frames.stop - frames.start)[:-1] < _MOST_ROWS)
         return self.joined.rows(frames.members())
 

@@ -19,7 +19,8 @@ from .times import Clock
 
 SPARSE_STEP = 256
 MATCHES = ("previous", "nearest", "linear")
-_AROUND_GUESS, _EVENLY = np.arange(-1, 3), np.linspace(0, 1, 25)
+_AROUND_GUESS = np.arange(-1, 3)
+_EVENLY = np.linspace(0, 1, 25)
 
 # Takes frames of the stream to their times, in nanoseconds.
 Times = Callable[[np.ndarray], np.ndarray]
@@ -38,7 +39,8 @@ class SparseTimes:
     """The times of some of a stream's frames, sorted, with each key's first and last among them."""
 
     def __init__(self, keys: np.ndarray, frames: np.ndarray, times: np.ndarray):
-        self._frames, self.times = frames, times
+        self._frames = frames
+        self.times = times
         self._key_bounds = keys.searchsorted(np.arange(keys[-1] + 2))
         # A key and the rank of a time make one integer, so that one search finds both.
         self._sorted_times = np.sort(times)
@@ -65,8 +67,12 @@ class SparseTimes:
         return Ranges(self._around(keys, earliest).earlier, self._around(keys, latest).later + 1)
 
     def search(self, keys: np.ndarray, times: np.ndarray, read: Times) -> Neighbours:
-        found, is_first_try = self._around(keys, times), True
-        while len(pending := np.flatnonzero(found.later - found.earlier > 1)):
+        found = self._around(keys, times)
+        is_first_try = True
+        while True:
+            pending = np.flatnonzero(found.later - found.earlier > 1)
+            if not len(pending):
+                return found
             low, high, low_time, high_time = (each[pending] for each in found)
             wanted = times[pending]
             if is_first_try:  # on a steady clock, this is all it takes
@@ -75,12 +81,14 @@ class SparseTimes:
             else:
                 probes = low + (_EVENLY[:, None] * (high - low)).astype(np.int64)
             probed = read(probes.ravel()).reshape(probes.shape)
-            frames, known = np.vstack([low, probes, high]), np.vstack([low_time, probed, high_time])
+            frames = np.vstack([low, probes, high])
+            known = np.vstack([low_time, probed, high_time])
             at = (probed <= wanted).sum(axis=0) * len(pending) + np.arange(len(pending))
-            found.earlier[pending], found.later[pending] = frames.take(at), frames.take(at + len(pending))
-            found.earlier_time[pending], found.later_time[pending] = known.take(at), known.take(at + len(pending))
+            found.earlier[pending] = frames.take(at)
+            found.later[pending] = frames.take(at + len(pending))
+            found.earlier_time[pending] = known.take(at)
+            found.later_time[pending] = known.take(at + len(pending))
             is_first_try = False
-        return found
 
 
 class Matched(NamedTuple):
@@ -107,8 +115,10 @@ class Matcher:
         """One for each key, stored time of an anchor, and offset from that."""
         target, slack = self._targets(anchor_times, seconds)
         found = self.sparse_times.search(keys, target + slack, read)
-        behind, ahead = target - found.earlier_time, found.later_time - target
-        has_earlier, has_later = behind >= -slack, ahead > slack
+        behind = target - found.earlier_time
+        ahead = found.later_time - target
+        has_earlier = behind >= -slack
+        has_later = ahead > slack
         limit = self.limits[keys]
         is_found = has_earlier & (behind - slack <= limit)
         if self.match == "previous":
@@ -129,7 +139,8 @@ class Matcher:
 
     def _targets(self, anchor_times: np.ndarray, seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray | int]:
         """The wanted times in the stream's nanoseconds, and by how many a sample may miss each and be the one meant."""
-        anchors, stream = self.anchor_clock, self.stream_clock
+        anchors = self.anchor_clock
+        stream = self.stream_clock
         whole, rest = anchors.parts(anchor_times)
         rest = rest + seconds * 1e9 + 0.5
         shift = np.floor(rest)

@@ -41,7 +41,9 @@ class MixedOrder(Order):
         self._key = key
         self._sizes = np.array([member.size for member in members])
         self._bounds = bounds_of(np.array([member.windows for member in members]))
-        self._lanes = np.array([1 if key is None else max(1, quota * grid.width // self.size) for quota in quotas])
+        self._lanes = np.ones(len(quotas), np.int64)
+        if key is not None:
+            self._lanes = np.array([max(1, quota * grid.width // self.size) for quota in quotas])
         self._latest: dict[int, tuple[int, Order]] = {}
 
     def windows(self, positions: np.ndarray) -> np.ndarray:
@@ -61,7 +63,10 @@ class MixedOrder(Order):
 
     def _by_round(self, positions: np.ndarray) -> Iterator[tuple[int, int, np.ndarray, np.ndarray]]:
         """For each member and each of its rounds: which positions fall to it, and their places in the round."""
-        members, draws = deal(positions, self._quotas) if self._key is None else self._by_lane(positions)
+        if self._key is None:
+            members, draws = deal(positions, self._quotas)
+        else:
+            members, draws = self._by_lane(positions)
         rounds, places = np.divmod(draws, self._sizes[members])
         labels = rounds * len(self._members) + members
         for label in np.unique(labels).tolist():
@@ -72,8 +77,11 @@ class MixedOrder(Order):
         latest = self._latest.get(member)
         if latest is None or latest[0] != round_:
             lanes = int(self._lanes[member])
-            key = None if self._key is None else derive(self._key, member, round_)
-            latest = self._latest[member] = round_, self._members[member].order(Grid(lanes, lanes), key)
+            key = None
+            if self._key is not None:
+                key = derive(self._key, member, round_)
+            latest = round_, self._members[member].order(Grid(lanes, lanes), key)
+            self._latest[member] = latest
         return latest[1]
 
     def _by_lane(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,8 +91,9 @@ class MixedOrder(Order):
         are worked out, so that a rank's work does not grow with the line.
         """
         lines, (start, stop) = self._runs(positions)
-        ends = (np.minimum(line * self._width, self.size) for line in (lines, lines + 1))
-        drawn = Ranges(*(draws_before(end, self._quotas) for end in ends))
+        line_starts = np.minimum(lines * self._width, self.size)
+        line_stops = np.minimum((lines + 1) * self._width, self.size)
+        drawn = Ranges(draws_before(line_starts, self._quotas), draws_before(line_stops, self._quotas))
         low = self._lanes_below(drawn, start - lines * self._width, 0)
         high = self._lanes_below(drawn, stop - 1 - lines * self._width, 1)
         runs, members, draws = self._draws_in(drawn, Ranges(low, high))
@@ -119,21 +128,23 @@ class MixedOrder(Order):
         mark = np.zeros(len(slots), np.int64)
         for bit in reversed(range(bits)):
             lanes = lanes_before(mark + (1 << bit))
-            mark += ((self._count(drawn.stop, lanes) - self._count(drawn.start, lanes)).sum(axis=1) <= slots) << bit
+            draws_in_lanes = (self._count(drawn.stop, lanes) - self._count(drawn.start, lanes)).sum(axis=1)
+            mark += (draws_in_lanes <= slots) << bit
         return lanes_before(mark + beyond)
 
     def _draws_in(self, drawn: Ranges, lanes: Ranges) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Those of the `drawn` that lie in those lanes, both `(runs, members)`: each one's run, member and number."""
-        start, stop, in_round = (
-            (self._count(draws, lanes.stop) - self._count(draws, lanes.start)).ravel()
-            for draws in (*drawn, self._sizes[None])
-        )
-        cell, number = np.arange(len(start)).repeat(stop - start), Ranges(start, stop).members()
+
+        def in_lanes(draws: np.ndarray) -> np.ndarray:
+            return (self._count(draws, lanes.stop) - self._count(draws, lanes.start)).ravel()
+
+        start = in_lanes(drawn.start)
+        stop = in_lanes(drawn.stop)
+        in_round = in_lanes(self._sizes[None])
+        cell = np.arange(len(start)).repeat(stop - start)
+        number = Ranges(start, stop).members()
         run, member = np.divmod(cell, len(self._members))
         round_, number = np.divmod(number, in_round[cell])
         depth, lane = np.divmod(number, (lanes.stop - lanes.start).ravel()[cell])
-        return (
-            run,
-            member,
-            round_ * self._sizes[member] + depth * self._lanes[member] + lanes.start.ravel()[cell] + lane,
-        )
+        draw = round_ * self._sizes[member] + depth * self._lanes[member] + lanes.start.ravel()[cell] + lane
+        return run, member, draw

@@ -96,8 +96,9 @@ class LaneOrder(Order):
         self.size = int(pieces.split_windows.sum())
         self._pieces = pieces
         self._grid = grid
-        self._keys = None if key is None else hashes(key, np.arange(5))
-        if self._keys is not None:
+        self._keys: np.ndarray | None = None
+        if key is not None:
+            self._keys = hashes(key, np.arange(5))
             self._splits, self._rotation = self._arrangement(self._keys)
             self._tape_bounds = bounds_of(pieces.split_windows[self._splits])
             self._part: _TapePart | None = None
@@ -132,15 +133,20 @@ class LaneOrder(Order):
         return self._windows_on(Ranges(within.start + span.start, within.stop + span.start).merged())[0]
 
     def slot_windows(self, start: int, stop: int) -> tuple[Ranges, np.ndarray] | None:
-        width, lanes = self._grid.width, self._grid.lanes
+        width = self._grid.width
+        lanes = self._grid.lanes
         low, high = (-(-slot * lanes // width) for slot in (start, stop))
-        if (low * width // lanes, high * width // lanes) != (start, stop) or self.size < width or low == high:
+        are_whole_lanes = (low * width // lanes, high * width // lanes) == (start, stop)
+        if not are_whole_lanes or self.size < width or low == high:
             return None
-        edges, tail = lane_edges(np.arange(low, high + 1), self.size, self._grid), self.size % width
+        edges = lane_edges(np.arange(low, high + 1), self.size, self._grid)
+        tail = self.size % width
         windows, tape = self._windows_on(Ranges(edges[:-1], edges[1:]))
         last_line = self.size - tail + np.arange(low * tail // lanes, high * tail // lanes)
         by_depth = np.argsort(tape - edges[containing(edges, tape)], kind="stable")
-        return windows.take(by_depth), self.windows(last_line) if len(last_line) else last_line
+        if len(last_line):
+            last_line = self.windows(last_line)
+        return windows.take(by_depth), last_line
 
     def _windows_on(self, tape: Ranges) -> tuple[Ranges, np.ndarray]:
         """The windows on those parts of the tape, and where on it each range starts. Both count before the rotation."""
@@ -155,14 +161,16 @@ class LaneOrder(Order):
 
     def _in_lanes(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, Ranges]:
         """Each position's lane, its depth in that lane, and the lane's span of the tape before the rotation."""
-        width, lanes = self._grid.width, self._grid.lanes
+        width = self._grid.width
+        lanes = self._grid.lanes
         full_lines, tail = divmod(self.size, width)
         line, slot = np.divmod(positions, width)
         line_size = np.where(line < full_lines, width, tail)
         lane = ((slot + 1) * lanes - 1) // line_size
         slots_in_lane = (lane + 1) * width // lanes - lane * width // lanes
         depth = line * slots_in_lane + slot - lane * line_size // lanes
-        return lane, depth, Ranges(*(lane_edges(edge, self.size, self._grid) for edge in (lane, lane + 1)))
+        span = Ranges(lane_edges(lane, self.size, self._grid), lane_edges(lane + 1, self.size, self._grid))
+        return lane, depth, span
 
     def _in_pools(
         self, lane: np.ndarray, depth: np.ndarray, size: np.ndarray, keys: np.ndarray
@@ -184,7 +192,8 @@ class LaneOrder(Order):
         if part is None or not part.has_split[places].all():
             has_split = np.zeros(len(self._splits), bool)
             has_split[places] = True
-            starts, firsts = [], []
+            starts = []
+            firsts = []
             for place in np.flatnonzero(has_split).tolist():
                 numbers, first, count = self._pieces_of(self._splits[place])
                 shuffled = np.argsort(hashes(keys[_EPISODES], numbers))

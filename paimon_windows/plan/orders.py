@@ -30,10 +30,14 @@ class Population:
 
     @property
     def size(self) -> int:
-        return len(self.index) if self.picks is None else self.picks.size
+        if self.picks is None:
+            return len(self.index)
+        return self.picks.size
 
     def pieces(self, key: int | None) -> Pieces:
-        return self.index.pieces if self.picks is None else self.picks.pieces(key)
+        if self.picks is None:
+            return self.index.pieces
+        return self.picks.pieces(key)
 
     def short_piece_starts(self, key: int, within: Ranges) -> np.ndarray:
         if self.picks is None:
@@ -68,7 +72,9 @@ class OrderKind:
         if self.in_pieces and population.picks is not None:
             population = replace(population, picks=population.picks.in_order())
         order = self.build(population, grid, key)
-        return order if population.picks is None else PickedOrder(order, population.picks, key, period)
+        if population.picks is None:
+            return order
+        return PickedOrder(order, population.picks, key, period)
 
 
 def _staggered(each: Population, grid: Grid, key: int) -> Order:

@@ -59,7 +59,9 @@ class Weighted(SortedPicks):
     def __init__(self, index: WindowIndex, bounds: np.ndarray, weights: np.ndarray):
         counts = np.diff(bounds)
         kept = (weights > 0) & (counts > 0)
-        self._first, self._counts, shares = bounds[:-1][kept], counts[kept], weights[kept] / weights[kept].max()
+        self._first = bounds[:-1][kept]
+        self._counts = counts[kept]
+        shares = weights[kept] / weights[kept].max()
         self.size = len(index)
         # Summed one by one, since the grouping of NumPy's sum() may change.
         self._expected = shares * (self.size / np.cumsum(shares * self._counts)[-1])
@@ -68,7 +70,9 @@ class Weighted(SortedPicks):
         self._index = index
 
     def _phase(self, key: int | None) -> float:
-        return _UNSHUFFLED_PHASE if key is None else float(uniform(hashes(key, 0), 0)[0])
+        if key is None:
+            return _UNSHUFFLED_PHASE
+        return float(uniform(hashes(key, 0), 0)[0])
 
     def before(self, windows: np.ndarray, key: int | None) -> np.ndarray:
         part = np.maximum(containing(self._first, windows), 0)

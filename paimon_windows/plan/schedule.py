@@ -32,7 +32,9 @@ class Share:
     drop_last: bool
 
     def steps(self, windows: int) -> int:
-        return windows // self.global_batch_size if self.drop_last else -(-windows // self.global_batch_size)
+        if self.drop_last:
+            return windows // self.global_batch_size
+        return -(-windows // self.global_batch_size)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,10 @@ class Schedule:
         positions, real = self._positions(steps)
         windows = self._order.windows(positions.ravel()).reshape(positions.shape)
         sizes = -(-self._step_sizes(steps) // self.share.world_size)
-        return [Turn(w[:n], n > r) for w, n, r in zip(windows, sizes.tolist(), real.tolist(), strict=True)]
+        turns = []
+        for line, size, own in zip(windows, sizes.tolist(), real.tolist(), strict=True):
+            turns.append(Turn(line[:size], has_filler=size > own))
+        return turns
 
     def _numbers(self, first: int, stop: int, every: int = 1) -> np.ndarray:
         return np.arange(first, min(stop, len(self)), every)
@@ -99,8 +104,11 @@ class Schedule:
 
     def _positions(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """This rank's positions, a line for each step, and how many of each line are not repeats."""
-        rank, world, batch = self.share.rank, self.share.world_size, self.share.global_batch_size
-        sizes, starts = self._step_sizes(steps), self.start.done + steps * batch
+        rank = self.share.rank
+        world = self.share.world_size
+        batch = self.share.global_batch_size
+        sizes = self._step_sizes(steps)
+        starts = self.start.done + steps * batch
         low = rank * sizes // world
         real = (rank + 1) * sizes // world - low
         slots = np.arange(-(-min(batch, self._order.size) // world))
@@ -113,7 +121,9 @@ class Schedule:
         """This rank's windows in those steps, without fillers."""
         positions, real = self._positions(self._numbers(first, stop, every))
         positions = positions[np.arange(positions.shape[1]) < real[:, None]]
-        return self._order.windows(positions) if len(positions) else positions
+        if not len(positions):
+            return positions
+        return self._order.windows(positions)
 
     def open_windows(self, first: int, stop: int) -> Ranges:
         """The windows of the pools that this rank reads from in those steps."""
@@ -126,13 +136,16 @@ class Schedule:
     @property
     def slots(self) -> range:
         """This rank's in a full step."""
-        rank, world, batch = self.share.rank, self.share.world_size, self.share.global_batch_size
+        rank = self.share.rank
+        world = self.share.world_size
+        batch = self.share.global_batch_size
         return range(rank * batch // world, (rank + 1) * batch // world)
 
     def epoch_windows(self) -> tuple[Ranges, np.ndarray] | None:
         """This rank's in all full steps of a whole epoch, as `Order.slot_windows` gives them."""
-        is_on_grid = self._grid.width == self.share.global_batch_size
-        return self._order.slot_windows(self.slots.start, self.slots.stop) if is_on_grid else None
+        if self._grid.width != self.share.global_batch_size:
+            return None
+        return self._order.slot_windows(self.slots.start, self.slots.stop)
 
     def of_rank(self, rank: int) -> Schedule:
         return Schedule(self._order, self._grid, self.start, replace(self.share, rank=rank), self.locality)
@@ -149,4 +162,6 @@ class Schedule:
         if steps >= len(self):
             return Position(self.start.epoch + 1)
         done = self.start.done + steps * self.share.global_batch_size
-        return Position(self.start.epoch, done, self._grid if done else None)
+        if not done:
+            return Position(self.start.epoch)
+        return Position(self.start.epoch, done, self._grid)

@@ -12,7 +12,8 @@ from ..digests import digest
 
 MAX_OFFSET = 10**9
 # "first" and "last" are offsets so far away that they always stop at an end of the sequence.
-FIRST, LAST = -(2**40), 2**40
+FIRST = -(2**40)
+LAST = 2**40
 ENDS = {"first": FIRST, "last": LAST}
 FILLER = "is_filler"
 DATASET_INDEX = "dataset_index"
@@ -75,7 +76,7 @@ class WindowSpec:
         """The part of a checkpoint that says which windows these are. What is not used is left out."""
         always = {name: getattr(self, name) for name in ("group_key", "order_key", "stride", "boundary", "gaps")}
         if_used = {
-            "frame_offsets": {name: _spell(each) for name, each in self.offsets.items() if self._has_offsets(name)},
+            "frame_offsets": {name: _spell(each) for name, each in self.offsets.items() if self.has_offsets(name)},
             "delta_timestamps": {name: _abridge(str(list(each))) for name, each in self.seconds.items()},
             "pad_values": {name: _spell_pad(value) for name, value in self.pad_values.items()},
             "aliases": self.aliases,
@@ -86,8 +87,10 @@ class WindowSpec:
         }
         return {"columns": sorted(self.offsets), **always, **{name: each for name, each in if_used.items() if each}}
 
-    def _has_offsets(self, column: str) -> bool:
-        return any(self.offsets[column]) if column in self.seconds else self.offsets[column] != (0,)
+    def has_offsets(self, column: str) -> bool:
+        if column in self.seconds:
+            return any(self.offsets[column])
+        return self.offsets[column] != (0,)
 
 
 def _spell(offsets: tuple[int, ...]) -> str:
@@ -100,7 +103,9 @@ def _spell(offsets: tuple[int, ...]) -> str:
 def _spell_pad(value: Any) -> str:
     if isinstance(value, bytes | bytearray | memoryview):
         return f"bytes {digest(bytes(value).hex())}"
-    plain = value.tolist() if hasattr(value, "tolist") else value
+    plain = value
+    if hasattr(value, "tolist"):
+        plain = value.tolist()
     cells = np.asarray(plain, object)
     if all(isinstance(cell, int | float | np.number) for cell in cells.flat):
         plain = cells.astype(np.float64).tolist()  # so that 0 and 0.0 are one value
@@ -108,4 +113,6 @@ def _spell_pad(value: Any) -> str:
 
 
 def _abridge(text: str) -> str:
-    return text if len(text) <= 80 else f"{text[:40]}... {digest(text)}"
+    if len(text) <= 80:
+        return text
+    return f"{text[:40]}... {digest(text)}"

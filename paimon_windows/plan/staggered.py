@@ -79,7 +79,8 @@ class _LaneTape:
         self.lanes = lanes
         self._keys = keys
         lane_bounds = bounds_of(sizes)
-        self._first, self._bounds = pieces.start, bounds_of(pieces.stop - pieces.start)
+        self._first = pieces.start
+        self._bounds = bounds_of(pieces.stop - pieces.start)
         self._shorten_first_pieces(np.flatnonzero(tracks == 1), lane_bounds)
         piece_counts = np.diff(self._bounds.searchsorted(lane_bounds))
         self._widths = np.minimum(tracks, piece_counts)
@@ -97,12 +98,15 @@ class _LaneTape:
         counts[piece] -= moved
         first = np.insert(self._first, behind, self._first[piece] + counts[piece])
         counts = np.insert(counts, behind, moved)
-        self._first, self._bounds = first[counts > 0], bounds_of(counts[counts > 0])
+        self._first = first[counts > 0]
+        self._bounds = bounds_of(counts[counts > 0])
 
     def _deal(self, lane_bounds: np.ndarray, ramps: np.ndarray) -> tuple[np.ndarray, _Tracks, np.ndarray]:
         """Each track's lane, the tracks, and the round in which each lane's tracks begin to change their pace."""
-        widths, firsts = self._widths, self._track_bounds[:-1]
-        lane, number = np.arange(len(widths)).repeat(widths), Ranges(0 * widths, widths).members()
+        widths = self._widths
+        firsts = self._track_bounds[:-1]
+        lane = np.arange(len(widths)).repeat(widths)
+        number = Ranges(0 * widths, widths).members()
         phases = uniform(hashes(self._keys[_PHASES], self.lanes[lane]), number)
         first_round = ((number + phases) * ramps[lane]).astype(np.int64) // widths[lane]
         # A track that starts later gets less of the tape, and each is cut where a piece starts.
@@ -117,47 +121,59 @@ class _LaneTape:
         return lane, _Tracks(start, length, first_round, np.maximum(stops[lane], first_round), ends[lane]), stops
 
     def _list_edges(self, lane: np.ndarray) -> None:
-        tracks, (start, stop) = self._tracks, self._full_rounds
+        tracks = self._tracks
+        (start, stop) = self._full_rounds
         before = np.clip(start[lane] - tracks.first_round, 0, tracks.length)
         edges = Ranges(np.append(0 * lane, before + (stop - start)[lane]), np.append(before, tracks.length))
-        track, read = np.tile(np.arange(len(lane)), 2).repeat(edges.stop - edges.start), edges.members()
+        track = np.tile(np.arange(len(lane)), 2).repeat(edges.stop - edges.start)
+        read = edges.members()
         number = track - self._track_bounds[lane[track]]
         jitter = uniform(hashes(hashes(self._keys[_TIMES], self.lanes)[lane[track]], read), number)
         times = tracks.take(track).time_of(read + jitter)
         by_time = np.lexsort((times, lane[track]))
-        self._edge_places, self._edge_times = (tracks.start[track] + read)[by_time], times[by_time]
+        self._edge_places = (tracks.start[track] + read)[by_time]
+        self._edge_times = times[by_time]
         self._edge_bounds = bounds_of(np.bincount(lane[track], minlength=len(self.lanes)))
         self._first_edges = np.add.reduceat(before, self._track_bounds[:-1])
 
     def _locate(self, lane: np.ndarray, depth: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Whether each depth lies in a full round; if so, the round and its turn in that; and if not, its edge."""
-        width, (start, stop) = self._widths[lane], self._full_rounds.take(lane)
-        inner, total = depth - self._first_edges[lane], (stop - start) * width
+        width = self._widths[lane]
+        (start, stop) = self._full_rounds.take(lane)
+        inner = depth - self._first_edges[lane]
+        total = (stop - start) * width
         is_full = (inner >= 0) & (inner < total)
         edge = np.where(is_full, 0, self._edge_bounds[lane] + depth - total * (inner >= 0))
         return is_full, start + inner // width, inner % width, edge
 
     def windows(self, lane: np.ndarray, depth: np.ndarray) -> np.ndarray:
         is_full, round_, turn, edge = self._locate(lane, depth)
-        place, lane, round_ = self._edge_places[edge], lane[is_full], round_[is_full]
+        place = self._edge_places[edge]
+        lane = lane[is_full]
+        round_ = round_[is_full]
         keys = hashes(hashes(self._keys[_ROUNDS], self.lanes[lane]), round_)
         track = self._track_bounds[lane] + permute(turn[is_full], self._widths[lane], keys)
         place[is_full] = self._tracks.start[track] + round_ - self._tracks.first_round[track]
         piece = containing(self._bounds, place)
-        first, start, stop = self._first[piece], self._bounds[piece], self._bounds[piece + 1]
+        first = self._first[piece]
+        start = self._bounds[piece]
+        stop = self._bounds[piece + 1]
         return first + permute(place - start, stop - start, hashes(self._keys[_WINDOWS], first))
 
     def open_windows(self, lane: np.ndarray, depth: np.ndarray) -> Ranges:
         """The pieces that are open at any time between each lane's first and last of those depths."""
         is_full, round_, _, edge = self._locate(lane, depth)
         times = np.where(is_full, round_ + 0.5, self._edge_times[edge])
-        earliest, latest = np.full(len(self.lanes), np.inf), np.full(len(self.lanes), -np.inf)
+        earliest = np.full(len(self.lanes), np.inf)
+        latest = np.full(len(self.lanes), -np.inf)
         np.minimum.at(earliest, lane, times - _ROUNDING)
         np.maximum.at(latest, lane, times + _ROUNDING)
         lanes = np.unique(lane)
         tracks = self._tracks.take(Ranges(self._track_bounds[lanes], self._track_bounds[lanes + 1]).members())
-        low, high = (np.floor(tracks.read_by(time[lanes].repeat(self._widths[lanes]))) for time in (earliest, latest))
-        low, high = (tracks.start + np.clip(read, 0, tracks.length).astype(np.int64) for read in (low, high + 1))
+        first_read = np.floor(tracks.read_by(earliest[lanes].repeat(self._widths[lanes])))
+        last_read = np.floor(tracks.read_by(latest[lanes].repeat(self._widths[lanes])))
+        low = tracks.start + np.clip(first_read, 0, tracks.length).astype(np.int64)
+        high = tracks.start + np.clip(last_read + 1, 0, tracks.length).astype(np.int64)
         piece, _ = Ranges(low, high).take(high > low).cut(self._bounds)
         return Ranges(self._first[piece], self._first[piece] + self._bounds[piece + 1] - self._bounds[piece])
 
@@ -186,15 +202,18 @@ class StaggeredOrder(StratifiedOrder):
 
     def _layout_with(self, wanted: np.ndarray) -> _LaneTape:
         """Lays out those lanes, unless the latest layout has them all."""
-        lanes, layout = np.unique(wanted), self._layout
+        lanes = np.unique(wanted)
+        layout = self._layout
         if layout is None or not np.isin(lanes, layout.lanes).all():
             # If there are fewer windows than lanes, the empty lanes are not stored.
             stored = containing(self._tape_bounds, lane_edges(lanes, self.size, self._grid))
-            sizes, count = self._pieces.split_windows[stored], self._grid.lanes
+            sizes = self._pieces.split_windows[stored]
+            count = self._grid.lanes
             groups = np.array_split(stored, min(len(stored), 1 + sizes.sum() // _WINDOWS_AT_ONCE))
             tracks = np.maximum((lanes + 1) * self._open_pieces // count - lanes * self._open_pieces // count, 1)
             pieces = Ranges.joined([self._shuffled_pieces(group) for group in groups])
-            layout = self._layout = _LaneTape(lanes, pieces, sizes, tracks, self._own_keys)
+            layout = _LaneTape(lanes, pieces, sizes, tracks, self._own_keys)
+            self._layout = layout
         return layout
 
     def _shuffled_pieces(self, lanes: np.ndarray) -> Ranges:
@@ -205,7 +224,9 @@ class StaggeredOrder(StratifiedOrder):
         _, (start, stop) = windows.cut(np.unique(np.concatenate([self._cuts(windows), *windows])))
         counts = -((start - stop) // _LONGEST_PIECE)
         number = Ranges(0 * counts, counts).members()
-        start, size, counts = start.repeat(counts), (stop - start).repeat(counts), counts.repeat(counts)
+        size = (stop - start).repeat(counts)
+        start = start.repeat(counts)
+        counts = counts.repeat(counts)
         pieces = Ranges(start + number * size // counts, start + (number + 1) * size // counts)
         lane = containing(bounds_of(stored.split_windows[lanes]), bounds_of(pieces.stop - pieces.start)[:-1])
         return pieces.take(np.lexsort((hashes(self._own_keys[_PIECES], pieces.start), lane)))

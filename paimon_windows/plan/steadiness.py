@@ -72,7 +72,8 @@ def stale_after(gaps: GapCounts, key_count: int) -> np.ndarray:
     The keys are one sensor's episodes, so they vote on what it is. One with too few readings to show a period then
     takes the usual one, and a command that has changed only once in some episode is not taken for a dead sensor.
     """
-    histograms, keys = _Histograms(gaps), np.arange(key_count)
+    histograms = _Histograms(gaps)
+    keys = np.arange(key_count)
     periods, is_certain = _periods(histograms, key_count)
     has_period = periods > 0
     limits = np.full(key_count, NEVER)
@@ -107,7 +108,8 @@ def _periods(histograms: _Histograms, key_count: int) -> tuple[np.ndarray, np.nd
     # Of a key's bands that fit, the one that fills the most time: batches, and not the readings within one.
     ranked = fitting[np.lexsort((-beating[fitting], keys[fitting]))]
     best = ranked[np.diff(keys[ranked], prepend=-1) != 0]
-    periods, is_certain = np.zeros(key_count), np.zeros(key_count, bool)
+    periods = np.zeros(key_count)
+    is_certain = np.zeros(key_count, bool)
     periods[keys[best]] = period[best]
     is_certain[keys[best]] = has_long_runs[best]
     return periods, is_certain

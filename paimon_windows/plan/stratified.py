@@ -17,7 +17,8 @@ import numpy as np
 from .frames import Ranges, bounds_of, containing
 from .order import Grid, LaneOrder, Pieces, lane_edges
 
-_MOST_PARTS, _LEAST_PART = 4, 8  # that an episode is cut into, and the windows of each
+_MOST_PARTS = 4  # that an episode is cut into
+_LEAST_PART = 8  # windows
 
 
 class StratifiedOrder(LaneOrder):
@@ -34,8 +35,11 @@ class StratifiedOrder(LaneOrder):
         _, first, count = super()._pieces_of(split)
         parts = np.clip(count // _LEAST_PART, 1, _MOST_PARTS if self._in_parts else 1)
         part = Ranges(0 * parts, parts).members()
-        first, count, parts = first.repeat(parts), count.repeat(parts), parts.repeat(parts)
-        start, stop = first + part * count // parts, first + (part + 1) * count // parts
+        first = first.repeat(parts)
+        count = count.repeat(parts)
+        parts = parts.repeat(parts)
+        start = first + part * count // parts
+        stop = first + (part + 1) * count // parts
         return start, start, stop - start
 
 
@@ -45,8 +49,12 @@ def _by_lane(pieces: Pieces, grid: Grid) -> Pieces:
     size = int(table[-1])
     cuts = _strata(table[pieces.split_bounds], min(grid.lanes, size))
     piece, parts = Ranges(cuts[:-1], cuts[1:]).take(_spread(len(cuts) - 1)).cut(table)
-    first, tape = pieces.first[piece] + parts.start - table[piece], bounds_of(parts.stop - parts.start)
-    edges = np.arange(size + 1) if size <= grid.lanes else lane_edges(np.arange(grid.lanes + 1), size, grid)
+    first = pieces.first[piece] + parts.start - table[piece]
+    tape = bounds_of(parts.stop - parts.start)
+    if size <= grid.lanes:
+        edges = np.arange(size + 1)
+    else:
+        edges = lane_edges(np.arange(grid.lanes + 1), size, grid)
     starts = np.union1d(tape, edges)
     part = containing(tape, starts[:-1])
     first = first[part] + starts[:-1] - tape[part]
@@ -58,14 +66,17 @@ def _strata(split_edges: np.ndarray, lanes: int) -> np.ndarray:
     size = int(split_edges[-1])
     marks = np.arange(lanes) * size // lanes
     split = containing(split_edges, marks)
-    start, stop = split_edges[split], split_edges[split + 1]
+    start = split_edges[split]
+    stop = split_edges[split + 1]
     is_small = stop - start <= max(3 * size // (2 * lanes), min(4 * size // lanes, size // 12))
-    return np.union1d(np.where(is_small, np.where(marks - start <= stop - marks, start, stop), marks), [size])
+    nearer_edge = np.where(marks - start <= stop - marks, start, stop)
+    return np.union1d(np.where(is_small, nearer_edge, marks), [size])
 
 
 def _spread(count: int) -> np.ndarray:
     """`range(count)`, sorted by the numbers' bits read backwards."""
-    numbers, backwards = np.arange(count), np.zeros(count, np.int64)
+    numbers = np.arange(count)
+    backwards = np.zeros(count, np.int64)
     for bit in range(count.bit_length()):
         backwards = 2 * backwards + (numbers >> bit) % 2
     return np.argsort(backwards)

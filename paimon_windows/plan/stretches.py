@@ -26,7 +26,8 @@ class Stretches:
     def frames(self, stretches: np.ndarray) -> Ranges:
         sequence = containing(self._bounds, stretches)
         start = self._origins[sequence] + (stretches - self._bounds[sequence]) * self._length
-        first, stop = self._sequences[sequence], self._sequences[sequence + 1]
+        first = self._sequences[sequence]
+        stop = self._sequences[sequence + 1]
         return Ranges(np.maximum(start, first), np.minimum(start + self._length, stop))
 
     def touched(self, frames: Ranges) -> Ranges:

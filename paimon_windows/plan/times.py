@@ -8,7 +8,8 @@ import numpy as np
 
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # With these limits, the difference of any two times fits in int64.
-MAX_NANOSECONDS, MAX_DELTA_SECONDS = 45 * 10**17, 10**7
+MAX_NANOSECONDS = 45 * 10**17
+MAX_DELTA_SECONDS = 10**7
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Clock:
 
     def nanoseconds(self, values: np.ndarray) -> np.ndarray:
         whole, rest = self.parts(values)
-        return whole + np.floor(rest + 0.5).astype(np.int64) if self.is_float else whole
+        if not self.is_float:
+            return whole
+        return whole + np.floor(rest + 0.5).astype(np.int64)
 
     def parts(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """Nanoseconds as an int64 and a small float to add to it, since a float64 alone would lose digits."""

@@ -42,10 +42,15 @@ class WindowArguments:
     @property
     def named(self) -> list[Any]:
         """The stored or joined columns that the arguments name. They are not yet checked."""
-        aliases = self.aliases if isinstance(self.aliases, Mapping) else {}
-        keys = [] if self.group_key is None else [self.group_key, self.order_key]
-        names = [*(name for name in self.columns or () if name not in list(aliases)), *aliases.values(), *keys]
-        return [name for name in (*names, self.time_key) if name is not None]
+        names = list(self.columns or ())
+        if isinstance(self.aliases, Mapping):
+            new_names = list(self.aliases)  # a list, as an unchecked name may not be hashable
+            names = [name for name in names if name not in new_names]
+            names += self.aliases.values()
+        if self.group_key is not None:
+            names += [self.group_key, self.order_key]
+        names.append(self.time_key)
+        return [name for name in names if name is not None]
 
     def resolve(
         self,
@@ -72,15 +77,8 @@ class WindowArguments:
             name: arguments.integer(name, getattr(self, name), 0, MAX_OFFSET)
             for name in ("drop_n_first_frames", "drop_n_last_frames")
         }
-        counts_frames = any(any(each) if name in seconds else each != (0,) for name, each in offsets.items())
-        if group_key is None and (counts_frames or any(drops.values())):
-            raise ArgumentError(
-                "With group_key=None each row is a sample of its own, so there can be no offsets, and no first or "
-                "last frames.",
-                remedy="Give the group_key and order_key that say which rows follow each other.",
-            )
         pads = arguments.per_column("pad_values", self.pad_values, columns)
-        return WindowSpec(
+        spec = WindowSpec(
             offsets=offsets,
             group_key=group_key,
             order_key=order_key,
@@ -95,6 +93,14 @@ class WindowArguments:
             time_unit=self.time_unit,
             **drops,
         )
+        counts_frames = any(spec.has_offsets(name) for name in offsets) or any(drops.values())
+        if group_key is None and counts_frames:
+            raise ArgumentError(
+                "With group_key=None each row is a sample of its own, so there can be no offsets, and no first or "
+                "last frames.",
+                remedy="Give the group_key and order_key that say which rows follow each other.",
+            )
+        return spec
 
     def _keys(self, own: Sequence[str], joined: Sequence[str]) -> tuple[str | None, str | None]:
         def require(argument: str, hint: str = "") -> None:
@@ -116,17 +122,24 @@ class WindowArguments:
         if self.group_key is None:
             return None, None
         require("group_key", " If there are no episodes, pass group_key=None.")
-        order = "time_key" if self.order_key is None and self.time_key is not None else "order_key"
+        order = "order_key"
+        if self.order_key is None and self.time_key is not None:
+            order = "time_key"
         require(order, TIME_HINT)
         if self.group_key == getattr(self, order):
-            raise ArgumentError(f"group_key and {order} are both {self.group_key!r}. They must be two columns.")
+            raise ArgumentError(
+                f"group_key and {order} are both {self.group_key!r}.", remedy="They must be two columns."
+            )
         return self.group_key, self.order_key
 
     def _aliases(self, available: Sequence[str]) -> dict[str, str]:
-        aliases = {} if self.aliases is None else self.aliases
+        aliases = self.aliases
+        if aliases is None:
+            return {}
         if not isinstance(aliases, Mapping) or not all(isinstance(name, str) and name for name in aliases):
             raise ArgumentError(
-                f'aliases must give new names to columns, as {{"goal": "image"}} does, not {aliases!r}.'
+                f'aliases must give new names to columns, as {{"goal": "image"}} does, not {aliases!r}.',
+                remedy="Write {new name: column}.",
             )
         for name, original in aliases.items():
             if name in available:
@@ -142,7 +155,9 @@ class WindowArguments:
     ) -> list[str]:
         offsets = [*(self.frame_offsets or ()), *(self.delta_timestamps or ())]
         unasked = [*keys, *(name for name in optional if name not in offsets)]
-        columns = [name for name in available if name not in unasked] if self.columns is None else self.columns
+        columns = self.columns
+        if columns is None:
+            columns = [name for name in available if name not in unasked]
         columns = [*columns, *(name for name in aliases if name not in columns)]
         if not columns:
             raise ArgumentError("There is no column to read.", remedy="Name at least one besides the keys in columns=.")
@@ -153,8 +168,9 @@ class WindowArguments:
                     f"{name!r} is a key, which every sample has already.", remedy="Remove it from columns=."
                 )
             if columns.count(name) > 1:
-                raise ArgumentError(f"columns names {name!r} twice.")
-        if taken := {FILLER, *map(mask_name, columns)} & {*columns, *keys}:
+                raise ArgumentError(f"columns names {name!r} twice.", remedy="To read it twice, give it an alias.")
+        taken = {FILLER, *map(mask_name, columns)} & {*columns, *keys}
+        if taken:
             raise ArgumentError(
                 f"The column {arguments.listing(sorted(taken))} has the name of a mask that batches get.",
                 remedy="Leave it out of columns=.",
@@ -169,24 +185,29 @@ class WindowArguments:
             has_ends = any(isinstance(value, str) for values in frames.values() for value in _listed(values))
             if frames.keys() & deltas.keys() or not (streamed or has_ends):
                 raise ArgumentError(
-                    'Give frame_offsets or delta_timestamps, not both. Only with streams, or with "first" or "last", '
-                    "may each of the two name some of the columns."
+                    "The offsets are given in frames and in seconds.",
+                    remedy=(
+                        'Give frame_offsets or delta_timestamps, not both. Only with streams, or with "first" or '
+                        '"last", may each of the two name some of the columns.'
+                    ),
                 )
         if self.delta_timestamps is None and self.fps is not None:
             raise ArgumentError(
                 "fps is only used with delta_timestamps.", remedy="Remove it, or give delta_timestamps."
             )
-        return {name: ("frame_offsets", values) for name, values in frames.items()} | {
-            name: ("delta_timestamps", values) for name, values in deltas.items()
-        }
+        in_frames = {name: ("frame_offsets", values) for name, values in frames.items()}
+        in_seconds = {name: ("delta_timestamps", values) for name, values in deltas.items()}
+        return in_frames | in_seconds
 
     def _offsets(
         self, given: dict[str, tuple[str, Any]], columns: list[str], streamed: list[str]
     ) -> tuple[dict[str, tuple[int, ...]], dict[str, tuple[float, ...]]]:
-        offsets, seconds = {}, {}
+        offsets = {}
+        seconds = {}
         for column in columns:
             argument, values = given.get(column, ("frame_offsets", [0]))
-            name, in_seconds = f'Each entry of {argument}["{column}"]', argument == "delta_timestamps"
+            name = f'Each entry of {argument}["{column}"]'
+            in_seconds = argument == "delta_timestamps"
             if column in streamed:
                 pairs = [_stream_offset(name, value, in_seconds) for value in _listed(values)]
                 offsets[column], seconds[column] = zip(*pairs, strict=True)
@@ -198,16 +219,18 @@ class WindowArguments:
         if isinstance(value, str):
             return _end(name, value)
         if in_seconds:
-            if self.fps is None or (fps := arguments.finite("fps", self.fps)) <= 0:
+            fps = arguments.finite("fps", self.fps or 0)
+            if fps <= 0:
                 raise ArgumentError(
-                    f"delta_timestamps needs a positive fps, the frame rate of the data, not {self.fps}."
+                    f"delta_timestamps needs a positive fps, the frame rate of the data, not {self.fps}.",
+                    remedy="Pass fps=, or give frame_offsets instead.",
                 )
             seconds = arguments.finite(name, value)
             value = round(arguments.finite(name, seconds * fps))
             if abs(seconds - value / fps) > TOLERANCE_SECONDS:
                 raise ArgumentError(
-                    f"{name} must be a multiple of 1/fps = {1 / fps:.6g} s, and {seconds:g} is not. "
-                    f"The nearest frame is at {value / fps:.6g} s."
+                    f"{name} must be a multiple of 1/fps = {1 / fps:.6g} s, and {seconds:g} is not.",
+                    remedy=f"The nearest frame is at {value / fps:.6g} s.",
                 )
         return arguments.integer(name, value, -MAX_OFFSET, MAX_OFFSET)
 
@@ -216,7 +239,9 @@ def column_list(columns: Any) -> list[Any] | None:
     """A private copy of `columns=`, which may be one name or any iterable of names."""
     if columns is None:
         return None
-    return list(columns) if isinstance(columns, Iterable) and not isinstance(columns, str) else [columns]
+    if isinstance(columns, Iterable) and not isinstance(columns, str):
+        return list(columns)
+    return [columns]
 
 
 def offset_lists(argument: str, given: Any) -> Any:
@@ -228,24 +253,32 @@ def offset_lists(argument: str, given: Any) -> Any:
         name = f'{argument}["{column}"]'
         if isinstance(values, bytes | Mapping):
             raise ArgumentError(
-                f"{name} must be an offset or a sequence, such as [-1, 0] or range(16), not {values!r}."
+                f"{name} must be an offset or a sequence, such as [-1, 0] or range(16), not {values!r}.",
+                remedy="Give the offsets themselves.",
             )
         if isinstance(values, str) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0:
             copies[column] = values
             continue
         copies[column] = list(islice(values, MAX_WINDOW_FRAMES + 1))
         if not 0 < len(copies[column]) <= MAX_WINDOW_FRAMES:
-            raise ArgumentError(f"{name} must have from 1 to {MAX_WINDOW_FRAMES:,} entries, one for each frame.")
+            raise ArgumentError(
+                f"{name} must have from 1 to {MAX_WINDOW_FRAMES:,} entries.",
+                remedy="Give one for each frame of the window.",
+            )
     return copies
 
 
 def _listed(values: Any) -> list[Any]:
-    return values if isinstance(values, list) else [values]
+    if isinstance(values, list):
+        return values
+    return [values]
 
 
 def _end(name: str, value: str) -> int:
     if value not in ENDS:
-        raise ArgumentError(f'{name} must be a number, "first" or "last", not {value!r}.')
+        raise ArgumentError(
+            f'{name} must be a number, "first" or "last", not {value!r}.', remedy="Write numbers without quotes."
+        )
     return ENDS[value]
 
 
@@ -259,7 +292,10 @@ def _stream_offset(name: str, value: Any, in_seconds: bool) -> tuple[int, float]
             f"{name} counts frames, and a stream has a rate of its own.", remedy="Give it delta_timestamps."
         )
     if abs(seconds) > MAX_DELTA_SECONDS:
-        raise ArgumentError(f"{name} must be within {MAX_DELTA_SECONDS:,} seconds, not {seconds:g}.")
+        raise ArgumentError(
+            f"{name} must be within {MAX_DELTA_SECONDS:,} seconds, not {seconds:g}.",
+            remedy="Give it in seconds from the anchor.",
+        )
     if str(getattr(value, "dtype", "")).endswith("float32"):
         seconds = float(str(np.float32(seconds)))  # the shortest decimal is the one that was meant
     return 0, seconds + 0.0

@@ -43,10 +43,12 @@ class UpcomingWindows:
     period: int  # the windows of all members together
 
     def rows(self, column: str) -> tuple[np.ndarray, float]:
-        numbers, spec = self.windows % self.period - self.first, self.index.spec
+        numbers = self.windows % self.period - self.first
+        spec = self.index.spec
         own = numbers[(numbers >= 0) & (numbers < len(self.index))]
         readers = [name for name in spec.offsets if spec.original(name) == column]
-        readers += list(spec.seconds) if column == spec.time_key else []
+        if column == spec.time_key:  # each stream reads the times of its frames
+            readers += spec.seconds
         offsets = tuple(dict.fromkeys(offset for name in readers for offset in spec.offsets[name]))
         return self.index.first_rows(own, offsets), len(own) / max(1, len(numbers))
 
@@ -60,66 +62,85 @@ class WindowIndex:
     def __init__(self, frames: FrameIndex, spec: WindowSpec, allowed: Ranges | None = None):
         self.frames = frames
         self.spec = spec
-        low, high = (0, 0) if spec.boundary == "pad" else spec.reach
+        low, high = self._needed_reach()
         sequence, first, counts = self._strips(allowed, -low, high)
         if spec.boundary == "error":
             self._refuse_incomplete(allowed, first, counts)
-        kept = slice(None) if counts.all() else counts > 0
-        self._sequence, self._first = sequence[kept], first[kept]
+        kept = counts > 0
+        self._sequence = sequence[kept]
+        self._first = first[kept]
         self.bounds = bounds_of(counts[kept])
         if not len(self):
-            raise NoWindows(self._why_none(allowed, low, high))
+            raise self._why_none(allowed, low, high)
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
 
+    def _needed_reach(self) -> tuple[int, int]:
+        """The smallest and the largest offset at which a window needs a frame that exists."""
+        if self.spec.boundary == "pad":
+            return 0, 0
+        return self.spec.reach
+
     def _strips(self, allowed: Ranges | None, before: int, after: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The sequence, first anchor and count of each strip, if so many frames must lie before and after an anchor."""
-        spec, bounds = self.spec, self.frames.sequence_bounds
-        sequence, origin = np.arange(len(bounds) - 1), bounds[:-1]
+        spec = self.spec
+        bounds = self.frames.sequence_bounds
+        sequence = np.arange(len(bounds) - 1)
+        origin = bounds[:-1]
         start = origin + max(before, spec.drop_n_first_frames)
         stop = bounds[1:] - max(after, spec.drop_n_last_frames)
         if allowed is not None:
             sequence, parts = allowed.cut(bounds)
             origin = origin[sequence]
-            start, stop = np.maximum(start[sequence], parts.start), np.minimum(stop[sequence], parts.stop)
+            start = np.maximum(start[sequence], parts.start)
+            stop = np.minimum(stop[sequence], parts.stop)
         start += (origin - start) % spec.stride
         return sequence, start, np.maximum(0, -((start - stop) // spec.stride))
 
     def _refuse_incomplete(self, allowed: Ranges | None, first: np.ndarray, counts: np.ndarray) -> None:
-        spec, frames = self.spec, self.frames
+        spec = self.spec
+        frames = self.frames
         sequence, wanted_first, wanted = self._strips(allowed, 0, 0)
-        if (short := counts < wanted).any():
+        short = counts < wanted
+        if short.any():
             at = int(short.argmax())
-            anchor = wanted_first[at] + (0 if first[at] > wanted_first[at] else counts[at] * spec.stride)
+            anchor = wanted_first[at]
+            if first[at] <= anchor:  # the strip starts whole, so it is the window after its last
+                anchor += counts[at] * spec.stride
+            low, high = spec.reach
             raise frames.error(
                 spec.order_key or spec.time_key,
                 frames.sequence_episode[sequence[at]],
                 frames.sequence_frame[sequence[at]] + anchor - frames.sequence_bounds[sequence[at]],
-                f"the window anchored here is incomplete, as the offsets reach from {spec.reach[0]} to "
-                f'{spec.reach[1]}. Pass boundary="drop" or boundary="pad".',
+                f"the window anchored here is incomplete, as the offsets reach from {low} to {high}.",
+                remedy='Pass boundary="drop" or boundary="pad".',
             )
 
-    def _why_none(self, allowed: Ranges | None, low: int, high: int) -> str:
-        spec, longest = self.spec, np.diff(self.frames.sequence_bounds).max()
+    def _why_none(self, allowed: Ranges | None, low: int, high: int) -> NoWindows:
+        spec = self.spec
+        longest = np.diff(self.frames.sequence_bounds).max()
         if allowed is not None and self._strips(None, -low, high)[2].any():
-            return (
-                f"anchors= leaves no window: it matches {allowed.total():,} frames, and none can anchor one. Widen it."
+            return NoWindows(
+                f"anchors= leaves no window: it matches {allowed.total():,} frames, and none can anchor one.",
+                remedy="Widen it.",
             )
         if spec.drop_n_first_frames or spec.drop_n_last_frames:
-            return (
+            return NoWindows(
                 f"No window is left: drop_n_first_frames is {spec.drop_n_first_frames}, drop_n_last_frames is "
                 f"{spec.drop_n_last_frames}, the offsets reach from {low} to {high} with stride {spec.stride}, and the "
-                f"longest unbroken episode has {longest:,} frames. Drop fewer, or use shorter windows."
+                f"longest unbroken episode has {longest:,} frames.",
+                remedy="Drop fewer, or use shorter windows.",
             )
-        return (
+        return NoWindows(
             f"No window fits: the offsets reach from {low} to {high} with stride {spec.stride}, and the longest "
-            f'unbroken episode has {longest:,} frames. Use shorter windows, or boundary="pad".'
+            f"unbroken episode has {longest:,} frames.",
+            remedy='Use shorter windows, or boundary="pad".',
         )
 
     def short_episodes(self) -> np.ndarray:
         """The keys of the episodes that are too short for any window, whatever `anchors` says."""
-        low, high = (0, 0) if self.spec.boundary == "pad" else self.spec.reach
+        low, high = self._needed_reach()
         counts = np.bincount(self.frames.sequence_episode, self._strips(None, -low, high)[2])
         return self.frames.episodes[counts == 0]
 
@@ -138,7 +159,9 @@ class WindowIndex:
         sequence = self._sequence[strip]
         first = self.frames.sequence_bounds[sequence]
         frame = self._first[strip] + (windows - self.bounds[strip]) * self.spec.stride
-        row = self.frames.run_row[sequence] + (frame - first) if self.frames.is_stored_whole else None
+        row = None
+        if self.frames.is_stored_whole:
+            row = self.frames.run_row[sequence] + (frame - first)
         return Anchors(sequence, frame, first, self.frames.sequence_bounds[sequence + 1] - 1, row)
 
     def keys(self, anchors: Anchors) -> tuple[np.ndarray, np.ndarray]:
@@ -151,14 +174,20 @@ class WindowIndex:
         """Rows and pad mask, both `(windows, offsets)`. A padded slot has the row of the nearest end."""
         # Where every sequence is one run, rows step as frames do, and need no search.
         base = anchors.frame if anchors.row is None else anchors.row
-        wanted, is_pad = base[:, None] + offsets, np.zeros((len(base), len(offsets)), bool)
+        wanted = base[:, None] + offsets
+        is_pad = np.zeros((len(base), len(offsets)), bool)
         if self.spec.boundary == "pad" or self._has_ends:
-            first, last = (base - anchors.frame + end for end in (anchors.first, anchors.last))
+            shift = base - anchors.frame
+            first = anchors.first + shift
+            last = anchors.last + shift
             inside = np.minimum(np.maximum(wanted, first[:, None]), last[:, None])
-            wanted, is_pad = inside, inside != wanted
+            is_pad = inside != wanted
+            wanted = inside
             if self._has_ends:
                 is_pad &= np.abs(offsets) < LAST
-        return self.frames.rows(wanted) if anchors.row is None else wanted, is_pad
+        if anchors.row is None:
+            wanted = self.frames.rows(wanted)
+        return wanted, is_pad
 
     @cached_property
     def _has_ends(self) -> bool:
@@ -166,15 +195,20 @@ class WindowIndex:
 
     def first_rows(self, windows: np.ndarray, offsets: tuple[int, ...]) -> np.ndarray:
         """The rows that the windows read at those offsets, in that order, up to about a million."""
-        return self.rows(self.anchors(windows[: max(1, 2**20 // len(offsets))]), np.array(offsets))[0].ravel()
+        most_windows = max(1, 2**20 // len(offsets))
+        rows, _ = self.rows(self.anchors(windows[:most_windows]), np.array(offsets))
+        return rows.ravel()
 
     def frame_ranges(self, windows: Ranges, column: str) -> Ranges:
         """The frames of a column from the first to the last that each range of windows reads."""
         offsets = set(self.spec.offsets[column])
         counted = offsets - {FIRST, LAST}
-        reaches = [(end, end) for end in offsets - counted] + ([(min(counted), max(counted))] if counted else [])
+        reaches = [(end, end) for end in offsets - counted]
+        if counted:
+            reaches.append((min(counted), max(counted)))
         _, parts = windows.cut(self.bounds)
-        low, high = self.anchors(parts.start), self.anchors(parts.stop - 1)
+        low = self.anchors(parts.start)
+        high = self.anchors(parts.stop - 1)
         ranges = [
             Ranges(np.clip(low.frame + least, low.first, low.last), np.clip(high.frame + most, low.first, low.last) + 1)
             for least, most in reaches
@@ -185,11 +219,14 @@ class WindowIndex:
         """The split of each window's anchor, and the sorted set of all splits that the windows read."""
         anchors = self.anchors(windows)
         homes = self.frames.splits(anchors.frame)
-        low, high = (FIRST, LAST) if self._has_ends else self.spec.reach
+        low, high = self.spec.reach
+        if self._has_ends:
+            low = FIRST
+            high = LAST
         run = containing(self.frames.run_bounds, anchors.frame)
-        leaves_run = (np.maximum(anchors.frame + low, anchors.first) < self.frames.run_bounds[run]) | (
-            np.minimum(anchors.frame + high, anchors.last) >= self.frames.run_bounds[run + 1]
-        )
+        starts_before = np.maximum(anchors.frame + low, anchors.first) < self.frames.run_bounds[run]
+        ends_after = np.minimum(anchors.frame + high, anchors.last) >= self.frames.run_bounds[run + 1]
+        leaves_run = starts_before | ends_after
         used = np.zeros(len(self.frames.split_bounds) - 1, bool)
         used[homes] = True
         if leaves_run.any():
@@ -235,7 +272,8 @@ class WindowIndex:
         sequence, (start, stop) = anchors.cut(self.frames.sequence_bounds)
         origin = self.frames.episode_starts[sequence] - lead
         numbers = Ranges((start - origin) // PIECE_FRAMES + 1, (stop - 1 - origin) // PIECE_FRAMES + 1)
-        origin, number = origin.repeat(numbers.stop - numbers.start), numbers.members()
+        origin = origin.repeat(numbers.stop - numbers.start)
+        number = numbers.members()
         starts_sequence = start == self.frames.sequence_bounds[sequence]
         return self.before(np.append(start[starts_sequence], (origin + PIECE_FRAMES * number)[number != 0]))
 
