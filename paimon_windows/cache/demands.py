@@ -11,9 +11,9 @@ from functools import cached_property
 
 from ..plan.frames import Ranges
 from ..runtime import PerProcess, machine
+from .active_policies import CachePolicies
 from .disk import DiskCache
 from .ledger import Ledger
-from .plan import CachePlan
 from .policy import USABLE, Demand, Policy, Shares, Tier, divide
 
 _CLOCK_SLACK = 0.02  # seconds by which a file's time may lag the clock
@@ -105,13 +105,13 @@ class Demands:
         return True
 
     @cached_property
-    def unscheduled(self) -> CachePlan:
+    def unscheduled(self) -> CachePolicies:
         """The policies for reads outside any loader, when nothing is known of the order."""
         return self.decide(None)
 
     def decide(
         self, opened: OpenWindows | None, loader_start: float | None = None, in_pieces: bool = False
-    ) -> CachePlan:
+    ) -> CachePolicies:
         """The policies for a pass that starts now."""
         now = time.time()
         loader_start = (loader_start or now) - _CLOCK_SLACK
@@ -119,7 +119,7 @@ class Demands:
         for requests in self._by_directory():
             shares = _shares(requests, opened, self._memory())
             policies[requests[0].disk.directory] = Policy(shares, loader_start, now, in_pieces)
-        return CachePlan(policies)
+        return CachePolicies(policies)
 
     def needs(self, opened: OpenWindows) -> Needs:
         """Over all cache directories."""

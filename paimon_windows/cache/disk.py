@@ -25,8 +25,8 @@ from .. import runtime
 from ..errors import PaimonWindowsWarning
 from ..runtime import machine
 from ..runtime.allowances import OpenFile
+from .active_policies import policy_of
 from .ledger import Ledger
-from .plan import policy_of
 from .policy import Policy, Retention, entry_name, holds_frames
 from .settings import Cache
 

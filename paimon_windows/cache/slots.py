@@ -15,8 +15,8 @@ from contextlib import suppress
 import xxhash
 
 from ..runtime.allowances import FILES, Holder, OpenFile
+from .active_policies import note_passing
 from .disk import TOUCH_SECONDS, DiskCache
-from .plan import note_passing
 from .policy import Retention
 
 _CHECKSUM = struct.Struct("<QQ")  # the frame's length, and its hash

@@ -10,8 +10,8 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 import torch
 
+from ..device.copies import BatchDict, parse_device, with_index
 from ..errors import ArgumentError, WindowIndexError
-from ..runtime.device.copies import BatchDict, parse_device, with_index
 from ..table.joined_tables import Versions
 from ..transforms.pipeline import Phase, Pipeline
 from .reader.reader import Reader, Step

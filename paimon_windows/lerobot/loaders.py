@@ -8,8 +8,8 @@ import datasets
 import torch
 from lerobot.datasets import LeRobotDataset
 
+from ..device.copies import BatchDict
 from ..loader.window_loader import WindowLoader
-from ..runtime.device.copies import BatchDict
 from ..table.key_columns import TASK_INDEX
 from .reader import LeRobotSample, TableReader
 

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from .. import runtime
+from ..cache.active_policies import CachePolicies
 from ..cache.demands import OpenWindows
-from ..cache.plan import CachePlan
 from ..dataset.reader.reader import Reader
 from ..errors import PaimonWindowsError
 from ..plan.frames import Ranges
@@ -164,7 +164,7 @@ def _by_member(reader: Reader, windows: Ranges) -> list[Ranges]:
     return parts
 
 
-def _fetch(windows: np.ndarray, workers: int, policies: CachePlan, reader: Reader) -> None:
+def _fetch(windows: np.ndarray, workers: int, policies: CachePolicies, reader: Reader) -> None:
     """Brings what `windows` need into the cache. The splits are dealt to a few threads."""
     parts = min(workers, _FETCHING_THREADS)
 
@@ -180,7 +180,7 @@ def _fetch(windows: np.ndarray, workers: int, policies: CachePlan, reader: Reade
         runtime.each(fetch_part, range(parts), parts, "Fetching", 0)
 
 
-def _close(names: set[str], still_open: Ranges, policies: CachePlan, reader: Reader) -> set[str]:
+def _close(names: set[str], still_open: Ranges, policies: CachePolicies, reader: Reader) -> set[str]:
     """Deletes those entries of decoded frames that no open window reads, and returns the others."""
     names = {name for name in names if not policies.keeps(name)}
     needed: set[str] = set()

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from .. import arguments
+from ..device.copies import BatchDict
 from ..errors import ArgumentError
-from ..runtime.device.copies import BatchDict
 from ..transforms.in_workers import InWorkers
 
 

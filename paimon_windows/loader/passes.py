@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from .. import runtime
 from ..dataset.reader.reader import Reader
+from ..device.copies import BatchDict, with_index
+from ..device.paths import Staged, device_path, staged_ahead
 from ..errors import ArgumentError, UnusableWorkers
 from ..plan.schedule import Schedule
-from ..runtime.device.copies import BatchDict, with_index
-from ..runtime.device.paths import Staged, device_path, staged_ahead
 from ..table.snapshot import MAX_THREADS
 from ..transforms.pipeline import Pending, Phase, Pipeline
 from .cache_manager import CacheManager

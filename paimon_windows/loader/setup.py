@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import torch
 
 from ..dataset.reader.reader import Reader
+from ..device.buffers import BufferPool
 from ..plan.schedule import Share
-from ..runtime.device.buffers import BufferPool
 from .totals import Totals
 from .workers.choice import WorkerSettings, modules_to_share
 from .workers.process_workers import ProcessWorkers

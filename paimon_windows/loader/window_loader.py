@@ -15,9 +15,9 @@ import torch.distributed as dist
 from .. import runtime
 from ..cache.demands import Needs
 from ..dataset.base import BaseDataset
+from ..device.buffers import BufferPool
+from ..device.copies import BatchDict, parse_device
 from ..plan.schedule import Position, Schedule
-from ..runtime.device.buffers import BufferPool
-from ..runtime.device.copies import BatchDict, parse_device
 from ..runtime.node import ranks_on_node
 from . import trainer_checks
 from .assignments import Assignment, assignments

@@ -10,12 +10,12 @@ import torch
 
 from ..dataset.base import BaseDataset
 from ..dataset.reader.reader import Reader
+from ..device.copies import BatchDict
 from ..errors import ArgumentError
 from ..loader.collation import Collation
 from ..loader.window_loader import WindowLoader
 from ..plan.hashing import derive
 from ..plan.order import epoch_key
-from ..runtime.device.copies import BatchDict
 from ..transforms.randomness import borrowed_globals
 from ..transforms.stages import Stage
 

@@ -20,7 +20,7 @@ import triton
 import triton.language as tl
 
 from .. import runtime
-from ..runtime.device.copies import upload
+from ..device.copies import upload
 from .choices import Choices
 from .settings import GREY, Settings
 

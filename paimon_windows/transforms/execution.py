@@ -12,8 +12,8 @@ from types import ModuleType
 import torch
 
 from .. import runtime
+from ..device.buffers import BufferPool, empty_tensor
 from ..errors import PaimonWindowsWarning
-from ..runtime.device.buffers import BufferPool, empty_tensor
 from . import reference
 from .choices import Choices
 from .kernel_check import count_wrong_values

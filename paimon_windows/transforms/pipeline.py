@@ -17,10 +17,10 @@ import numpy as np
 import torch
 
 from .. import runtime
+from ..device.buffers import Allocator, BufferPool, empty_tensor, results_in
+from ..device.copies import BatchDict, map_nested_tensors, map_tensors, signed, upload
 from ..errors import ArgumentError
 from ..plan.spec import DATASET_INDEX
-from ..runtime.device.buffers import Allocator, BufferPool, empty_tensor, results_in
-from ..runtime.device.copies import BatchDict, map_nested_tensors, map_tensors, signed, upload
 from .joining import Unjoinable, form_of, join, length_of, require_one_form
 from .randomness import Draws, fresh_keys
 from .stages import Randomness, Stage

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from ..device.copies import signed, upload
 from ..media.pixels import nearest_indices
-from ..runtime.device.copies import signed, upload
 from .choices import AxisCrop, Choices
 from .constants import Constant, working_dtype
 from .layouts import axis_of, rearranged

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from .. import arguments, runtime
+from ..device.copies import BatchDict
 from ..errors import ArgumentError
 from ..plan.hashing import derive, hashes
-from ..runtime.device.copies import BatchDict
 from .image import ImageTransform
 from .in_workers import InWorkers
 from .per_window import PerWindow

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..device.copies import map_nested_tensors
 from ..errors import ArgumentError
-from ..runtime.device.copies import map_nested_tensors
 from . import torchvision_classes as classes
 from .per_window import PerWindow
 from .window_by_window import leaves_of, window_by_window

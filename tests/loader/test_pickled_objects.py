@@ -23,8 +23,8 @@ def upgraded(tmp_path, monkeypatch):
 
     def upgrade(old_file):
         new_file = tmp_path / old_file.name
-        monkeypatch.setattr("sys.argv", ["upgrade.py", str(old_file), str(new_file)])
-        runpy.run_path(str(CHECKPOINTS / "upgrade.py"))
+        monkeypatch.setattr("sys.argv", ["upgrade_pickles.py", str(old_file), str(new_file)])
+        runpy.run_path(str(ROOT / "scripts/upgrade_pickles.py"))
         return new_file
 
     return upgrade
@@ -39,13 +39,13 @@ def assert_gives_its_releases_results(path):
         torch.testing.assert_close(step(saved["inputs"][name]), saved["results"][name], rtol=0, atol=1e-6, msg=name)
 
 
-def test_a_model_that_holds_transforms_loads_and_gives_the_same_pixels():
-    assert_gives_its_releases_results(CHECKPOINTS / "pickled/transforms-be65127.pt")
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_model_that_holds_transforms_loads_and_gives_the_same_pixels(release):
+    assert_gives_its_releases_results(CHECKPOINTS / f"pickled/transforms-{release}.pt")
 
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_the_upgrade_keeps_a_models_transforms(upgraded, release):
-    """An `ImageTransform` of 11afc36 needs it, since its pickle names the module of its spare buffers."""
     assert_gives_its_releases_results(upgraded(CHECKPOINTS / f"pickled/transforms-{release}.pt"))
 
 

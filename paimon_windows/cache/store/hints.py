@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...device.buffers import Allocator
 from ...plan.windows import Upcoming
-from ...runtime.device.buffers import Allocator
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from ...device.copies import BatchDict
 from ...plan.spec import DATASET_INDEX, FILLER, mask_name
-from ...runtime.device.copies import BatchDict
 
 PerWindow = torch.Tensor | list[Any]  # with an entry for each window
 

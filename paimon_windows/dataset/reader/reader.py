@@ -11,9 +11,9 @@ import numpy as np
 
 from ...cache.demands import Demands
 from ...cache.store.hints import ReadHints
+from ...device.buffers import Allocator
 from ...plan.frames import bounds_of, containing
 from ...plan.windows import UpcomingWindows
-from ...runtime.device.buffers import Allocator
 from ...table.holds import Holds
 from ...table.joined_tables import Versions
 from ...table.source import Source

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ... import arguments, runtime
-from ...cache.plan import CachePlan
+from ...cache.active_policies import CachePolicies
 from ...cache.store.hints import ReadHints
 from ...digests import digest
 from ...errors import ArgumentError
@@ -45,11 +45,11 @@ def statistics_of(
     return {name: _pooled(reader, name, limit, seed, layouts.get(name)) for name in names}
 
 
-def cache_plan_for(reader: Reader, member: FilledMember, column: str) -> CachePlan:
+def cache_plan_for(reader: Reader, member: FilledMember, column: str) -> CachePolicies:
     """To make a plan takes a look at every column, which is not worth it for a column of plain values."""
     if column in member.decoders:
         return reader.demands.unscheduled
-    return CachePlan()
+    return CachePolicies()
 
 
 def _require_alike(members: Sequence[FilledMember], name: object) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map  # the way to extend it that its docs give
 
+from ...device.copies import BatchDict
 from ...plan.spec import DATASET_INDEX
-from ...runtime.device.copies import BatchDict
 from ...transforms.pipeline import Pipeline
 from ...transforms.randomness import Draws
 from ..reader.batch import Batch

@@ -21,8 +21,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...device.buffers import rounded_up
 from ...runtime.allowances import OpenFile
-from ...runtime.device.buffers import rounded_up
 
 _SLOT_BYTES = 1 << 37
 _ALIGNMENT = 256

@@ -10,7 +10,7 @@ import cloudpickle
 import numpy as np
 import torch
 
-from ...runtime.device.buffers import SMALL_BYTES
+from ...device.buffers import SMALL_BYTES
 from ...table.storage.location import Location
 from .arena import BoardField, Slot
 

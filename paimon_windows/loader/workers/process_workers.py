@@ -14,9 +14,9 @@ import torch
 
 from ... import runtime
 from ...dataset.reader.reader import Reader
+from ...device.buffers import pin_in_place
 from ...errors import PaimonWindowsError, StorageError, WorkerError
 from ...runtime import jobs
-from ...runtime.device.buffers import pin_in_place
 from . import messages
 from .arena import Arena, BoardField, Slot
 from .notices import NoticeRepeater

@@ -16,7 +16,7 @@ import torch
 
 from ... import runtime
 from ...dataset.reader.reader import Reader
-from ...runtime.device.buffers import SMALL_BYTES, BufferPool
+from ...device.buffers import SMALL_BYTES, BufferPool
 from ...runtime.jobs import POLL_SECONDS
 from ...transforms.pipeline import Phase
 from . import messages

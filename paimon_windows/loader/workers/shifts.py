@@ -6,9 +6,9 @@ from collections import deque
 from dataclasses import replace
 
 from ... import runtime
-from ...cache.plan import CachePlan
+from ...cache.active_policies import CachePolicies
 from ...dataset.reader.reader import Reader
-from ...runtime.device.buffers import BufferPool
+from ...device.buffers import BufferPool
 from ...transforms.pipeline import Phase, Pipeline
 from .choice import has_workers_steps
 from .process_workers import ProcessWorkers
@@ -23,7 +23,7 @@ class Shift:
         self._work = work
         self._promises: deque[Promise[Made]] = deque()
 
-    def give_out(self, stop: int, cache_policies: CachePlan) -> None:
+    def give_out(self, stop: int, cache_policies: CachePolicies) -> None:
         """Gives the workers the steps before `stop`."""
         while self.next_step < min(stop, len(self._work)):
             self._promises.append(self.workers.submit(self._work.of_step(self.next_step, cache_policies)))
@@ -73,7 +73,7 @@ class ThreadShift(Shift):
 class ProcessShift(Shift):
     """Processes outlive a pass. So they read on into the next epoch, and a shift begins with what they have of it."""
 
-    def __init__(self, processes: ProcessWorkers, work: PassWork, first_step: int, cache_policies: CachePlan):
+    def __init__(self, processes: ProcessWorkers, work: PassWork, first_step: int, cache_policies: CachePolicies):
         super().__init__(processes, work, first_step)
         self._processes = processes
         read_ahead = processes.read_ahead
@@ -84,7 +84,7 @@ class ProcessShift(Shift):
             self.next_step += 1
         processes.drop_read_ahead()
 
-    def give_out(self, stop: int, cache_policies: CachePlan) -> None:
+    def give_out(self, stop: int, cache_policies: CachePolicies) -> None:
         super().give_out(stop, cache_policies)
         read_ahead = self._processes.read_ahead
         for step in range(len(read_ahead), stop - self.next_step):

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ... import runtime
 from ...dataset.reader.reader import Reader
-from ...runtime.device.buffers import BufferPool
+from ...device.buffers import BufferPool
 from .work import BatchMaker, Made, Work
 
 T = TypeVar("T")

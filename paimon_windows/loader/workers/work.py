@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from ... import runtime
-from ...cache.plan import CachePlan
+from ...cache.active_policies import CachePolicies
 from ...dataset.reader.reader import Reader, Step
+from ...device.buffers import Allocator
 from ...plan.order import epoch_key
 from ...plan.schedule import Schedule, Turn
-from ...runtime.device.buffers import Allocator
 from ...transforms.pipeline import Pending, Phase, Pipeline
 from ...transforms.randomness import Draws
 
@@ -28,7 +28,7 @@ class Work:
     """One batch to make, as plain data."""
 
     step: Step
-    cache_policies: CachePlan
+    cache_policies: CachePolicies
     draws: Draws
     has_filler: bool
 
@@ -50,7 +50,7 @@ class Work:
 
 
 def _work(
-    windows: bytes, upcoming: bytes, policies: CachePlan, key: int, rank: int, has_filler: bool, is_urgent: bool
+    windows: bytes, upcoming: bytes, policies: CachePolicies, key: int, rank: int, has_filler: bool, is_urgent: bool
 ) -> Work:
     step = Step(np.frombuffer(windows, np.int64), np.frombuffer(upcoming, np.int64), is_urgent)
     return Work(step, policies, Draws(key, step.windows, rank), has_filler)
@@ -69,10 +69,10 @@ class PassWork:
     def __len__(self) -> int:
         return len(self._schedule)
 
-    def of_step(self, step: int, cache_policies: CachePlan) -> Work:
+    def of_step(self, step: int, cache_policies: CachePolicies) -> Work:
         return self._of(self._schedule, step, cache_policies, is_urgent=step == 0)
 
-    def of_next_epoch(self, step: int, cache_policies: CachePlan) -> Work | None:
+    def of_next_epoch(self, step: int, cache_policies: CachePolicies) -> Work | None:
         """None beyond its end."""
         if self._next_schedule is None:
             self._next_schedule = self._following()
@@ -80,7 +80,7 @@ class PassWork:
             return None
         return self._of(self._next_schedule, step, cache_policies, is_urgent=False)
 
-    def _of(self, schedule: Schedule, step: int, cache_policies: CachePlan, is_urgent: bool) -> Work:
+    def _of(self, schedule: Schedule, step: int, cache_policies: CachePolicies, is_urgent: bool) -> Work:
         turn = schedule[step]
         draws = Draws(epoch_key(self._seed, schedule.start.epoch), turn.windows, schedule.share.rank)
         return Work(Step(turn.windows, schedule.upcoming(step), is_urgent), cache_policies, draws, turn.has_filler)

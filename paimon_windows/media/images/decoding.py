@@ -14,7 +14,7 @@ import PIL
 import simplejpeg
 import tifffile
 import torch
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from .. import pixels
 from ..options import MODE_CHANNELS, BadValue, Corrupt, ImageOptions, Unreadable
@@ -258,7 +258,7 @@ def _with_pillow(data: Data, options: ImageOptions, formats: tuple[str, ...]) ->
     with _in_codec:
         try:
             image = Image.open(io.BytesIO(data), formats=formats)
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise _no_image(data) from None
     with image:
         pixels.check_pixels(image.height, image.width)

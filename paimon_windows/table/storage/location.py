@@ -19,7 +19,7 @@ from ..paimon import tables
 from ..paimon.access import own_access
 from ..paimon.types import PaimonTable
 from . import faults, missing, secrets
-from .names import absolute, local_path, plain_name  # noqa: F401
+from .names import absolute, plain_name
 
 T = TypeVar("T")
 Reduced = tuple[Callable[..., "Location"], tuple[object, ...]]  # as `__reduce__` gives it

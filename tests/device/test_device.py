@@ -13,14 +13,14 @@ import pytest
 import torch
 
 import paimon_windows as pw
-from paimon_windows.cache.plan import CachePlan
+from paimon_windows.cache.active_policies import CachePolicies
 from paimon_windows.dataset.reader.reader import Step
+from paimon_windows.device import buffers, paths
+from paimon_windows.device.buffers import BufferPool, pin_in_place, update_pins
+from paimon_windows.device.paths import CudaPath, DevicePath, Staged, staged_ahead
 from paimon_windows.loader import passes
 from paimon_windows.loader.workers.process_workers import ProcessWorkers
 from paimon_windows.loader.workers.work import Work
-from paimon_windows.runtime.device import buffers, paths
-from paimon_windows.runtime.device.buffers import BufferPool, pin_in_place, update_pins
-from paimon_windows.runtime.device.paths import CudaPath, DevicePath, Staged, staged_ahead
 from paimon_windows.transforms.randomness import Draws
 from tests.support.programs import code, finish
 from tests.support.reference import plain
@@ -224,7 +224,7 @@ def test_batches_for_cuda_lie_in_pinned_memory_which_is_unpinned_in_the_end(runt
         workers.is_ready(waits=True)
         for first in range(6):
             windows = np.arange(first, first + 2)
-            work = Work(Step(windows, upcoming=windows), CachePlan(), Draws(0, windows, 0), False)
+            work = Work(Step(windows, upcoming=windows), CachePolicies(), Draws(0, windows, 0), False)
             batch = workers.submit(work).result().batch.whole
             assert torch.equal(batch["x"], reader.read(Step(windows)).columns["x"].values)
             for tensor in batch.values():
@@ -460,7 +460,7 @@ def test_cuda_tells_the_trainer_that_its_memory_has_run_out():
 def test_cuda_makes_no_context_on_another_gpu():
     program = """
         import torch, paimon_windows as pw
-        from tests.runtime.test_device import AUGMENT, in_memory
+        from tests.device.test_device import AUGMENT, in_memory
 
         list(pw.WindowLoader(in_memory(AUGMENT), 16, device="cuda:1", num_workers=2))
         print(torch._C._cuda_hasPrimaryContext(0))

@@ -15,7 +15,7 @@ _followed: ContextVar[_Followed | None] = ContextVar("followed", default=None)
 
 
 @dataclass(frozen=True)
-class CachePlan:
+class CachePolicies:
     """A policy for each cache directory, as plain data. Without any, it serves for a look at a few rows."""
 
     policies: Mapping[str, Policy] = field(default_factory=dict)

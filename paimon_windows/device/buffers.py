@@ -21,7 +21,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 import torch
 
-from ...errors import PaimonWindowsWarning
+from ..errors import PaimonWindowsWarning
 
 SMALL_BYTES = 256 << 10
 _ALIGNMENT = 64  # JAX copies memory that is less aligned

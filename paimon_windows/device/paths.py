@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import torch
 
-from ... import runtime
+from .. import runtime
 from .buffers import update_pins
 from .copies import pinned
 

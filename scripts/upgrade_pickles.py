@@ -1,4 +1,11 @@
-# upgrade.py
+"""Makes a file of `torch.save` load again that holds datasets, loaders or sources of an earlier release.
+
+    python scripts/upgrade_pickles.py old.ckpt new.ckpt
+
+Those become None. Weights, a loader's state, transforms and the classes in `KEPT` stay. Loading a pickle runs its code,
+so give it only files of your own.
+"""
+
 import pickle
 import sys
 import types
