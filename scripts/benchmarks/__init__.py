@@ -1,1 +1,1 @@
-"""The benchmarks. `scripts/benchmark` runs them, and docs/performance.md has the method."""
+"""The benchmarks. `scripts/benchmark` runs them, and README.md has the method."""

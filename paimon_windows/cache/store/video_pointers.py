@@ -18,7 +18,7 @@ Pointer = tuple[Video, int]  # a video, and the number of a frame in it
 _RUN_BYTES = 512  # about what one takes in memory
 
 
-class _Runs(NamedTuple):
+class _PointerRuns(NamedTuple):
     """The rows of a section, in runs that are consecutive frames of one video."""
 
     starts: list[int]  # the first row of each run
@@ -30,7 +30,7 @@ class _Runs(NamedTuple):
         return video, first_frame + row - self.starts[run]
 
 
-class VideoPointers(SectionedReader[_Runs]):
+class VideoPointers(SectionedReader[_PointerRuns]):
     def of(self, rows: list[int], hints: ReadHints) -> dict[int, Pointer]:
         """For each of `rows`, which are sorted and distinct."""
         in_sections, others = self._divide(rows)
@@ -61,7 +61,7 @@ class VideoPointers(SectionedReader[_Runs]):
     def _read_index(self, section: Section) -> bytes:
         return sections.read_video_index(self._store.snapshot, section)
 
-    def _parse(self, index: bytes, section: Section, places: np.ndarray, start: int) -> tuple[_Runs, int]:
+    def _parse(self, index: bytes, section: Section, places: np.ndarray, start: int) -> tuple[_PointerRuns, int]:
         if section.path:
             stored = frame_runs(index, sections.uri_of(self._store.snapshot, section))
         else:
@@ -70,7 +70,7 @@ class VideoPointers(SectionedReader[_Runs]):
         # A run ends with a stored one, and at a deleted row.
         stored_run = np.searchsorted([run.stop for run in stored], places, "right")
         goes_on = (np.diff(stored_run) == 0) & (np.diff(places) == 1)
-        runs = _Runs([], [])
+        runs = _PointerRuns([], [])
         for row in np.flatnonzero(np.append(True, ~goes_on)).tolist():
             run = stored[stored_run[row]]
             runs.starts.append(start + row)
