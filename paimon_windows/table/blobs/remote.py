@@ -34,7 +34,7 @@ def truncated(location: Location, uri: str, needed: int) -> StorageError:
 
 
 @dataclass
-class _Request:
+class _RangeRequest:
     uri: str
     start: int
     length: int
@@ -52,15 +52,15 @@ class _Request:
         return is_near and self.length_with(offset, length) <= _REQUEST_BYTES
 
 
-def _requests_for(ranges: Sequence[Range]) -> list[_Request]:
-    planned: list[_Request] = []
+def _requests_for(ranges: Sequence[Range]) -> list[_RangeRequest]:
+    planned: list[_RangeRequest] = []
     for number in sorted(range(len(ranges)), key=ranges.__getitem__):
         uri, offset, length = ranges[number]
         if planned and planned[-1].can_cover(uri, offset, length):
             planned[-1].length = planned[-1].length_with(offset, length)
             planned[-1].numbers.append(number)
         else:
-            planned.append(_Request(uri, offset, length, [number]))
+            planned.append(_RangeRequest(uri, offset, length, [number]))
     return planned
 
 

@@ -17,7 +17,7 @@ class _LevelledFile(NamedTuple):
     level: int
 
 
-class _Changes(NamedTuple):
+class _FileChanges(NamedTuple):
     """Those of one manifest."""
 
     added: set[_LevelledFile]
@@ -31,7 +31,7 @@ class UsedFiles:
         self._table = table
         self.used: set[str] = set()  # by the versions that remain
         self.committed: set[str] = set()  # at some time, so that no writer is about to commit them
-        self._changes: dict[str, _Changes] = {}  # by the name of a manifest
+        self._changes: dict[str, _FileChanges] = {}  # by the name of a manifest
         self._indexes: dict[str, set[str]] = {}  # by the name of an index manifest
         self._counted: set[tuple[str, frozenset[str]]] = set()  # a manifest, with those that remove files beside it
         self._committed_manifests: set[str] = set()
@@ -85,7 +85,7 @@ class UsedFiles:
     def _read(self, listed: Sequence[Manifest]) -> None:
         unread = [manifest for manifest in listed if manifest.file_name not in self._changes]
         for manifest, entries in zip(unread, manifests.read_entries(self._table, unread), strict=True):
-            changes = _Changes(set(), set())
+            changes = _FileChanges(set(), set())
             for entry in entries:
                 files = changes.added if entry.kind == manifests.ADD else changes.removed
                 for name in (entry.file.file_name, *entry.file.extra_files):
