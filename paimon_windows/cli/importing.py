@@ -12,16 +12,18 @@ from typing import Any
 import click
 
 from ..formats.functions import import_hdf5, import_lerobot, import_rosbag, import_videos, import_zarr
+from ..formats.printed_call import IMPORT_LINE, LOADER_LINE
 from ..formats.result import Imported
 from ..table.notes import spelled
-from .call import LOADER_LINE
-from .options import all_of, episodes_option, json_option, location_options, repeated
+from .options import Decorator, all_of, episodes_option, json_option, location_options, repeated
 from .terminal import echo
 
-_MOST_REASONS = 50
+_MAX_LISTED_REASONS = 50
+_CLEAR_LINE = "\r\x1b[K"
 
 
-def _common(what: str) -> Callable[[Any], Any]:
+def _import_options(what: str) -> Decorator:
+    """The options of every import. `what` is the format's own word for what becomes a column."""
     return all_of(
         location_options,
         click.option("--append", is_flag=True, help="Add to an existing table of the same schema and fps."),
@@ -38,7 +40,7 @@ def _common(what: str) -> Callable[[Any], Any]:
     )
 
 
-def _paths(metavar: str) -> Callable[[Any], Any]:
+def _paths_argument(metavar: str) -> Decorator:
     return click.argument("paths", metavar=metavar, nargs=-1, required=True)
 
 
@@ -69,7 +71,7 @@ def import_() -> None:
 
 @import_.command()
 @click.argument("folder")
-@_common("feature")
+@_import_options("feature")
 @click.option("--follow-links", is_flag=True, help="Allow links that lead out of the folder.")
 @click.option("--fps", type=float, help="The frames per second, in place of what the folder says.")
 def lerobot(**options: Any) -> None:
@@ -81,8 +83,8 @@ def lerobot(**options: Any) -> None:
 
 
 @import_.command()
-@_paths("FILE_OR_FOLDER...")
-@_common("dataset, group or attribute")
+@_paths_argument("FILE_OR_FOLDER...")
+@_import_options("dataset, group or attribute")
 @_array_options
 @click.option("--mask", metavar="NAME", help="Import only the episodes in this mask of robomimic.")
 def hdf5(**options: Any) -> None:
@@ -95,8 +97,8 @@ def hdf5(**options: Any) -> None:
 
 
 @import_.command()
-@_paths("STORE...")
-@_common("group or array")
+@_paths_argument("STORE...")
+@_import_options("group or array")
 @_array_options
 def zarr(**options: Any) -> None:
     """Import Zarr replay buffers, as of Diffusion Policy or UMI.
@@ -108,8 +110,8 @@ def zarr(**options: Any) -> None:
 
 
 @import_.command()
-@_paths("BAG_OR_FOLDER...")
-@_common("topic or column")
+@_paths_argument("BAG_OR_FOLDER...")
+@_import_options("topic or column")
 @click.option("--clock", metavar="TOPIC", help="The topic whose messages are the frames.  [default: the first camera]")
 @click.option(
     "--times",
@@ -127,8 +129,8 @@ def rosbag(**options: Any) -> None:
 
 
 @import_.command()
-@_paths("FILE_OR_FOLDER...")
-@_common("column")
+@_paths_argument("FILE_OR_FOLDER...")
+@_import_options("column")
 @click.option("--fps", type=float, help="The frames per second, in place of what the files say.")
 def videos(**options: Any) -> None:
     """Import each video as an episode.
@@ -138,9 +140,10 @@ def videos(**options: Any) -> None:
     _run(import_videos, **options)
 
 
-def _on_a_clear_line(show: Callable[..., None], *warning: Any) -> None:
+def _on_a_clear_line(show: Callable[..., None], *warning: object) -> None:
     """A warning would otherwise trail the progress bar."""
-    click.echo("\r\x1b[K" * sys.stderr.isatty(), nl=False, err=True)
+    if sys.stderr.isatty():
+        click.echo(_CLEAR_LINE, nl=False, err=True)
     show(*warning)
 
 
@@ -153,17 +156,34 @@ def _run(
 ) -> None:
     warnings.showwarning = partial(_on_a_clear_line, warnings.showwarning)  # `main` puts the first one back
     result = function(catalog=catalog or None, storage_options=storage_option, **rest)
-    first, last = result.episodes[0], result.episodes[-1]
     if as_json:
         echo(json.dumps(vars(result) | {"episodes": list(result.episodes)}, indent=2))
         return
-    episodes = f"episodes {first:,} to {last:,}" if last > first else f"episode {first:,}"
-    rate = f" at {result.fps:g} fps" if result.fps else ""
-    echo(f"Imported {result.frames:,} frames{rate} into {result.table}, as {episodes}.")
+    echo(_headline(result))
     # As comments, so that all that follows the first line can be pasted.
-    remarks = [f"Left out {number}: {reason}" for number, reason in result.skipped.items()]
-    if len(remarks) > _MOST_REASONS:
-        remarks[_MOST_REASONS:] = [f"Also left out: {spelled(list(result.skipped)[_MOST_REASONS:], len(remarks))}"]
-    for remark in (*remarks, *result.notes):
-        echo(f"# {' '.join(remark.splitlines())}")
-    echo(f"\nimport paimon_windows as pw\n\ndataset = {result.call}\n{LOADER_LINE}")
+    for remark in (*_reasons_for_skipping(result), *result.notes):
+        on_one_line = " ".join(remark.splitlines())
+        echo(f"# {on_one_line}")
+    echo(f"\n{IMPORT_LINE}\n\ndataset = {result.call}\n{LOADER_LINE}")
+
+
+def _headline(result: Imported) -> str:
+    frames = f"{result.frames:,} frames"
+    if result.fps:
+        frames += f" at {result.fps:g} fps"
+    first = result.episodes[0]
+    last = result.episodes[-1]
+    episodes = f"episode {first:,}"
+    if last > first:
+        episodes = f"episodes {first:,} to {last:,}"
+    return f"Imported {frames} into {result.table}, as {episodes}."
+
+
+def _reasons_for_skipping(result: Imported) -> list[str]:
+    numbers = list(result.skipped)
+    listed = numbers[:_MAX_LISTED_REASONS]
+    others = numbers[_MAX_LISTED_REASONS:]
+    reasons = [f"Left out {number}: {result.skipped[number]}" for number in listed]
+    if others:
+        reasons.append(f"Also left out: {spelled(others, len(numbers))}")
+    return reasons

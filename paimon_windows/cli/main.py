@@ -5,14 +5,13 @@ from __future__ import annotations
 import importlib
 import logging
 import warnings
-from typing import Any
 
 import click
 
 from ..errors import PaimonWindowsError, PaimonWindowsWarning
 from .terminal import echo
 
-# Each command's module is imported only when it is wanted, so that `view` need not wait for what the others import.
+# The commands of each module. A module is imported only when it is wanted, so that `view` need not wait for torch.
 _MODULES = {
     "caching": ["cache", "warm"],
     "demo": ["demo"],
@@ -32,20 +31,26 @@ class _Commands(click.Group):
         return sorted(name for names in _MODULES.values() for name in names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        """For a name that none has, all are loaded, so that click can suggest one."""
-        for module in [module for module, names in _MODULES.items() if cmd_name in names] or _MODULES:
-            for each in vars(importlib.import_module(f".{module}", __package__)).values():
-                if isinstance(each, click.Command) and each.name in _MODULES[module]:
-                    self.add_command(each)
+        modules = [module for module, names in _MODULES.items() if cmd_name in names]
+        if not modules:
+            modules = list(_MODULES)  # so that click can suggest a similar name
+        for module in modules:
+            self._add_commands_of(module)
         return self.commands.get(cmd_name)
 
-    def invoke(self, ctx: click.Context) -> Any:
-        shown = set()
+    def _add_commands_of(self, module_name: str) -> None:
+        module = importlib.import_module(f".{module_name}", __package__)
+        for value in vars(module).values():
+            if isinstance(value, click.Command) and value.name in _MODULES[module_name]:
+                self.add_command(value)
+
+    def invoke(self, ctx: click.Context) -> object:
+        shown: set[str] = set()
         # pypaimon logs a traceback of each failure, which the error here says better, and without secrets.
         logging.getLogger("pypaimon").addHandler(logging.NullHandler())
 
-        def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
-            """A command may open its table several times."""
+        def show_once(message: Warning | str, *_: object, **__: object) -> None:
+            """A command may open its table several times, and get the same warning each time."""
             if str(message) not in shown:
                 shown.add(str(message))
                 echo(f"Warning: {message}", err=True)

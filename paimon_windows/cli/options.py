@@ -1,132 +1,34 @@
-"""The options that several commands share, and how their text is read.
-
-What needs torch is imported where it is used, as `view` has no time for it.
-"""
+"""The options that several commands share."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
-from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from ..errors import ArgumentError
-from ..media.options import MODE_CHANNELS
-from ..plan.spec import ENDS
 from ..plan.times import UNITS
-from ..plan.window_arguments import MAX_WINDOW_FRAMES
-from ..table.joins import Join
-from ..table.source import MAX_EPISODES, Source
+from ..table.source import Source
+from . import option_values
 
-if TYPE_CHECKING:
-    from ..dataset.columns.encoded_image import EncodedImage
-    from ..dataset.columns.raw_array import RawArray
-
-Decorator = Callable[[Any], Any]
+Options = dict[str, Any]  # what click has read, by the name of each option
+Decorator = Callable[[Any], Any]  # click's own take a function or a command
 
 
 def table_text(rows: Sequence[Sequence[object]]) -> str:
+    """The rows, indented, with their cells lined up in columns."""
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)
-
-
-def _pairs(parse: Callable[[str], Any]) -> Callable[..., dict[str, Any]]:
-    def callback(context: click.Context, option: click.Option, values: Sequence[str]) -> dict[str, Any]:
-        try:
-            return {key: parse(value) for key, value in (each.split("=", 1) for each in values)}
-        except ArgumentError as error:
-            raise click.BadParameter(str(error)) from None
-        except ValueError:
-            raise click.BadParameter(f"it must look like {option.metavar}.") from None  # the value may be a secret
-
-    return callback
-
-
-def _offsets(text: str) -> list[int | str]:
-    def span(part: str) -> Sequence[int | str]:
-        first, dots, last = part.partition("..")
-        return [part] if part in ENDS else range(int(first), int(last if dots else first) + 1)
-
-    # One more than a window may have is enough for the dataset to refuse it.
-    return list(islice(chain.from_iterable(map(span, text.split(","))), MAX_WINDOW_FRAMES + 1))
-
-
-def _raw(text: str) -> RawArray:
-    from ..dataset.columns.raw_array import RawArray
-
-    shape, _, dtype = text.partition(":")
-    return RawArray([int(extent) for extent in shape.split("x")], dtype or "uint8")
-
-
-def _image(text: str) -> EncodedImage:
-    import torch
-
-    from ..dataset.columns.encoded_image import EncodedImage
-
-    given: dict[str, Any] = {}
-    for part in text.split(":"):
-        name, _, value = part.partition("=")
-        if part in MODE_CHANNELS:
-            given["mode"] = part
-        elif re.fullmatch(r"\d+(x\d+)*", part):
-            given["size"] = [int(extent) for extent in part.split("x")]
-        elif name in ("fit", "interpolation", "quality", "unit"):
-            given[name] = int(value) if value.isdecimal() else value
-        elif name == "dtype":
-            given[name] = getattr(torch, value, value)
-        elif name == "rotate":
-            given[name] = {"true": True, "false": False}.get(value.lower(), value)
-        else:
-            raise ArgumentError(
-                f"{part!r} is no size such as 224x224, no mode such as RGB, and none of fit=, interpolation=, "
-                "quality=, dtype=, unit= and rotate=.",
-                remedy="Put a colon between them.",
-            )
-    return EncodedImage(**given)
-
-
-def _joins(context: click.Context, option: click.Option, values: Sequence[str]) -> list[Join]:
-    joins = []
-    for value in values:
-        table, _, rest = value.rpartition("=")
-        on, _, prefix = rest.partition(":")
-        if not table or not on:
-            raise click.BadParameter(f"it must look like {option.metavar}.")
-        joins.append(Join(table, _names(on), prefix=prefix))
-    return joins
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
-
-
-def _bytes(context: click.Context, option: click.Option, text: str | None) -> int | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?", text.strip().lower())
-    if not match:
-        raise click.BadParameter("it must be a size, such as 500MB or 20GB.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
-
-
-def _numbers(context: click.Context, option: click.Option, texts: tuple[str, ...]) -> list[int] | None:
-    parts = [
-        re.fullmatch(r"\s*(\d{1,18})\s*(?:(?:\.\.|-)\s*(\d{1,18})\s*)?", part)
-        for text in texts
-        for part in text.split(",")
-    ]
-    spans = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
-    if len(spans) < len(parts) or not all(spans):
-        raise click.BadParameter("it must look like 3,7..9, with the lower number of a range first.")
-    if len(numbers := list(islice(chain(*spans), MAX_EPISODES + 1))) > MAX_EPISODES:
-        raise click.BadParameter(f"it names over {MAX_EPISODES:,} episodes.")
-    return numbers or None
+    lines = []
+    for row in rows:
+        cells = [str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  " + "  ".join(cells).rstrip())
+    return "\n".join(lines)
 
 
 def all_of(*decorators: Decorator) -> Decorator:
-    def apply(command: Any) -> Any:
+    """One decorator that does what these would, written above each other."""
+
+    def apply(command: object) -> object:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -134,28 +36,44 @@ def all_of(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def repeated(name: str, metavar: str, parse: Callable[[str], Any], text: str) -> Decorator:
-    return click.option(name, metavar=metavar, multiple=True, callback=_pairs(parse), help=f"{text} Repeatable.")
+def repeated(name: str, metavar: str, parse: Callable[[str], object], text: str) -> Decorator:
+    """An option of the form KEY=VALUE that may be given many times. The command gets a dict."""
+    callback = option_values.pairs(parse)
+    return click.option(name, metavar=metavar, multiple=True, callback=callback, help=f"{text} Repeatable.")
 
 
-def place_of(options: dict[str, Any]) -> dict[str, Any]:
+def place_of(options: Options) -> Options:
     """The keyword arguments that `location_options` stand for."""
     return {"catalog": options["catalog"] or None, "storage_options": options["storage_option"]}
 
 
-def source_of(options: dict[str, Any]) -> Source:
-    """What `source_options` and `episodes_option` select."""
-    same = ("snapshot_id", "tag", "branch", "where", "join", "episodes")
-    return Source(options["table"], **place_of(options), **{name: options[name] for name in same})
+def source_of(options: Options) -> Source:
+    """What `source_options` select, and `episodes_option` if the command has it."""
+    return Source(
+        options["table"],
+        **place_of(options),
+        snapshot_id=options["snapshot_id"],
+        tag=options["tag"],
+        branch=options["branch"],
+        where=options["where"],
+        join=options["join"],
+        episodes=options.get("episodes"),
+    )
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 episodes_option = click.option(
-    "--episodes", metavar="3,7..9", multiple=True, callback=_numbers, help="Their numbers. A range includes both ends."
+    "--episodes",
+    metavar="3,7..9",
+    multiple=True,
+    callback=option_values.episode_numbers,
+    help="Their numbers. A range includes both ends.",
 )
 cache_options = all_of(
     click.option("--cache-dir", metavar="DIR", help="As Cache(directory=...)."),
-    click.option("--max-bytes", metavar="SIZE", callback=_bytes, help="The cache's budget, such as 50GB."),
+    click.option(
+        "--max-bytes", metavar="SIZE", callback=option_values.byte_count, help="The cache's budget, such as 50GB."
+    ),
 )
 location_options = all_of(
     click.argument("table"),
@@ -172,13 +90,13 @@ source_options = all_of(
         "--join",
         metavar="TABLE=KEY[:PREFIX]",
         multiple=True,
-        callback=_joins,
+        callback=option_values.joins,
         help="Look up another table's columns by KEY, which may be A,B. Repeatable.",
     ),
 )
 table_options = all_of(
     source_options,
-    click.option("--columns", metavar="A,B", type=_names, help="The columns to read.  [default: all]"),
+    click.option("--columns", metavar="A,B", type=option_values.names, help="The columns to read.  [default: all]"),
     repeated("--alias", "NAME=COLUMN", str, "Read a column again under another name."),
     click.option("--group-key", metavar="COLUMN", help="The episode column, or 'none'.  [default: episode_index]"),
     click.option("--order-key", metavar="COLUMN", help="The frame column.  [default: frame_index]"),
@@ -187,18 +105,23 @@ table_options = all_of(
     repeated(
         "--image",
         "COLUMN=224x224:RGB",
-        _image,
+        option_values.encoded_image,
         "Resize or convert an image column. Add any of :fit=pad, :interpolation=nearest, :quality=95, :dtype=uint16, "
         ":unit=m and :rotate=false.",
     ),
-    repeated("--raw", "COLUMN=28x28:uint8", _raw, "Read a binary column as a RawArray."),
+    repeated("--raw", "COLUMN=28x28:uint8", option_values.raw_array, "Read a binary column as a RawArray."),
     cache_options,
 )
 
 
 def window_options(boundary: str) -> Decorator:
     return all_of(
-        repeated("--offsets", "COLUMN=0..15", _offsets, "A column's frames, as a range, as -1,0 or as first,last."),
+        repeated(
+            "--offsets",
+            "COLUMN=0..15",
+            option_values.frame_offsets,
+            "A column's frames, as a range, as -1,0 or as first,last.",
+        ),
         click.option("--stride", type=int, default=1, show_default=True, help="The distance between anchors."),
         click.option(
             "--boundary",
@@ -213,7 +136,13 @@ def window_options(boundary: str) -> Decorator:
     )
 
 
-def window_arguments(options: dict[str, Any]) -> dict[str, Any]:
+def window_arguments(options: Options) -> Options:
     """What `window_options` has read, as the arguments of a dataset."""
-    same = ("stride", "boundary", "anchors", "drop_n_first_frames", "drop_n_last_frames")
-    return {"frame_offsets": options["offsets"], **{name: options[name] for name in same}}
+    return {
+        "frame_offsets": options["offsets"],
+        "stride": options["stride"],
+        "boundary": options["boundary"],
+        "anchors": options["anchors"],
+        "drop_n_first_frames": options["drop_n_first_frames"],
+        "drop_n_last_frames": options["drop_n_last_frames"],
+    }

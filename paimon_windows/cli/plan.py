@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import click
 
+from ..dataset.reader.table_member import TableMember
+from ..loader.assignments import Assignment
 from ..loader.report import describe_room, size_text
 from ..loader.window_loader import WindowLoader
 from .options import json_option, table_options, table_text, window_arguments, window_options
@@ -15,6 +17,17 @@ from .target import Target, readable, table_member
 from .terminal import echo
 
 _SHUFFLES: dict[str, bool | str] = {"true": True, "false": False, "stratified": "stratified", "uniform": "uniform"}
+
+
+@dataclass
+class _RankTotals:
+    """What one rank reads in the epoch."""
+
+    rank: int
+    windows: int = 0
+    splits: int = 0
+    cache_bytes: int = 0
+    decoded_bytes: int = 0
 
 
 @click.command()
@@ -43,38 +56,77 @@ def plan(world_size: int, lists_splits: bool, as_json: bool, **options: Any) -> 
     estimates: they go by the size of the files, which are compressed and have all columns.
     """
     target, _ = readable(Target.of(options))
-    draws = {name: options[name] for name in ("weights", "windows_per_episode")}
-    dataset = target.dataset(**window_arguments(options), **draws)
-    ordering = {"batch_size": options["batch_size"], "shuffle": _SHUFFLES[options["shuffle"]], "seed": options["seed"]}
-    loader = WindowLoader(dataset, **ordering, num_workers=options["workers"], rank=0, world_size=world_size)
+    dataset = target.dataset(
+        **window_arguments(options),
+        weights=options["weights"],
+        windows_per_episode=options["windows_per_episode"],
+    )
+    loader = WindowLoader(
+        dataset,
+        batch_size=options["batch_size"],
+        shuffle=_SHUFFLES[options["shuffle"]],
+        seed=options["seed"],
+        num_workers=options["workers"],
+        rank=0,
+        world_size=world_size,
+    )
     loader.set_epoch(options["epoch"])
-    member, assignments = table_member(dataset), loader.plan()
-    report, frame_bytes, windows = loader.report(), member.cache.decoded_row_bytes(), member.population.size
-    ranks = [{"rank": r, "windows": 0, "splits": 0, "cache_bytes": 0, "decoded_bytes": 0} for r in range(world_size)]
-    for each in assignments:
-        rank = ranks[each.rank]
-        rank["windows"] += each.windows
-        rank["splits"] += 1
-        rank["cache_bytes"] += each.cache_bytes
-        rank["decoded_bytes"] += member.splits[each.split].rows * frame_bytes
+    member = table_member(dataset)
+    assignments = loader.plan()
+    report = loader.report()
+    ranks = _totals_by_rank(assignments, member, world_size)
+    windows = member.population.size
+    split_count = len(member.splits)
+
     if as_json:
-        totals = {"windows": windows, "steps": len(loader), "splits": len(member.splits), "ranks": ranks}
-        totals |= {name: getattr(report, name) for name in ("cache_max_bytes", "cache_open_bytes", "cache_table_bytes")}
-        echo(json.dumps({**totals, "assignments": [asdict(each) for each in assignments]}, indent=2, default=str))
+        whole_plan = {
+            "windows": windows,
+            "steps": len(loader),
+            "splits": split_count,
+            "ranks": [asdict(totals) for totals in ranks],
+            "cache_max_bytes": report.cache_max_bytes,
+            "cache_open_bytes": report.cache_open_bytes,
+            "cache_table_bytes": report.cache_table_bytes,
+            "assignments": [asdict(assignment) for assignment in assignments],
+        }
+        echo(json.dumps(whole_plan, indent=2, default=str))
         return
-    echo(f"Epoch {loader.epoch}: {windows:,} windows from {len(member.splits):,} splits, in {len(loader):,} steps\n")
-    lines = [
-        (
-            r["rank"],
-            f"{r['windows']:,}",
-            f"{r['splits']:,} ({r['splits'] / len(member.splits):.0%})",
-            size_text(r["cache_bytes"]),
-            size_text(r["cache_bytes"] + r["decoded_bytes"]),
-        )
-        for r in ranks
-    ]
-    echo(table_text([("RANK", "WINDOWS", "SPLITS", "CACHE", "WITH DECODED FRAMES"), *lines]))
+
+    echo(f"Epoch {loader.epoch}: {windows:,} windows from {split_count:,} splits, in {len(loader):,} steps\n")
+    echo(_ranks_text(ranks, split_count))
     echo("\n" + describe_room(report))
     if lists_splits:
-        listed = [(each.rank, each.worker, each.split, f"{each.windows:,}", each.files[0]) for each in assignments]
-        echo("\n" + table_text([("RANK", "WORKER", "SPLIT", "WINDOWS", "FIRST FILE"), *listed]))
+        echo("\n" + _assignments_text(assignments))
+
+
+def _totals_by_rank(assignments: list[Assignment], member: TableMember, world_size: int) -> list[_RankTotals]:
+    decoded_row_bytes = member.cache.decoded_row_bytes()
+    ranks = [_RankTotals(rank) for rank in range(world_size)]
+    for assignment in assignments:
+        totals = ranks[assignment.rank]
+        totals.windows += assignment.windows
+        totals.splits += 1
+        totals.cache_bytes += assignment.cache_bytes
+        totals.decoded_bytes += member.splits[assignment.split].rows * decoded_row_bytes
+    return ranks
+
+
+def _ranks_text(ranks: list[_RankTotals], split_count: int) -> str:
+    header = ("RANK", "WINDOWS", "SPLITS", "CACHE", "WITH DECODED FRAMES")
+    rows = [
+        (
+            totals.rank,
+            f"{totals.windows:,}",
+            f"{totals.splits:,} ({totals.splits / split_count:.0%})",
+            size_text(totals.cache_bytes),
+            size_text(totals.cache_bytes + totals.decoded_bytes),
+        )
+        for totals in ranks
+    ]
+    return table_text([header, *rows])
+
+
+def _assignments_text(assignments: list[Assignment]) -> str:
+    header = ("RANK", "WORKER", "SPLIT", "WINDOWS", "FIRST FILE")
+    rows = [(each.rank, each.worker, each.split, f"{each.windows:,}", each.files[0]) for each in assignments]
+    return table_text([header, *rows])

@@ -19,6 +19,9 @@ from tests.support.reference import plain, windows
 from tests.support.tables import KEYS, Table, column_table, encode, frame_schema, frames, noise
 from tests.support.videos import encode_video, sequential, video_table
 
+# The sizes that an import has recorded say nothing of a selection, so under a filter only decoding finds them.
+WITHOUT_RECORDED_SIZES = ("--where", "frame_index >= 0")
+
 
 def command(*arguments, status=0):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
@@ -154,8 +157,7 @@ def test_videos_of_different_sizes_are_noticed_and_evened_out(tmp_path):
     for number, video in enumerate(videos):
         (tmp_path / f"{number}.mp4").write_bytes(video)
     path = pw.import_videos(tmp_path, tmp_path / "db.db/videos").table
-    shutil.rmtree(f"{path}__info")
-    output = command("inspect", path)
+    output = command("inspect", path, *WITHOUT_RECORDED_SIZES)
     assert "different sizes: 32x64, 32x32" in output
     (batch,) = pw.WindowLoader(pasted(output), 15)
     expected = torch.cat([torch.nn.functional.pad(sequential(videos[0]), (16, 16)), *map(sequential, videos[1:])])
@@ -171,8 +173,8 @@ def test_one_odd_video_among_many_is_noticed(tmp_path):
         (tmp_path / f"{number}.mp4").write_bytes(odd if number == 1 else usual)  # which a sample of episodes misses
     path = pw.import_videos(tmp_path, tmp_path / "db.db/videos").table
     assert "different sizes: 16x16, 16x32" in command("inspect", path)
-    shutil.rmtree(f"{path}__info")
-    assert "different sizes: 16x16, 16x32" in command("inspect", path, "--check", status=1)
+    assert "different sizes" not in command("inspect", path, *WITHOUT_RECORDED_SIZES)
+    assert "different sizes: 16x16, 16x32" in command("inspect", path, *WITHOUT_RECORDED_SIZES, "--check", status=1)
 
 
 def test_grey_and_colour_images_are_evened_out(tmp_path):

@@ -1,0 +1,1 @@
+"""The table and the training job of `demo`."""
