@@ -39,8 +39,11 @@ def ordinary_priority():
 
 @pytest.fixture(scope="session")
 def shared():
-    """Test data from other projects, which lies beside the checkout."""
-    return present(Path(__file__).resolve().parents[2] / "shared" / "data")
+    """Test data from other projects, which lies beside the checkout, and which no test may write into."""
+    folder = present(Path(__file__).resolve().parents[2] / "shared" / "data")
+    files = set(folder.rglob("*"))
+    yield folder
+    assert set(folder.rglob("*")) == files
 
 
 @pytest.fixture(scope="session")

@@ -117,9 +117,10 @@ def test_inspect_copes_with_awkward_tables(tmp_path):
 
 @pytest.mark.parametrize("tables", ["ours", "pypaimon's"])
 def test_inspect_shows_fps_tasks_and_joints_and_its_call_trains(shared, tmp_path, tables):
-    path = shared / "lerobot/imported/robots.db/arm"
     if tables == "ours":
         path = pw.import_lerobot(shared / "lerobot/v3", tmp_path / "robots.db/arm").table
+    else:  # a copy, since the pasted call's state writes a hold
+        path = shutil.copytree(shared / "lerobot/imported/robots.db", tmp_path / "robots.db") / "arm"
     output = command("inspect", path)
     assert "FPS 30 Gaps" in " ".join(output.split())
     assert "Tasks: 2\n  'pick up the red cube'\n  'open the drawer'" in output
