@@ -66,8 +66,11 @@ def _explanation(
     if any(map(_is_of_storage, causes)):
         return StorageError(cause, remedy=storage_remedy)
     return TableError(
-        f"{cause} The table is damaged, not allowed to you, or beyond pypaimon.",
-        remedy="Check your rights to it, and whether another Paimon engine reads it. If none does, restore a copy.",
+        f"{cause} The options are wrong, or the table is damaged, not allowed to you, or beyond pypaimon.",
+        remedy=(
+            "Check the options of its storage and catalog, your rights to it, and whether another Paimon engine reads "
+            "it. If none does, restore a copy."
+        ),
     )
 
 
