@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import pathlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import arguments
 from ..writing.commits.destination import Destination
@@ -12,6 +13,9 @@ from .importer import Input, run
 from .intake import Intake
 from .paths import find_files
 from .result import Imported
+
+if TYPE_CHECKING:
+    from .arrays.tree import Tree
 
 Path = str | os.PathLike[str]
 
@@ -50,7 +54,8 @@ def import_lerobot(
     from .lerobot.importing.recording import LeRobotRecording
 
     arguments.choice("follow_links", follow_links, (True, False))
-    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    destination = Destination.of(table, catalog, storage_options)
+    intake = Intake(episodes, on_error, rename, skip)
     return run(LeRobotRecording(folder, follow_links, intake, arguments.rate("fps", fps)), destination, append)
 
 
@@ -88,9 +93,11 @@ def import_hdf5(
     """
     from .arrays import hdf5
 
-    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    destination = Destination.of(table, catalog, storage_options)
+    intake = Intake(episodes, on_error, rename, skip)
     found = find_files(paths, hdf5.SUFFIXES)
-    return run(_arrays(found, hdf5.Hdf5Tree, intake, fps, mask, channels, episodes_by), destination, append)
+    source = _array_input(found, hdf5.Hdf5Tree, intake, fps, mask, channels, episodes_by)
+    return run(source, destination, append)
 
 
 def import_zarr(
@@ -118,22 +125,36 @@ def import_zarr(
     """
     from .arrays import zarr
 
-    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    destination = Destination.of(table, catalog, storage_options)
+    intake = Intake(episodes, on_error, rename, skip)
     found = find_files(paths, zarr.SUFFIXES, zarr.is_store)
-    return run(_arrays(found, zarr.ZarrTree, intake, fps, None, channels, episodes_by), destination, append)
+    source = _array_input(found, zarr.ZarrTree, intake, fps, None, channels, episodes_by)
+    return run(source, destination, append)
 
 
-def _arrays(found: Any, kind: Any, intake: Intake, fps: Any, mask: Any, channels: Any, episodes_by: Any) -> Input:
+def _array_input(
+    found: Mapping[pathlib.Path, str],
+    tree_class: type[Tree],
+    intake: Intake,
+    fps: float | None,
+    mask: str | None,
+    channels: str | None,
+    episodes_by: str | None,
+) -> Input:
     from .arrays.files import ArrayFiles
-    from .arrays.recording import ArrayRecording
+    from .arrays.recording import ArrayInput
 
     channels = _channels(channels)
-    by = None if episodes_by is None else arguments.names("episodes_by", [episodes_by])[0].strip("/")
-    return ArrayRecording(found, ArrayFiles(kind, intake, arguments.rate("fps", fps), mask, by), channels, intake)
+    if episodes_by is not None:
+        (episodes_by,) = arguments.names("episodes_by", [episodes_by])
+        episodes_by = episodes_by.strip("/")
+    files = ArrayFiles(tree_class, intake, arguments.rate("fps", fps), mask, episodes_by)
+    return ArrayInput(found, files, channels, intake)
 
 
-def _channels(given: Any) -> str | None:
-    channels: str | None = given.lower() if isinstance(given, str) else given
+def _channels(channels: str | None) -> str | None:
+    if isinstance(channels, str):
+        channels = channels.lower()
     arguments.choice("channels", channels, (None, "rgb", "bgr"))
     return channels
 
@@ -168,11 +189,13 @@ def import_rosbag(
             `"auto"` for the stamps of each topic whose stamps are sound.
         channels: `"rgb"` or `"bgr"`, for pictures whose encoding does not name its channels, such as `8UC3`.
     """
-    from .rosbag.recording import BagRecording
+    from .rosbag.recording import BagInput
 
     arguments.choice("times", times, ("auto", "header", "log"))
-    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
-    return run(BagRecording(paths, clock, times, _channels(channels), destination, intake), destination, append)
+    destination = Destination.of(table, catalog, storage_options)
+    intake = Intake(episodes, on_error, rename, skip)
+    source = BagInput(paths, clock, times, _channels(channels), destination, intake)
+    return run(source, destination, append)
 
 
 def import_videos(
@@ -197,5 +220,6 @@ def import_videos(
     """
     from .video.recording import VideoRecording
 
-    destination, intake = Destination.of(table, catalog, storage_options), Intake(episodes, on_error, rename, skip)
+    destination = Destination.of(table, catalog, storage_options)
+    intake = Intake(episodes, on_error, rename, skip)
     return run(VideoRecording(paths, arguments.rate("fps", fps), intake), destination, append)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -18,6 +18,8 @@ from ..table.source import MAX_EPISODES
 from ..writing.appends.fields import is_reserved
 from ..writing.appends.recording import Chunk, Episodes
 from .spool import Spool
+
+T = TypeVar("T")
 
 MAX_FRAMES = 10_000_000  # of an episode
 
@@ -34,28 +36,38 @@ class Doubts:
         self._texts: dict[str, dict[object, str]] = {}
 
     def add(self, kind: str, unit: object, text: str) -> None:
-        self._texts.setdefault(kind, {}).setdefault(unit, text)
+        by_unit = self._texts.setdefault(kind, {})
+        by_unit.setdefault(unit, text)
 
     def warn(self) -> None:
-        for first, *others in (of_kind.values() for of_kind in self._texts.values()):
-            warn(first + f" The same goes for {len(others):,} more of the {self._units}." * bool(others))
+        for by_unit in self._texts.values():
+            message, *others = by_unit.values()
+            if others:
+                message += f" The same goes for {len(others):,} more of the {self._units}."
+            warn(message)
 
 
 class Intake:
     """An episode's number is LeRobot's, or else its place in the order of import."""
 
-    def __init__(self, episodes: Any = None, on_error: str = "error", rename: Any = None, skip: Any = ()):
+    def __init__(
+        self,
+        episodes: Iterable[int] | None = None,
+        on_error: str = "error",
+        rename: Mapping[str, str] | None = None,
+        skip: Iterable[str] = (),
+    ):
         arguments.choice("on_error", on_error, ("error", "skip"))
         self.skips_errors = on_error == "skip"
-        self.wanted = None if episodes is None else _numbers(episodes)
+        self.wanted = _wanted_numbers(episodes)
         self.skipped: dict[int, str] = {}
         self.notes: list[str] = []  # how the input was read, where its format has a convention
         self.skip = [name.strip("/") for name in arguments.names("skip", skip)]
-        if not isinstance(rename := rename or {}, Mapping) or not all(
-            isinstance(name, str) and name.strip("/") for pair in rename.items() for name in pair
-        ):
-            raise ArgumentError(f"rename must be a dict from old names to new ones, not {rename!r}.")
-        self._rename = {old.strip("/"): new.strip("/") for old, new in rename.items()}
+        self._rename = _new_names(rename or {})
+
+    def note_once(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
     @property
     def takes_all(self) -> bool:
@@ -66,7 +78,10 @@ class Intake:
         return self.wanted is None or number in self.wanted
 
     def require_wanted_among(self, numbers: Collection[int], where: object) -> None:
-        if unknown := (self.wanted or set()).difference(numbers):
+        if self.wanted is None:
+            return
+        unknown = self.wanted.difference(numbers)
+        if unknown:
             raise ArgumentError(
                 f"episodes names {spelled(unknown)}, but {where} has only {spelled(numbers) or 'none'}.",
                 remedy="Name some of those.",
@@ -75,8 +90,8 @@ class Intake:
     def fail(self, number: int, error: DataError) -> None:
         """Leaves the episode out, or ends the import."""
         if not self.skips_errors:
-            hint = f"{error} With --on-error skip (on_error=), the other episodes come in without it."
-            raise DataError(hint, error.column, error.group, error.frame) from None
+            remedy = f"{error.remedy} With --on-error skip (on_error=), the other episodes come in without it."
+            raise error.reworded(remedy=remedy.lstrip()) from None
         self.skipped[number] = str(error)
 
     @contextmanager
@@ -88,12 +103,14 @@ class Intake:
             self.fail(number, error)
 
     def require_any(self, count: int, where: object) -> None:
-        if not count:
-            reason = f" {next(iter(self.skipped.values()))}" if self.skipped else " Give other files."
-            raise DataError(f"{where} has no episode that can be imported.{reason}")
+        if count:
+            return
+        # The reason for leaving an episode out says what to do about it.
+        remedy = next(iter(self.skipped.values()), "Give other files.")
+        raise DataError(f"{where} has no episode that can be imported.", remedy=remedy)
 
     def admitted(self, episodes: Iterable[tuple[int, Iterable[Chunk]]]) -> Episodes:
-        """With the new names. Where one may be left out, each is first read to its end: nothing staged comes back."""
+        """The episodes, renamed. Staging cannot take one back, so one that may be left out is first read to its end."""
         for number, chunks in episodes:
             if self.skips_errors:
                 with Spool() as spool:
@@ -111,10 +128,13 @@ class Intake:
 
     def name_of(self, name: str) -> str:
         """Renaming `a` also renames `a/b`."""
-        old = max((old for old in self._rename if is_within(name, old)), key=len, default=None)
-        return name if old is None else self._rename[old] + name[len(old) :]
+        matches = [old for old in self._rename if is_within(name, old)]
+        if not matches:
+            return name
+        closest = max(matches, key=len)
+        return self._rename[closest] + name.removeprefix(closest)
 
-    def renamed(self, by_name: Mapping[str, Any]) -> dict[str, Any]:
+    def renamed(self, by_name: Mapping[str, T]) -> dict[str, T]:
         return {self.name_of(name): value for name, value in by_name.items()}
 
     def require_renamed_among(self, names: Collection[str], fixed: Collection[str]) -> None:
@@ -131,13 +151,17 @@ class Intake:
         self, fields: Iterable[pa.Field], videos: Collection[str] = (), made: Iterable[pa.Field] = ()
     ) -> pa.Schema:
         """The fields under their new names, which must be ones that a table can have, and then those `made`."""
-        schema = pa.schema([*(field.with_name(self.name_of(field.name)) for field in fields), *made])
+        renamed = [field.with_name(self.name_of(field.name)) for field in fields]
+        schema = pa.schema([*renamed, *made])
         remedy = "Give it another name with --rename (rename=), or leave it out with --skip (skip=)."
         for name, count in Counter(schema.names).items():
             if count > 1:
-                raise DataError(f"Two columns would be called {name!r}, one of them from the input. {remedy}", name)
-            if is_reserved(name) or ("," in name and name in map(self.name_of, videos)):
-                raise DataError(f"Paimon cannot have such a column under the name {name!r}. {remedy}", name)
+                raise DataError(
+                    f"Two columns would be called {name!r}, one of them from the input.", name, remedy=remedy
+                )
+            is_video_with_comma = "," in name and name in map(self.name_of, videos)
+            if is_reserved(name) or is_video_with_comma:
+                raise DataError(f"Paimon cannot have such a column under the name {name!r}.", name, remedy=remedy)
         return schema
 
 
@@ -145,9 +169,26 @@ def is_within(name: str, group: str) -> bool:
     return name == group or name.startswith(f"{group}/")
 
 
-def _numbers(episodes: Any) -> set[int]:
+def _new_names(rename: object) -> dict[str, str]:
+    if isinstance(rename, Mapping):
+        names = [*rename.keys(), *rename.values()]
+        if all(isinstance(name, str) and name.strip("/") for name in names):
+            return {old.strip("/"): new.strip("/") for old, new in rename.items()}
+    raise ArgumentError(
+        f"rename must be a dict from old names to new ones, not {rename!r}.",
+        remedy="Pass one such as {'qpos': 'state'}.",
+    )
+
+
+def _wanted_numbers(episodes: object) -> set[int] | None:
+    if episodes is None:
+        return None
     if isinstance(episodes, str | bytes) or not isinstance(episodes, Iterable):
-        raise ArgumentError(f"episodes must be a list of numbers, such as [3] or range(100), not {episodes!r}.")
-    if not 0 < len(listed := list(islice(episodes, MAX_EPISODES + 1))) <= MAX_EPISODES:
+        raise ArgumentError(
+            f"episodes must be a list of numbers, such as [3] or range(100), not {episodes!r}.",
+            remedy="Pass such a list, or None for all.",
+        )
+    listed = list(islice(episodes, MAX_EPISODES + 1))
+    if not 0 < len(listed) <= MAX_EPISODES:
         raise ArgumentError(f"episodes must list from 1 to {MAX_EPISODES:,} numbers.", remedy="Pass None for all.")
     return {arguments.integer("Each of episodes", number, 0, 1 << 62) for number in listed}

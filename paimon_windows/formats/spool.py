@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 
@@ -21,7 +21,7 @@ class Spool(AbstractContextManager["Spool"]):
         self._bytes = 0
         self._stack = ExitStack()
         self._file: IO[bytes] | None = None
-        self._writer: Any = None
+        self._writer: pa.ipc.RecordBatchStreamWriter | None = None
 
     def add(self, chunk: Chunk) -> None:
         batch = pa.record_batch(chunk.values)
@@ -30,7 +30,7 @@ class Spool(AbstractContextManager["Spool"]):
             self._chunks.append(chunk)
             return
         try:
-            if self._file is None:
+            if self._file is None or self._writer is None:
                 self._file = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
                 self._writer = pa.ipc.new_stream(self._file, batch.schema)
             self._writer.write_batch(batch)
@@ -43,11 +43,16 @@ class Spool(AbstractContextManager["Spool"]):
         self._chunks.append(Chunk({}, chunk.clips))
 
     def chunks(self) -> Iterator[Chunk]:
-        if self._file is not None:
-            self._file.seek(0)
-        spilled = iter(pa.ipc.open_stream(self._file) if self._file else ())
+        if self._file is None:
+            yield from self._chunks
+            return
+        self._file.seek(0)
+        spilled = pa.ipc.open_stream(self._file)
         for values, clips in self._chunks:
-            yield Chunk(values or dict(zip((batch := next(spilled)).schema.names, batch.columns, strict=True)), clips)
+            if not values:
+                batch = spilled.read_next_batch()
+                values = dict(zip(batch.schema.names, batch.columns, strict=True))
+            yield Chunk(values, clips)
 
     def __exit__(self, *error: object) -> None:
         self._stack.close()

@@ -6,7 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise, product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +16,8 @@ from ... import arguments
 from ...errors import ArgumentError, DataError
 from ...table.source import MAX_EPISODES
 from ...writing.appends.recording import ACTIONS
-from .tree import Array, Tree, joined
+from ..faults import BadInput
+from .tree import Array, Tree, joined, most_rows
 
 _NUMBERED = re.compile(r"\d+|(demo|episode|ep|traj|trajectory|trial|rollout|run|take|seq|sequence)[_ -]?\d.*", re.I)
 _ENDS = ("meta/episode_ends", "episode_ends")
@@ -32,56 +35,90 @@ class ArrayEpisode:
     rows: range | None = None  # of arrays that hold several episodes
 
     def __str__(self) -> str:
-        part = self.group or (f"{self.place}" if self.rows is not None else "")
-        return f"Episode {part} of {self.path}" if part else f"Episode {self.path}"
+        if self.group:
+            return f"Episode {self.group} of {self.path}"
+        if self.rows is not None:
+            return f"Episode {self.place} of {self.path}"
+        return f"Episode {self.path}"
 
 
 def episodes_in(tree: Tree, by: str | None) -> list[ArrayEpisode]:
     """`by` is "file", "groups", the name of an array, or None to go by what the file has."""
+    whole_file = [ArrayEpisode(tree.path, 0)]
     if by == "file":
-        return [ArrayEpisode(tree.path, 0)]
-    marks = [by] if by not in (None, "groups") else [name for name in _ENDS if by is None and has(tree, name)][:1]
-    if not marks and (groups := _groups(tree, by == "groups")):
+        return whole_file
+    if by is not None and by != "groups":
+        return _ranges(tree, _ends(tree, [by]))
+    if by is None:
+        for name in _ENDS:
+            if has(tree, name):
+                return _ranges(tree, _ends(tree, [name]))
+        groups = _groups_that_are_episodes(tree)
+    else:
+        groups = _all_groups(tree)
+    if groups:
         return [ArrayEpisode(tree.path, place, group) for place, group in enumerate(groups)]
-    marks = marks or [name for name in _D4RL if has(tree, name)]
-    if not marks:
+
+    flags = [name for name in _D4RL if has(tree, name)]
+    if not flags:
         _refuse_marks_of_several(tree)
         _refuse_groups_like_episodes(tree)
-        return [ArrayEpisode(tree.path, 0)]
-    ends = _ends(tree, marks)
-    if by is None and marks[0] in _D4RL and len(ends) == 1:
-        return [ArrayEpisode(tree.path, 0)]
-    return [
-        ArrayEpisode(tree.path, place, "", range(*pair))
-        for place, pair in enumerate(zip([0, *ends], ends, strict=False))
-    ]
+        return whole_file
+    ends = _ends(tree, flags)
+    if by is None and len(ends) == 1:
+        return whole_file
+    return _ranges(tree, ends)
+
+
+def _ranges(tree: Tree, ends: list[int]) -> list[ArrayEpisode]:
+    bounds = pairwise([0, *ends])
+    return [ArrayEpisode(tree.path, place, rows=range(start, end)) for place, (start, end) in enumerate(bounds)]
 
 
 def is_observation(name: str) -> bool:
-    """So surely a series, and no constant."""
+    """Whether the name is one of an observation, which is a series and never a constant."""
     return name.partition("/")[0] in ("obs", "observation", "observations", "next_obs", "env_states")
 
 
 def has(tree: Tree, name: str) -> bool:
     group, _, last = name.rpartition("/")
-    return (not group or (has(tree, group) and tree.is_group(group))) and last in tree.names(group)
+    if group and not has_group(tree, group):
+        return False
+    return last in tree.names(group)
 
 
-def _groups(tree: Tree, takes_all: bool) -> list[str]:
+def has_group(tree: Tree, name: str) -> bool:
+    return has(tree, name) and tree.is_group(name)
+
+
+def _all_groups(tree: Tree) -> list[str]:
+    """Those in `data/` if there is one, and else those at the top."""
+    top = tree.groups("")
+    if not top:
+        raise ArgumentError(f"{tree.path} has no groups.", remedy=f"Leave out {_OPTION}, or give it 'file'.")
+    if "data" in top:
+        return [f"data/{name}" for name in tree.groups("data")]
+    return top
+
+
+def _groups_that_are_episodes(tree: Tree) -> list[str]:
     """robomimic's groups in `data/`, or groups at the top with names such as traj_7, and others that are like them."""
-    top = tree.groups("") if takes_all or not _has_actions(tree, "") else []
+    if _has_actions(tree, ""):
+        return []
+    top = tree.groups("")
     if "data" in top:
         inner = tree.groups("data")
-        if takes_all or "env_args" in tree.attributes("data") or any(map(_NUMBERED.fullmatch, inner)):
+        if "env_args" in tree.attributes("data") or any(map(_NUMBERED.fullmatch, inner)):
             return [f"data/{name}" for name in inner]
-    if takes_all and not top:
-        raise ArgumentError(f"{tree.path} has no groups.", remedy=f"Leave out {_OPTION}, or give it 'file'.")
-    if takes_all or not (numbered := list(filter(_NUMBERED.fullmatch, top))):
-        return top if takes_all else []
-    model = set(tree.names(numbered[0]))
-    return [
-        name for name in top if _NUMBERED.fullmatch(name) or set(tree.names(name)) == model or _has_actions(tree, name)
-    ]
+    numbered = [name for name in top if _NUMBERED.fullmatch(name)]
+    if not numbered:
+        return []
+    usual_names = set(tree.names(numbered[0]))
+
+    def is_episode(group: str) -> bool:
+        return bool(_NUMBERED.fullmatch(group)) or set(tree.names(group)) == usual_names or _has_actions(tree, group)
+
+    return [group for group in top if is_episode(group)]
 
 
 def _has_actions(tree: Tree, group: str) -> bool:
@@ -97,17 +134,26 @@ def groups_beside(tree: Tree, episodes: list[ArrayEpisode]) -> list[str]:
 
 
 def _ends(tree: Tree, names: list[str]) -> list[int]:
-    """From a list of them, from flags on the last frames, or from a number for each frame."""
-    name, lists = names[0], [_list(tree, name) for name in names]
+    """The episodes' ends: from a list of them, from flags on the last frames, or from a number for each frame."""
+    lists = [_list(tree, name) for name in names]
     if len({len(each) for each in lists}) > 1:
         raise DataError(f"{tree.path}: {' and '.join(names)} differ in length.", remedy=f"Name one in {_OPTION}.")
+    name = names[0]
     values = lists[0]
-    if name in _ENDS or ("end" in name.rpartition("/")[2].lower() and not _are_flags(name, values)):
-        if (np.diff(values, prepend=0) < 0).any() or (values != np.rint(values)).any():
-            raise DataError(f"{tree.path}: {name!r} must rise, as it counts the frames so far. Correct it.", name)
+    are_flags = _are_flags(name, values)
+    is_named_ends = "end" in name.rpartition("/")[2].lower()
+    if name in _ENDS or (is_named_ends and not are_flags):
+        falls = (np.diff(values, prepend=0) < 0).any()
+        has_fractions = (values != np.rint(values)).any()
+        if falls or has_fractions:
+            cause = f"{tree.path}: {name!r} must rise, as it counts the frames so far."
+            raise DataError(cause, name, remedy="Correct it.")
         ends = values.astype(np.int64)
     else:
-        is_last = np.any(lists, 0) if _are_flags(name, values) else np.append(values[1:] != values[:-1], True)
+        if are_flags:
+            is_last = np.any(lists, 0)
+        else:
+            is_last = np.append(values[1:] != values[:-1], True)
         ends = np.append(np.flatnonzero(is_last[:-1]) + 1, len(values))
     if len(ends) > MAX_EPISODES:
         raise DataError(
@@ -120,47 +166,64 @@ def _are_flags(name: str, values: np.ndarray) -> bool:
     return name.rpartition("/")[2] not in _NUMBERS and bool(np.isin(values, (0, 1)).all())
 
 
+def _find_array(tree: Tree, name: str) -> Array | None:
+    if not has(tree, name):
+        return None
+    return tree.array(name)
+
+
+def _is_list_of_numbers(array: Array) -> bool:
+    return array.has_one_value_per_row and array.dtype.kind in "biuf"
+
+
 def _list(tree: Tree, name: str) -> np.ndarray:
-    if not has(tree, name) or (array := tree.array(name)) is None:
+    array = _find_array(tree, name)
+    if array is None:
+        suggestion = arguments.suggestion(name, tree.arrays(""))
         raise ArgumentError(
-            f"{tree.path} has no array {name!r}. {_OPTION} takes the path of one, or 'file' or 'groups'."
-            f"{arguments.suggestion(name, tree.arrays('', lambda name: False))}"
+            f"{tree.path} has no array {name!r}.",
+            remedy=f"{_OPTION} takes the path of one, or 'file' or 'groups'.{suggestion}",
         )
-    if array.shape[1:] not in ((), (1,)) or array.dtype.kind not in "biuf":
+    if not _is_list_of_numbers(array):
         raise DataError(
             f"{tree.path}: {name!r} must be a list of numbers, but has the shape {array.shape}.", remedy="Correct it."
         )
     try:
         values = array.whole().reshape(-1)
-    except ValueError as fault:
-        raise DataError(f"{tree.path}: {name!r} {fault}. Split the file.", name) from None
-    return values.astype(np.int64) if values.dtype.kind == "u" else values
+    except BadInput as fault:
+        raise DataError(f"{tree.path}: {name!r} {fault}.", name, remedy="Split the file.") from None
+    if values.dtype.kind == "u":  # their differences could not be negative
+        return values.astype(np.int64)
+    return values
 
 
 def _refuse_marks_of_several(tree: Tree) -> None:
-    for name in (joined(group, last) for group in ("", "data") for last in (*_FLAGS, *_NUMBERS)):
-        if (
-            has(tree, name)
-            and (array := tree.array(name))
-            and array.shape[1:] in ((), (1,))
-            and array.dtype.kind in "biuf"
-        ):
-            values = _list(tree, name)
-            if (values[1:] < values[:-1] if _are_flags(name, values) else values[1:] != values[:-1]).any():
-                raise ArgumentError(
-                    f"{tree.path} may hold several episodes, as {name!r} seems to mark their ends.",
-                    remedy=f"If it does, give {name!r} to {_OPTION}. If the file is one episode, give 'file'.",
-                )
+    for group, last in product(("", "data"), (*_FLAGS, *_NUMBERS)):
+        name = joined(group, last)
+        array = _find_array(tree, name)
+        if array is None or not _is_list_of_numbers(array):
+            continue
+        values = _list(tree, name)
+        if _are_flags(name, values):
+            starts_episode = values[1:] < values[:-1]
+        else:
+            starts_episode = values[1:] != values[:-1]
+        if starts_episode.any():
+            raise ArgumentError(
+                f"{tree.path} may hold several episodes, as {name!r} seems to mark their ends.",
+                remedy=f"If it does, give {name!r} to {_OPTION}. If the file is one episode, give 'file'.",
+            )
 
 
 def _refuse_groups_like_episodes(tree: Tree) -> None:
     """Groups that are alike and equally long, such as one for each arm, are parts of one episode unless each acts."""
-    groups = [] if _has_actions(tree, "") else tree.groups("")
+    if _has_actions(tree, ""):
+        return
+    groups = tree.groups("")
     contents = Counter(frozenset(tree.names(group)) for group in groups)
     if not contents or min(contents.values()) == 1:
         return
-    arrays = [tree.arrays(group, lambda name: False).values() for group in groups]
-    lengths = {max((array.shape[0] for array in each if array.shape), default=0) for each in arrays}
+    lengths = {most_rows(tree.arrays(group)) for group in groups}
     if len(lengths) > 1 or any(_has_actions(tree, group) for group in groups):
         raise ArgumentError(
             f"{tree.path} may hold several episodes, as its groups {arguments.listing(groups, 5)} are alike.",
@@ -168,25 +231,39 @@ def _refuse_groups_like_episodes(tree: Tree) -> None:
         )
 
 
-def series_of(arrays: Mapping[str, Array], frames: int, path: Path) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Of a file whose episodes are ranges: the arrays that have a row for each frame, and the others."""
+class FlatArrays(NamedTuple):
+    """The arrays of a file whose episodes are ranges of rows."""
+
+    series: dict[str, Array]  # those with a row for each frame
+    others: dict[str, Array]
+
+
+def split_series(arrays: Mapping[str, Array], frames: int, path: Path) -> FlatArrays:
     rest = {name: array for name, array in arrays.items() if name not in _ENDS}
-    if any(name.startswith("data/") for name in rest):
-        series = {name: array for name, array in rest.items() if name.startswith("data/")}
-    else:
-        series = {name: each for name, each in rest.items() if each.shape[:1] in ((), (frames,)) or len(each.shape) > 3}
-        series |= {name: rest[name] for name in rest if name in ACTIONS or is_observation(name)}
-    lengths = {name: array.shape[0] for name, array in series.items() if array.shape}
-    if len(set(lengths.values())) > 1:
-        odd = next(
-            name
-            for name in lengths
-            if lengths[name] != (frames if frames in lengths.values() else max(lengths.values()))
-        )
-        raise DataError(
-            f"{path}: {odd!r} has {lengths[odd]:,} rows, unlike other arrays, and the episodes end at {frames:,}. Give "
-            "each array a row for each frame, or leave it out with --skip (skip=).",
-            odd,
-        )
+    series = {name: array for name, array in rest.items() if name.startswith("data/")}
+    if not series:
+        series = {name: array for name, array in rest.items() if _is_shaped_like_series(array, frames)}
+        series |= {name: array for name, array in rest.items() if name in ACTIONS or is_observation(name)}
+    _require_one_length(series, frames, path)
     others = {name: array for name, array in rest.items() if name not in series}
-    return {name.removeprefix("data/"): array for name, array in series.items()}, others
+    return FlatArrays({name.removeprefix("data/"): array for name, array in series.items()}, others)
+
+
+def _is_shaped_like_series(array: Array, frames: int) -> bool:
+    is_like_camera = len(array.shape) > 3
+    return not array.shape or array.shape[0] == frames or is_like_camera
+
+
+def _require_one_length(series: Mapping[str, Array], frames: int, path: Path) -> None:
+    lengths = {name: array.shape[0] for name, array in series.items() if array.shape}
+    if len(set(lengths.values())) <= 1:
+        return
+    expected = frames
+    if frames not in lengths.values():
+        expected = max(lengths.values())
+    odd = next(name for name, length in lengths.items() if length != expected)
+    raise DataError(
+        f"{path}: {odd!r} has {lengths[odd]:,} rows, unlike other arrays, and the episodes end at {frames:,}.",
+        odd,
+        remedy="Give each array a row for each frame, or leave it out with --skip (skip=).",
+    )

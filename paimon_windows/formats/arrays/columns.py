@@ -6,14 +6,15 @@ import io
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from ...media.images.encoding import SIGNATURES, column_of, decoded, encode
-from ...writing.appends.fields import NUMBERS, describe, field_of, to_arrow
+from ...media.images.encoding import SIGNATURES, column_of, encode
+from ...table.column_descriptions import NUMBERS, describe
+from ...writing.appends.fields import field_of, to_arrow
+from ..faults import BadInput, Unreadable, decoded_picture, library_call
 from .tree import Array
 
 _PIXELS = ("uint8", "uint16", "float16", "float32", "float64")
@@ -31,7 +32,9 @@ class Content:
     has_channels_first: bool = False
 
     def __str__(self) -> str:
-        return "text" if self.kind == "text" else f"{self.kind} {self.dtype} {self.shape}"
+        if self.kind == "text":
+            return "text"
+        return f"{self.kind} {self.dtype} {self.shape}"
 
     @property
     def is_camera(self) -> bool:
@@ -43,60 +46,120 @@ class Content:
 
     @property
     def row_bytes(self) -> int:
-        return 256 if self.kind == "text" else math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        if self.kind == "text":
+            return 256  # a guess
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def field(self, name: str, origin: str) -> pa.Field:
-        dtype = "image" if self.is_camera else self.dtype
-        stated = f"{dtype}_{self.dtype}" if self.is_camera and self.dtype != "uint8" else dtype
+        dtype = stated = self.dtype
+        if self.is_camera:
+            dtype = stated = "image"
+            if self.dtype != "uint8":
+                stated = f"image_{self.dtype}"
         return field_of(name, dtype, self.shape, describe(origin, stated, self.shape))
 
     def convert(self, values: np.ndarray, is_bgr: bool) -> pa.Array:
-        """Some rows of the dataset. A `ValueError` says what is wrong with them."""
+        """Some rows of the dataset, as a column. A `BadInput` says what is wrong with them."""
         if self.kind == "numbers":
-            return to_arrow(values, self.dtype)
+            return _numbers(values, self.dtype)
         if self.kind == "text":
-            try:
-                return pa.array(values.reshape(-1).tolist(), pa.binary()).cast(pa.string())
-            except (UnicodeError, pa.ArrowException):
-                raise ValueError("holds bytes that are neither UTF-8 text nor JPEG or PNG images") from None
+            return _texts(values)
         is_swapped = is_bgr and self.has_colours
-        if self.kind != "encoded":
-            pictures = np.moveaxis(values, 1, -1) if self.has_channels_first else values.reshape(-1, *self.shape)
+        if self.kind == "pixels":
+            if self.has_channels_first:
+                pictures = np.moveaxis(values, 1, -1)
+            else:
+                pictures = values.reshape(-1, *self.shape)
             return column_of(partial(encode, is_bgr=is_swapped), list(pictures))
-        if is_swapped:  # a JPEG's channels cannot be exchanged as it is, so it becomes a PNG
-            return column_of(lambda value: encode(decoded(_unpadded(value)), is_bgr=True), list(values))
+        if is_swapped:
+            return column_of(_with_channels_swapped, list(values))
         return pa.array(list(map(_unpadded, values)), pa.large_binary())
+
+
+def _numbers(values: np.ndarray, dtype: str) -> pa.Array:
+    try:
+        return to_arrow(values, dtype)
+    except ValueError as fault:  # a number that the column's type cannot hold
+        raise BadInput(str(fault)) from None
+
+
+def _texts(values: np.ndarray) -> pa.Array:
+    try:
+        return pa.array(values.reshape(-1).tolist(), pa.binary()).cast(pa.string())
+    except (UnicodeError, pa.ArrowException):
+        raise BadInput("holds bytes that are neither UTF-8 text nor JPEG or PNG images") from None
+
+
+def _with_channels_swapped(value: bytes | np.ndarray) -> bytes:
+    """A JPEG's channels cannot be exchanged as it is, so it becomes a PNG."""
+    return encode(decoded_picture(_unpadded(value)), is_bgr=True)
 
 
 def content_of(array: Array, first_row: int) -> Content | None:
     """None if no column can hold it. An array without axes is one value for all frames."""
-    shape, dtype, is_text = array.shape[1:], array.dtype, array.holds == "text"
-    holds_bytes = array.holds != "numbers" if not shape else (dtype == np.uint8 and len(shape) == 1)
-    first = array.read(first_row, first_row + 1)[0] if holds_bytes and array.shape[:1] > (first_row,) else ""
-    if not isinstance(first, str) and (first := bytes(first)).startswith(SIGNATURES):
-        try:
-            with Image.open(io.BytesIO(first), formats=("JPEG", "PNG")) as image:
-                depth = "uint16" if image.mode.startswith("I") else "uint8"
-                return Content("encoded", depth, (image.height, image.width, len(image.getbands())))
-        except (OSError, Image.DecompressionBombError):
-            if dtype != np.uint8 or shape[0] > 64:  # in fewer numbers, the signature is chance
-                raise ValueError("starts like an image in frame 0, but is none") from None
-    if is_text:
-        return Content("text", "string", ()) if shape in ((), (1,)) else None
-    if dtype.name not in NUMBERS or 0 in shape:
+    shape = array.shape[1:]
+    encoded = _encoded_content(array, first_row)
+    if encoded is not None:
+        return encoded
+    if array.holds == "text":
+        if array.has_one_value_per_row:
+            return Content("text", "string", ())
         return None
-    if dtype.name in _PIXELS and len(shape) in (2, 3):
-        picture = shape if len(shape) == 3 else (*shape, 1)
-        if picture[2] in _CHANNELS and (min(picture[:2]) >= _LEAST_SIDE or (dtype.name, picture[2]) == ("uint8", 3)):
-            return Content("pixels", dtype.name, picture)
-        if picture[0] in _CHANNELS and min(picture[1:]) >= _LEAST_SIDE:
-            return Content("pixels", dtype.name, (*picture[1:], picture[0]), has_channels_first=True)
-    return Content("numbers", dtype.name, shape)
+    if array.dtype.name not in NUMBERS or 0 in shape:
+        return None
+    return _pixel_content(array.dtype.name, shape) or Content("numbers", array.dtype.name, shape)
 
 
-def _unpadded(value: Any) -> bytes:
-    """Both formats end in a byte that is not zero. ALOHA's `compress_len` is no help: it does not name its cameras."""
+def _encoded_content(array: Array, first_row: int) -> Content | None:
+    """None unless that row is a JPEG or a PNG."""
+    shape = array.shape[1:]
+    if shape:
+        holds_bytes = array.dtype == np.uint8 and len(shape) == 1
+    else:
+        holds_bytes = array.holds != "numbers"
+    if not holds_bytes or not array.shape or array.shape[0] <= first_row:
+        return None
+    first = array.read(first_row, first_row + 1)[0]
+    if isinstance(first, str):
+        return None
+    data = bytes(first)
+    if not data.startswith(SIGNATURES):
+        return None
+    try:
+        with library_call():
+            image = Image.open(io.BytesIO(data), formats=("JPEG", "PNG"))
+    except Unreadable:
+        signature_is_chance = array.dtype == np.uint8 and shape[0] <= 64
+        if signature_is_chance:
+            return None
+        raise BadInput("starts like an image in frame 0, but is none") from None
+    with image:
+        depth = "uint16" if image.mode.startswith("I") else "uint8"
+        return Content("encoded", depth, (image.height, image.width, len(image.getbands())))
+
+
+def _pixel_content(dtype: str, shape: tuple[int, ...]) -> Content | None:
+    """None unless frames of that type and shape look like pictures."""
+    if dtype not in _PIXELS or len(shape) not in (2, 3):
+        return None
+    if len(shape) == 2:
+        shape = (*shape, 1)
+    height, width, channels = shape
+    is_8_bit_rgb = dtype == "uint8" and channels == 3
+    if channels in _CHANNELS and (min(height, width) >= _LEAST_SIDE or is_8_bit_rgb):
+        return Content("pixels", dtype, shape)
+    channels, height, width = shape
+    if channels in _CHANNELS and min(height, width) >= _LEAST_SIDE:
+        return Content("pixels", dtype, (height, width, channels), has_channels_first=True)
+    return None
+
+
+def _unpadded(value: bytes | np.ndarray) -> bytes:
+    """An image without the zeros that fill up its row. Neither JPEG nor PNG ends in a zero of its own.
+
+    ALOHA's `compress_len` has the lengths, but does not say which camera each is of.
+    """
     image = bytes(value).rstrip(b"\0")
     if not image.startswith(SIGNATURES):
-        raise ValueError("has a frame that is no JPEG or PNG, unlike its first")
+        raise BadInput("has a frame that is no JPEG or PNG, unlike its first")
     return image

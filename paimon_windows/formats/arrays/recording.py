@@ -1,14 +1,13 @@
-"""HDF5 files or Zarr stores as a recording."""
+"""HDF5 files or Zarr stores as the input of an import."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from ... import arguments
@@ -18,6 +17,7 @@ from ...table.key_columns import EPISODE, FRAME
 from ...writing.appends.fields import field_of
 from ...writing.appends.recording import CHUNK_BYTES, Chunk, Clip, EpisodesAndFindings, Findings, Recording
 from ...writing.appends.staging import Before
+from ..faults import BadInput
 from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described
@@ -28,37 +28,54 @@ from .side_videos import SideVideos
 from .tree import Array, reading
 
 
-class ArrayRecording(Input):
+class ArrayInput(Input):
     def __init__(self, paths: Mapping[Path, str], files: ArrayFiles, channels: str | None, intake: Intake):
-        self.name, self.intake, self._files, self._names = described(paths), intake, files, paths
+        self.name = described(paths)
+        self.intake = intake
+        self._files = files
+        self._file_names = paths
         self._is_bgr = channels == "bgr"
+
         files.read(paths)
         intake.require_wanted_among(range(files.count), self.name)
         intake.require_any(len(files.outlines), self.name)
-        self._layout = layout = ArrayLayout(files.outlines, intake, files.kind.stores_all_it_is_given)
-        intake.require_any(len(layout.outlines), self.name)
-        self.episode_count = len(layout.outlines)
-        self._side_videos = SideVideos(list(files.cameras), files.fps, intake)
-        self._mask_names = sorted({name for masks in files.masks.values() for name in masks})
-        self._has_groups = any(each.episode.group for each in layout.outlines.values())
+        self._layout = ArrayLayout(files.outlines, intake, files.tree_class.stores_all_it_is_given)
+        self.episode_count = len(self._layout.outlines)
+        intake.require_any(self.episode_count, self.name)
 
-        labels = self._labels(next(iter(layout.outlines.values())).episode)
-        own = dict.fromkeys(files.cameras, "video")
-        own |= {name: "string" if isinstance(value, str) else "bool" for name, value in labels.items()}
-        fields = [content.field(name, files.kind.format) for name, content in layout.columns.items()]
-        fields += [field_of(*column) for column in own.items()]
-        fields += files.attribute_columns.fields({EPISODE, FRAME, *layout.columns, *own})
-        for name in (name for name in intake.skip if name not in files.used_skips):
-            arguments.require_column("skip", name, [field.name for field in fields if field.name not in own])
-        intake.require_renamed_among([field.name for field in fields], ())
-        self._schema = intake.schema(fields, files.cameras, made=[field_of(key, "int64") for key in (EPISODE, FRAME)])
+        self._side_videos = SideVideos(list(files.cameras), files.fps, intake)
+        self._mask_names = sorted(set(chain.from_iterable(files.masks.values())))
+        self._has_groups = any(each.episode.group for each in self._layout.outlines.values())
+        self._schema = self._checked_schema()
         if channels is None:
             self._require_known_channels()
-        if left_out := [*layout.left_out, *files.left_out]:
+        left_out = [*self._layout.left_out, *files.left_out]
+        if left_out:
             warn(
                 "These arrays or groups are left out, as they have not one array, text or image for each frame: "
                 f"{arguments.listing(left_out)}. --skip (skip=) leaves them out quietly."
             )
+
+    def _checked_schema(self) -> pa.Schema:
+        """The table's columns. It refuses names in `skip` and `rename` that match nothing."""
+        files = self._files
+        columns = self._layout.columns
+        first = next(iter(self._layout.outlines.values()))
+        added = dict.fromkeys(files.cameras, "video")  # the types of the columns that are no arrays or attributes
+        for name, value in self._labels(first.episode).items():
+            added[name] = "string" if isinstance(value, str) else "bool"
+
+        fields = [content.field(name, files.tree_class.format) for name, content in columns.items()]
+        fields += [field_of(name, dtype) for name, dtype in added.items()]
+        fields += files.attribute_columns.fields({EPISODE, FRAME, *columns, *added})
+        names = [field.name for field in fields]
+        skippable = [name for name in names if name not in added]
+        for name in self.intake.skip:
+            if name not in files.used_skips:
+                arguments.require_column("skip", name, skippable)
+        self.intake.require_renamed_among(names, ())
+        keys = [field_of(EPISODE, "int64"), field_of(FRAME, "int64")]
+        return self.intake.schema(fields, files.cameras, made=keys)
 
     def _require_known_channels(self) -> None:
         """Recorders that hand RGB to OpenCV's encoder, as ALOHA and RoboTwin do, store red as blue. No file tells."""
@@ -82,10 +99,14 @@ class ArrayRecording(Input):
 
     def _labels(self, episode: ArrayEpisode) -> dict[str, str | bool]:
         """The columns that say where an episode came from, and which masks list it."""
-        name, masks = group_name(episode), self._files.masks[episode.path]
-        labels: dict[str, str | bool] = {"source_file": self._names[episode.path]}
-        labels |= {"source_group": name} if self._has_groups else {}
-        return labels | {f"mask_{mask}": name in masks.get(mask, ()) for mask in self._mask_names}
+        group = group_name(episode)
+        masks = self._files.masks[episode.path]
+        labels: dict[str, str | bool] = {"source_file": self._file_names[episode.path]}
+        if self._has_groups:
+            labels["source_group"] = group
+        for mask in self._mask_names:
+            labels[f"mask_{mask}"] = group in masks.get(mask, ())
+        return labels
 
     def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
         videos = tuple(map(self.intake.name_of, self._files.cameras))
@@ -93,59 +114,73 @@ class ArrayRecording(Input):
 
     def _schema_for(self, before: Before) -> pa.Schema:
         """The columns of attributes take the types that the table has for them."""
-        attributes, name_of = self._files.attribute_columns, self.intake.name_of
-        columns, stored = {name_of(name): name for name in attributes.types()}, before.schema or ()
-        attributes.fit({columns[field.name]: field for field in stored if field.name in columns})
+        attributes = self._files.attribute_columns
+        old_names = {self.intake.name_of(name): name for name in attributes.types()}
+        stored = before.schema or ()
+        attributes.fit({old_names[field.name]: field for field in stored if field.name in old_names})
         types = self.intake.renamed(attributes.types())
-        kept = (field for field in self._schema if field.name in types or field.name not in columns)
-        return pa.schema(field.with_type(types.get(field.name, field.type)) for field in kept)
+        return pa.schema(field.with_type(types.get(field.name, field.type)) for field in self._schema)
 
     def _episodes(self) -> EpisodesAndFindings:
         for path, outlines in groupby(self._layout.outlines.items(), key=lambda item: item[1].episode.path):
             with self._files.opened(path) as file:
                 yield from self.intake.admitted((number, self._chunks(file, each)) for number, each in outlines)
         found = self._files.file_attributes.items()
-        files = [{"name": self._names[path], "attributes": attributes} for path, attributes in found if attributes]
+        files = [{"name": self._file_names[path], "attributes": attributes} for path, attributes in found if attributes]
         return Findings(self._files.fps, partial(_info_update, files))
 
     def _chunks(self, file: ArrayFile, outline: EpisodeShapes) -> Iterator[Chunk]:
-        episode, length, columns = outline.episode, outline.length, self._layout.columns
+        episode = outline.episode
         with reading(episode, file.tree.format):
-            arrays, attributes, first = file.arrays(episode), file.attributes(episode), (episode.rows or range(1))[0]
+            arrays = file.arrays(episode)
+            attributes = file.attributes(episode)
             clips = self._side_videos.clips(file.videos(episode), outline, arrays.get("timestamp"))
             self._refuse_blank_ends(arrays, outline)
-        row_bytes = sum(max(content.row_bytes, arrays[name].row_bytes) for name, content in columns.items())
-        step = max(1, CHUNK_BYTES // max(1, row_bytes + len(str(attributes)[: 1 << 16])))
-        for start in range(0, length, step):
-            rows = range(start, min(start + step, length))
-            values = {name: pa.repeat(value, len(rows)) for name, value in self._labels(episode).items()}
-            values |= self._files.attribute_columns.values(attributes, rows)
-            for name, content in columns.items():
+
+        step = self._frames_per_chunk(arrays, attributes)
+        for start in range(0, outline.length, step):
+            frames = range(start, min(start + step, outline.length))
+            values = {name: pa.repeat(value, len(frames)) for name, value in self._labels(episode).items()}
+            values |= self._files.attribute_columns.values(attributes, frames)
+            for name in self._layout.columns:
                 with reading(f"{episode}: {name!r}", file.tree.format):
-                    stored = arrays[name].read(first + rows.start, first + rows.stop)
-                try:
-                    if len(stored) != len(rows):
-                        raise ValueError("has changed during the import")
-                    values[name] = content.convert(stored, self._is_bgr)
-                except ValueError as fault:
-                    place = f"{episode}, frames {start} to {rows[-1]}"
-                    raise DataError(f"{place}: {name!r} {fault}. Correct it, or {SKIP}.", name) from None
-            yield Chunk(
-                values, {name: Clip(video, frames[start : rows.stop]) for name, (video, frames) in clips.items()}
-            )
+                    values[name] = self._column(name, arrays[name], outline, frames)
+            own_clips = {name: Clip(video, shown[start : frames.stop]) for name, (video, shown) in clips.items()}
+            yield Chunk(values, own_clips)
+
+    def _frames_per_chunk(self, arrays: Mapping[str, Array], attributes: Mapping[str, object]) -> int:
+        frame_bytes = min(len(str(attributes)), 1 << 16)  # longer attributes are not repeated in each frame
+        for name, content in self._layout.columns.items():
+            frame_bytes += max(content.row_bytes, arrays[name].row_bytes)
+        return max(1, CHUNK_BYTES // frame_bytes)
+
+    def _column(self, name: str, array: Array, outline: EpisodeShapes, frames: range) -> pa.Array:
+        first_row = outline.rows.start
+        stored = array.read(first_row + frames.start, first_row + frames.stop)
+        try:
+            if len(stored) != len(frames):
+                raise BadInput("has changed during the import")
+            return self._layout.columns[name].convert(stored, self._is_bgr)
+        except BadInput as fault:
+            place = f"{outline.episode}, frames {frames[0]} to {frames[-1]}"
+            raise DataError(f"{place}: {name!r} {fault}.", name, remedy=f"Correct it, or {SKIP}.") from None
 
     def _refuse_blank_ends(self, arrays: Mapping[str, Array], outline: EpisodeShapes) -> None:
         """Room that a recorder set aside and never filled looks like data, unless it is stored in chunks."""
-        rows = outline.episode.rows or range(outline.length)
+        rows = outline.rows
         for name, content in self._layout.columns.items():
-            if content.kind == "pixels" and content.has_colours and not outline.shapes[name].unwritten:
-                first, last = (np.any(arrays[name].read(row, row + 1)) for row in (rows[0], rows[-1]))
-                if first and not last:
-                    raise DataError(
-                        f"{outline.episode} ends in frames of {name!r} that are all zeros, as when they were never "
-                        f"written. Cut them off, or {SKIP}.",
-                        name,
-                    )
+            is_raw_colour = content.kind == "pixels" and content.has_colours
+            if not is_raw_colour or outline.shapes[name].unwritten:
+                continue
+            first = arrays[name].read(rows.start, rows.start + 1)
+            last = arrays[name].read(rows.stop - 1, rows.stop)
+            if first.any() and not last.any():
+                raise DataError(
+                    f"{outline.episode} ends in frames of {name!r} that are all zeros, as when they were never "
+                    "written.",
+                    name,
+                    remedy=f"Cut them off, or {SKIP}.",
+                )
 
 
 def _info_update(files: list[dict[str, Any]], stored: Info) -> dict[str, Any]:

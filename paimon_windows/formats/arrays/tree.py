@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,24 +11,39 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from types import EllipsisType
+from typing import Protocol
 
 import numpy as np
 
-from ...errors import DataError, PaimonWindowsError, PaimonWindowsWarning
+from ...errors import DataError, PaimonWindowsError
+from ..faults import BadInput, Unreadable, complaint, library_call
 from ..paths import by_numbers
 
 _MOST_DEPTH = 32
 _MOST_NAMES = 10_000  # in one episode
-_MOST_VALUE_BYTES, _MOST_CHUNK_BYTES = 256 << 20, 1 << 30
+_MOST_VALUE_BYTES = 256 << 20
+_MOST_CHUNK_BYTES = 1 << 30
 _MOST_LIST_BYTES = 64 << 20
+
+
+class StoredArray(Protocol):
+    """What h5py's datasets and zarr's arrays have in common."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, rows: slice | EllipsisType, /) -> np.ndarray: ...
 
 
 @dataclass(eq=False)
 class Array:
-    """A dataset of HDF5, or an array of Zarr. A `ValueError` says what is wrong with it."""
+    """A dataset of HDF5, or an array of Zarr. A `BadInput` says what is wrong with it."""
 
-    stored: Any
+    stored: StoredArray
     holds: str  # "numbers", "text" (or bytes in its place), "bytes" of varying length, or "other"
     chunks: tuple[int, ...] | None  # the shape of the parts that are stored, and decoded, as one
     list_chunks: Callable[[], Iterable[int] | None]  # for each stored one its number on the first axis; None for all
@@ -38,49 +54,84 @@ class Array:
         self.dtype: np.dtype = self.stored.dtype
         self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
 
+    @property
+    def has_one_value_per_row(self) -> bool:
+        return self.shape[1:] in ((), (1,))
+
     def require_bounded(self) -> None:
+        if self.shape and self.shape[0] > sys.maxsize:
+            raise BadInput(f"has the shape {self.shape}, which is more rows than can be counted")
+        if self.chunks and 0 in self.chunks and 0 not in self.shape:
+            raise BadInput(f"has chunks of the shape {self.chunks}, which hold nothing")
         if self.row_bytes > _MOST_VALUE_BYTES:
-            raise ValueError(f"has the shape {self.shape}, which is over 256 MiB for each frame")
+            raise BadInput(f"has the shape {self.shape}, which is over 256 MiB for each frame")
         if self.chunks and self.chunks[0] * self.row_bytes > _MOST_CHUNK_BYTES:
-            raise ValueError(f"has chunks of {self.chunks[0]:,} frames, which are over 1 GiB. Store smaller ones")
+            raise BadInput(f"has chunks of {self.chunks[0]:,} frames, which are over 1 GiB. Store smaller ones")
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """Without axes, it is the same for each frame. Whole chunks are read and kept, as the next read is near."""
         if not self.shape:
-            return np.repeat(np.asarray(self.stored[...]), stop - start)
-        step = self.chunks[0] if self.chunks else 1
-        if self._kept is None or not self._kept[0] <= start <= stop <= self._kept[0] + len(self._kept[1]):
-            first, end = start // step * step, min(-(-stop // step) * step, self.shape[0])
-            rows = self.stored[first:end]
-            self._kept = (first, rows) if step > 1 else None
-        else:
+            return np.repeat(self._read_stored(...), stop - start)
+        if self._kept is not None:
             first, rows = self._kept
+            if first <= start <= stop <= first + len(rows):
+                return rows[start - first : stop - first]
+
+        step = 1
+        if self.chunks:
+            step = max(1, self.chunks[0])
+        first = start // step * step
+        end = min(_divide_up(stop, step) * step, self.shape[0])
+        rows = self._read_stored(slice(first, end))
+        if step > 1:
+            self._kept = (first, rows)
         return rows[start - first : stop - first]
 
     def whole(self) -> np.ndarray:
         """For a list, such as that of the episodes' ends."""
         self.require_bounded()
         if math.prod(self.shape) * self.dtype.itemsize > _MOST_LIST_BYTES:
-            raise ValueError(f"has the shape {self.shape}, which is over 64 MiB for a list")
-        return np.asarray(self.stored[...])
+            raise BadInput(f"has the shape {self.shape}, which is over 64 MiB for a list")
+        return self._read_stored(...)
+
+    def _read_stored(self, rows: slice | EllipsisType) -> np.ndarray:
+        with library_call():
+            return np.asarray(self.stored[rows])
 
     def unwritten(self, rows: range) -> int:
         """How many of those frames the file has no data for. They read as its fill value."""
         if self._whole_chunks is None:
             return 0
         step = (self.chunks or self.shape)[0]
-        low, high = self._whole_chunks.searchsorted([rows.start // step, -(-rows.stop // step)])
+        low, high = self._whole_chunks.searchsorted([rows.start // step, _divide_up(rows.stop, step)])
         starts = self._whole_chunks[low:high] * step
-        return len(rows) - int((np.minimum(starts + step, rows.stop) - np.maximum(starts, rows.start)).sum())
+        written = np.minimum(starts + step, rows.stop) - np.maximum(starts, rows.start)
+        return len(rows) - int(written.sum())
 
     @cached_property
     def _whole_chunks(self) -> np.ndarray | None:
-        if not self.shape or 0 in self.shape or (listed := self.list_chunks()) is None:
+        """The numbers on the first axis for which every chunk is stored. None if nothing is missing."""
+        if not self.shape or 0 in self.shape:
             return None
-        across = math.prod(
-            -(-size // part) for size, part in zip(self.shape[1:], (self.chunks or self.shape)[1:], strict=True)
-        )
-        return np.array(sorted(number for number, count in Counter(listed).items() if count >= across), np.int64)
+        listed = self.list_chunks()
+        if listed is None:
+            return None
+        chunk_shape = self.chunks or self.shape
+        across = count_chunks(self.shape[1:], chunk_shape[1:])
+        whole = [number for number, count in Counter(listed).items() if count >= across]
+        return np.array(sorted(whole), np.int64)
+
+
+def count_chunks(shape: Sequence[int], chunk_shape: Sequence[int]) -> int:
+    return math.prod(_divide_up(size, part) for size, part in zip(shape, chunk_shape, strict=True))
+
+
+def _divide_up(size: int, part: int) -> int:
+    return (size + part - 1) // part
+
+
+def most_rows(arrays: Mapping[str, Array]) -> int:
+    return max((array.shape[0] for array in arrays.values() if array.shape), default=0)
 
 
 class Tree(ABC):
@@ -104,7 +155,7 @@ class Tree(ABC):
     def is_group(self, name: str) -> bool: ...
 
     @abstractmethod
-    def attributes(self, group: str) -> Mapping[str, Any]: ...
+    def attributes(self, group: str) -> Mapping[str, object]: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -116,23 +167,32 @@ class Tree(ABC):
     def groups(self, group: str) -> list[str]:
         return sorted((name for name in self.names(group) if self.is_group(joined(group, name))), key=by_numbers)
 
-    def arrays(self, group: str, is_skipped: Callable[[str], bool]) -> dict[str, Array]:
+    def arrays(self, group: str, is_skipped: Callable[[str], bool] = lambda name: False) -> dict[str, Array]:
         """All below a group, by their paths from it."""
-        found, pending, count = {}, [""], 0
+        found = {}
+        pending = [""]
+        count = 0
         while pending:
-            names = self.names(joined(group, prefix := pending.pop()))
-            if prefix.count("/") > _MOST_DEPTH or (count := count + len(names)) > _MOST_NAMES:
+            prefix = pending.pop()
+            children = self.names(joined(group, prefix))
+            count += len(children)
+            if prefix.count("/") > _MOST_DEPTH or count > _MOST_NAMES:
                 raise DataError(
                     f"{self.path} has over {_MOST_NAMES:,} names in an episode, or groups over {_MOST_DEPTH} deep, or "
                     "a link in a circle.",
                     remedy="Leave those out with --skip (skip=).",
                 )
-            for name in (name for name in (joined(prefix, each) for each in names) if not is_skipped(name)):
+            for child in children:
+                name = joined(prefix, child)
+                if is_skipped(name):
+                    continue
                 if self.is_group(joined(group, name)):
                     pending.append(name)
-                elif (array := self.array(joined(group, name))) is not None:
+                    continue
+                array = self.array(joined(group, name))
+                if array is not None:
                     found[name] = array
-        return dict(sorted(found.items(), key=lambda item: by_numbers(item[0])))
+        return {name: found[name] for name in sorted(found, key=by_numbers)}
 
 
 def joined(group: str, name: str) -> str:
@@ -141,13 +201,12 @@ def joined(group: str, name: str) -> str:
 
 @contextmanager
 def reading(subject: object, format: str) -> Iterator[None]:
-    """Surrounds calls into the format's library. It and its codecs report a damaged file in every way there is."""
+    """Says what was being read when the format's library or the disk failed. Other errors pass as they are."""
     try:
         yield
-    except (PaimonWindowsError, PaimonWindowsWarning, MemoryError):
+    except PaimonWindowsError:  # a StorageError is an OSError too
         raise
-    except Exception as error:
-        cause = str(error).rstrip(".") or type(error).__name__
+    except (Unreadable, OSError) as error:
         raise DataError(
-            f"{subject} cannot be read as {format}: {cause}.", remedy="Copy it again, or leave it out."
+            f"{subject} cannot be read as {format}: {complaint(error)}.", remedy="Copy it again, or leave it out."
         ) from None

@@ -4,43 +4,26 @@ from __future__ import annotations
 
 import re
 import shutil
-import sqlite3
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from ...errors import ArgumentError, DataError, PaimonWindowsError, PaimonWindowsWarning
+from ...errors import DataError, PaimonWindowsError
+from ..faults import BadInput, Unreadable, complaint, library_call
 from ..paths import by_numbers, require_content
-
-try:
-    from mcap.reader import make_reader
-    from rosbags import rosbag1
-    from ruamel.yaml import YAML, YAMLError
-except ImportError:
-    raise ArgumentError(
-        "Bags need rosbags and mcap.", remedy="Install paimon-windows with its [rosbag] extra."
-    ) from None
+from .containers import Kind, Message, open_container
 
 _ROS2_SUFFIXES = (".db3", ".mcap", ".db3.zstd", ".mcap.zstd")
 SUFFIXES = (".bag", *_ROS2_SUFFIXES)
 METADATA = "metadata.yaml"
 _ZSTD = b"\x28\xb5\x2f\xfd"
-_MOST_MESSAGE_BYTES, _MOST_METADATA_BYTES = 1 << 30, 4 << 20
-
-
-class Kind(NamedTuple):
-    """How the messages of a topic are read."""
-
-    type: str  # such as sensor_msgs/msg/Image
-    encoding: str  # "ros1" and "cdr" are known
-    definition: str  # empty if the bag has none
-
-
-Message = tuple[str, int, bytes]  # its topic, when the bag received it in nanoseconds, and its data
+_MOST_MESSAGE_BYTES = 1 << 30
+_MOST_METADATA_BYTES = 4 << 20
 
 
 class Bag(NamedTuple):
@@ -53,9 +36,11 @@ class Bag(NamedTuple):
 
 def is_bag(folder: Path) -> bool:
     """Without its metadata, ROS 2's folder is known by its files, which are named after it and numbered."""
+    if _listed(folder) is not None:
+        return True
+    own_name = re.compile(re.escape(folder.name) + r"(_\d+)?\.(db3|mcap)(\.zstd)?")
     parts = _parts(folder)
-    is_own = re.compile(re.escape(folder.name) + r"(_\d+)?\.(db3|mcap)(\.zstd)?").fullmatch
-    return _listed(folder) is not None or (bool(parts) and all(is_own(part.name) for part in parts))
+    return bool(parts) and all(own_name.fullmatch(part.name) for part in parts)
 
 
 def _parts(folder: Path) -> list[Path]:
@@ -65,41 +50,47 @@ def _parts(folder: Path) -> list[Path]:
 
 def _listed(folder: Path) -> list[str] | None:
     """The files that its metadata names. A recorder that was killed leaves none, or an empty one."""
-    with suppress(KeyError, OSError, RecursionError, TypeError, YAMLError), (folder / METADATA).open("rb") as file:
-        stated = YAML(typ="safe").load(file.read(_MOST_METADATA_BYTES))
-        return [PurePath(name).name for name in stated["rosbag2_bagfile_information"]["relative_file_paths"]]
-    return None
+    from ruamel.yaml import YAML  # it comes with rosbags, for which containers.py has checked
+
+    try:
+        with library_call(), (folder / METADATA).open("rb") as file:
+            stated = YAML(typ="safe").load(file.read(_MOST_METADATA_BYTES))
+            return [PurePath(name).name for name in stated["rosbag2_bagfile_information"]["relative_file_paths"]]
+    except Unreadable:
+        return None
 
 
-def lacks_metadata(path: Path) -> bool:
-    return _listed(path) is None if path.is_dir() else path.name.endswith(_ROS2_SUFFIXES)
+def lacks_metadata(folder: Path) -> bool:
+    return _listed(folder) is None
 
 
 def _files_of(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     names = _listed(path) or [part.name for part in _parts(path)]
-    for name in (name for name in names if not (path / name).exists()):
-        raise DataError(f"The bag {path} lacks {name!r}, which its {METADATA} lists.", remedy="Copy it again.")
+    for name in names:
+        if not (path / name).exists():
+            raise DataError(f"The bag {path} lacks {name!r}, which its {METADATA} lists.", remedy="Copy it again.")
     return [path / name for name in names]
 
 
 @contextmanager
 def reading(subject: object) -> Iterator[None]:
-    """The libraries of the containers and the messages report damage in every way there is."""
+    """Says what was being read when the input turned out bad, or the disk failed. Other errors pass as they are."""
     try:
         yield
-    except (PaimonWindowsError, PaimonWindowsWarning, MemoryError):
+    except PaimonWindowsError:  # a StorageError is an OSError too
         raise
-    except Exception as error:
+    except (BadInput, Unreadable, OSError) as error:
         raise DataError(
-            f"{subject} cannot be read: {str(error).rstrip('.')[:300] or type(error).__name__}.",
+            f"{subject} cannot be read: {complaint(error)[:300]}.",
             remedy="Copy it again. If its recorder was killed, mend it with `rosbag reindex` or `mcap recover`.",
         ) from None
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Bag]:
+    """The files of a bag as one."""
     with ExitStack() as stack:
         with reading(f"The bag {path}"):
             parts = [_open(require_content(file), stack) for file in _files_of(path)]
@@ -107,111 +98,70 @@ def opened(path: Path) -> Iterator[Bag]:
         def messages(topics: Collection[str]) -> Iterator[Message]:
             with reading(f"The bag {path}"):
                 for part in parts:
-                    yield from part.messages(wanted) if (wanted := part.kinds.keys() & topics) else ()
+                    wanted = part.kinds.keys() & topics
+                    if wanted:
+                        yield from part.messages(wanted)
 
-        counts = {topic: sum(part.counts.get(topic, 0) for part in parts) for part in parts for topic in part.kinds}
-        yield Bag(_kinds([item for part in parts for item in part.kinds.items()]), counts, messages)
+        kinds: list[tuple[str, Kind]] = []
+        counts: Counter[str] = Counter()
+        for part in parts:
+            kinds += part.kinds.items()
+            counts.update(part.counts)
+        yield Bag(_kinds(kinds), counts, messages)
 
 
 def _kinds(found: list[tuple[str, Kind]]) -> dict[str, Kind]:
+    """One kind for each topic. A topic with several gets one that cannot be read, and that names them."""
     kinds: dict[str, Kind] = {}
     for topic, kind in sorted(found):
-        if (other := kinds.setdefault(topic, kind))[:2] != kind[:2]:
-            kinds[topic] = Kind(f"{other.type} and {kind.type}", "several types", "")
+        known = kinds.setdefault(topic, kind)
+        if known.type != kind.type or known.encoding != kind.encoding:
+            kinds[topic] = Kind(f"{known.type} and {kind.type}", "several types", "")
     return kinds
 
 
 def _open(path: Path, stack: ExitStack) -> Bag:
+    """One file of a bag."""
     if path.suffix == ".zstd":
-        plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), path.stem)
-        with pa.input_stream(str(path), "zstd") as source, plain.open("wb") as target:
-            shutil.copyfileobj(source, target)
-        path = plain
-    with path.open("rb") as file:
-        magic = file.read(5)
-    if magic not in _READERS:
-        raise ValueError(f"{path.name} is no ROS 1 bag, no MCAP file and no SQLite database")
-    channels, messages = _READERS[magic](path, stack)
-    used = [(topic.strip("/"), kind, count) for topic, kind, count in channels if count]
-    counts = {topic: sum(count for other, _, count in used if other == topic) for topic, _, _ in used}
+        path = _decompressed_copy(path, stack)
+    container = open_container(path, stack)
+    kinds = []
+    counts: Counter[str] = Counter()
+    for channel in container.channels:
+        if channel.message_count:
+            topic = channel.topic.strip("/")
+            kinds.append((topic, channel.kind))
+            counts[topic] += channel.message_count
 
-    def of(topics: Collection[str]) -> Iterator[Message]:
-        for topic, time, data in messages([topic for topic, _, _ in channels if topic.strip("/") in topics]):
-            yield topic.strip("/"), time, _inflated(data) if data[:4] == _ZSTD and magic != b"#ROSB" else data
+    def messages(topics: Collection[str]) -> Iterator[Message]:
+        stored_names = [channel.topic for channel in container.channels if channel.topic.strip("/") in topics]
+        for topic, time, data in container.messages(stored_names):
+            if container.may_compress_messages and data[:4] == _ZSTD:
+                data = _inflated(data)
+            yield topic.strip("/"), time, data
 
-    return Bag(_kinds([each[:2] for each in used]), counts, of)
+    return Bag(_kinds(kinds), counts, messages)
+
+
+def _decompressed_copy(path: Path, stack: ExitStack) -> Path:
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    copy = Path(folder, path.stem)
+    with library_call(), pa.input_stream(str(path), "zstd") as source, copy.open("wb") as target:
+        shutil.copyfileobj(source, target)
+    return copy
 
 
 def _inflated(data: bytes) -> bytes:
     """ROS 2 can compress each message by itself."""
-    stream, parts = pa.input_stream(pa.py_buffer(data), "zstd"), list[bytes]()
-    while part := stream.read(1 << 20):
+    stream = pa.input_stream(pa.py_buffer(data), "zstd")
+    parts: list[bytes] = []
+    size = 0
+    while True:
+        with library_call():
+            part = stream.read(1 << 20)
+        if not part:
+            return b"".join(parts)
         parts.append(part)
-        if len(parts) << 20 > _MOST_MESSAGE_BYTES:
-            raise ValueError("it has a message of over 1 GiB")
-    return b"".join(parts)
-
-
-_Container = tuple[list[tuple[str, Kind, int]], Callable[[list[str]], Iterator[Message]]]
-
-
-def _ros1(path: Path, stack: ExitStack) -> _Container:
-    reader = stack.enter_context(rosbag1.Reader(path))
-
-    def messages(topics: list[str]) -> Iterator[Message]:
-        found = reader.messages([each for each in reader.connections if each.topic in topics])
-        return ((connection.topic, time, data) for connection, time, data in found)
-
-    return [
-        (each.topic, Kind(each.msgtype, "ros1", each.msgdef.data), each.msgcount) for each in reader.connections
-    ], messages
-
-
-def _mcap(path: Path, stack: ExitStack) -> _Container:
-    reader = make_reader(stack.enter_context(path.open("rb")), validate_crcs=True)
-    summary, schemas, channels, counts = reader.get_summary(), {}, {}, {}
-    if summary and summary.statistics and summary.channels and summary.schemas:
-        schemas, channels, counts = summary.schemas, summary.channels, summary.statistics.channel_message_counts
-    else:
-        for schema, channel, _ in reader.iter_messages(log_time_order=False):
-            schemas[channel.schema_id], channels[channel.id] = schema, channel
-            counts[channel.id] = counts.get(channel.id, 0) + 1
-
-    def kind_of(channel_id: int) -> Kind:
-        channel = channels[channel_id]
-        name, text = (schema.name, schema.data) if (schema := schemas.get(channel.schema_id)) else ("no type", b"")
-        return Kind(name, channel.message_encoding, text.decode(errors="replace"))
-
-    def messages(topics: list[str]) -> Iterator[Message]:
-        # Without an index of chunks, the library would sort all messages in memory.
-        found = reader.iter_messages(topics, log_time_order=bool(summary and summary.chunk_indexes))
-        return ((channel.topic, message.log_time, message.data) for _, channel, message in found)
-
-    return [(each.topic, kind_of(number), counts.get(number, 0)) for number, each in channels.items()], messages
-
-
-def _sqlite(path: Path, stack: ExitStack) -> _Container:
-    """A killed recorder leaves its last messages in a log beside the file, which `immutable` would pass over."""
-    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
-    query = stack.enter_context(closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True))).execute
-    has_definitions = query("SELECT 1 FROM sqlite_master WHERE name = 'message_definitions'").fetchone()
-    texts = dict(
-        query("SELECT topic_type, encoded_message_definition FROM message_definitions") if has_definitions else ()
-    )
-    counts = dict(query("SELECT topic_id, count(*) FROM messages GROUP BY topic_id"))
-    rows = query("SELECT id, name, type, serialization_format FROM topics").fetchall()
-    names = {number: name for number, name, _, _ in rows}
-
-    def messages(topics: list[str]) -> Iterator[Message]:
-        wanted = [number for number, name in names.items() if name in topics]
-        marks = ",".join("?" * len(wanted))
-        text = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({marks}) ORDER BY timestamp"
-        return ((names[number], time, data) for number, time, data in query(text, wanted))
-
-    return [
-        (name, Kind(kind, encoding, texts.get(kind, "")), counts.get(number, 0))
-        for number, name, kind, encoding in rows
-    ], messages
-
-
-_READERS = {b"#ROSB": _ros1, b"\x89MCAP": _mcap, b"SQLit": _sqlite}
+        size += len(part)
+        if size > _MOST_MESSAGE_BYTES:
+            raise BadInput("it has a message of over 1 GiB")

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ... import arguments, runtime
 from ...errors import ArgumentError, DataError
+from ..faults import BadInput
 from ..intake import MAX_FRAMES, Doubts, Intake, is_within
 from . import bags
 from .messages import MessageType, message_type
@@ -19,10 +20,11 @@ _MOST_TOPICS = 500
 
 
 class Catalogue:
-    """`own` are the columns that the import makes."""
+    """The topics of all bags. `own` are the columns that the import makes."""
 
     def __init__(self, paths: Sequence[Path], intake: Intake, own: Sequence[pa.Field]):
-        self._intake, self._doubts = intake, Doubts("bags")
+        self._intake = intake
+        self._doubts = Doubts("bags")
         self.bags: dict[int, Path] = {}  # those that are wanted and open, by their places
         self.topics: dict[str, Topic] = {}  # by their names in the table
         self._counts: Counter[str] = Counter()
@@ -43,18 +45,18 @@ class Catalogue:
         self._doubts.warn()
         if self.bags:
             self._check_names(own)
-        for folder in [path for path in self.bags.values() if path.is_dir() and bags.lacks_metadata(path)][:1]:
-            intake.notes.append(
-                f"{folder} has no usable {bags.METADATA}. Its files are named after it, and so were taken for the "
+        self._note_what_is_one_bag()
+
+    def _note_what_is_one_bag(self) -> None:
+        bare = [path for path in self.bags.values() if path.is_dir() and bags.lacks_metadata(path)]
+        if bare:
+            self._intake.notes.append(
+                f"{bare[0]} has no usable {bags.METADATA}. Its files are named after it, and so were taken for the "
                 "parts of one bag. To make each an episode, give the files themselves."
             )
-        if (
-            len(
-                loose := [path for path in self.bags.values() if not path.is_dir() and path.stem.endswith(("_0", "_1"))]
-            )
-            > 1
-        ):
-            intake.notes.append(
+        loose = [path for path in self.bags.values() if not path.is_dir() and path.stem.endswith(("_0", "_1"))]
+        if len(loose) > 1:
+            self._intake.notes.append(
                 f"{loose[0].name} and {loose[1].name} were taken for an episode each. If they are parts of one bag, "
                 "merge them, or for ROS 2 put them into a folder of that bag's name."
             )
@@ -63,10 +65,12 @@ class Catalogue:
         for name in self._intake.skip:
             if not any(is_within(known, name) for known in self._names):
                 arguments.require_column("skip", name, list(self._names))
-        self._intake.require_renamed_among(
-            list(self._names), [field.name for field in own if field.name not in self._names]
-        )
-        Intake().schema([field for topic in self.topics.values() for field in topic.fields], made=own)
+        fixed = [field.name for field in own if field.name not in self._names]
+        self._intake.require_renamed_among(list(self._names), fixed)
+        fields = []
+        for topic in self.topics.values():
+            fields += topic.fields
+        Intake().schema(fields, made=own)  # one that renames nothing, as these have their new names
 
     def topics_in(self, bag: bags.Bag, path: Path) -> dict[str, tuple[Topic, MessageType]]:
         """Those that are imported, by their names in the bag."""
@@ -77,7 +81,7 @@ class Catalogue:
                 continue
             try:
                 kind = message_type(stated)
-            except ValueError as fault:
+            except BadInput as fault:
                 text = f"The topic {source!r} of {path} is left out, as {fault}. --skip (skip=) leaves it out quietly."
                 self._doubts.add(source, path, text)
                 continue
@@ -85,13 +89,16 @@ class Catalogue:
             self._names |= dict.fromkeys(leaves)
             columns = self._intake.renamed({name: leaf for name, leaf in leaves.items() if not self._is_skipped(name)})
             if columns or not leaves:  # a std_msgs/Empty has only its time
-                found[source] = self._topic(Topic(self._intake.name_of(source), kind, columns), path), kind
+                topic = self._topic(Topic(self._intake.name_of(source), kind, columns), path)
+                found[source] = (topic, kind)
             if bag.counts[source] > MAX_FRAMES or len(self.topics) > _MOST_TOPICS:
                 raise DataError(
                     f"The bag {path} has over {_MOST_TOPICS} topics, or over {MAX_FRAMES:,} messages of one.",
                     remedy="Split it, or leave some out with --skip (skip=).",
                 )
-        if twice := [name for name, count in Counter(topic.name for topic, _ in found.values()).items() if count > 1]:
+        uses = Counter(topic.name for topic, _ in found.values())
+        twice = [name for name, count in uses.items() if count > 1]
+        if twice:
             raise ArgumentError(
                 f"rename gives two topics of {path} the name {twice[0]!r}.", remedy="Give each its own."
             )
@@ -101,7 +108,8 @@ class Catalogue:
         return any(is_within(name, each) for each in self._intake.skip)
 
     def _topic(self, new: Topic, path: Path) -> Topic:
-        if (known := self.topics.setdefault(new.name, new)).fields != new.fields:
+        known = self.topics.setdefault(new.name, new)
+        if known.fields != new.fields:
             raise DataError(
                 f"The topic {new.name!r} of {path} has other fields ({new.kind.name}) than in the bags before it "
                 f"({known.kind.name}).",
@@ -112,33 +120,34 @@ class Catalogue:
     def clock(self, given: str | None, of_table: str | None) -> Topic:
         """The given one, or the table's, or a colour camera that most bags have, or else the busiest topic."""
         if given is not None:
-            name = arguments.names("clock", [given])[0].strip("/")
-            name = name if name in self.topics else self._intake.name_of(name)
-            if name not in self.topics:
-                raise ArgumentError(
-                    f"clock names {given!r}, which is not among the topics that are imported: "
-                    f"{arguments.listing(self.topics)}.{arguments.suggestion(name, self.topics)}"
-                )
-            return self.topics[name]
-        if of_table in self.topics:
-            return self.topics[of_table or ""]
+            return self._named_clock(given)
+        if of_table is not None and of_table in self.topics:
+            return self.topics[of_table]
         if not self.topics:
-            raise DataError(
-                f"{next(iter(self.bags.values()))} has no topic that can be imported.", remedy="Give other bags."
-            )
-
-        def rank(name: str) -> tuple[object, ...]:
-            is_camera, is_printed = self.topics[name].kind.is_camera, bool(self.topics[name].printed)
-            return (
-                not is_camera,
-                not is_printed,
-                -self._bags_with[name],
-                "depth" in name.lower(),
-                0 if is_camera else -self._counts[name],
-                name,
-            )
-
-        name = min(self.topics, key=rank)
+            first_bag = next(iter(self.bags.values()))
+            raise DataError(f"{first_bag} has no topic that can be imported.", remedy="Give other bags.")
+        name = min(self.topics, key=self._rank_as_clock)
         if len(self.topics) > 1:
             self._intake.notes.append(f"The frames are the messages of {name!r}. --clock (clock=) names another topic.")
         return self.topics[name]
+
+    def _named_clock(self, given: str) -> Topic:
+        """It may be named as in the table, or as in the bags."""
+        name = arguments.names("clock", [given])[0].strip("/")
+        if name not in self.topics:
+            name = self._intake.name_of(name)
+        if name not in self.topics:
+            raise ArgumentError(
+                f"clock names {given!r}, which is not among the topics that are imported: "
+                f"{arguments.listing(self.topics)}.",
+                remedy=arguments.nearest_or(name, self.topics, "Name one of those."),
+            )
+        return self.topics[name]
+
+    def _rank_as_clock(self, name: str) -> tuple[bool, bool, int, bool, int, str]:
+        """The least is the best."""
+        topic = self.topics[name]
+        is_camera = topic.kind.is_camera
+        is_depth = "depth" in name.lower()
+        messages = 0 if is_camera else self._counts[name]  # among cameras, the name decides
+        return (not is_camera, not topic.printed, -self._bags_with[name], is_depth, -messages, name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,44 +21,77 @@ class Times(NamedTuple):
 
     @property
     def delay(self) -> int:
-        return 0 if self.stamps is None else int(np.sort(self.received - self.stamps)[len(self.stamps) // 2])
+        """The median time from a message's stamp to its arrival."""
+        if self.stamps is None:
+            return 0
+        delays = np.sort(self.received - self.stamps)
+        return int(delays[len(delays) // 2])
 
 
-def choose(
-    topics: Mapping[str, Times], used: Collection[str], mode: str
-) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The times of each topic, and what is wrong with the stamps of those `used` that do not get them.
-
-    The stamps may all go by another clock than the recorder's, such as a simulation's, as long as it is one clock.
-    """
+def choose(topics: Mapping[str, Times], used: Sequence[str], mode: str) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The times of each topic, and what is wrong with the stamps of those `used` that do not get them."""
+    chosen = {}
     if mode != "auto":
-        return {
-            name: stamps if mode == "header" and stamps is not None else received
-            for name, (received, stamps) in topics.items()
-        }, {}
-    shift = next((topics[name].delay for name in used), 0)
-    if abs(shift) <= _MOST_DELAY or any(topics[name].stamps is None or _fault(topics[name], shift) for name in used):
-        shift = 0
-    faults = {name: _fault(times, shift) for name, times in topics.items()}
-    chosen = {
-        name: received - shift if stamps is None or faults[name] else stamps
-        for name, (received, stamps) in topics.items()
-    }
-    return chosen, {name: fault for name, fault in faults.items() if fault and name in used}
+        for name, (received, stamps) in topics.items():
+            if mode == "header" and stamps is not None:
+                chosen[name] = stamps
+            else:
+                chosen[name] = received
+        return chosen, {}
+
+    shift = _common_shift([topics[name] for name in used])
+    faults = {}
+    for name, times in topics.items():
+        fault = _fault(times, shift)
+        if times.stamps is None or fault:
+            chosen[name] = times.received - shift
+        else:
+            chosen[name] = times.stamps
+        if fault and name in used:
+            faults[name] = fault
+    return chosen, faults
+
+
+def _common_shift(topics: Sequence[Times]) -> int:
+    """How far the stamps are behind the recorder, if they all go by one other clock, such as a simulation's."""
+    if not topics:
+        return 0
+    shift = topics[0].delay
+    if abs(shift) <= _MOST_DELAY:
+        return 0
+    if any(times.stamps is None or _fault(times, shift) for times in topics):
+        return 0
+    return shift
 
 
 def _fault(times: Times, shift: int) -> str | None:
-    if (stamps := times.stamps) is None:
+    """What is wrong with the stamps, as the end of a sentence."""
+    stamps = times.stamps
+    if stamps is None:
         return None
-    if not stamps[1:].all() or not (stamps.any() or times.received[0] < _MOST_DELAY):  # a simulation starts at 0
+    # Only the first stamp may be zero, as in a simulation. If it is the only one, the bag must start at zero too.
+    has_later_zero = not stamps[1:].all()
+    is_unset = not stamps.any() and times.received[0] >= _MOST_DELAY
+    if has_later_zero or is_unset:
         return "are zero"
-    if 2 * len(np.unique(stamps)) <= len(stamps) - 2 or (len(stamps) > 1 and stamps.min() == stamps.max()):
+
+    distinct = len(np.unique(stamps))
+    most_repeat = 2 * distinct <= len(stamps) - 2
+    all_are_equal = distinct == 1 and len(stamps) > 1
+    if most_repeat or all_are_equal:
         return "stand still"
-    if (back := int((np.maximum.accumulate(stamps) - stamps).max())) > _MOST_DISORDER:
+
+    back = int((np.maximum.accumulate(stamps) - stamps).max())
+    if back > _MOST_DISORDER:
         return f"jump back by {back / _SECOND:,.3f} s"
-    if abs(off := times.delay - shift) > _MOST_DELAY:
-        return f"are {abs(off) / _SECOND:,.3f} s {'behind' if off > 0 else 'ahead of'} the recorder's clock"
-    if (jump := int(np.abs(times.received - stamps - times.delay).max())) > _MOST_STALL:
+
+    lag = times.delay - shift
+    if abs(lag) > _MOST_DELAY:
+        direction = "behind" if lag > 0 else "ahead of"
+        return f"are {abs(lag) / _SECOND:,.3f} s {direction} the recorder's clock"
+
+    jump = int(np.abs(times.received - stamps - times.delay).max())
+    if jump > _MOST_STALL:
         return f"jump by {jump / _SECOND:,.3f} s"
     return None
 
@@ -66,4 +99,9 @@ def _fault(times: Times, shift: int) -> str | None:
 def strictly_rising(times: np.ndarray) -> np.ndarray:
     """Sorted times, for a join. Of several that are equal the last stays, and the others are nanoseconds earlier."""
     steps = np.arange(len(times))
-    return np.minimum.accumulate((times - steps)[::-1])[::-1] + steps
+    return least_from_here_on(times - steps) + steps
+
+
+def least_from_here_on(values: np.ndarray) -> np.ndarray:
+    """For each place, the least of the values at it and after it."""
+    return np.minimum.accumulate(values[::-1])[::-1]

@@ -6,7 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from ... import arguments
+from ..faults import BadInput
 from .messages import MessageType
 
 _STATE = "sensor_msgs/msg/JointState"
@@ -16,17 +19,24 @@ _MOST_JOINTS = 10_000
 def names_field(kind: MessageType) -> str | None:
     """The field that names the joints of the message's lists, as in a JointState or a JointTrajectory."""
     field = "name" if kind.name == _STATE else "joint_names"
-    return field if any(leaf.path == field for leaf in kind.leaves) else None
+    for leaf in kind.leaves:
+        if leaf.path == field and pa.types.is_list(leaf.type):
+            return field
+    return None
 
 
 class Joints:
-    """Those of one topic in one bag. A `ValueError` names a fault."""
+    """Those of one topic in one bag. A `BadInput` names a fault."""
 
-    def __init__(self, kind: MessageType, names: Sequence[str]):
+    def __init__(self, kind: MessageType, field: str, names: Sequence[str]):
         if len(names) > _MOST_JOINTS:
-            raise ValueError(f"it has over {_MOST_JOINTS:,} joints")
-        self._field, self._is_state, self._names = names_field(kind), kind.name == _STATE, list(names)
-        # Not a trajectory's times, which are as many as its points, nor the x, y and z of something.
+            raise BadInput(f"it has over {_MOST_JOINTS:,} joints")
+        self._field = field
+        self._is_state = kind.name == _STATE
+        self._names = list(names)
+        if self._is_state and not all(pa.types.is_list(leaf.type) for leaf in kind.leaves):
+            raise BadInput(f"its definition of {_STATE} has a field that is no list")
+        # These may have an item for each joint. A trajectory's times and the x, y and z of a vector never do.
         lists = (leaf for leaf in kind.leaves if not leaf.names and "int64" not in str(leaf.type))
         self._by_joint = {leaf.path for leaf in lists}
         self._latest: dict[str, dict[str, float]] = {}  # by field and joint
@@ -35,46 +45,66 @@ class Joints:
 
     @property
     def unseen(self) -> list[str]:
-        return [name for name in self._names if name not in self._seen] if self._is_state else []
+        """The joints that no state has told of."""
+        if not self._is_state:
+            return []
+        return [name for name in self._names if name not in self._seen]
 
     def ordered(self, values: dict[str, Any]) -> dict[str, Any] | None:
         """A message's fields. None for a state until every joint has been heard of."""
-        own = values[self._field or ""]
+        own = values[self._field]
         if len(set(own)) < len(own):
-            raise ValueError(f"it names a joint twice, among {arguments.listing(own)}")
+            raise BadInput(f"it names a joint twice, among {arguments.listing(own)}")
         if self._is_state:
             return self._state(own, values)
-        if sorted(own) != sorted(self._names):  # a command for other joints, which its names go on telling
+        if sorted(own) != sorted(self._names):  # a command for other joints keeps its own names and order
             self.has_parts |= bool(own)
             return values
         order = list(map(own.index, self._names))
-        return {path: _reordered(value, order) if path in self._by_joint else value for path, value in values.items()}
+        row = dict(values)
+        for path in self._by_joint:
+            row[path] = _reordered(values[path], order)
+        return row
 
     def _state(self, own: list[str], values: dict[str, Any]) -> dict[str, Any] | None:
-        if not own and not self._names:  # it has no names at all, and so only its order
+        if not own and not self._names:  # without any names, the message's order is all that there is
             return values
-        if unknown := [name for name in own if name not in self._seen and name not in self._names]:
-            raise ValueError(
+        unknown = [name for name in own if name not in self._seen and name not in self._names]
+        if unknown:
+            raise BadInput(
                 f"it has the joints {arguments.listing(unknown)}, but the table {arguments.listing(self._names)}"
             )
         self._seen.update(own)
         self.has_parts |= len(own) < len(self._names)
         row: dict[str, Any] = {"name": self._names}
-        for path, numbers in ((path, numbers) for path, numbers in values.items() if path != "name"):
-            if len(numbers) not in (0, len(own)):
-                raise ValueError(f"it has {len(own)} names, but {len(numbers)} values in {path}")
-            latest = self._latest.setdefault(path, {})
-            latest.update(zip(own, numbers, strict=False))
-            for name in () if numbers else own:
+        for path, numbers in values.items():
+            if path != "name":
+                row[path] = self._updated(path, own, numbers)
+        if len(self._seen) < len(self._names):
+            return None
+        return row
+
+    def _updated(self, path: str, own: list[str], numbers: list[float]) -> list[float]:
+        """The latest value of each joint in one field, after a message that has these for its `own` joints."""
+        if len(numbers) not in (0, len(own)):
+            raise BadInput(f"it has {len(own)} names, but {len(numbers)} values in {path}")
+        latest = self._latest.setdefault(path, {})
+        if numbers:
+            latest.update(zip(own, numbers, strict=True))
+        else:
+            for name in own:
                 latest.pop(name, None)
-            row[path] = [latest.get(name, math.nan) for name in self._names] if latest else []
-        return row if len(self._seen) == len(self._names) else None
+        if not latest:
+            return []
+        return [latest.get(name, math.nan) for name in self._names]
 
 
-def _reordered(value: Any, order: list[int]) -> Any:
+def _reordered(value: object, order: list[int]) -> object:
     """The innermost lists that have an item for each joint."""
     if not isinstance(value, list):
         return value
     if value and isinstance(value[0], list):
         return [_reordered(each, order) for each in value]
-    return [value[at] for at in order] if len(value) == len(order) else value
+    if len(value) != len(order):
+        return value
+    return [value[place] for place in order]

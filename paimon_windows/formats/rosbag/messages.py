@@ -5,15 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_idl, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
 
+from ..faults import BadInput, Unreadable, complaint, library_call
 from . import pictures
-from .bags import Kind
+from .containers import Kind
 
 # Paimon has no unsigned integers, so those get the next wider type.
 _TYPES = {"bool": pa.bool_(), "string": pa.string(), "float32": pa.float32(), "float64": pa.float64()}
@@ -24,7 +28,16 @@ _TIMES = ("builtin_interfaces/msg/Time", "builtin_interfaces/msg/Duration")
 _VECTORS = {f"geometry_msgs/msg/{name}": "xyz" for name in ("Vector3", "Point", "Point32")}
 _VECTORS |= {"geometry_msgs/msg/Quaternion": "xyzw"}
 _HEADER = "std_msgs/msg/Header"
-_MOST_FIELDS, _MOST_DEPTH = 1000, 16
+# The fields that are read by name. A bag brings its own definitions, which may lack them.
+_NEEDED_FIELDS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(_TIMES, ("sec", "nanosec")),
+    **{name: tuple(letters) for name, letters in _VECTORS.items()},
+    _HEADER: ("stamp",),
+    pictures.RAW: ("height", "width", "encoding", "is_bigendian", "step", "data"),
+    pictures.COMPRESSED: ("format", "data"),
+}
+_MOST_FIELDS = 1000
+_MOST_DEPTH = 16
 
 
 class Leaf(NamedTuple):
@@ -34,34 +47,61 @@ class Leaf(NamedTuple):
     names: str = ""  # of its components, a letter each
 
 
-def _whole(message: Any) -> Any:
-    return message
+def _whole(value: object) -> object:
+    return value
+
+
+def _as_list(values: list[object] | np.ndarray) -> object:
+    if isinstance(values, list):
+        return values
+    return values.tolist()
 
 
 class MessageType:
-    """A `ValueError` says why there can be none."""
+    """How to parse a type of message, and its columns. A `BadInput` says why a type cannot be imported."""
 
     def __init__(self, kind: Kind):
         if kind.encoding not in ("ros1", "cdr"):
-            raise ValueError(f"its messages are {kind.encoding!r} ({kind.type}), and only those of ROS are read")
+            raise BadInput(f"its messages are {kind.encoding!r} ({kind.type}), and only those of ROS are read")
         self.name = re.sub(r"^(\w+)/(\w+)$", r"\1/msg/\2", kind.type)
         self._store = _store_for(self.name, kind)
-        self._deserialize = self._store.deserialize_ros1 if kind.encoding == "ros1" else self._store.deserialize_cdr
+        self._deserialize = self._store.deserialize_cdr
+        if kind.encoding == "ros1":
+            self._deserialize = self._store.deserialize_ros1
         fields = dict(self._store.fielddefs[self.name][1])
         self.has_stamps = fields.get("header") == (Nodetype.NAME, _HEADER)
         self.is_camera = self.name in (pictures.RAW, pictures.COMPRESSED)
-        self.leaves: list[Leaf] = []
-        for leaf in [Leaf("", pa.large_binary(), _whole)] if self.is_camera else self._of(self.name, 0):
-            self.leaves.append(leaf)
-            if len(self.leaves) > _MOST_FIELDS:
-                raise ValueError(f"{self.name} has over {_MOST_FIELDS:,} fields")
+        if self.is_camera:
+            self.leaves = [Leaf("", pa.large_binary(), _whole)]
+        else:
+            self.leaves = list(islice(self._of(self.name, 0), _MOST_FIELDS + 1))
+        if len(self.leaves) > _MOST_FIELDS:
+            raise BadInput(f"{self.name} has over {_MOST_FIELDS:,} fields")
+        self._definition_fault = self._find_lacking_field()
 
     def parse(self, data: bytes) -> Any:
-        return self._deserialize(data, self.name)
+        """An object with an attribute for each field."""
+        if self._definition_fault:
+            raise BadInput(self._definition_fault)
+        try:
+            return self._deserialize(data, self.name)
+        except Exception as error:  # as `library_call`, which is too slow to enter for each message
+            raise Unreadable(complaint(error)) from None
+
+    def _find_lacking_field(self) -> str | None:
+        for name, needed in _NEEDED_FIELDS.items():
+            is_unread = name == _HEADER and not self.has_stamps
+            if is_unread or name not in self._store.fielddefs:
+                continue
+            defined = dict(self._store.fielddefs[name][1])
+            for field in needed:
+                if field not in defined:
+                    return f"its definition of {name} lacks the field {field!r}"
+        return None
 
     def _of(self, name: str, depth: int) -> Iterator[Leaf]:
         if depth > _MOST_DEPTH or name not in self._store.fielddefs:
-            raise ValueError(f"the definition of {self.name} lacks {name}, or holds itself")
+            raise BadInput(f"the definition of {self.name} lacks {name}, or holds itself")
         if name in _TIMES:
             yield Leaf("", pa.int64(), nanoseconds)
         elif name in _VECTORS:
@@ -73,20 +113,26 @@ class MessageType:
                 if not is_own_header and field != "structure_needs_at_least_one_member":
                     yield from (_below(field, leaf) for leaf in self._of_field(node, detail, depth, is_payload))
 
-    def _of_field(self, node: Any, detail: Any, depth: int, is_payload: bool = False) -> Iterator[Leaf]:
+    def _of_field(self, node: Nodetype, detail: Any, depth: int, is_payload: bool = False) -> Iterator[Leaf]:
+        """`node` and `detail` are rosbags' description of a field: a plain value, a message, or a list of either."""
         if node == Nodetype.BASE:
-            if detail[0] not in _TYPES:
-                raise ValueError(f"{self.name} has a field of the type {detail[0]}")
-            yield Leaf("", _TYPES[detail[0]], lambda value: value)
-        elif node == Nodetype.NAME:
+            yield Leaf("", self._plain_type(detail[0]), _whole)
+            return
+        if node == Nodetype.NAME:
             yield from self._of(detail, depth + 1)
-        elif is_payload and detail[0] == (Nodetype.BASE, ("uint8", 0)):  # as of a point cloud
+            return
+        item_node, item_detail = detail[0]
+        if item_node != Nodetype.BASE:
+            yield from map(_of_each, self._of(item_detail, depth + 1))
+        elif is_payload and item_detail == ("uint8", 0):  # as of a point cloud
             yield Leaf("", pa.large_binary(), bytes)
-        elif detail[0][0] == Nodetype.BASE:
-            (item,) = self._of_field(Nodetype.BASE, detail[0][1], depth)
-            yield Leaf("", pa.list_(item.type), lambda values: values if isinstance(values, list) else values.tolist())
         else:
-            yield from map(_of_each, self._of(detail[0][1], depth + 1))
+            yield Leaf("", pa.list_(self._plain_type(item_detail[0])), _as_list)
+
+    def _plain_type(self, name: str) -> pa.DataType:
+        if name not in _TYPES:
+            raise BadInput(f"{self.name} has a field of the type {name}")
+        return _TYPES[name]
 
 
 def nanoseconds(time: Any) -> int:
@@ -102,29 +148,46 @@ def _of_each(leaf: Leaf) -> Leaf:
     return Leaf(leaf.path, pa.list_(leaf.type), lambda items: list(map(leaf.get, items)))
 
 
-def _store_for(name: str, kind: Kind) -> Any:
-    """Bags of ROS 2 up to Humble have no definitions, so that release's standard messages stand in."""
+def _store_for(name: str, kind: Kind) -> Typestore:
     if not kind.definition.strip():
-        standard = get_typestore(Stores.ROS1_NOETIC if kind.encoding == "ros1" else Stores.ROS2_HUMBLE)
-        if name not in standard.fielddefs:
-            raise ValueError(
-                f"the bag has no definition of {name}. `ros2 bag convert` adds it when it writes MCAP, on a machine "
-                "that has that package"
-            )
-        return standard
+        return _standard_store(name, kind.encoding)
+    standard = get_typestore(Stores.ROS2_HUMBLE).fielddefs
+    times = {each: standard[each] for each in _TIMES}
     store = get_typestore(Stores.EMPTY)
     try:
-        parts = re.split(r"^=+\nIDL: .*\n", kind.definition, flags=re.MULTILINE)
-        if len(parts) > 1 or re.search(r"^\s*module \w+\s*{", kind.definition, re.MULTILINE):
-            types = {key: each for part in parts if part.strip() for key, each in get_types_from_idl(part).items()}
-        else:
-            types = get_types_from_msg(kind.definition, name)
-        store.register({each: get_typestore(Stores.ROS2_HUMBLE).fielddefs[each] for each in _TIMES} | types)
-    except Exception as error:
-        raise ValueError(f"the definition of {name} cannot be read ({str(error)[:100]})") from None
+        types = _defined_types(name, kind.definition)
+        with library_call():
+            store.register(times | types)
+    except Unreadable as error:
+        raise BadInput(f"the definition of {name} cannot be read ({str(error)[:100]})") from None
     if name not in store.fielddefs:
-        raise ValueError(f"the definition of {name} is that of another type")
+        raise BadInput(f"the definition of {name} is that of another type")
     return store
+
+
+def _standard_store(name: str, encoding: str) -> Typestore:
+    """Bags of ROS 2 up to Humble have no definitions, so that release's standard messages stand in."""
+    store = get_typestore(Stores.ROS1_NOETIC if encoding == "ros1" else Stores.ROS2_HUMBLE)
+    if name not in store.fielddefs:
+        raise BadInput(
+            f"the bag has no definition of {name}. `ros2 bag convert` adds it when it writes MCAP, on a machine "
+            "that has that package"
+        )
+    return store
+
+
+def _defined_types(name: str, definition: str) -> dict[str, Any]:
+    """A definition is in ROS's own language, or in one or several parts of IDL."""
+    parts = re.split(r"^=+\nIDL: .*\n", definition, flags=re.MULTILINE)
+    is_idl = len(parts) > 1 or re.search(r"^\s*module \w+\s*{", definition, re.MULTILINE)
+    if not is_idl:
+        with library_call():
+            return get_types_from_msg(definition, name)
+    types: dict[str, Any] = {}
+    for part in filter(str.strip, parts):
+        with library_call():
+            types |= get_types_from_idl(part)
+    return types
 
 
 message_type = lru_cache(256)(MessageType)

@@ -1,4 +1,4 @@
-"""Bags as a recording. Its frames are the messages of one topic, and each other topic goes to a table of its own.
+"""Bags as an import's input. The frames are the messages of one topic, and each other topic goes to a table of its own.
 
 Paimon has no commit across tables. So those tables are committed first, and their rows carry a random number for their
 bag, which only the frames refer to: what a failed import leaves in them belongs to no episode.
@@ -35,7 +35,8 @@ from ..spool import Spool
 from . import bags, clocks
 from .catalogue import Catalogue
 from .joints import names_field
-from .topics import Topic, TopicReader
+from .messages import MessageType
+from .topics import Topic, TopicReader, merged_lengths
 
 _KEYS = [field_of(name, "int64") for name in (BAG, TIME, EPISODE, FRAME)]
 _OWN = [field_of("timestamp", "float64"), field_of("source_file", "string")]
@@ -63,26 +64,36 @@ class _TopicTable:
             self.stager.abort()
 
 
-class BagRecording(Input):
+class BagInput(Input):
     def __init__(
-        self, paths: Any, clock: str | None, times: str, channels: str | None, destination: Destination, intake: Intake
+        self,
+        paths: object,
+        clock: str | None,
+        times: str,
+        channels: str | None,
+        destination: Destination,
+        intake: Intake,
     ):
-        self._names = find_files(paths, bags.SUFFIXES, bags.is_bag)
-        self.name, self.intake = described(self._names), intake
-        self._given_clock, self._times, self._destination = clock, times, destination
+        self._file_names = find_files(paths, bags.SUFFIXES, bags.is_bag)
+        self.name = described(self._file_names)
+        self.intake = intake
+        self._given_clock = clock
+        self._times = times
+        self._destination = destination
         self._channels = channels
-        intake.require_wanted_among(range(len(self._names)), self.name)
-        self._catalogue = Catalogue(list(self._names), intake, [*_KEYS, *_OWN])
+        intake.require_wanted_among(range(len(self._file_names)), self.name)
+        self._catalogue = Catalogue(list(self._file_names), intake, [*_KEYS, *_OWN])
         self.episode_count = len(self._catalogue.bags)
         self._streams: dict[str, _TopicTable] = {}
-        self._read: dict[str, Topic] = {}  # those that some episode has
+        self._topics_read: dict[str, Topic] = {}  # those that some episode has
         self._doubts = Doubts("bags")
 
     def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
         self._clock = self._catalogue.clock(self._given_clock, before.info.get("clock"))
         _require_same_clock(self._clock.name, before.info, str(self._destination))
+        stored_topics = before.info.get("topics", {})
         for name, topic in self._catalogue.topics.items():
-            topic.joints = before.info.get("topics", {}).get(name, {}).get("joints")
+            topic.joints = stored_topics.get(name, {}).get("joints")
         return Recording(self.name, pa.schema([*self._clock.fields, *_OWN, *_KEYS])), self._episodes()
 
     def _episodes(self) -> EpisodesAndFindings:
@@ -94,8 +105,8 @@ class BagRecording(Input):
                     continue
                 bag = secrets.randbits(62)
                 for name, reader in readers.items():
-                    self._read[name] = reader.topic
-                    reader.topic.note_lengths(reader.lengths)
+                    self._topics_read[name] = reader.topic
+                    reader.topic.lengths = merged_lengths(reader.topic.lengths, reader.lengths)
                     if reader.topic is not self._clock:
                         self._stream(reader.topic).add(_chunks(reader, times[name], bag))
                 yield self._frames(readers[self._clock.name], times[self._clock.name], bag, path)
@@ -105,7 +116,7 @@ class BagRecording(Input):
     def _findings(self) -> Findings:
         topics = {}
         names = {}
-        for name, topic in self._read.items():
+        for name, topic in self._topics_read.items():
             topics[name] = {
                 "type": topic.kind.name,
                 "columns": topic.printed,
@@ -124,39 +135,49 @@ class BagRecording(Input):
     def _frames(self, reader: TopicReader, times: np.ndarray, bag: int, path: Path) -> Iterator[Chunk]:
         start = None
         for values, _ in _chunks(reader, times, bag):
-            own = np.asarray(values[TIME])
-            start = own[0] if start is None else start
-            more = {"timestamp": pa.array((own - start) / 1e9), "source_file": pa.repeat(self._names[path], len(own))}
-            yield Chunk(values | more, {})
+            nanoseconds = np.asarray(values[TIME])
+            if start is None:
+                start = nanoseconds[0]
+            values["timestamp"] = pa.array((nanoseconds - start) / 1e9)
+            values["source_file"] = pa.repeat(self._file_names[path], len(nanoseconds))
+            yield Chunk(values, {})
 
     def _read_bag(self, path: Path, spools: ExitStack) -> tuple[dict[str, TopicReader], dict[str, np.ndarray]]:
+        """By their names in the table: each topic's messages, and their times."""
         with bags.opened(path) as bag:
-            found = self._catalogue.topics_in(bag, path)
-            if not any(topic is self._clock for topic, _ in found.values()):
-                raise DataError(
-                    f"The bag {path} has no message of {self._clock.name!r}, which gives the frames. Its topics: "
-                    f"{arguments.listing(bag.kinds)}.",
-                    remedy="Name another in --clock (clock=), or use --rename (rename=).",
-                )
-            readers = {}
-            for source, (topic, kind) in found.items():
-                subject = f"The topic {source!r} of {path}"
-                with bags.reading(subject):
-                    if topic.name not in self._read and topic.joints is None and (field := names_field(kind)):
-                        names = (getattr(kind.parse(data), field) for _, _, data in bag.messages([source]))
-                        topic.joints = list(dict.fromkeys(name for each in names for name in each))
-                    readers[source] = TopicReader(topic, kind, spools.enter_context(Spool()), subject, self._channels)
-            with runtime.progress(f"Reading {path.name}", sum(map(bag.counts.__getitem__, readers)), "messages") as bar:
+            readers = self._readers(bag, path, spools)
+            total = sum(bag.counts[source] for source in readers)
+            with runtime.progress(f"Reading {path.name}", total, "messages") as bar:
                 for source, received, data in bag.messages(readers):
                     readers[source].add(received, data)
                     bar.update(1)
+
         by_name = {reader.topic.name: reader for reader in readers.values()}
-        used = sorted(
-            (name for name in by_name if by_name[name].topic.printed), key=lambda name: name != self._clock.name
-        )
-        times, faults = clocks.choose({name: reader.end() for name, reader in by_name.items()}, used, self._times)
+        used = [name for name, reader in by_name.items() if reader.topic.printed]
+        used.sort(key=lambda name: name != self._clock.name)  # the clock comes first
+        recorded = {name: reader.end() for name, reader in by_name.items()}
+        times, faults = clocks.choose(recorded, used, self._times)
         self._note_doubts(path, by_name, faults)
         return by_name, times
+
+    def _readers(self, bag: bags.Bag, path: Path, spools: ExitStack) -> dict[str, TopicReader]:
+        """By the topics' names in the bag."""
+        found = self._catalogue.topics_in(bag, path)
+        if not any(topic is self._clock for topic, _ in found.values()):
+            raise DataError(
+                f"The bag {path} has no message of {self._clock.name!r}, which gives the frames. Its topics: "
+                f"{arguments.listing(bag.kinds)}.",
+                remedy="Name another in --clock (clock=), or use --rename (rename=).",
+            )
+        readers = {}
+        for source, (topic, kind) in found.items():
+            subject = f"The topic {source!r} of {path}"
+            with bags.reading(subject):
+                if topic.joints is None and topic.name not in self._topics_read:
+                    topic.joints = _joint_names(bag, source, kind)
+                spool = spools.enter_context(Spool())
+                readers[source] = TopicReader(topic, kind, spool, subject, self._channels)
+        return readers
 
     def _note_doubts(self, path: Path, readers: Mapping[str, TopicReader], faults: Mapping[str, str]) -> None:
         for name, fault in faults.items():
@@ -168,11 +189,13 @@ class BagRecording(Input):
             )
         for name, reader in readers.items():
             if reader.joints and reader.joints.has_parts:
-                how = "Each row has the latest value of every joint, from the first message on by which all have one."
-                how = how if reader.topic.kind.name.endswith("/JointState") else "Those keep their own joint_names."
-                note = f"Some messages of {name!r} lack some joints. {how}"
-                if note not in self.intake.notes:
-                    self.intake.notes.append(note)
+                if reader.topic.kind.name.endswith("/JointState"):
+                    how = (
+                        "Each row has the latest value of every joint, from the first message on by which all have one."
+                    )
+                else:
+                    how = "Those keep their own joint_names."
+                self.intake.note_once(f"Some messages of {name!r} lack some joints. {how}")
 
     def before_commit(self) -> None:
         for stream in self._streams.values():
@@ -181,6 +204,17 @@ class BagRecording(Input):
     def discard(self) -> None:
         for stream in self._streams.values():
             stream.discard()
+
+
+def _joint_names(bag: bags.Bag, source: str, kind: MessageType) -> list[str] | None:
+    """In the order in which the topic's messages first name them. None for a type without joints."""
+    field = names_field(kind)
+    if field is None:
+        return None
+    names: dict[str, None] = {}
+    for _, _, data in bag.messages([source]):
+        names |= dict.fromkeys(getattr(kind.parse(data), field))
+    return list(names)
 
 
 def _require_same_clock(clock: str, stored: Info, table: str) -> None:
@@ -204,10 +238,7 @@ def _info_update(
             raise TableError(
                 f"Another import has given the joints of {topic!r} another order.", remedy="Run this one again."
             )
-        lengths = {}  # of each list, the least and the most
-        for column in earlier["lengths"] | entry["lengths"]:
-            seen = [*earlier["lengths"].get(column, ()), *entry["lengths"].get(column, ())]
-            lengths[column] = [min(seen), max(seen)]
+        lengths = merged_lengths(earlier["lengths"], entry["lengths"])
         topics[topic] = entry | {"lengths": lengths}
 
         for column in entry["columns"]:
@@ -218,4 +249,6 @@ def _info_update(
 
 
 def _chunks(reader: TopicReader, times: np.ndarray, bag: int) -> Iterator[Chunk]:
-    return (Chunk(values | {BAG: pa.repeat(bag, len(values[TIME]))}, {}) for values in reader.rows(times))
+    for values in reader.rows(times):
+        bag_ids = pa.repeat(bag, len(values[TIME]))
+        yield Chunk(values | {BAG: bag_ids}, {})

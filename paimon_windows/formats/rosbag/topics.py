@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,13 +17,15 @@ from ...media.images.encoding import column_of
 from ...table.numbers import number_dtype
 from ...table.paimon.data_files import holds_descriptor
 from ...writing.appends.recording import Chunk
+from ..faults import BadInput, Unreadable, complaint, library_call
 from ..result import TIME
 from ..spool import Spool
 from . import clocks, pictures
 from .joints import Joints, names_field
 from .messages import Leaf, MessageType, nanoseconds
 
-_BATCH_ROWS, _BATCH_BYTES = 4096, 8 << 20
+_BATCH_ROWS = 4096
+_BATCH_BYTES = 8 << 20
 # What ROS records beside the robot. It is stored, but the printed call leaves it out.
 _CHATTER = (
     *("rcl_interfaces/", "rosgraph_msgs/", "rosbag2_interfaces/", "diagnostic_msgs/", "tf2_msgs/", "tf/"),
@@ -47,98 +49,164 @@ class Topic:
 
     @property
     def printed(self) -> list[str]:
-        """The columns that give a tensor or a text as they are."""
+        """The columns that the printed call names: those that give a tensor or a text as they are."""
+        if self.kind.name.startswith(_CHATTER):
+            return []
+        names = []
+        for name, leaf in self.columns.items():
+            is_readable = self.kind.is_camera or _is_plain(leaf.type)
+            if is_readable and not leaf.path.startswith("layout/"):
+                names.append(name)
+        return names
 
-        def is_plain(kind: pa.DataType) -> bool:
-            inner = kind.value_type if pa.types.is_list(kind) else kind
-            return kind == pa.string() or (not pa.types.is_nested(inner) and number_dtype(inner) is not None)
 
-        plain = (name for name, leaf in self.columns.items() if is_plain(leaf.type) or self.kind.is_camera)
-        wanted = [name for name in plain if not self.columns[name].path.startswith("layout/")]
-        return [] if self.kind.name.startswith(_CHATTER) else wanted
+def _is_plain(kind: pa.DataType) -> bool:
+    """Whether it is a text, a number or a list of numbers."""
+    if kind == pa.string():
+        return True
+    if pa.types.is_list(kind):
+        kind = kind.value_type
+    return not pa.types.is_nested(kind) and number_dtype(kind) is not None
 
-    def note_lengths(self, lengths: dict[str, list[int]]) -> None:
-        for name, more in lengths.items():
-            both = [*self.lengths.get(name, ()), *more]
-            self.lengths[name] = [min(both), max(both)]
+
+def merged_lengths(earlier: Mapping[str, list[int]], later: Mapping[str, list[int]]) -> dict[str, list[int]]:
+    """Each has, for each column of lists, the least and the greatest length."""
+    merged = dict(earlier)
+    for name, lengths in later.items():
+        both = [*earlier.get(name, ()), *lengths]
+        merged[name] = [min(both), max(both)]
+    return merged
 
 
 class TopicReader:
+    """Takes one topic's messages in the order of their arrival, and gives them as rows in the order of their times."""
+
     def __init__(self, topic: Topic, kind: MessageType, spool: Spool, subject: str, channels: str | None):
-        self.topic, self._kind, self._spool, self._subject = topic, kind, spool, subject
-        self._leaves = {leaf.path: leaf for leaf in kind.leaves}
-        self.joints = Joints(kind, topic.joints or ()) if names_field(kind) else None
+        self.topic = topic
+        self._kind = kind
+        self._spool = spool
+        self._subject = subject
         self._channels = channels
+        self.joints: Joints | None = None
+        joints_field = names_field(kind)
+        if joints_field:
+            self.joints = Joints(kind, joints_field, topic.joints or ())
         self.lengths: dict[str, list[int]] = {}
-        self._received, self._stamps = array("q"), array("q")
-        self._rows: list[Any] = []
+        self._received = array("q")
+        self._stamps = array("q")
+        self._rows: list[Any] = []  # a camera's messages, or else each message's values by their paths
         self._bytes = 0
 
     def add(self, received: int, data: bytes) -> None:
         try:
-            row = message = self._kind.parse(data)
-            if not self._kind.is_camera:
-                row = {path: leaf.get(message) for path, leaf in self._leaves.items()}
-                row = self.joints.ordered(row) if self.joints else row
+            message = self._kind.parse(data)
+            if self._kind.is_camera:
+                self._require_known_channels(message)
+                row = message
+            else:
+                row = {leaf.path: leaf.get(message) for leaf in self._kind.leaves}
+                if self.joints:
+                    row = self.joints.ordered(row)
             if row is not None:
-                self._stamps.append(nanoseconds(message.header.stamp) if self._kind.has_stamps else 0)
-                self._received.append(received)
+                self._add_times(received, message)
                 self._rows.append(row)
-        except Exception as error:  # a message that is not of its type fails in every way there is
-            raise self._fault(f"at message {len(self._received):,}", error) from None
-        if self._kind.is_camera and self._channels is None and pictures.has_unknown_order(message):
-            raise ArgumentError(
-                f"{self._subject} has the encoding {message.encoding!r}, which does not name its channels.",
-                remedy="Give --channels bgr (channels=) if they are in OpenCV's order, or --channels rgb.",
-            )
+        except (BadInput, Unreadable) as error:
+            raise self._fault(f"at message {len(self._received):,}", complaint(error)) from None
         self._bytes += len(data)
         if len(self._rows) >= _BATCH_ROWS or self._bytes >= _BATCH_BYTES:
             self._put_aside()
 
+    def _add_times(self, received: int, message: Any) -> None:
+        stamp = 0
+        if self._kind.has_stamps:
+            stamp = nanoseconds(message.header.stamp)
+        try:
+            self._stamps.append(stamp)
+            self._received.append(received)
+        except (OverflowError, TypeError):  # a column of SQLite may hold a value of any type
+            raise BadInput("its time is no integer of 64 bits") from None
+
+    def _require_known_channels(self, message: Any) -> None:
+        if self._channels is None and pictures.has_unknown_order(message):
+            raise ArgumentError(
+                f"{self._subject} has the encoding {message.encoding!r}, which does not name its channels.",
+                remedy="Give --channels bgr (channels=) if they are in OpenCV's order, or --channels rgb.",
+            )
+
     def end(self) -> clocks.Times:
         self._put_aside()
-        if self.joints and (unseen := self.joints.unseen):
-            raise self._fault("in all messages", ValueError(f"it lacks the joints {unseen}, which the table has"))
+        if self.joints and self.joints.unseen:
+            raise self._fault("in all messages", f"it lacks the joints {self.joints.unseen}, which the table has")
         if not self._received:
-            raise self._fault("in all messages", ValueError("the bag counts some, but has none"))
-        return clocks.Times(np.array(self._received), np.array(self._stamps) if self._kind.has_stamps else None)
+            raise self._fault("in all messages", "the bag counts some, but has none")
+        stamps = None
+        if self._kind.has_stamps:
+            stamps = np.array(self._stamps)
+        return clocks.Times(np.array(self._received), stamps)
 
-    def _fault(self, place: str, error: Exception) -> DataError:
-        cause = str(error).rstrip(".")[:500] or type(error).__name__
+    def _fault(self, place: str, cause: str) -> DataError:
         return DataError(
-            f"{self._subject}, {place}: {cause}. Leave the topic out with --skip (skip=).", self.topic.name
+            f"{self._subject}, {place}: {cause[:500]}.",
+            self.topic.name,
+            remedy="Leave the topic out with --skip (skip=).",
         )
 
     def _put_aside(self) -> None:
-        rows, self._rows, self._bytes, values = self._rows, [], 0, {}
-        for name, leaf in self.topic.columns.items() if rows else ():
+        rows = self._rows
+        self._rows = []
+        self._bytes = 0
+        if not rows:
+            return
+        values = {}
+        for name, leaf in self.topic.columns.items():
             try:
-                if self._kind.is_camera:
-                    values[name] = column_of(partial(pictures.image_of, channels=self._channels), rows)
-                else:
-                    values[name] = pa.array([row[leaf.path] for row in rows], leaf.type)
-                if leaf.type == pa.large_binary() and holds_descriptor(values[name]):
-                    raise ValueError("it holds a Paimon descriptor of another file")
-            except (OverflowError, ValueError, pa.ArrowException) as error:
-                raise self._fault(f"in {name!r} up to message {len(self._received) - 1:,}", error) from None
+                values[name] = self._column(leaf, rows)
+            except (BadInput, Unreadable) as error:
+                raise self._fault(f"in {name!r} up to message {len(self._received) - 1:,}", complaint(error)) from None
             if pa.types.is_list(leaf.type):
-                both = [*self.lengths.get(name, ()), *pc.min_max(values[name].value_lengths()).as_py().values()]
-                self.lengths[name] = [min(both), max(both)]
-        if rows:
-            self._spool.add(Chunk(values | {TIME: pa.array(self._received[-len(rows) :])}, {}))
+                extremes = pc.min_max(values[name].value_lengths()).as_py()
+                self.lengths = merged_lengths(self.lengths, {name: [extremes["min"], extremes["max"]]})
+        values[TIME] = pa.array(self._received[-len(rows) :])
+        self._spool.add(Chunk(values, {}))
+
+    def _column(self, leaf: Leaf, rows: list[Any]) -> pa.Array:
+        if self._kind.is_camera:
+            column = column_of(partial(pictures.image_of, channels=self._channels), rows)
+        else:
+            values = [row[leaf.path] for row in rows]
+            with library_call():
+                column = pa.array(values, leaf.type)
+        if leaf.type == pa.large_binary() and holds_descriptor(column):
+            raise BadInput("it holds a Paimon descriptor of another file")
+        return column
 
     def rows(self, times: np.ndarray) -> Iterator[dict[str, pa.Array]]:
         """In the order of `times`, which has one for each message. Only those that came too early wait in memory."""
         order = np.argsort(times, kind="stable")
-        ranks, rising = np.argsort(order), clocks.strictly_rising(times[order])
-        first_unread = np.append(np.minimum.accumulate(ranks[::-1])[::-1], len(ranks))  # the least rank from there on
-        waiting, read, given = None, 0, 0
+        ranks = np.argsort(order)  # each message's place in the result
+        rising = clocks.strictly_rising(times[order])
+        # Once n messages are read, all ranks below least_unread[n] are among them.
+        least_unread = np.append(clocks.least_from_here_on(ranks), len(ranks))
+
+        waiting = None  # messages that are read and not yet given, with their ranks in place of their times
+        read = 0
+        given = 0
         for values, _ in self._spool.chunks():
-            batch = pa.table(values | {TIME: ranks[read : (read := read + len(values[TIME]))]})
-            waiting = batch if waiting is None else pa.concat_tables([waiting, batch])
+            count = len(values[TIME])
+            batch = pa.table(values | {TIME: ranks[read : read + count]})
+            read += count
+            if waiting is None:
+                waiting = batch
+            else:
+                waiting = pa.concat_tables([waiting, batch])
             if (np.diff(waiting[TIME]) < 0).any():
                 waiting = waiting.sort_by(TIME)
-            if count := int(first_unread[read]) - given:
-                due, waiting = waiting[:count], waiting[count:]
+
+            due_count = int(least_unread[read]) - given
+            if due_count:
+                due = waiting[:due_count]
+                waiting = waiting[due_count:]
                 columns = {name: due[name].combine_chunks() for name in due.column_names}
-                yield columns | {TIME: pa.array(rising[given : (given := given + count)])}
+                columns[TIME] = pa.array(rising[given : given + due_count])
+                given += due_count
+                yield columns

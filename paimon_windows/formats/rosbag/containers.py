@@ -1,0 +1,157 @@
+"""The three kinds of file that hold messages: ROS 1's bag, MCAP, and ROS 2's SQLite database."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from ...errors import ArgumentError
+from ..faults import BadInput, library_call
+
+try:
+    from mcap.reader import make_reader
+    from rosbags import rosbag1
+except ImportError:
+    raise ArgumentError(
+        "Bags need rosbags and mcap.", remedy="Install paimon-windows with its [rosbag] extra."
+    ) from None
+
+T = TypeVar("T")
+
+Message = tuple[str, int, bytes]  # its topic, when the bag received it in nanoseconds, and its data
+
+
+class Kind(NamedTuple):
+    """How the messages of a topic are read."""
+
+    type: str  # such as sensor_msgs/msg/Image
+    encoding: str  # "ros1" and "cdr" are known
+    definition: str  # empty if the bag has none
+
+
+class BagChannel(NamedTuple):
+    """The messages that one publisher sent. A topic may have several."""
+
+    topic: str  # as the file spells it
+    kind: Kind
+    message_count: int
+
+
+class BagContainer(NamedTuple):
+    channels: list[BagChannel]
+    messages: Callable[[list[str]], Iterator[Message]]  # of some topics, in the order of their arrival
+    may_compress_messages: bool = True
+
+
+def open_container(path: Path, stack: ExitStack) -> BagContainer:
+    """The file is known by its first bytes. `stack` closes it."""
+    with path.open("rb") as file:
+        magic = file.read(5)
+    if magic == b"#ROSB":
+        return _ros1(path, stack)
+    if magic == b"\x89MCAP":
+        return _mcap(path, stack)
+    if magic == b"SQLit":
+        return _sqlite(path, stack)
+    raise BadInput(f"{path.name} is no ROS 1 bag, no MCAP file and no SQLite database")
+
+
+def _from_library(iterate: Callable[..., Iterable[T]], *arguments: object, **options: object) -> Iterator[T]:
+    """What a library's function yields. Its errors become `Unreadable`, and those of the loop over it do not."""
+    with library_call():
+        yield from iterate(*arguments, **options)
+
+
+def _ros1(path: Path, stack: ExitStack) -> BagContainer:
+    with library_call():
+        reader = stack.enter_context(rosbag1.Reader(path))
+
+    def messages(topics: list[str]) -> Iterator[Message]:
+        wanted = [connection for connection in reader.connections if connection.topic in topics]
+        for connection, time, data in _from_library(reader.messages, wanted):
+            yield connection.topic, time, data
+
+    channels = []
+    for connection in reader.connections:
+        kind = Kind(connection.msgtype, "ros1", connection.msgdef.data)
+        channels.append(BagChannel(connection.topic, kind, connection.msgcount))
+    return BagContainer(channels, messages, may_compress_messages=False)
+
+
+def _mcap(path: Path, stack: ExitStack) -> BagContainer:
+    file = stack.enter_context(path.open("rb"))
+    with library_call():
+        reader = make_reader(file, validate_crcs=True)
+        summary = reader.get_summary()
+
+    schemas = {}
+    stored_channels = {}
+    counts: Counter[int] = Counter()
+    if summary and summary.statistics and summary.channels and summary.schemas:
+        schemas.update(summary.schemas)
+        stored_channels.update(summary.channels)
+        counts.update(summary.statistics.channel_message_counts)
+    else:
+        for schema, channel, _ in _from_library(reader.iter_messages, log_time_order=False):
+            if schema is not None:
+                schemas[channel.schema_id] = schema
+            stored_channels[channel.id] = channel
+            counts[channel.id] += 1
+
+    channels = []
+    for number, channel in stored_channels.items():
+        schema = schemas.get(channel.schema_id)
+        if schema is None:
+            kind = Kind("no type", channel.message_encoding, "")
+        else:
+            kind = Kind(schema.name, channel.message_encoding, schema.data.decode(errors="replace"))
+        channels.append(BagChannel(channel.topic, kind, counts[number]))
+
+    def messages(topics: list[str]) -> Iterator[Message]:
+        # Without an index of chunks, the library would sort all messages in memory.
+        has_index = bool(summary and summary.chunk_indexes)
+        for _, channel, message in _from_library(reader.iter_messages, topics, log_time_order=has_index):
+            yield channel.topic, message.log_time, message.data
+
+    return BagContainer(channels, messages)
+
+
+def _sqlite(path: Path, stack: ExitStack) -> BagContainer:
+    # A killed recorder leaves its last messages in a log beside the file, which `immutable` would pass over.
+    mode = "immutable=1"
+    if Path(f"{path}-wal").exists():
+        mode = "mode=ro"
+    uri = f"{path.as_uri()}?{mode}"
+    with library_call():
+        connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
+
+    def query(text: str, parameters: Iterable[int] = ()) -> Iterator[Any]:
+        return _from_library(connection.execute, text, tuple(parameters))
+
+    definitions = {}
+    if list(query("SELECT 1 FROM sqlite_master WHERE name = 'message_definitions'")):
+        definitions = dict(query("SELECT topic_type, encoded_message_definition FROM message_definitions"))
+    counts = dict(query("SELECT topic_id, count(*) FROM messages GROUP BY topic_id"))
+    names = {}
+    channels = []
+    for number, name, type_name, encoding in query("SELECT id, name, type, serialization_format FROM topics"):
+        kind = Kind(type_name, encoding, definitions.get(type_name, ""))
+        if not all(isinstance(text, str) for text in (name, *kind)):
+            raise BadInput(f"its topic {name!r} has a name, a type or a definition that is no text")
+        names[number] = name
+        channels.append(BagChannel(name, kind, counts.get(number, 0)))
+
+    def messages(topics: list[str]) -> Iterator[Message]:
+        wanted = [number for number, name in names.items() if name in topics]
+        marks = ",".join("?" for _ in wanted)
+        text = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({marks}) ORDER BY timestamp"
+        for number, time, data in query(text, wanted):
+            if not isinstance(data, bytes):
+                raise BadInput(f"a message of {names[number]!r} holds no bytes")
+            yield names[number], time, data
+
+    return BagContainer(channels, messages)
