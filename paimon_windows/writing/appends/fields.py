@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ... import arguments
 from ...errors import TableError
-from ...table.column_descriptions import CAMERAS, NUMBERS, WIDENED, ColumnDescription, describe, parse_description  # noqa: F401
+from ...table.column_descriptions import CAMERAS, WIDENED, ColumnDescription, parse_description
 from ...table.paimon import schemas
 from ...table.paimon.types import SchemaChange
 from ...table.snapshot import OPTIONAL

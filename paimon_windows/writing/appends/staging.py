@@ -23,9 +23,7 @@ from ..commits.staged import Numbers, StagedEpisodes
 from . import companions, fields
 from .part_files import PartWriter
 from .parts import Part
-from .recording import Chunk, Clip, EpisodesAndFindings, Findings, Recording
-
-__all__ = ["Before", "Clip", "Stager", "discard", "stage"]
+from .recording import Chunk, EpisodesAndFindings, Findings, Recording
 
 
 @dataclass(frozen=True)
