@@ -1,5 +1,8 @@
 """A bug of ours comes out as itself: never as a bad file, and never as an episode that was left out."""
 
+import sqlite3
+from contextlib import closing
+
 import h5py
 import numpy as np
 import pytest
@@ -57,3 +60,25 @@ def test_a_planted_bug_comes_out_as_itself(tmp_path, monkeypatch, run, place, ki
     with pytest.raises(kind, match="planted") as caught:
         run(tmp_path)
     assert type(caught.value) is kind
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("UPDATE messages SET data = 7", "holds no bytes"),
+        ("UPDATE messages SET timestamp = 'noon'", "its time is no integer"),
+        ("UPDATE topics SET type = x'ff'", "that is no text"),
+        (
+            "UPDATE message_definitions SET encoded_message_definition = "
+            "replace(encoded_message_definition, 'uint32 step', 'uint32 stride')",
+            "lacks the field 'step'",
+        ),
+    ],
+)
+def test_a_bag_that_would_trip_our_code_is_still_a_bad_file(tmp_path, change, cause):
+    robot("db3").write(tmp_path / "bags" / "take")
+    (database,) = tmp_path.rglob("*.db3")
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute(change)
+    with pytest.raises(pw.DataError, match=cause):
+        pw.import_rosbag(tmp_path / "bags", tmp_path / "table")
