@@ -180,11 +180,12 @@ def test_a_table_with_authorisation_is_left_to_pypaimon(tmp_path):
         assert_same_as_pypaimon(source, "image", pw.Cache(tmp_path / "cache"), is_sectioned=False)
 
 
-@pytest.mark.parametrize("column", SUFFIXES)
-def test_a_damaged_index_costs_its_own_episode_and_is_not_cached(compacted, tmp_path, column):
+# The first frame of a video's rows, the length of a BLOB file's index, and the last length in that index.
+@pytest.mark.parametrize(("column", "from_the_end"), [("top", 26), ("wrist", 5), ("wrist", 6)])
+def test_a_damaged_index_costs_its_own_episode_and_is_not_cached(compacted, tmp_path, column, from_the_end):
     file = next(compacted.rglob(f"*{SUFFIXES[column]}"))
     whole = file.read_bytes()
-    at = len(whole) - {"top": 26, "wrist": 5}[column]  # the first frame of the rows, and the length of the index
+    at = len(whole) - from_the_end
     dataset = camera(compacted, column, pw.Cache(tmp_path, decoded=False))
     failed = []
     try:

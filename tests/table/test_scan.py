@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from pypaimon import CatalogFactory
+from pypaimon.schema.schema_change import SchemaChange
 
 import paimon_windows as pw
 from paimon_windows.table.blobs.descriptors import places_in
@@ -151,3 +153,26 @@ def test_any_rows_of_several_splits_come_in_the_order_that_was_asked_for(tmp_pat
         numbers, positions = np.array(wanted).T
         assert reader.take(splits, numbers, positions)["n"].to_pylist() == [stored[s][p] for s, p in wanted]
     reader.close()
+
+
+def test_bounds_are_not_trusted_once_another_column_has_the_episodes_name(tmp_path):
+    """Four takes are joined into two episodes, by labels that then take the keys' names."""
+    table = tmp_path / "robots.db/arm"
+    with writer_for(table) as writer:
+        for take in range(4):
+            for index in range(LENGTH):
+                writer.add_frame(frame(take, index))
+            writer.end_episode()
+    rows = np.arange(4 * LENGTH)
+    pw.set_labels(table, {EPISODE: rows // 3, FRAME: rows % 3, "joined": rows // 6, "place": rows % 6})
+    catalog = CatalogFactory.create({"warehouse": str(tmp_path)})
+    for old, new in [(EPISODE, "old_episode"), ("joined", EPISODE), (FRAME, "old_frame"), ("place", FRAME)]:
+        catalog.alter_table("robots.arm", [SchemaChange.rename_column(old, new)], False)
+
+    def takes(**selection):
+        return [rows["take"].to_pylist() for _, rows in scanned(Selection(pw.Source(table, **selection)), ["take"])]
+
+    assert takes() == [[0, 0, 0, 1, 1, 1], [2, 2, 2, 3, 3, 3]]
+    assert takes(episodes=[1]) == [[2, 2, 2, 3, 3, 3]]
+    pw.delete_episodes(table, [0])
+    assert takes() == [[2, 2, 2, 3, 3, 3]]

@@ -35,7 +35,8 @@ def record_lengths(index: bytes, size: int) -> np.ndarray | None:
     """One for each row, which is negative for a null. None if they cannot be those of a file of that size."""
     lengths = unpack_numbers(index)
     of_values = [length for length in lengths if length not in (NULL_LENGTH, _PLACEHOLDER_LENGTH)]
-    if min(of_values, default=_OVERHEAD_BYTES) < _OVERHEAD_BYTES or sum(of_values) > size:
+    fill_the_file = sum(of_values) + len(index) + _FOOTER.size == size
+    if not fill_the_file or min(of_values, default=_OVERHEAD_BYTES) < _OVERHEAD_BYTES:
         return None
     return np.array(lengths, np.int64)
 

@@ -36,7 +36,9 @@ class FetchedSplit(NamedTuple):
 
 def is_candidate(table: PaimonTable, split: PaimonSplit, batch_rows: int) -> bool:
     """Whether the split is one batch, and its rows are just those of its files. This makes no request."""
-    if table.is_primary_key_table or splits.restrictions(split) or splits.has_deletions(split):
+    if table.is_primary_key_table or table.options.query_auth_enabled:
+        return False
+    if splits.restrictions(split) or splits.has_deletions(split):
         return False
     files = _data_files(split)
     extents = {(file.first_row_id, file.row_count) for file in files}

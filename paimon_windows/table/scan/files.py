@@ -81,9 +81,16 @@ class TableFiles:
     def _all_groups(self) -> list[FileGroup]:
         return file_groups(self.entries)
 
+    @cached_property
+    def has_true_bounds(self) -> bool:
+        """Bounds are noted under the name of the episodes' column, so they are void once another has taken it."""
+        first = [field.id for field in self._schema(0).fields if field.name == EPISODE]
+        today = [field.id for field in self._table.fields if field.name == EPISODE]
+        return first == today
+
     def groups(self, episodes: Collection[int] | None = None) -> list[FileGroup]:
         """In the order of their rows: all of them, or those whose bounds allow for some of `episodes`."""
-        if episodes is None:
+        if episodes is None or not self.has_true_bounds:
             return self._all_groups
         wanted = tuple(sorted(map(int, episodes)))
         if wanted not in self._groups_by_episodes:

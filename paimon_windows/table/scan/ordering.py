@@ -54,7 +54,8 @@ def _by_least_episode(
     snapshot: Snapshot, splits: Sequence[Split], episodes: Collection[EpisodeKey] | None
 ) -> list[tuple[float, Split]]:
     """The splits that may have some of `episodes`, each after its least episode. That is -inf where it is unknown."""
-    if len(splits) < 2 or not _has_noted_bounds(snapshot):
+    files = TableFiles(snapshot)
+    if len(splits) < 2 or not _has_noted_bounds(snapshot) or not files.has_true_bounds:
         return [(-math.inf, split) for split in splits]
 
     numbers = None
@@ -62,7 +63,7 @@ def _by_least_episode(
         numbers = [key for key in episodes if isinstance(key, int) and abs(key) < 2**63]
     # This reads manifests a second time, since pypaimon's plan drops the statistics.
     least_by_file: dict[str, float] = {}
-    for group in TableFiles(snapshot).groups(numbers):
+    for group in files.groups(numbers):
         least = -math.inf
         if group.episode_bounds is not None:
             least, _ = group.episode_bounds
