@@ -20,9 +20,9 @@ from ..dataset.reader.cache_requests import cache_requests
 from ..dataset.reader.table_member import TableMember
 from ..loader.report import size_text
 from ..runtime import machine
-from .options import cache_options, json_option, table_options, table_text
+from .options import cache_options, json_option, table_options
 from .target import Target, readable
-from .terminal import echo
+from .terminal import echo, table_text
 
 _KINDS = {"frames": "decoded frames", "index": "indexes and statistics", "draft": "unfinished writes"}
 _PREFETCHED_ROWS = 4096  # at once

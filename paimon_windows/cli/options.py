@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -13,16 +13,6 @@ from . import option_values
 
 Options = dict[str, Any]  # what click has read, by the name of each option
 Decorator = Callable[[Any], Any]  # click's own take a function or a command
-
-
-def table_text(rows: Sequence[Sequence[object]]) -> str:
-    """The rows, indented, with their cells lined up in columns."""
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        cells = [str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)]
-        lines.append("  " + "  ".join(cells).rstrip())
-    return "\n".join(lines)
 
 
 def all_of(*decorators: Decorator) -> Decorator:

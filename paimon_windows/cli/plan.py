@@ -12,9 +12,9 @@ from ..dataset.reader.table_member import TableMember
 from ..loader.assignments import Assignment
 from ..loader.report import describe_room, size_text
 from ..loader.window_loader import WindowLoader
-from .options import json_option, table_options, table_text, window_arguments, window_options
+from .options import json_option, table_options, window_arguments, window_options
 from .target import Target, readable, table_member
-from .terminal import echo
+from .terminal import echo, table_text
 
 _SHUFFLES: dict[str, bool | str] = {"true": True, "false": False, "stratified": "stratified", "uniform": "uniform"}
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import click
 
 from ..errors import printable
@@ -9,3 +11,13 @@ from ..errors import printable
 
 def echo(text: str = "", err: bool = False) -> None:
     click.echo(printable(text), err=err)
+
+
+def table_text(rows: Sequence[Sequence[object]]) -> str:
+    """The rows, indented, with their cells lined up in columns."""
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        cells = [str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  " + "  ".join(cells).rstrip())
+    return "\n".join(lines)

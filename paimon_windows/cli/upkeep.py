@@ -19,8 +19,8 @@ from ..writing.commits.open_table import OpenTable
 from ..writing.upkeep import compaction, expiry
 from ..writing.upkeep.history import tags as read_tags
 from ..writing.upkeep.history import unpin as remove_tags
-from .options import json_option, location_options, place_of, table_text
-from .terminal import echo
+from .options import json_option, location_options, place_of
+from .terminal import echo, table_text
 
 
 def _opened(options: dict[str, Any]) -> OpenTable:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...formats.printed_call import IMPORT_LINE, LOADER_LINE
 from ...loader.report import size_text
-from ..options import table_text
+from ..terminal import table_text
 from .findings import BadRun, ColumnFindings, EpisodeLengths, Findings, MissingFrames
 
 _MAX_LISTED = 10

@@ -104,7 +104,7 @@ def _shapes(column: PixelColumn, rows: np.ndarray) -> list[tuple[int, ...]]:
     def shape_of(row: int) -> tuple[int, ...] | None:
         runtime.advance(1)
         try:
-            return column._one(row).shape
+            return column.decode_one(row).shape
         except BadValue:
             return None
 

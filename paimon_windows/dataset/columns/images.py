@@ -36,7 +36,7 @@ class ImageColumn(PixelColumn):
     def footprints(self) -> list[Footprint]:
         return [*self._payloads.footprints(), *super().footprints()]
 
-    def _one(self, row: int) -> np.ndarray:
+    def decode_one(self, row: int) -> np.ndarray:
         (payload,) = self._payloads.read([row], ReadHints())
         return self._decoded(payload)
 

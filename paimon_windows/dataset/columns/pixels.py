@@ -61,7 +61,7 @@ class PixelColumn(Column):
         self.masks_faults = options.on_corrupt == "mask"
 
     @abstractmethod
-    def _one(self, row: int) -> np.ndarray:
+    def decode_one(self, row: int) -> np.ndarray:
         """Decodes one row."""
 
     @abstractmethod
@@ -89,7 +89,7 @@ class PixelColumn(Column):
         first_fault = None
         for row in islice(self.info.first_rows(), most_tries):
             try:
-                return self._one(row)
+                return self.decode_one(row)
             except BadValue as fault:
                 if first_fault is None:
                     first_fault = (row, fault)
@@ -116,7 +116,7 @@ class PixelColumn(Column):
         sizes = []
         for row in islice(self.info.first_rows(), 0, _SIZED_FRAMES * _SIZED_STEP, _SIZED_STEP):
             with suppress(BadValue):
-                sizes.append(len(pixels.to_jpeg(self._one(row), self._options.quality or 0)))
+                sizes.append(len(pixels.to_jpeg(self.decode_one(row), self._options.quality or 0)))
         if not sizes:
             return self._raw_bytes // _USUAL_PACKING
         return int(statistics.mean(sizes))
@@ -188,7 +188,7 @@ class PixelColumn(Column):
         for row in self.info.frames.rows(frames).tolist():
             start = time.thread_time()
             with suppress(BadValue):
-                self._one(row)
+                self.decode_one(row)
             seconds.append(time.thread_time() - start)
         return self.frame_bytes / max(statistics.median(seconds), 1e-9)
 

@@ -122,7 +122,7 @@ class VideoColumn(PixelColumn):
         orientation = index.orientation if self._options.rotate else pixels.UPRIGHT
         return pixels.shaped(frame, self._options, orientation)
 
-    def _one(self, row: int) -> np.ndarray:
+    def decode_one(self, row: int) -> np.ndarray:
         groups, faults = self._groups(self._pointers.of([row], ReadHints()))
         if faults:
             raise faults[row].with_traceback(None)  # which would grow, as the fault of a video is kept
