@@ -78,7 +78,8 @@ def _rows_of(values: tuple[str, ...], episodes: list[int], schema: pa.Schema) ->
         name = name.strip()
         if not sign or name in columns:
             raise click.UsageError(f"{name!r} must look like NAME=VALUE, with each name once.")
-        parsed = parse_cells(name, pa.array([text.strip()]), lambda _: "Argument", schema, ",")
+        way_to_null = f"give {shlex.quote(name + '=')} with nothing after it to clear the label"
+        parsed = parse_cells(name, pa.array([text.strip()]), lambda _: "Argument", schema, ",", way_to_null)
         columns[name] = parsed.take(np.zeros(len(episodes), np.int64))
     return pa.table(columns)
 

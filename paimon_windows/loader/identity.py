@@ -36,6 +36,10 @@ def normalised(value: Any) -> Any:
     return json.loads(json.dumps(value))
 
 
+def without_joins(identity: Identity) -> Identity:
+    return identity | {"members": [member | {"joins": []} for member in identity["members"]]}
+
+
 def labelled(identity: Identity) -> dict[str, Any]:
     """Flat, and under names that users know."""
     flat = _labelled(identity, whose="", but="members")

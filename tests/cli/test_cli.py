@@ -74,6 +74,13 @@ def test_the_demo_learns_and_resumes_exactly(tmp_path):
     assert "already has a demo table" in command("demo", "--directory", tmp_path, status=1)
 
 
+def test_inspect_lists_the_episodes_in_ranges(tmp_path):
+    path = Table(tmp_path).write(frames([1] * 22)).path
+    assert "median 1: 0..1,4,6..8\n" in command("inspect", path, "--where", "episode_index IN (0, 1, 4, 6, 7, 8)")
+    every_other = f"episode_index IN {tuple(range(0, 22, 2))}"
+    assert ",16,18 and more; see --json\n" in command("inspect", path, "--where", every_other)
+
+
 def test_inspect_describes_a_table(table):
     table.paimon.create_tag("v1")
     found = command("inspect", table.write(frames([9], first=4)[:2] + frames([9], first=4)[5:]).path, "--json")

@@ -84,6 +84,10 @@ def test_rewording_a_task_is_a_version_and_a_checkpoint_keeps_the_old_words(arm)
     assert pw.WindowDataset(arm).tasks == list(dict.fromkeys(tasks))
     (resumed := loader()).load_state_dict(state)
     assert plain(list(resumed)) == rest
+    without_task = pw.WindowLoader(pw.WindowDataset(arm, columns=["state"]), 4, shuffle="stratified")
+    message = r"^The checkpoint has columns = \['state', 'task'\], but .* of the tasks .* on snapshot \d of \S*arm\."
+    with pytest.raises(pw.CheckpointMismatch, match=message):
+        without_task.load_state_dict(state)
     assert resumed.refresh()
     assert sorted(task for batch in resumed for (task,) in batch["task"]) == sorted(tasks)
 
@@ -144,7 +148,10 @@ def test_a_label_on_one_of_several_vectors_leaves_each_in_one_file(tmp_path, nam
         ({"episode_index": [1], "frame_index": [2**33], "x": [1]}, "no frame"),
         ({"episode_index": [1.5], "x": [1]}, "whole number"),
         ({"episode_index": [None], "x": [1]}, "whole number"),
-        ({"episode": [1], "x": [1]}, "episode_index"),
+        ({"episode": [1], "x": [1]}, "no column 'episode_index', only 'episode', 'x'.*under the name 'episode_index'"),
+        ({"episode_index": [1], "x": [1], "Take": [1]}, "'Take' differs from 'take' only in letter case"),
+        ({"episode_index": [1], "Task": ["a"]}, "'Task' differs from 'task' only in letter case"),
+        ({"episode_index": [1], "x": [1], "X": [1]}, "'X' differs from 'x' only in letter case"),
         ({"episode_index": [1]}, "Add a column"),
         ({"episode_index": [1], "x": [1, 2]}, "differ in length"),
         ({"episode_index": [1], "x": "yes"}, "a value for each row"),
@@ -211,6 +218,8 @@ def test_other_tables_and_versions_are_refused_by_name(arm, tmp_path):
     ):
         with pytest.raises(pw.TableError, match="not laid out as an import"):
             change(plain_table)
+        with pytest.raises(pw.TableError, match=r"arm__tasks is a companion of \S*arm, .*Name \S*arm instead"):
+            change(f"{arm}__tasks")
         with pytest.raises(pw.TableError, match="no table at"):
             change(tmp_path / "robots.db/am")
         with pytest.raises(pw.ArgumentError, match="latest version of a whole table"):

@@ -244,6 +244,7 @@ def test_the_commands_label_and_delete(arm):
         (None, "task 2", None, None),
     ]
     command("label", arm, "--episodes", "1", "success=maybe", fails="'success' is 'maybe', but must be true or false")
+    command("label", arm, "--episodes", "1", "success=flase", fails="or give success= with nothing after it")
     command("label", arm, "--episodes", "4..1", "a=1", fails="lower number")
     command("label", arm, "a=1", fails="either --episodes")
     command("delete", arm, "--where", "frame_index = 0", fails="Only some frames of episode 0..5")

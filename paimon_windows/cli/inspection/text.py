@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ...arguments import listing
 from ...formats.printed_call import IMPORT_LINE, LOADER_LINE
 from ...loader.report import size_text
+from ...table.notes import spans_of, spelled
 from ..terminal import table_text
 from .findings import BadRun, ColumnFindings, EpisodeLengths, Findings, MissingFrames
 
@@ -73,7 +75,23 @@ def _summary(found: Findings) -> str:
 def _episodes_text(episodes: EpisodeLengths | None) -> str:
     if episodes is None:
         return "none: each row is a sample (see --group-key)"
-    return "{count:,} of {shortest:,} to {longest:,} frames, median {median:,g}".format(**episodes)
+    lengths = "{count:,} of {shortest:,} to {longest:,} frames, median {median:,g}".format(**episodes)
+    return f"{lengths}: {_keys_text(episodes)}"
+
+
+def _keys_text(episodes: EpisodeLengths) -> str:
+    """Numbers are in ranges, as --episodes takes them."""
+    keys = episodes["keys"]
+    numbers = [key for key in keys if isinstance(key, int)]
+    if len(numbers) == len(keys):
+        text = spelled(numbers, _MAX_LISTED)
+        is_abridged = len(spans_of(numbers)) > _MAX_LISTED
+    else:
+        text = listing(keys, _MAX_LISTED)
+        is_abridged = len(keys) > _MAX_LISTED
+    if is_abridged:
+        text += "; see --json"
+    return text
 
 
 def _column_cells(column: ColumnFindings) -> tuple[str, ...]:

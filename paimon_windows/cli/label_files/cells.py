@@ -35,11 +35,16 @@ class _CellFormat(NamedTuple):
 
 
 def parse_cells(
-    name: str, cells: pa.Array, place_of: Callable[[int], str], schema: pa.Schema, separator: str
+    name: str,
+    cells: pa.Array,
+    place_of: Callable[[int], str],
+    schema: pa.Schema,
+    separator: str,
+    way_to_null: str = "leave the cell empty",
 ) -> pa.Array:
     """In the type of the table's column, or else in that of most cells. An empty cell is null, unless it is a key.
 
-    `place_of` names a cell by its position, for messages.
+    `place_of` names a cell by its position, and `way_to_null` says how to give no value. Both are for messages.
     """
     cell_format = _format_of(name, cells, schema, separator)
     if cell_format is None:
@@ -58,7 +63,7 @@ def parse_cells(
             fault = f"must be {cell_format.description}"
             if isinstance(error, _OutOfRange):
                 fault = "is beyond the range of floats"
-            remedy = "Mend it." if name in (EPISODE, FRAME) else "Mend it, or leave the cell empty."
+            remedy = "Mend it." if name in (EPISODE, FRAME) else f"Mend it, or {way_to_null}."
             raise ArgumentError(f"{place}: {name!r} is {text[:40]!r}, but {fault}.", remedy=remedy) from None
     return array_of(name, values).take(encoded.indices)
 

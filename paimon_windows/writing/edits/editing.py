@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -14,6 +16,7 @@ from ...table.notes import spelled
 from ...table.paimon import data_files, manifests
 from ...table.paimon.types import DataFile
 from ...table.small_files import has_editable_layout
+from ..appends import companions
 from ..commits.commit import Commit
 from ..commits.committing import Outdated, commit
 from ..commits.destination import Destination
@@ -28,6 +31,7 @@ Stage = Callable[[OpenTable], StagedEdit | None]
 
 def require_editable(table: OpenTable, remedy: str) -> None:
     if not has_editable_layout(table.table):
+        _refuse_companion(table)
         raise TableError(
             f"{table} is not laid out as an import or an EpisodeWriter makes it: with row tracking, data evolution and "
             "deletion vectors, and without primary keys, partitions and buckets.",
@@ -36,6 +40,23 @@ def require_editable(table: OpenTable, remedy: str) -> None:
     for key in (EPISODE, FRAME):
         if key not in table.schema.names or not pa.types.is_integer(table.schema.field(key).type):
             raise TableError(f"{table} has no column {key!r} of integers.", remedy=remedy)
+
+
+def _refuse_companion(table: OpenTable) -> None:
+    place = table.destination
+    frames_name, _, kind = place.name.rpartition("__")
+    if not frames_name or kind not in companions.KINDS:
+        return
+    before, _, after = place.location.name.rpartition(f"__{kind}")  # a catalog's name may end with a quote
+    location = replace(place.location, name=before + after)
+    frames = None
+    with suppress(TableError):  # something else may be there
+        frames = OpenTable.find(replace(place, location=location, name=frames_name))
+    if frames is not None and kind in companions.named_by(frames):
+        raise TableError(
+            f"{table} is a companion of {frames}, and holds its {kind}.",
+            remedy=f"Name {frames} instead: its companions are kept up with it.",
+        )
 
 
 def unknown_episodes(table: OpenTable, episodes: set[int]) -> ArgumentError:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 
@@ -31,6 +33,21 @@ def fitted(values: pa.Array, field: pa.Field) -> pa.Array:
     if field.name == TASK:  # a null there is never stored, as it keeps the instruction
         field = field.with_nullable(True)
     return label_types.fitted(values, field)
+
+
+def require_distinct_names(table: OpenTable, names: Iterable[str]) -> None:
+    """A new column whose name differs from another only in letter case is a slip, and could not be removed again."""
+    known = [*table.schema.names, TASK]
+    for name in names:
+        if name in known:
+            continue
+        for other in known:
+            if other.casefold() == name.casefold():
+                raise ArgumentError(
+                    f"The new label {name!r} differs from {other!r} only in letter case, so nothing was changed.",
+                    remedy=f"Write {other!r}, or choose another name for a new column.",
+                )
+        known.append(name)
 
 
 def require_settable(table: OpenTable, field: pa.Field, values: pa.Array) -> None:

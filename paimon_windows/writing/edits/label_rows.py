@@ -21,7 +21,7 @@ from .label_types import is_text
 def parsed(rows: object) -> pa.Table:
     """With the keys as int64, each pair of them once, and at least one other column."""
     columns = _columns_of(rows)
-    arguments.require_column("The labels' key", EPISODE, list(columns))
+    _require_episodes(list(columns))
     lengths = {len(values) for values in columns.values()}
     if len(lengths) > 1:
         raise ArgumentError(
@@ -36,6 +36,14 @@ def parsed(rows: object) -> pa.Table:
     table = pa.table(columns)
     _require_each_once(table.select(keys))
     return table
+
+
+def _require_episodes(names: list[str]) -> None:
+    if EPISODE not in names:
+        raise ArgumentError(
+            f"The labels have no column {EPISODE!r}, only {arguments.listing(names)}.",
+            remedy=f"Give the episodes' numbers under the name {EPISODE!r}.",
+        )
 
 
 def _columns_of(rows: object) -> dict[str, pa.Array]:

@@ -60,6 +60,7 @@ class _Labelling:
         require_editable(table, remedy="Keep the labels in a table of their own, and read it with a Join.")
         if self._is_empty:
             return table
+        label_columns.require_distinct_names(table, self._values)
         for name, values in self._values.items():
             if _is_rewording(table, name):
                 label_columns.fitted(values, _TASK_TEXTS)

@@ -123,8 +123,16 @@ class ColumnKind:
         wanted = {"string": "text", "bytes": "bytes"}.get(self.dtype, f"{self.dtype} {self.shape}")
         raise ArgumentError(
             f"{self.field.name!r} is {_spelled(value)}, but its column holds {wanted}.",
-            remedy="Give such a value, or use another name.",
+            remedy=f"Give {self._wanted_value()}, or use another name.",
         )
+
+    def _wanted_value(self) -> str:
+        if self.dtype not in CAMERAS:
+            return "such a value"
+        dtypes = "uint8 (0 to 255)"
+        if self.dtype == "image":
+            dtypes += " or uint16"
+        return f"a {dtypes} array of that shape, with the channels last"
 
     def _checked_arrow(self, given: Any) -> pa.Array:
         try:
