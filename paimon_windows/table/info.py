@@ -14,6 +14,7 @@ from typing import Any
 Info = Mapping[str, Any]
 
 _OPTION = "paimon-windows.info-1"  # another format gets another name
+MIGRATED_AT = "paimon-windows.migrated-at"  # an option: the latest snapshot when the info was taken from the companion
 # These change with each append, or grow with it, and no reader of ours needs them.
 _ONLY_IN_COMPANION = ("total_episodes", "total_frames", "total_tasks", "splits", "files")
 

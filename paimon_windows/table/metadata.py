@@ -128,6 +128,9 @@ def _statistics_for(table: Source, frames: Snapshot) -> dict[str, Any]:
             return {}
         return _entries(_rows(stats, ["key", "value"]))
 
+    if shown.may_omit_episodes(frames.paimon_table.table_schema.options):
+        return {}
+
     stamps = stamps_without_notes(frames.stored)
     if frames.notes is not None:
         stamps = frames.notes.changes.stamps

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .info import MIGRATED_AT, info_in
 from .paimon.types import PaimonSnapshot
 from .versions import Version, fingerprint
 
@@ -120,6 +121,7 @@ class Shown:
     snapshot_id: int
     fingerprint: str
     stamps: Stamps
+    is_by_earlier_release: bool = False
 
     @classmethod
     def of(cls, properties: Mapping[str, str]) -> Shown | None:
@@ -130,7 +132,13 @@ class Shown:
         stamps = Stamps(frames_fingerprint)
         if _SHOWN_STAMPS in properties:
             stamps = Stamps(**json.loads(properties[_SHOWN_STAMPS]))
-        return cls(int(snapshot_id), frames_fingerprint, stamps)
+        return cls(int(snapshot_id), frames_fingerprint, stamps, _SHOWN_STAMPS not in properties)
+
+    def may_omit_episodes(self, frames_options: Mapping[str, str]) -> bool:
+        """An earlier release adds its own pictures to the statistics, and takes ours for being in there already."""
+        if not self.is_by_earlier_release or info_in(frames_options) is None:
+            return False
+        return self.snapshot_id > int(frames_options.get(MIGRATED_AT, 0))
 
     @property
     def properties(self) -> dict[str, str]:

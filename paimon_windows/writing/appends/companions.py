@@ -17,9 +17,10 @@ from ...digests import digest
 from ...errors import TableError
 from ...table.info import info_in, lasting_entries
 from ...table.lerobot import companion_option
+from ...table.notes import Notes
 from ...table.paimon.manifests import Change
 from ...table.texts import TEXT_KINDS, UNNAMED_INDEX, key_of, text_column, texts_in
-from ...table.versions import Version
+from ...table.versions import Version, fingerprint
 from ..commits import small_tables
 from ..commits.commit import Commit
 from ..commits.destination import Destination
@@ -193,6 +194,24 @@ def numbered(stored: Mapping[int, str], texts: Iterable[str]) -> dict[str, int]:
     return numbers
 
 
+def require_noted_tasks(frames: OpenTable, tasks: OpenTable, notes: Notes | None) -> None:
+    """An older copy of the tasks, or another table's, would give the numbers of earlier episodes to new texts."""
+    if notes is None or notes.tasks is None:
+        return
+    noted = notes.tasks
+    if tasks.version.fingerprint == noted.fingerprint:
+        return
+    if tasks.id > noted.snapshot_id:
+        earlier = tasks.snapshot_by_id(noted.snapshot_id)
+        if earlier is None or fingerprint(earlier) == noted.fingerprint:
+            return
+    raise TableError(
+        f"{tasks} is not the table of tasks that {frames} was written with, or is an older copy of it. Its numbers "
+        "may stand for other instructions, so nothing was changed.",
+        remedy=f"Restore that table, with its snapshot {noted.snapshot_id}.",
+    )
+
+
 def register(frames: OpenTable, kind: str, texts: Iterable[str]) -> tuple[dict[str, int], Version]:
     """Commits those texts that are new. Returns the number of every text, and a version that has them all."""
     wanted = list(texts)
@@ -212,5 +231,7 @@ def register(frames: OpenTable, kind: str, texts: Iterable[str]) -> tuple[dict[s
     latest = find(frames, kind)
     if latest is None:
         raise _misplaced(frames, kind)
+    if kind == "tasks":
+        require_noted_tasks(frames, latest, Notes.of(frames.snapshot))
     after = Commit(latest.destination).run(plan, latest)
     return numbers, after.version

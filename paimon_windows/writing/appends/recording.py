@@ -48,6 +48,7 @@ class Recording:
     has_statistics: bool = False  # and whether it keeps LeRobot's statistics
     first_episode: int = 0  # the least number that an episode may get
     may_differ: bool = False  # whether it may add any columns to a table, and lack any
+    is_import: bool = True  # whether its commit also reads and writes the companion `info`
 
 
 # From a table's info, the entries to set in it. It may raise if the episodes do not suit that table. It is asked at the

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from ...table.key_columns import EPISODE, FRAME, INDEX
 from ...table.notes import Notes
 from ...table.paimon import data_files
 from ...table.versions import version_of
-from ..commits import creation, numbering, table_info, totals
+from ..commits import creation, info_companion, numbering, table_info, totals
 from ..commits.destination import Destination
 from ..commits.episode_commit import staged_paths
 from ..commits.open_table import OpenTable
@@ -32,14 +33,17 @@ class Before:
 
     destination: Destination
     table: OpenTable | None  # None if there is none yet
-    info: Info
 
     @classmethod
     def at(cls, destination: Destination) -> Before:
-        table = OpenTable.find(destination)
-        if table is None:
-            return cls(destination, None, {})
-        return cls(destination, table, companions.read_info(table))
+        return cls(destination, OpenTable.find(destination))
+
+    @cached_property
+    def info(self) -> Info:
+        """For imports. It reads a companion."""
+        if self.table is None:
+            return {}
+        return info_companion.whole_info(self.table)
 
     @property
     def schema(self) -> pa.Schema | None:
@@ -49,7 +53,8 @@ class Before:
 
     def require_fps(self, fps: float | None, recording: object) -> None:
         """`recording` is for the message."""
-        table_info.require_same_fps(self.info, fps, recording, self.destination)
+        if self.table is not None:
+            table_info.require_same_fps(companions.read_info(self.table), fps, recording, self.destination)
 
 
 def stage(
@@ -158,9 +163,10 @@ def _checked_table(recording: Recording, before: Before, may_extend: bool) -> Op
         creation.require_free_names(destination, recording)
         return None
     if table is None:  # only a catalog's server can tell where the files go
-        table = creation.create_table(destination, recording, {})
+        # Of two writers only one makes the table, whereas both could set its fps afterwards.
+        table = creation.create_table(destination, recording, table_info.fps_entry(recording.fps))
     creation.require_fit(table, recording, may_extend)
-    before.require_fps(recording.fps, recording.name)
+    table_info.require_same_fps(companions.read_info(table), recording.fps, recording.name, destination)
     return table
 
 

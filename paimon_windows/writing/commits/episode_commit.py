@@ -33,7 +33,6 @@ def commit_episodes(destination: Destination, staged: Sequence[StagedEpisodes], 
     table = None
     if not sender.may_have_landed:
         table = _ready_table(destination, staged)
-        _require_uncommitted(table, staged)
 
     planner = _Planner(staged)
     try:
@@ -77,11 +76,10 @@ def _ready_table(destination: Destination, staged: Sequence[StagedEpisodes]) -> 
     return table
 
 
-def _require_uncommitted(table: OpenTable, staged: Sequence[StagedEpisodes]) -> None:
+def _require_uncommitted(table: OpenTable, staged: Sequence[StagedEpisodes], without_them: Version) -> None:
     """A second commit would have each episode twice, and delete files of the first."""
     ids = {each.id for each in staged}
-    oldest = min((each.base for each in staged), key=lambda version: version.snapshot_id)
-    since, is_complete = lineage.known_notes_since(table, oldest)
+    since, is_complete = lineage.known_notes_since(table, without_them)
     is_committed = any(ids.intersection(notes.changes.staged) for notes in since)
     if not is_committed and not is_complete:
         live = new_files.live_paths(table)
@@ -105,11 +103,15 @@ class _Planner:
 
     def __init__(self, staged: Sequence[StagedEpisodes]):
         self._staged = staged
+        # The last version that is known to lack them.
+        self._checked = min((each.base for each in staged), key=lambda version: version.snapshot_id)
         self._table: OpenTable | None = None
         self._written: list[str] = []  # the paths of all copies
         self._copies: dict[str, tuple[Numbers, DataFile]] = {}  # the latest, by the name of the staged file
 
     def plan(self, table: OpenTable) -> Change:
+        _require_uncommitted(table, self._staged, self._checked)
+        self._checked = table.version
         self._table = table
         before = totals.notes_of(table)
         start = max(before.next_episode, *(each.recording.first_episode for each in self._staged))
@@ -118,6 +120,7 @@ class _Planner:
         added = []
         for staged in self._staged:
             creation.require_fit(table, staged.recording, staged.may_extend)
+            table_info.require_same_fps(companions.read_info(table), staged.findings.fps, staged.recording.name, table)
             texts, tasks = _registered(table, staged)
             numbers = numbering.numbers_for(staged.recording, notes, texts)
             for part in staged.parts:

@@ -50,7 +50,8 @@ class Gap:
 
         stamps = notes.changes.stamps
         is_last_change = imported is not None and stamps.rows == imported.staged.id
-        follows_shown = not is_foreign and notes.changes.earlier_rows == earlier.rows
+        is_whole = shown is None or not shown.may_omit_episodes(frames.options)
+        follows_shown = is_whole and not is_foreign and notes.changes.earlier_rows == earlier.rows
         relabelled = stamps.relabelled_since(earlier)
         return cls(
             frames,
@@ -58,7 +59,7 @@ class Gap:
             imported,
             properties,
             is_foreign=is_foreign,
-            has_same_rows=stamps.rows == earlier.rows,
+            has_same_rows=is_whole and stamps.rows == earlier.rows,
             lacks_only_imported=is_last_change and follows_shown and not relabelled,
             relabelled=relabelled,
         )

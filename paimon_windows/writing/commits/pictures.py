@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...table.notes import Notes
+from ...table.notes import Notes, Shown
 from ...table.statistics.entries import Entries, pooled
 from ..appends import companions, fields
 from . import small_tables, totals
@@ -16,16 +16,16 @@ from .staged import StagedEpisodes
 
 
 def total_of(frames: OpenTable, notes: Notes) -> dict[str, Any]:
-    """Where the notes have none, that of the companion `stats` serves, unless episodes have come since."""
+    """Where the notes have none, that of the companion `stats` serves, unless it may lack some episodes."""
     if notes.changes.pictures is not None:
         return dict(notes.changes.pictures)
 
     stored = {}
     stats = companions.find(frames, "stats")
     if stats is not None:
-        next_episode_then = int(stats.properties.get(totals.NEXT_EPISODE, notes.next_episode))
-        if next_episode_then == notes.next_episode:
-            stored = small_tables.read_entries(stats)
+        if not _has_all_episodes(stats, frames, notes):
+            return {camera: {} for camera in sorted(frames.cameras)}
+        stored = small_tables.read_entries(stats)
 
     total = {}
     for camera in sorted(frames.cameras):
@@ -33,6 +33,14 @@ def total_of(frames: OpenTable, notes: Notes) -> dict[str, Any]:
         if camera in stored or not may_have_no_rows:
             total[camera] = stored.get(camera, {})
     return total
+
+
+def _has_all_episodes(stats: OpenTable, frames: OpenTable, notes: Notes) -> bool:
+    shown = Shown.of(stats.properties)
+    if shown is not None and shown.may_omit_episodes(frames.options):
+        return False
+    next_episode_then = int(stats.properties.get(totals.NEXT_EPISODE, notes.next_episode))
+    return next_episode_then == notes.next_episode
 
 
 def with_those_of(total: Entries, frame_count: int, staged: StagedEpisodes, frames: OpenTable) -> dict[str, Any]:

@@ -69,10 +69,11 @@ def _extended(old: Entries, gap: Gap, imported: JustImported) -> dict[str, Any]:
 def _renewed(old: Entries, gap: Gap) -> dict[str, Any]:
     """Those of the numbers after any changes."""
     frames = gap.frames
+    # Where another program has noted nothing, they hold if they count each row that was ever written, and none is gone.
+    has_all_rows = gap.notes.frames == frames.next_row_id
     kept = {}
     for name, entry in old.items():
-        # Where another program has noted nothing, the count tells whether they still hold.
-        counts_all = gap.is_foreign and entry.get("count") == [gap.notes.frames]
+        counts_all = gap.is_foreign and has_all_rows and entry.get("count") == [gap.notes.frames]
         is_current = (gap.has_same_rows or counts_all) and name not in gap.relabelled
         if is_current and _is_number(frames, name):
             kept[name] = entry

@@ -12,13 +12,13 @@ from typing import Any
 from ... import runtime
 from ...errors import MissingFileError
 from ...table.info import passing_entries
-from ...table.notes import Notes, Shown
+from ...table.notes import Shown
 from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
 from ...table.texts import TEXT_KINDS
 from ...table.versions import fingerprint
 from ..appends import companions
-from . import published_episodes, published_statistics, small_tables, table_info, totals
+from . import info_companion, published_episodes, published_statistics, small_tables, table_info, totals
 from .commit import Commit
 from .gaps import Gap, JustImported
 from .open_table import OpenTable, despite_expiry
@@ -28,7 +28,7 @@ def publish(frames: OpenTable, imported: JustImported | None = None) -> None:
     """Brings the companions up to that version, unless they show a later one, and merges their small files."""
     if frames.snapshot is None:
         return
-    table_info.migrated(frames)
+    table_info.with_whole_info(frames)
     kinds = companions.writable_kinds(frames)
 
     def publish_one(kind: str) -> None:
@@ -79,8 +79,8 @@ def _plan(kind: str, frames: OpenTable, imported: JustImported | None, table: Op
 def _plan_info(table: OpenTable, gap: Gap) -> Change:
     frames = gap.frames
     old = small_tables.read_entries(table)
-    own = companions.read_info(frames)
-    new = own | passing_entries(old)
+    latest = frames.reopened()  # since the companion may be ahead of `frames`, by another import's info
+    new = info_companion.united(companions.read_info(latest), old) | passing_entries(old)
     if gap.imported is not None:
         before_import = new
         if gap.imported.episodes.start == 0:
@@ -92,18 +92,20 @@ def _plan_info(table: OpenTable, gap: Gap) -> Change:
     if "tasks" in companions.named_by(frames):
         new["total_tasks"] = len(companions.read_texts(frames, "tasks"))
         shown_end = int(table.properties.get(totals.NEXT_EPISODE, old.get("total_episodes", 0)))
-        new["splits"] = _splits(new, shown_end, gap.notes, gap.imported)
+        training_end = int(latest.options.get(info_companion.TRAINING_END, gap.notes.next_episode))
+        new["splits"] = _splits(new, shown_end, min(training_end, gap.notes.next_episode))
     return small_tables.with_entries(table, new, gap.properties)
 
 
-def _splits(info: dict[str, Any], shown_end: int, notes: Notes, imported: JustImported | None) -> Any:
-    """If all episodes were for training, so are the new ones, unless their own dataset says otherwise."""
+def _splits(info: dict[str, Any], shown_end: int, training_end: int) -> Any:
+    """If all episodes were for training, so are the new ones, up to the first import that says otherwise."""
     all_so_far = {"train": f"0:{shown_end}"}
     splits = info.get("splits", all_so_far)
-    are_new_training = imported is None or imported.staged.findings.is_all_training
-    if splits == all_so_far and are_new_training:
-        return {"train": f"0:{notes.next_episode}"}
-    return splits
+    if splits != all_so_far:
+        return splits
+    if not training_end:
+        return {}
+    return {"train": f"0:{training_end}"}
 
 
 _PLANS = {"episodes": published_episodes.plan, "stats": published_statistics.plan, "info": _plan_info}

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...errors import PaimonWindowsWarning, TableError
-from ...table.info import Info, info_in, info_options, lasting_entries
+from ...table.info import MIGRATED_AT, Info, info_in, info_options, lasting_entries
 from ..appends import companions
 from ..appends.companions import read_info
+from . import info_companion
 from .open_table import OpenTable
 from .staged import StagedEpisodes
 
@@ -40,17 +41,28 @@ def first_info(staged: StagedEpisodes) -> dict[str, Any]:
 
 def _merged(info: Info, staged: StagedEpisodes, is_first: bool) -> dict[str, Any]:
     merged = {**info, **staged.findings.info_update(info)}
-    fps = staged.findings.fps
-    if fps and is_first and "fps" not in info:
-        merged["fps"] = int(fps) if fps == int(fps) else fps
+    if is_first and "fps" not in info:
+        merged |= fps_entry(staged.findings.fps)
     return lasting_entries(merged)
 
 
+def fps_entry(fps: float | None) -> dict[str, float]:
+    if not fps:
+        return {}
+    if fps == int(fps):
+        return {"fps": int(fps)}
+    return {"fps": fps}
+
+
 def with_info_of(table: OpenTable, staged: Sequence[StagedEpisodes]) -> OpenTable:
-    """The table with what those episodes add to its info. As a rule that is nothing, and costs no request."""
+    """The table with what those episodes add to its info. For a recorder that costs no request, as a rule."""
+    imported = [each for each in staged if each.recording.is_import]
 
     def wanted(table: OpenTable) -> Info:
-        info = read_info(table)
+        if imported:
+            info = info_companion.whole_info(table)
+        else:
+            info = read_info(table)
         for each in staged:
             require_same_fps(info, each.findings.fps, each.recording.name, table)
             info = _merged(info, each, is_first=table.snapshot is None)
@@ -66,6 +78,8 @@ def with_info_of(table: OpenTable, staged: Sequence[StagedEpisodes]) -> OpenTabl
             PaimonWindowsWarning,
             stacklevel=2,
         )
+    if imported:
+        return info_companion.prepare(table, imported)
     return table
 
 
@@ -74,6 +88,13 @@ def migrated(table: OpenTable) -> OpenTable:
     if not _keeps_info(table):
         return table
     return _with_info(table, read_info)
+
+
+def with_whole_info(table: OpenTable) -> OpenTable:
+    """As `migrated`, and also with what an earlier release has added to the companion since."""
+    if not _keeps_info(table):
+        return table
+    return _with_info(table, info_companion.whole_info)
 
 
 def _keeps_info(table: OpenTable) -> bool:
@@ -86,6 +107,8 @@ def _with_info(table: OpenTable, wanted: Callable[[OpenTable], Info]) -> OpenTab
         options = info_options(wanted(table))
         if _canonical(info_in(options)) == _canonical(info_in(table.options)):
             return table
+        if info_in(table.options) is None:
+            options[MIGRATED_AT] = str(table.id)
         table = table.altered([], options)
 
 

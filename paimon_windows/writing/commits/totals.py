@@ -81,6 +81,8 @@ def _scanned(frames: OpenTable) -> Notes:
     if next_episode == earlier.next_episode:  # else the other program has appended some
         pictures = earlier.changes.pictures
     tasks = companions.find(frames, "tasks")
+    if tasks is not None:
+        companions.require_noted_tasks(frames, tasks, earlier)
     return Notes(
         next_episode=next_episode,
         next_index=max(witness.frame for witness in witnesses),

@@ -42,6 +42,7 @@ def stage_takes(takes: Sequence[Take], before: Before) -> StagedEpisodes:
         texts=texts,
         has_statistics=True,
         may_differ=True,
+        is_import=False,
     )
     return stage(recording, _episodes(takes, tasks), before)
 
