@@ -293,19 +293,20 @@ def test_one_compact_takes_the_info_of_any_earlier_table_into_its_folder(request
 
 @pytest.mark.slow
 def test_ending_an_episode_with_a_known_instruction_takes_at_most_100_requests(bucket):
-    """With three cameras: the first episode of a writer, those that merge manifests, and those that write a B-tree."""
+    """With four cameras. The sixth episode writes a B-tree just when the manifests are due to be merged."""
     table = "s3://bucket/requests.db/arm"
-    picture = frame(0, 0)["top"]
-    arguments = {"storage_options": bucket.options, "videos": ["top", "left", "right"]}
+    pictures = dict.fromkeys(["left", "right", "back"], frame(0, 0)["top"])
+    arguments = {"storage_options": bucket.options, "videos": ["top", *pictures]}
     with writer_for(table, **arguments) as writer:
-        add(writer, 0, left=picture, right=picture, task="known")
+        add(writer, 0, task="known", **pictures)
 
     counts = []
-    with writer_for(table, **arguments) as writer, pytest.MonkeyPatch.context() as patch:
+    with writer_for(table, **arguments) as writer:
         for take in range(1, 9):
-            if take == 7:
-                patch.setattr("paimon_windows.writing.commits.episode_commit._LEAST_INDEXED_ROWS", 1)
             bucket.control(fault="count")  # which is no fault, but counts as one
-            add(writer, take, left=picture, right=picture, task="known")
+            with pytest.MonkeyPatch.context() as patch:
+                if take == 6:
+                    patch.setattr("paimon_windows.writing.commits.episode_commit._LEAST_INDEXED_ROWS", 1)
+                add(writer, take, task="known", **pictures)
             counts.append(bucket.control(fault=None)["faults"])
     assert 30 < min(counts) <= max(counts) <= 100, counts

@@ -219,7 +219,10 @@ class _SnapshotWriter:
         first_small = len(base)
         while first_small and _is_small(base[first_small - 1]):
             first_small -= 1
-        if len(base) - first_small >= _MOST_SMALL:
+        most_small = _MOST_SMALL
+        if change.index_added:  # which takes as many requests as a merge, so that waits for the next commit
+            most_small += 1
+        if len(base) - first_small >= most_small:
             base[first_small:] = self.manifests(_merged(self._table, base[first_small:]))
         return base
 
