@@ -22,6 +22,7 @@ class _FileChanges(NamedTuple):
 
     added: set[_LevelledFile]
     removed: set[_LevelledFile]
+    kept: set[_LevelledFile]  # added, and not removed by a later entry
 
 
 class UsedFiles:
@@ -33,7 +34,7 @@ class UsedFiles:
         self.committed: set[str] = set()  # at some time, so that no writer is about to commit them
         self._changes: dict[str, _FileChanges] = {}  # by the name of a manifest
         self._indexes: dict[str, set[str]] = {}  # by the name of an index manifest
-        self._counted: set[tuple[str, frozenset[str]]] = set()  # a manifest, with those that remove files beside it
+        self._counted: set[tuple[str, frozenset[str]]] = set()  # a manifest, with the later ones that remove files
         self._committed_manifests: set[str] = set()
 
     def use_version(self, snapshot: PaimonSnapshot) -> None:
@@ -42,15 +43,17 @@ class UsedFiles:
         self._read(listed)
         self.used |= self._metadata(snapshot, listed)
 
-        names = [manifest.file_name for manifest in listed]
-        removing = frozenset(name for name in names if self._changes[name].removed)
-        removals = [self._changes[name].removed for name in removing]
-        for name in names:
-            if (name, removing) in self._counted:
-                continue
-            self._counted.add((name, removing))
-            live = self._changes[name].added.difference(*removals)
-            self.used.update(file.name for file in live)
+        # A removal only undoes what came before it, since a file may be added again.
+        removing: frozenset[str] = frozenset()
+        for manifest in reversed(listed):
+            name = manifest.file_name
+            changes = self._changes[name]
+            if (name, removing) not in self._counted:
+                self._counted.add((name, removing))
+                removals = [self._changes[later].removed for later in removing]
+                self.used.update(file.name for file in changes.kept.difference(*removals))
+            if changes.removed:
+                removing |= {name}
 
     def use_commit(self, snapshot: PaimonSnapshot) -> None:
         """What that version needs beyond the one before it, apart from manifests that its commit has merged.
@@ -85,11 +88,16 @@ class UsedFiles:
     def _read(self, listed: Sequence[Manifest]) -> None:
         unread = [manifest for manifest in listed if manifest.file_name not in self._changes]
         for manifest, entries in zip(unread, manifests.read_entries(self._table, unread), strict=True):
-            changes = _FileChanges(set(), set())
+            changes = _FileChanges(set(), set(), set())
             for entry in entries:
-                files = changes.added if entry.kind == manifests.ADD else changes.removed
-                for name in (entry.file.file_name, *entry.file.extra_files):
-                    files.add(_LevelledFile(name, entry.file.level))
+                names = (entry.file.file_name, *entry.file.extra_files)
+                files = {_LevelledFile(name, entry.file.level) for name in names}
+                if entry.kind == manifests.ADD:
+                    changes.added.update(files)
+                    changes.kept.update(files)
+                else:
+                    changes.removed.update(files)
+                    changes.kept.difference_update(files)
             self._changes[manifest.file_name] = changes
 
     def _metadata(self, snapshot: PaimonSnapshot, listed: Iterable[Manifest]) -> set[str]:
