@@ -12,7 +12,7 @@ from .. import arguments
 from ..dataset.base import BaseDataset
 from ..dataset.reader.reader import Reader
 from ..dataset.stock_loader.draws import MOST_STEPS_AHEAD, RecentSteps
-from ..dataset.stock_loader.indices import Origin, SampledIndices, tokens_of
+from ..dataset.stock_loader.indices import Origin, PassScope, SampledIndices, tokens_of
 from ..errors import ArgumentError
 from ..plan.order import epoch_key
 from ..plan.schedule import Position, Schedule
@@ -50,7 +50,7 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
         ordering = Ordering.of(batch_size, global_batch_size, shuffle, seed, drop_last)
         self._cursor = Cursor(dataset, ordering, Ranks(rank, world_size, process_group))
         self._dataset = dataset
-        self._epoch_requests = EpochRequests()
+        self._epoch_requests = EpochRequests(self._cursor)
         self._pass: Schedule | None = None
         self._steps_given = 0  # in that pass, or in the last one
         self._steps_saved = 0  # the most of those that a call of `state_dict` has counted as consumed
@@ -64,7 +64,7 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
     @property
     def epoch(self) -> int:
         """The epoch of the next pass, or of the one under way."""
-        self._epoch_requests.heed(self._set_epoch)
+        self._epoch_requests.before_read(self._set_epoch)
         return self._cursor.position.epoch
 
     @property
@@ -80,6 +80,10 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
         return self._batches()
 
     def _batches(self) -> Iterator[list[int]]:
+        with PassScope() as pass_token:
+            yield from self._steps(pass_token)
+
+    def _steps(self, pass_token: str) -> Iterator[list[int]]:
         cursor = self._cursor
         schedule = self._begin()
         reader = cursor.reader
@@ -93,7 +97,9 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
             self._steps_given = step + 1
             if is_last and self._pass is schedule:
                 cursor.move_to(Position(schedule.start.epoch + 1))
-            yield self._indices(reader, schedule, step, recent)  # a variable would keep the step at hand
+            if is_last:
+                self._epoch_requests.note_last_step(self)
+            yield self._indices(reader, schedule, step, recent, pass_token)  # a variable would keep the step at hand
 
     def _begin(self) -> Schedule:
         cursor = self._cursor
@@ -117,13 +123,16 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
             trainer_checks.refuse_uncounted_loop(cursor.position.epoch)
         return 0
 
-    def _indices(self, reader: Reader, schedule: Schedule, step: int, recent: RecentSteps) -> list[Any]:
+    def _indices(
+        self, reader: Reader, schedule: Schedule, step: int, recent: RecentSteps, pass_token: str
+    ) -> list[Any]:
         turn = schedule[step]
         key = epoch_key(self._cursor.ordering.seed, schedule.start.epoch)
         draws = Draws(key, turn.windows, schedule.share.rank)
         recent.add(reader, draws)
         opened = self._dataset._reader
         origin = Origin(
+            pass_token=pass_token,
             members=tokens_of(opened),
             opened=opened.versions,
             versions=reader.versions,
@@ -164,7 +173,7 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
                 "ahead. So no trainer can save it for you.",
                 remedy="Save state_dict(steps) yourself, or use a WindowLoader.",
             )
-        self._epoch_requests.heed(self._set_epoch)
+        self._epoch_requests.before_read(self._set_epoch)
         steps = arguments.integer(_STEPS, steps, 0)
         if self._pass is None:
             return self._cursor.state_dict(self._position_between_passes(steps))
@@ -194,8 +203,8 @@ class WindowSampler(torch.utils.data.Sampler[list[int]]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass continue from `state`, on the snapshot that it was saved on."""
-        self._epoch_requests.heed(self._set_epoch)
         self._cursor.load_state_dict(state)
+        self._epoch_requests.forget()
         self._is_resumed = True
         self._pass = None
         self._dataset._remember(self._cursor.reader)

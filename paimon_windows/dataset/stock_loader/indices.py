@@ -2,12 +2,13 @@
 
 A wrapper such as `Subset` looks other integers up, and gives the dataset only those. But it has to go through the
 step's list for that, and a worker has to unpickle it. Either makes that step the one *at hand* in this thread, and
-plain integers are read as part of it. That lasts until the next step, or until its indices are let go, which a
-`DataLoader` does as soon as it has collated the batch.
+the sampler's own dataset reads plain integers as part of it. That lasts until the next step, until the pass ends, or
+until its indices are let go, which a `DataLoader` does as soon as it has collated the batch.
 """
 
 from __future__ import annotations
 
+import uuid
 import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -25,6 +26,7 @@ _at_hand: ContextVar[weakref.ref[Origin] | None] = ContextVar("origin_at_hand", 
 class Origin:
     """What a `WindowSampler` knows about a step. Only the step's indices may refer to it, so that it ends with them."""
 
+    pass_token: str  # shared by the steps of one pass
     members: tuple[str, ...]  # the tokens of the members of the sampler's dataset
     opened: Versions  # that dataset's, which a loaded state does not change
     versions: Versions  # those that the sampler reads
@@ -74,11 +76,28 @@ def _take_in_hand(origin: Origin) -> None:
     _at_hand.set(weakref.ref(origin))
 
 
-def origin_at_hand() -> Origin | None:
+class PassScope:
+    """Gives a pass its token. When the pass ends or is closed, none of its steps stays at hand."""
+
+    def __enter__(self) -> str:
+        self._token = uuid.uuid4().hex
+        self._at_hand = _at_hand  # a pass may be closed at exit, when Python has cleared this module's names
+        return self._token
+
+    def __exit__(self, *error: object) -> None:
+        reference = self._at_hand.get()
+        origin = reference() if reference else None
+        if origin is not None and origin.pass_token == self._token:
+            self._at_hand.set(None)
+
+
+def origin_at_hand(reader: Reader) -> Origin | None:
+    """None unless the step's sampler was given this reader's dataset, or a copy of it."""
     reference = _at_hand.get()
-    if reference is None:
-        return None
-    return reference()
+    origin = reference() if reference else None
+    if origin is not None and origin.members == tokens_of(reader):
+        return origin
+    return None
 
 
 def plain_list(indices: Iterable[Any]) -> list[Any]:

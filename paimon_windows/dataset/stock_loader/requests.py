@@ -36,7 +36,7 @@ class SampleRequest:
     def __init__(self, indices: Iterable[Any]):
         self.indices = plain_list(indices)
         self._carried = origin_in(self.indices)
-        self._origin = self._carried or origin_at_hand()
+        self._origin = self._carried  # or else the one at hand, once `versions_for` has been told the dataset
         self.fetch = Fetch.under_way()
         # For refusals, which must not hit a read that only happens while a step is at hand.
         self.certain_origin = self._carried
@@ -45,7 +45,11 @@ class SampleRequest:
 
     def versions_for(self, reader: Reader) -> Versions:
         """Those that the dataset of this reader is to read."""
+        self._origin = self._carried or origin_at_hand(reader)
         versions = _versions_under(self._origin, reader)
+        is_direct = self._carried is None and self.fetch is None
+        if is_direct and versions != reader.versions:
+            _refuse_direct_read()
         if self.certain_origin is not None:
             _require_versions_of_run(self.certain_origin, reader)
         is_in_doubt = self.fetch is not None and self.certain_origin is not self._origin
@@ -69,6 +73,17 @@ class SampleRequest:
         if origin is None or len(self.indices) != len(origin.draws.windows) or self.indices != origin.plain_indices():
             return samples
         return [_marked(sample, origin, slot) for slot, sample in enumerate(samples)]
+
+
+def _refuse_direct_read() -> None:
+    raise ArgumentError(
+        "A step of this dataset's WindowSampler is in use, on another snapshot than the dataset's, so a plain integer "
+        "could mean a window of either.",
+        remedy=(
+            "For the step's windows, index with the sampler's indices as they are. For the dataset's own, read after "
+            "the pass, or from a dataset that is opened separately."
+        ),
+    )
 
 
 def _marked(sample: dict[str, Any], origin: Origin, slot: int) -> SampleDict:
