@@ -17,7 +17,7 @@ from paimon_windows.writing.commits.destination import Destination
 from paimon_windows.writing.commits.open_table import OpenTable
 from paimon_windows.writing.recorder import commit_queue
 from tests.support.bags import Bag
-from tests.support.episodes import add, assert_whole, ours, record, writer_for
+from tests.support.episodes import add, assert_whole, files_in, ours, record, writer_for
 from tests.support.interference import before_the_commit, compact_manifests_as_java, expire_as_java
 from tests.support.programs import ROOT
 from tests.support.recordings import change_info, companion, write_lerobot
@@ -223,3 +223,25 @@ def test_an_older_copy_of_the_tasks_is_refused(arm, tmp_path, monkeypatch, since
     shutil.rmtree(tasks)
     (tmp_path / "right").rename(tasks)
     assert ours(arm, has_video=False) == rows
+
+
+@pytest.mark.parametrize("is_copy", [True, False])
+def test_a_table_under_another_name_takes_every_change_with_its_own_companions(arm, is_copy):
+    record(arm, [0, 1], has_video=False)
+    pw.compact(arm)
+    for folder in list(arm.parent.iterdir()):
+        shutil.copytree(folder, folder.with_name(folder.name.replace("arm", "kitchen")))
+        if not is_copy:
+            shutil.rmtree(folder)
+    originals = {folder: files_in(folder) for folder in arm.parent.glob("arm*")}
+    kitchen = arm.with_name("kitchen")
+    pinned = ours(pw.Source(kitchen, pin="run"), has_video=False)
+
+    pw.expire(kitchen, older_than="0s")
+    pw.set_labels(kitchen, {"episode_index": [0], "task": ["reworded"]})
+    record(kitchen, [2], has_video=False)
+    pw.compact(kitchen)
+    rows = assert_whole(kitchen, {0: 0, 1: 1, 2: 2}, has_video=False)
+    assert [row["task"] for row in rows[::3]] == ["reworded", "task 1", "task 2"]
+    assert ours(pw.Source(kitchen, pin="run"), has_video=False) == pinned
+    assert {folder: files_in(folder) for folder in arm.parent.glob("arm*")} == originals

@@ -92,12 +92,30 @@ def require_same_kinds(frames: OpenTable, recording: Recording) -> None:
 
 
 def _is_its_own(frames: OpenTable, kind: str) -> bool:
-    """A copy of a table under another name still names the companions of the original, and must not write to those."""
+    """Not if the table was renamed or copied, and still names the companion of the original."""
     place = place_of(frames.destination, kind)
     named = frames.options[companion_option(kind)]
     if place.location.in_catalog:
         return named == place.identifier
-    return named.rstrip("`").endswith(place.name)
+    return named.rstrip("`").endswith((f".{place.name}", f"`{place.name}"))
+
+
+def _have_moved_along(frames: OpenTable) -> bool:
+    """Whether it has companions under its present name, and among them all that it needs."""
+    present = [kind for kind in named_by(frames) if OpenTable.find(place_of(frames.destination, kind)) is not None]
+    needed = [kind for kind in named_by(frames) if _is_needed(frames, kind)]
+    return bool(present) and set(needed).issubset(present)
+
+
+def with_present_names(frames: OpenTable) -> OpenTable:
+    """After a table was renamed or copied with its companions. pypaimon's reader would go on using the original's."""
+    names = naming(frames.destination, named_by(frames))
+    while not names.items() <= frames.options.items() and _have_moved_along(frames):
+        tasks = find(frames, "tasks")
+        if tasks is not None:
+            require_noted_tasks(frames, tasks, Notes.of(frames.snapshot))
+        frames = frames.altered([], names)
+    return frames
 
 
 def _is_needed(frames: OpenTable, kind: str) -> bool:
@@ -111,29 +129,26 @@ def _misplaced(frames: OpenTable, kind: str) -> TableError:
     return TableError(
         f"{frames} keeps its {kind} in the table {frames.options[companion_option(kind)]}, which is not at "
         f"{place_of(frames.destination, kind)}. It was renamed, or copied without its companions.",
-        remedy="Put them back under their first names, or import into a new table.",
+        remedy="Copy or rename them along with it, or import into a new table.",
     )
 
 
 def find(frames: OpenTable, kind: str) -> OpenTable | None:
-    """None if the table has none of that kind yet. One that is needed and missing is a `TableError`."""
+    """The one beside the table, under its present name. One that is needed and missing is a `TableError`."""
     if kind not in named_by(frames):
         return None
-    is_its_own = _is_its_own(frames, kind)
-    found = None
-    if is_its_own:
-        found = OpenTable.find(place_of(frames.destination, kind))
-    is_being_made = is_its_own and frames.snapshot is None
+    found = OpenTable.find(place_of(frames.destination, kind))
+    is_being_made = _is_its_own(frames, kind) and frames.snapshot is None
     if found is None and _is_needed(frames, kind) and not is_being_made:
         raise _misplaced(frames, kind)
     return found
 
 
 def writable_kinds(frames: OpenTable) -> list[str]:
-    """Those that the table names, without those that belong to the table of which it is a copy."""
+    """Those that the table names. None are made for a table that was renamed or copied without any."""
     for kind in TEXT_KINDS:
         find(frames, kind)  # which raises if it is missing
-    return [kind for kind in named_by(frames) if _is_its_own(frames, kind)]
+    return [kind for kind in named_by(frames) if _is_its_own(frames, kind) or _have_moved_along(frames)]
 
 
 def create(frames: OpenTable, kind: str, schema: pa.Schema, options: Mapping[str, str] | None = None) -> OpenTable:

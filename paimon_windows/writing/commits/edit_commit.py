@@ -15,6 +15,7 @@ from ...table.notes import Notes, Stamps
 from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
 from ...table.paimon.types import DataFile, IndexEntry, ManifestEntry
+from ..appends import companions
 from . import lineage, table_info, totals
 from .commit import Commit
 from .open_table import OpenTable
@@ -31,6 +32,7 @@ def commit_edits(table: OpenTable, edits: Sequence[StagedEdit], sender: Commit) 
     """`edits` have one action."""
     _require_apart(table, edits)
     if not sender.may_have_landed:
+        table = companions.with_present_names(table)
         table = table_info.migrated(table)
     after = sender.run(partial(_plan, edits), table)
     if edits[0].action == "delete":

@@ -68,6 +68,7 @@ def _ready_table(destination: Destination, staged: Sequence[StagedEpisodes]) -> 
         table = creation.create_table(destination, first.recording, table_info.first_info(first))
     for each in staged:
         creation.require_fit(table, each.recording, each.may_extend)
+    table = companions.with_present_names(table)
     if table.snapshot is None:
         companions.create_texts(table)
     table = table_info.with_info_of(table, staged)

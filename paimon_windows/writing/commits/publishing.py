@@ -28,7 +28,7 @@ def publish(frames: OpenTable, imported: JustImported | None = None) -> None:
     """Brings the companions up to that version, unless they show a later one, and merges their small files."""
     if frames.snapshot is None:
         return
-    table_info.with_whole_info(frames)
+    table_info.with_whole_info(companions.with_present_names(frames))
     kinds = companions.writable_kinds(frames)
 
     def publish_one(kind: str) -> None:
