@@ -19,7 +19,7 @@ from ..table.joined_tables import Tables
 from ..table.lerobot import TASK
 from ..table.metadata import Metadata
 from ..table.source import Source
-from ..writing.appends.recording import BOOKKEEPING
+from ..writing.recording import BOOKKEEPING
 from .options import Options, source_of
 
 _NONE = ("none", "None")  # how an option says that there is no such key

@@ -18,7 +18,7 @@ class BadInput(Exception):
     """One of our checks has refused the input. The text is a part of a sentence, which the caller completes."""
 
 
-class Unreadable(Exception):
+class RefusedByLibrary(Exception):
     """The library of a format has failed to read the input. The text is its complaint."""
 
 
@@ -35,7 +35,7 @@ def library_call() -> Iterator[None]:
     except (PaimonWindowsError, PaimonWindowsWarning, MemoryError):
         raise
     except Exception as error:
-        raise Unreadable(complaint(error)) from None
+        raise RefusedByLibrary(complaint(error)) from None
 
 
 def decoded_picture(image: bytes) -> np.ndarray:

@@ -51,12 +51,12 @@ def import_lerobot(
         follow_links: Allow links that lead out of the folder.
         fps: The rate to record, in place of what the folder says. It is needed if its timestamps contradict that.
     """
-    from .lerobot.importing.recording import LeRobotRecording
+    from .lerobot.importing.recording import LeRobotInput
 
     arguments.choice("follow_links", follow_links, (True, False))
     destination = Destination.of(table, catalog, storage_options)
     intake = Intake(episodes, on_error, rename, skip)
-    return run(LeRobotRecording(folder, follow_links, intake, arguments.rate("fps", fps)), destination, append)
+    return run(LeRobotInput(folder, follow_links, intake, arguments.rate("fps", fps)), destination, append)
 
 
 def import_hdf5(
@@ -218,8 +218,8 @@ def import_videos(
         table: As for `import_hdf5`, and so are the other arguments.
         fps: The rate at which the frames were taken, in place of what the files say.
     """
-    from .video.recording import VideoRecording
+    from .video.recording import VideoInput
 
     destination = Destination.of(table, catalog, storage_options)
     intake = Intake(episodes, on_error, rename, skip)
-    return run(VideoRecording(paths, arguments.rate("fps", fps), intake), destination, append)
+    return run(VideoInput(paths, arguments.rate("fps", fps), intake), destination, append)

@@ -11,7 +11,6 @@ import pyarrow as pa
 from .. import runtime
 from ..errors import PaimonWindowsError
 from ..table.notes import spelled
-from ..writing.appends.recording import EpisodesAndFindings, Recording
 from ..writing.appends.staging import Before, discard, stage
 from ..writing.commits.commit import Commit
 from ..writing.commits.committing import Committed, commit
@@ -19,6 +18,7 @@ from ..writing.commits.destination import Destination
 from ..writing.commits.gaps import JustImported
 from ..writing.commits.publishing import publish
 from ..writing.commits.staged import StagedEpisodes
+from ..writing.recording import EpisodesAndFindings, Recording
 from .intake import Intake, warn
 from .result import Imported, summarise
 

@@ -15,8 +15,8 @@ from .. import arguments
 from ..errors import ArgumentError, DataError, PaimonWindowsWarning
 from ..table.notes import spelled
 from ..table.source import MAX_EPISODES
-from ..writing.appends.fields import is_reserved
-from ..writing.appends.recording import Chunk, Episodes
+from ..writing.commits.fields import is_reserved
+from ..writing.recording import Chunk, Episodes
 from .spool import Spool
 
 T = TypeVar("T")

@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from ..table.key_columns import EPISODE, FRAME
-from ..writing.appends import companions
-from ..writing.appends.fields import is_optional
-from ..writing.appends.recording import ACTIONS, BOOKKEEPING
+from ..writing.commits import companions
 from ..writing.commits.destination import Destination
+from ..writing.commits.fields import is_optional
 from ..writing.commits.open_table import OpenTable
 from ..writing.commits.staged import StagedEpisodes
+from ..writing.recording import ACTIONS, BOOKKEEPING
 from . import printed_call
 from .intake import Intake
 

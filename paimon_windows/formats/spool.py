@@ -10,7 +10,7 @@ from typing import IO
 import pyarrow as pa
 
 from ..errors import StorageError
-from ..writing.appends.recording import Chunk
+from ..writing.recording import Chunk
 
 _HELD_BYTES = 32 << 20
 

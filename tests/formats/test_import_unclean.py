@@ -16,7 +16,7 @@ from paimon_windows.cli.main import main
 from paimon_windows.formats import spool
 from paimon_windows.formats.intake import Intake
 from paimon_windows.formats.lerobot.importing import frames as frame_reader
-from paimon_windows.formats.lerobot.importing.recording import LeRobotRecording
+from paimon_windows.formats.lerobot.importing.recording import LeRobotInput
 from tests.formats.test_import_hdf5 import write
 from tests.formats.test_import_lerobot import V2_ROWS, V2_VIDEO, V3_EPISODES, V3_ROWS, link_out, pypaimons_reader
 from tests.support.recordings import assert_frames, change_info, change_rows, companion, video, write_lerobot
@@ -230,7 +230,7 @@ def test_metadata_of_any_type_is_taken_or_refused_as_bad_data(tmp_path, name):
         spoil(lines, random.Random(seed))
         file.write_text("\n".join(map(json.dumps, lines)))
         try:
-            LeRobotRecording(tmp_path, False, Intake())
+            LeRobotInput(tmp_path, False, Intake())
         except pw.DataError:
             refused += 1
     assert refused > 20

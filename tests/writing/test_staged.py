@@ -10,7 +10,7 @@ import pytest
 
 import paimon_windows as pw
 from paimon_windows.formats.intake import Intake
-from paimon_windows.formats.lerobot.importing.recording import LeRobotRecording
+from paimon_windows.formats.lerobot.importing.recording import LeRobotInput
 from paimon_windows.table.paimon import data_files, manifests
 from paimon_windows.writing.appends.staging import Before, discard, stage
 from paimon_windows.writing.commits.committing import Outdated, commit
@@ -77,7 +77,7 @@ def test_one_process_stages_two_imports_and_another_makes_the_table_from_them(tm
     second = write_lerobot(tmp_path / "b", "v2.1", (3,), ("wipe",), 1)
     arm = tmp_path / "robots.db/arm"
     before = Before.at(place(arm))
-    staged = [stage(*LeRobotRecording(tmp_path / name, False, Intake()).read(before), before) for name in "ab"]
+    staged = [stage(*LeRobotInput(tmp_path / name, False, Intake()).read(before), before) for name in "ab"]
     (tmp_path / "staged").write_bytes(pickle.dumps(staged))
     assert OpenTable.find(place(arm)) is None
     shutil.rmtree(tmp_path / "a")

@@ -47,7 +47,7 @@ class BadRun(TypedDict):
     error: str  # of the first
 
 
-class Findings(TypedDict):
+class Inspection(TypedDict):
     table: str
     snapshot_id: int | None
     snapshots: list[int]

@@ -12,7 +12,7 @@ from ...dataset.reader.table_member import TableMember
 from ...formats import printed_call
 from ...formats.printed_call import Code
 from ...table.joins import Join
-from ...writing.appends.recording import ACTIONS
+from ...writing.recording import ACTIONS
 from ..target import Keys, Target
 
 _PREVIOUS_AND_CURRENT = Code("[-1, 0]")

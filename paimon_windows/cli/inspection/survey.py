@@ -12,7 +12,7 @@ from ...errors import DataError
 from ...table.lerobot import TASK
 from ..target import NO_KEYS, Target, readable
 from .bad_frames import find_bad_frames, runs_of
-from .findings import ColumnFindings, EpisodeLengths, Findings, MissingFrames
+from .findings import ColumnFindings, EpisodeLengths, Inspection, MissingFrames
 from .slow_layouts import slow_layouts
 from .suggested_call import suggested_call
 from .uneven_images import with_even_images
@@ -21,7 +21,7 @@ from .uneven_lists import with_even_lists
 _MAX_LISTED_GAPS = 1000
 
 
-def survey(target: Target, check: bool) -> Findings:
+def survey(target: Target, check: bool) -> Inspection:
     """With `check`, every value is read. Otherwise only some are."""
     notes = list(target.notes)
     try:
@@ -42,7 +42,7 @@ def survey(target: Target, check: bool) -> Findings:
     names = dict.fromkeys([*snapshot.column_names, *member.columns, *unreadable])
     gap_count, gaps = _gaps(member)
 
-    found = Findings(
+    found = Inspection(
         table=str(snapshot.location),
         snapshot_id=snapshot.version.snapshot_id,
         snapshots=snapshot_ids,

@@ -9,17 +9,17 @@ from ...formats.printed_call import IMPORT_LINE, LOADER_LINE
 from ...loader.report import size_text
 from ...table.notes import spans_of, spelled
 from ..terminal import table_text
-from .findings import BadRun, ColumnFindings, EpisodeLengths, Findings, MissingFrames
+from .findings import BadRun, ColumnFindings, EpisodeLengths, Inspection, MissingFrames
 
 _MAX_LISTED = 10
 _MAX_LISTED_RUNS = 100
 
 
-def as_text(found: Findings) -> str:
+def as_text(found: Inspection) -> str:
     return "\n\n".join(_sections(found))
 
 
-def _sections(found: Findings) -> Iterator[str]:
+def _sections(found: Inspection) -> Iterator[str]:
     columns = found["columns"]
     yield _summary(found)
 
@@ -49,7 +49,7 @@ def _sections(found: Findings) -> Iterator[str]:
     yield _program(found)
 
 
-def _summary(found: Findings) -> str:
+def _summary(found: Inspection) -> str:
     snapshot = str(found["snapshot_id"])
     kept = found["snapshots"]
     if len(kept) > 1:
@@ -105,7 +105,7 @@ def _gap_text(gap: MissingFrames) -> str:
     return f"episode {gap['group']!r} lacks frames {gap['first_missing']} to {gap['last_missing']}"
 
 
-def _check_sections(found: Findings) -> Iterator[str]:
+def _check_sections(found: Inspection) -> Iterator[str]:
     if found["bad_frames"]:
         runs = [_run_text(run) for run in found["bad_runs"]]
         yield _listing(f"Bad frames: {len(found['bad_frames']):,}", runs, limit=_MAX_LISTED_RUNS)
@@ -122,7 +122,7 @@ def _run_text(run: BadRun) -> str:
     return f"{count:,} in a row, {run['first']} to {run['last']}. The first: {run['error']}"
 
 
-def _program(found: Findings) -> str:
+def _program(found: Inspection) -> str:
     lines = [IMPORT_LINE]
     if "dtype=torch." in found["call"]:
         lines.append("import torch")

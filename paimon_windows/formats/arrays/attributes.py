@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from ...errors import TableError
-from ...writing.appends.fields import optional
-from ..faults import Unreadable
+from ...writing.commits.fields import optional
+from ..faults import RefusedByLibrary
 
 _RATES = ("fps", "frame_rate", "control_freq")
 _MOST_REPEATED_BYTES = 64 << 10  # a longer value is stored only in its episode's first frame
@@ -24,7 +24,7 @@ def plain(value: object) -> Any:
     try:
         return _plain(value)
     except RecursionError:
-        raise Unreadable("an attribute is nested too deeply") from None
+        raise RefusedByLibrary("an attribute is nested too deeply") from None
 
 
 def _plain(value: object) -> object:
@@ -34,7 +34,7 @@ def _plain(value: object) -> object:
         try:
             value = value.encode(errors="surrogateescape")
         except UnicodeEncodeError as error:
-            raise Unreadable(str(error)) from None
+            raise RefusedByLibrary(str(error)) from None
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, list | tuple):

@@ -15,7 +15,7 @@ import numpy as np
 from ... import arguments
 from ...errors import ArgumentError, DataError
 from ...table.source import MAX_EPISODES
-from ...writing.appends.recording import ACTIONS
+from ...writing.recording import ACTIONS
 from ..faults import BadInput
 from .tree import Array, Tree, joined, most_rows
 

@@ -13,8 +13,8 @@ from PIL import Image
 
 from ...media.images.encoding import SIGNATURES, column_of, encode
 from ...table.column_descriptions import NUMBERS, describe
-from ...writing.appends.fields import field_of, to_arrow
-from ..faults import BadInput, Unreadable, decoded_picture, library_call
+from ...writing.commits.fields import field_of, to_arrow
+from ..faults import BadInput, RefusedByLibrary, decoded_picture, library_call
 from .tree import Array
 
 _PIXELS = ("uint8", "uint16", "float16", "float32", "float64")
@@ -128,7 +128,7 @@ def _encoded_content(array: Array, first_row: int) -> Content | None:
     try:
         with library_call():
             image = Image.open(io.BytesIO(data), formats=("JPEG", "PNG"))
-    except Unreadable:
+    except RefusedByLibrary:
         signature_is_chance = array.dtype == np.uint8 and shape[0] <= 64
         if signature_is_chance:
             return None

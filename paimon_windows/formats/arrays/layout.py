@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from ... import arguments
 from ...errors import DataError
-from ...writing.appends.recording import ACTIONS
+from ...writing.recording import ACTIONS
 from ..faults import BadInput
 from ..intake import MAX_FRAMES, Intake
 from .boundaries import ArrayEpisode, is_observation

@@ -14,9 +14,9 @@ from ... import arguments
 from ...errors import ArgumentError, DataError
 from ...table.info import Info
 from ...table.key_columns import EPISODE, FRAME
-from ...writing.appends.fields import field_of
-from ...writing.appends.recording import CHUNK_BYTES, Chunk, Clip, EpisodesAndFindings, Findings, Recording
 from ...writing.appends.staging import Before
+from ...writing.commits.fields import field_of
+from ...writing.recording import CHUNK_BYTES, Chunk, Clip, EpisodesAndFindings, Findings, Recording
 from ..faults import BadInput
 from ..importer import Input
 from ..intake import Intake, warn

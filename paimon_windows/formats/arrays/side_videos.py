@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import DataError
-from ...writing.appends.recording import Clip
+from ...writing.recording import Clip
 from ..intake import Intake
 from ..paths import require_content
 from ..video.surveys import Surveys

@@ -17,7 +17,7 @@ from typing import Protocol
 import numpy as np
 
 from ...errors import DataError, PaimonWindowsError
-from ..faults import BadInput, Unreadable, complaint, library_call
+from ..faults import BadInput, RefusedByLibrary, complaint, library_call
 from ..paths import by_numbers
 
 _MOST_DEPTH = 32
@@ -206,7 +206,7 @@ def reading(subject: object, format: str) -> Iterator[None]:
         yield
     except PaimonWindowsError:  # a StorageError is an OSError too
         raise
-    except (Unreadable, OSError) as error:
+    except (RefusedByLibrary, OSError) as error:
         raise DataError(
             f"{subject} cannot be read as {format}: {complaint(error)}.", remedy="Copy it again, or leave it out."
         ) from None

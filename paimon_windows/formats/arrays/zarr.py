@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from ...errors import ArgumentError, DataError
-from ..faults import Unreadable, library_call
+from ..faults import RefusedByLibrary, library_call
 from ..paths import by_numbers, require_content
 from ..video.recording import SUFFIXES as VIDEO_SUFFIXES
 from .tree import Array, Tree
@@ -98,7 +98,7 @@ class ZarrTree(Tree):
         """zarr refuses arrays of pickled objects, whose reading could run any code."""
         try:
             stored = self._node(name)
-        except Unreadable as error:
+        except RefusedByLibrary as error:
             raise DataError(
                 f"{self.path}: {name!r} cannot be read as Zarr: {error}.",
                 remedy="Store it as numbers or text with another codec, or leave it out with --skip (skip=).",

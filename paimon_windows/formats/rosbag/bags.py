@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ...errors import DataError, PaimonWindowsError
-from ..faults import BadInput, Unreadable, complaint, library_call
+from ..faults import BadInput, RefusedByLibrary, complaint, library_call
 from ..paths import by_numbers, require_content
 from .containers import Kind, Message, open_container
 
@@ -56,7 +56,7 @@ def _listed(folder: Path) -> list[str] | None:
         with library_call(), (folder / METADATA).open("rb") as file:
             stated = YAML(typ="safe").load(file.read(_MOST_METADATA_BYTES))
             return [PurePath(name).name for name in stated["rosbag2_bagfile_information"]["relative_file_paths"]]
-    except Unreadable:
+    except RefusedByLibrary:
         return None
 
 
@@ -81,7 +81,7 @@ def reading(subject: object) -> Iterator[None]:
         yield
     except PaimonWindowsError:  # a StorageError is an OSError too
         raise
-    except (BadInput, Unreadable, OSError) as error:
+    except (BadInput, RefusedByLibrary, OSError) as error:
         raise DataError(
             f"{subject} cannot be read: {complaint(error)[:300]}.",
             remedy="Copy it again. If its recorder was killed, mend it with `rosbag reindex` or `mcap recover`.",

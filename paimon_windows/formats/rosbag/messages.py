@@ -15,7 +15,7 @@ from rosbags.interfaces import Nodetype
 from rosbags.typesys import Stores, get_types_from_idl, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from ..faults import BadInput, Unreadable, complaint, library_call
+from ..faults import BadInput, RefusedByLibrary, complaint, library_call
 from . import pictures
 from .containers import Kind
 
@@ -86,7 +86,7 @@ class MessageType:
         try:
             return self._deserialize(data, self.name)
         except Exception as error:  # as `library_call`, which is too slow to enter for each message
-            raise Unreadable(complaint(error)) from None
+            raise RefusedByLibrary(complaint(error)) from None
 
     def _find_lacking_field(self) -> str | None:
         for name, needed in _NEEDED_FIELDS.items():
@@ -158,7 +158,7 @@ def _store_for(name: str, kind: Kind) -> Typestore:
         types = _defined_types(name, kind.definition)
         with library_call():
             store.register(times | types)
-    except Unreadable as error:
+    except RefusedByLibrary as error:
         raise BadInput(f"the definition of {name} cannot be read ({str(error)[:100]})") from None
     if name not in store.fielddefs:
         raise BadInput(f"the definition of {name} is that of another type")

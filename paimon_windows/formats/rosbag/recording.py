@@ -20,13 +20,13 @@ from ... import arguments, runtime
 from ...errors import DataError, TableError
 from ...table.info import Info
 from ...table.key_columns import EPISODE, FRAME
-from ...writing.appends import companions
-from ...writing.appends.fields import field_of
-from ...writing.appends.recording import Chunk, EpisodesAndFindings, Findings, Recording
 from ...writing.appends.staging import Before, Stager
+from ...writing.commits import companions
 from ...writing.commits.commit import Commit
 from ...writing.commits.committing import commit
 from ...writing.commits.destination import Destination
+from ...writing.commits.fields import field_of
+from ...writing.recording import Chunk, EpisodesAndFindings, Findings, Recording
 from ..importer import Input
 from ..intake import Doubts, Intake
 from ..paths import described, find_files

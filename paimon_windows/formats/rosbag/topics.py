@@ -16,8 +16,8 @@ from ...errors import ArgumentError, DataError
 from ...media.images.encoding import column_of
 from ...table.numbers import number_dtype
 from ...table.paimon.data_files import holds_descriptor
-from ...writing.appends.recording import Chunk
-from ..faults import BadInput, Unreadable, complaint, library_call
+from ...writing.recording import Chunk
+from ..faults import BadInput, RefusedByLibrary, complaint, library_call
 from ..result import TIME
 from ..spool import Spool
 from . import clocks, pictures
@@ -110,7 +110,7 @@ class TopicReader:
             if row is not None:
                 self._add_times(received, message)
                 self._rows.append(row)
-        except (BadInput, Unreadable) as error:
+        except (BadInput, RefusedByLibrary) as error:
             raise self._fault(f"at message {len(self._received):,}", complaint(error)) from None
         self._bytes += len(data)
         if len(self._rows) >= _BATCH_ROWS or self._bytes >= _BATCH_BYTES:
@@ -161,7 +161,7 @@ class TopicReader:
         for name, leaf in self.topic.columns.items():
             try:
                 values[name] = self._column(leaf, rows)
-            except (BadInput, Unreadable) as error:
+            except (BadInput, RefusedByLibrary) as error:
                 raise self._fault(f"in {name!r} up to message {len(self._received) - 1:,}", complaint(error)) from None
             if pa.types.is_list(leaf.type):
                 extremes = pc.min_max(values[name].value_lengths()).as_py()

@@ -15,9 +15,9 @@ from ...errors import ArgumentError, DataError
 from ...media.video.survey import VideoSurvey
 from ...table.info import Info
 from ...table.key_columns import EPISODE, FRAME
-from ...writing.appends.fields import field_of
-from ...writing.appends.recording import Chunk, Clip, EpisodesAndFindings, Findings, Recording
 from ...writing.appends.staging import Before
+from ...writing.commits.fields import field_of
+from ...writing.recording import Chunk, Clip, EpisodesAndFindings, Findings, Recording
 from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described, find_files, require_content
@@ -30,7 +30,7 @@ SUFFIXES = (*_CONTAINER_SUFFIXES, *_MPEG_SUFFIXES, *_BARE_STREAM_SUFFIXES)
 _COLUMNS = {EPISODE: "int64", FRAME: "int64", "video": "video", "timestamp": "float64", "source_file": "string"}
 
 
-class VideoRecording(Input):
+class VideoInput(Input):
     def __init__(self, paths: object, fps: float | None, intake: Intake):
         found = find_files(paths, SUFFIXES)
         self.name = described(found)

@@ -14,7 +14,7 @@ from ...table.paimon.types import DataFile
 from ...table.paimon.video_writer import VideoWriter
 from ...table.snapshot import MAX_THREADS
 from ..commits.open_table import OpenTable
-from .recording import Clip
+from ..recording import Clip
 
 _BATCH_BYTES = 4 << 20
 _COPY_BYTES = 512 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from .recording import Clip
+from ..recording import Clip
 
 # Numbers and text stay in memory until their part ends.
 HELD_BYTES = 8 << 20

@@ -16,15 +16,14 @@ from ...table.key_columns import EPISODE, FRAME, INDEX
 from ...table.notes import Notes
 from ...table.paimon import data_files
 from ...table.versions import version_of
-from ..commits import creation, info_companion, numbering, table_info, totals
+from ..commits import companions, creation, fields, info_companion, numbering, table_info, totals
 from ..commits.destination import Destination
 from ..commits.episode_commit import staged_paths
 from ..commits.open_table import OpenTable
 from ..commits.staged import Numbers, StagedEpisodes
-from . import companions, fields
+from ..recording import Chunk, EpisodesAndFindings, Findings, Recording
 from .part_files import PartWriter
 from .parts import Part
-from .recording import Chunk, EpisodesAndFindings, Findings, Recording
 
 
 @dataclass(frozen=True)

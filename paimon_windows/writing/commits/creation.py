@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ...errors import TableError
 from ...table.info import Info, info_options
-from ..appends import companions, fields
-from ..appends.recording import Recording
+from ..recording import Recording
+from . import companions, fields
 from .destination import Destination
 from .open_table import OpenTable
 

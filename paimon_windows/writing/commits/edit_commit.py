@@ -15,8 +15,7 @@ from ...table.notes import Notes, Stamps
 from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
 from ...table.paimon.types import DataFile, IndexEntry, ManifestEntry
-from ..appends import companions
-from . import lineage, table_info, totals
+from . import companions, lineage, table_info, totals
 from .commit import Commit
 from .open_table import OpenTable
 from .staged import StagedEdit

@@ -18,8 +18,7 @@ from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
 from ...table.paimon.types import DataFile
 from ...table.versions import Version
-from ..appends import companions, fields
-from . import creation, lineage, new_files, numbering, pictures, table_info, totals
+from . import companions, creation, fields, lineage, new_files, numbering, pictures, table_info, totals
 from .commit import Commit
 from .destination import Destination
 from .open_table import OpenTable

@@ -8,8 +8,7 @@ from typing import Any
 
 from ...table.info import Info, lasting_entries
 from ...table.paimon.manifests import Change
-from ..appends import companions
-from . import small_tables
+from . import companions, small_tables
 from .commit import Commit
 from .open_table import OpenTable, despite_expiry
 from .staged import StagedEpisodes

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ...table.key_columns import EPISODE, INDEX
 from ...table.notes import Notes
 from ...table.texts import key_of
-from ..appends.recording import Recording
+from ..recording import Recording
 from .staged import Numbers
 
 OWN_NUMBERS = Numbers(0, 0, {})  # those that rows have in their recording

@@ -9,8 +9,7 @@ from typing import Any
 
 from ...table.notes import Notes, Shown
 from ...table.statistics.entries import Entries, pooled
-from ..appends import companions, fields
-from . import small_tables, totals
+from . import companions, fields, small_tables, totals
 from .open_table import OpenTable
 from .staged import StagedEpisodes
 

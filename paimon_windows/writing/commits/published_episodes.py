@@ -12,8 +12,7 @@ import pyarrow.compute as pc
 
 from ...table.key_columns import EPISODE, INDEX, TASK_INDEX
 from ...table.paimon.manifests import Change
-from ..appends import companions
-from . import small_tables
+from . import companions, small_tables
 from .gaps import Gap, JustImported
 from .open_table import OpenTable
 from .published_statistics import RENUMBERED

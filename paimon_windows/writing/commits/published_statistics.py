@@ -16,8 +16,7 @@ from ...table.numbers import number_dtype, shape_of, to_numbers
 from ...table.paimon.manifests import Change
 from ...table.statistics.entries import Entries, entry_of, pooled
 from ...table.statistics.moments import Moments
-from ..appends import companions
-from . import pictures, small_tables
+from . import companions, pictures, small_tables
 from .gaps import Gap, JustImported
 from .open_table import OpenTable
 

@@ -17,8 +17,7 @@ from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
 from ...table.texts import TEXT_KINDS
 from ...table.versions import fingerprint
-from ..appends import companions
-from . import info_companion, published_episodes, published_statistics, small_tables, table_info, totals
+from . import companions, info_companion, published_episodes, published_statistics, small_tables, table_info, totals
 from .commit import Commit
 from .gaps import Gap, JustImported
 from .open_table import OpenTable, despite_expiry

@@ -14,7 +14,7 @@ import numpy as np
 from ...table.paimon.manifests import Relisting
 from ...table.paimon.types import DataFile, ManifestEntry
 from ...table.versions import Version
-from ..appends.recording import Findings, Recording
+from ..recording import Findings, Recording
 
 
 class Numbers(NamedTuple):

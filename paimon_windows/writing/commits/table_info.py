@@ -10,9 +10,8 @@ from typing import Any
 
 from ...errors import PaimonWindowsWarning, TableError
 from ...table.info import MIGRATED_AT, Info, info_in, info_options, lasting_entries
-from ..appends import companions
-from ..appends.companions import read_info
-from . import info_companion
+from . import companions, info_companion
+from .companions import read_info
 from .open_table import OpenTable
 from .staged import StagedEpisodes
 

@@ -15,8 +15,7 @@ from ...table.key_columns import EPISODE, INDEX
 from ...table.notes import Changes, Notes, stamps_without_notes
 from ...table.paimon import data_files
 from ...table.paimon.types import IndexEntry
-from ..appends import companions
-from . import small_tables
+from . import companions, small_tables
 from .open_table import OpenTable
 
 # Properties of the companions' snapshots.

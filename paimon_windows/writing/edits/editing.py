@@ -16,7 +16,7 @@ from ...table.notes import spelled
 from ...table.paimon import data_files, manifests
 from ...table.paimon.types import DataFile
 from ...table.small_files import has_editable_layout
-from ..appends import companions
+from ..commits import companions
 from ..commits.commit import Commit
 from ..commits.committing import Outdated, commit
 from ..commits.destination import Destination

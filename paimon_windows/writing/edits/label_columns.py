@@ -10,8 +10,7 @@ import pyarrow as pa
 from ...errors import ArgumentError, TableError
 from ...table.key_columns import INDEX, SUBTASK_INDEX, TASK_INDEX
 from ...table.lerobot import TASK
-from ..appends import fields
-from ..commits import totals
+from ..commits import fields, totals
 from ..commits.open_table import OpenTable
 from . import label_types
 from .rewriting import held_columns

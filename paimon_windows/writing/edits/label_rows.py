@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from ... import arguments
 from ...errors import ArgumentError
 from ...table.key_columns import EPISODE, FRAME
-from ..appends.fields import is_reserved
+from ..commits.fields import is_reserved
 from .label_arrays import array_of
 from .label_types import is_text
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from ...errors import ArgumentError
 from ...table.column_descriptions import NUMBERS, describe
 from ...table.numbers import is_list
-from ..appends import fields
+from ..commits import fields
 from .label_arrays import lists_of
 
 _DIGITS_AT_ONCE = 1 << 16  # numbers that are turned into text together

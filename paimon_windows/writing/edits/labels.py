@@ -13,7 +13,7 @@ from ...table.key_columns import EPISODE, FRAME, TASK_INDEX
 from ...table.lerobot import TASK
 from ...table.paimon.types import DataFile, ManifestEntry
 from ...table.versions import Version
-from ..appends import companions, fields
+from ..commits import companions, fields
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable, despite_expiry
 from ..commits.staged import StagedEdit

@@ -15,7 +15,7 @@ from typing import Any
 from ... import arguments, runtime
 from ...errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning
 from ...table.column_descriptions import CAMERAS
-from ..appends import companions
+from ..commits import companions
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable
 from .commit_queue import CommitQueue

@@ -13,7 +13,7 @@ from ... import arguments
 from ...errors import ArgumentError, TableError
 from ...table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
 from ...table.lerobot import TASK
-from ..appends import companions, fields
+from ..commits import companions, fields
 from ..commits.open_table import OpenTable
 from ..commits.table_info import is_same_fps
 from ..edits import label_rows

@@ -16,7 +16,7 @@ from ...errors import ArgumentError
 from ...table.column_descriptions import CAMERAS, NUMBERS, ColumnDescription, describe
 from ...table.numbers import number_dtype
 from ...table.paimon.data_files import holds_descriptor
-from ..appends import fields
+from ..commits import fields
 
 _AXES = ["height", "width", "channels"]
 _MOST_NUMBERS = 1 << 27  # in one value

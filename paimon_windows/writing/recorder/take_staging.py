@@ -12,11 +12,10 @@ from ...table.info import Info
 from ...table.key_columns import TASK_INDEX
 from ...table.statistics.entries import entry_of
 from ...table.statistics.moments import Moments
-from ..appends import fields
-from ..appends.recording import Chunk, EpisodesAndFindings, Findings, Recording
 from ..appends.staging import Before, stage
-from ..commits import numbering
+from ..commits import fields, numbering
 from ..commits.staged import StagedEpisodes
+from ..recording import Chunk, EpisodesAndFindings, Findings, Recording
 from .frame_checks import TakeLayout
 from .frame_values import ColumnKind
 from .takes import Take

@@ -19,7 +19,7 @@ from ...media.video.survey import survey
 from ...table.column_descriptions import CAMERAS
 from ...table.key_columns import TASK_INDEX
 from ...table.statistics.moments import Moments
-from ..appends.recording import CHUNK_BYTES, Chunk, Clip
+from ..recording import CHUNK_BYTES, Chunk, Clip
 from .frame_checks import CheckedFrame
 from .tracks import EncoderSettings, RowsTrack, Track, VideoTrack
 

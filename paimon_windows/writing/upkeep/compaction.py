@@ -17,8 +17,7 @@ import numpy as np
 from ... import runtime
 from ...errors import TableError
 from ...table.paimon import manifests, schema_files
-from ..appends import companions
-from ..commits import totals
+from ..commits import companions, totals
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable, despite_expiry
 from ..commits.publishing import publish

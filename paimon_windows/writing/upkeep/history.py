@@ -15,7 +15,7 @@ from ...table.holds import is_hold
 from ...table.paimon import snapshot_files
 from ...table.paimon.types import PaimonSnapshot, PaimonTable, PaimonTag
 from ...table.storage.names import plain_name
-from ..appends import companions
+from ..commits import companions
 from ..commits.open_table import OpenTable
 
 # Beside `tag/`: the snapshots of tags that were taken away, from which `expire` learns what they held.

@@ -13,7 +13,7 @@ from .... import arguments
 from ....errors import ArgumentError, DataError
 from ....table.column_descriptions import describe
 from ....table.key_columns import FRAME, INDEX
-from ....writing.appends.fields import field_of
+from ....writing.commits.fields import field_of
 from ..features import KEYS, TEXTS, Feature
 from . import language
 from .content import as_mapping, integers_in, mapping_in, value_in

@@ -11,7 +11,7 @@ import pyarrow as pa
 from .... import arguments
 from ....errors import DataError, PaimonWindowsError
 from ....table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
-from ....writing.appends.recording import CHUNK_BYTES, Chunk
+from ....writing.recording import CHUNK_BYTES, Chunk
 from ...intake import Doubts
 from ...video.surveys import Surveys
 from .episodes import ListedEpisode

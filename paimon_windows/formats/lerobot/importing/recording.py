@@ -14,9 +14,9 @@ from ....errors import DataError
 from ....table.info import Info
 from ....table.key_columns import EPISODE, SUBTASK_INDEX, TIMESTAMP
 from ....table.statistics.entries import Entries
-from ....writing.appends.fields import optional
-from ....writing.appends.recording import Chunk, EpisodesAndFindings, Findings, Recording
 from ....writing.appends.staging import Before
+from ....writing.commits.fields import optional
+from ....writing.recording import Chunk, EpisodesAndFindings, Findings, Recording
 from ...importer import Input
 from ...intake import Intake, warn
 from ..features import KEYS
@@ -35,7 +35,7 @@ from .usable import usable_episodes
 _ONLY_IN_FORMAT_2 = ("total_videos", "total_chunks")  # entries of the info
 
 
-class LeRobotRecording(Input):
+class LeRobotInput(Input):
     def __init__(self, given: str | os.PathLike[str], follow_links: bool, intake: Intake, fps: float | None = None):
         """`fps` takes the place of the folder's, whatever its timestamps say."""
         folder = Folder(given, follow_links)

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from ....table.numbers import is_scalar, number_dtype, to_numbers
 from ....table.paimon.data_files import holds_descriptor
-from ....writing.appends.fields import to_arrow
+from ....writing.commits.fields import to_arrow
 from . import language
 from .features import ImportedFeature
 from .folder import Folder

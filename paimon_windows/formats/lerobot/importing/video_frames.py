@@ -6,7 +6,7 @@ import numpy as np
 
 from ....errors import DataError
 from ....media.video.survey import VideoSurvey
-from ....writing.appends.recording import Clip
+from ....writing.recording import Clip
 from .episodes import ListedEpisode
 from .folder import Folder
 from .places import REMEDY

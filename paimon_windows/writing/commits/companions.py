@@ -21,11 +21,11 @@ from ...table.notes import Notes
 from ...table.paimon.manifests import Change
 from ...table.texts import TEXT_KINDS, UNNAMED_INDEX, key_of, text_column, texts_in
 from ...table.versions import Version, fingerprint
-from ..commits import small_tables
-from ..commits.commit import Commit
-from ..commits.destination import Destination
-from ..commits.open_table import OpenTable, despite_expiry
-from .recording import Recording
+from ..recording import Recording
+from . import small_tables
+from .commit import Commit
+from .destination import Destination
+from .open_table import OpenTable, despite_expiry
 
 KINDS = ("info", "tasks", "subtasks", "episodes", "stats")
 

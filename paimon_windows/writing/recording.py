@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...media.video.files import VideoSource
-from ...table.info import Info
-from ...table.statistics.entries import Entries
+from ..media.video.files import VideoSource
+from ..table.info import Info
+from ..table.statistics.entries import Entries
 
 ACTIONS = ("action", "actions")  # as LeRobot and ALOHA, and as robomimic name them
 # The columns that a policy does not learn from.

@@ -15,8 +15,8 @@ from ...table.column_descriptions import CAMERAS, WIDENED, ColumnDescription, pa
 from ...table.paimon import schemas
 from ...table.paimon.types import SchemaChange
 from ...table.snapshot import OPTIONAL
-from ..commits.open_table import OpenTable
-from .recording import Recording
+from ..recording import Recording
+from .open_table import OpenTable
 
 VIDEOS = "video-frame-field"  # the option that lists the video columns
 
