@@ -61,7 +61,7 @@ def open_container(path: Path, stack: ExitStack) -> BagContainer:
 
 
 def _from_library(iterate: Callable[..., Iterable[T]], *arguments: object, **options: object) -> Iterator[T]:
-    """What a library's function yields. Its errors become `Unreadable`, and those of the loop over it do not."""
+    """What a library's function yields. Its errors become `RefusedByLibrary`, and those of the loop over it do not."""
     with library_call():
         yield from iterate(*arguments, **options)
 
