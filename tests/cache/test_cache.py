@@ -169,7 +169,8 @@ def test_processes_read_each_split_once_between_them(table, expected, tmp_path):
 
 @pytest.mark.slow
 def test_processes_evict_each_others_blocks_safely_and_within_the_budget(table, expected, tmp_path):
-    processes = run_programs(table, tmp_path, 2, "pw.runtime.allowances.HELD_BYTES = 400_000", max_bytes=300_000)
+    setup = "from paimon_windows.runtime import allowances; allowances.HELD_BYTES = 400_000"
+    processes = run_programs(table, tmp_path, 2, setup, max_bytes=300_000)
     budget = DiskCache(pw.Cache(tmp_path))
     while any(process.poll() is None for process in processes):
         with budget.lock("ledger"):

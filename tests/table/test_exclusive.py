@@ -94,8 +94,10 @@ def test_a_server_that_ignores_the_condition_needs_a_declared_single_writer(buck
     table = "s3://bucket/lax.db/arm"
     with pytest.raises(pw.TableError, match="lax.db/arm cannot create a file exclusively"):
         record(table, [0], storage_options=bucket.options)
-    assert record(table, [0, 1], storage_options=bucket.options | {"single-writer": True}) == [0, 1]
-    assert_whole(table, {0: 0, 1: 1}, options=bucket.options)
+    declared = bucket.options | {"single-writer": True}
+    assert record(table, [0, 1], storage_options=declared) == [0, 1]
+    assert pw.WindowDataset(pw.Source(table, storage_options=bucket.options)).episodes == [0, 1]
+    assert_whole(table, {0: 0, 1: 1}, options=declared)  # which writes the companions
 
 
 @pytest.mark.slow
