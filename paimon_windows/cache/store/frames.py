@@ -48,8 +48,10 @@ class _Span:
         self.rows = [row]
 
     def goes_on_with(self, slots: Slots, slot: int, place: int) -> bool:
+        if slots is not self.slots:
+            return False
         count = len(self.rows)
-        return slots is self.slots and slot == self.slot + count and place == self.place + count
+        return slot == self.slot + count and place == self.place + count
 
 
 def _stretch_length(frame_bytes: int) -> int:
@@ -154,11 +156,13 @@ class FrameStore:
             if name not in entries:
                 entries[name] = self._files.find(name, count)
             slots = entries[name]
-            if slots is not None and not slots.has(slot) and self._files.forget_if_gone(name):
+            is_there = slots is not None and slots.has(slot)
+            if slots is not None and not is_there and self._files.forget_if_gone(name):
                 slots = entries[name] = self._files.find(name, count)
+                is_there = slots is not None and slots.has(slot)
 
             place = places[row]
-            if slots is None or slots.room != frame_bytes or not slots.has(slot):
+            if slots is None or not is_there or slots.room != frame_bytes:
                 missing[row] = place
             elif spans and spans[-1].goes_on_with(slots, slot, place) and len(spans[-1].rows) < longest:
                 spans[-1].rows.append(row)
