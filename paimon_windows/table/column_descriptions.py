@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .snapshot import OPTIONAL
+from .derived_columns import OPTIONAL
 
 # The dtypes are LeRobot's.
 CAMERAS = ("image", "video")

@@ -20,6 +20,7 @@ from ..runtime import PerProcess
 from .ambiguity import require_known_times
 from .blobs.remote import Range, RemoteFiles
 from .blobs.video_files import require_whole_indexes
+from .derived_columns import OPTIONAL, Derivation, derivation_of, holds_frames
 from .notes import Notes
 from .options import MERGE_OPTIONS
 from .paimon import descriptors, planning, reading, schemas, small_splits, splits, tables
@@ -32,7 +33,6 @@ from .versions import version_of
 
 BATCH_BYTES = 4 << 20
 MAX_THREADS = 8
-OPTIONAL = "Optional. "  # starts the description of a column that was added later, and is read only when asked for
 _MAX_BATCH_ROWS = 1 << 17
 _MOST_FILES_NAMED = 3  # in a message
 _ROW_OPTIONS = (*MERGE_OPTIONS, "blob", "video")  # the starts of those that decide which rows and values are read
@@ -125,7 +125,12 @@ class Snapshot:
         self.schema_key = _schema_key(table)
 
         self.fields = {field.name: field for field in table.fields}
-        self.column_names = list(self.fields)
+        self.derivations: dict[str, Derivation] = {}  # of the columns that `materialize` and `derive` have added
+        for each in table.fields:
+            if derivation := derivation_of(each.description):
+                self.derivations[each.name] = derivation
+        # Stored frames stand in for a camera, and are no column of their own to a user.
+        self.column_names = [name for name in self.fields if not holds_frames(self.derivations.get(name))]
         self.partition_keys = list(table.partition_keys)
         self.optional = {field.name for field in table.fields if (field.description or "").startswith(OPTIONAL)}
         self.blobs = {field.name for field in table.fields if schemas.is_blob(field.type)}

@@ -12,9 +12,9 @@ import pyarrow as pa
 from ... import arguments
 from ...errors import TableError
 from ...table.column_descriptions import CAMERAS, WIDENED, ColumnDescription, parse_description
+from ...table.derived_columns import OPTIONAL
 from ...table.paimon import schemas
 from ...table.paimon.types import SchemaChange
-from ...table.snapshot import OPTIONAL
 from ..recording import Recording
 from .open_table import OpenTable
 
