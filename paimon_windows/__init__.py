@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from .transforms.per_window import PerWindow
     from .transforms.standardize import Standardize
     from .writing.edits.deletion import delete_episodes
+    from .writing.edits.dropping import drop_columns
     from .writing.edits.labels import set_labels
     from .writing.recorder.episode_writer import EpisodeWriter
     from .writing.upkeep.compaction import compact
@@ -73,6 +74,7 @@ __all__ = [
     "WorkerError",
     "compact",
     "delete_episodes",
+    "drop_columns",
     "expire",
     "export_lerobot",
     "import_hdf5",
@@ -107,6 +109,7 @@ _MODULES = (
     "transforms.per_window",
     "transforms.standardize",
     "writing.edits.deletion",
+    "writing.edits.dropping",
     "writing.edits.labels",
     "writing.recorder.episode_writer",
     "writing.upkeep.compaction",

@@ -11,7 +11,7 @@ from ..device.copies import BatchDict, with_index
 from ..device.paths import Staged, device_path, staged_ahead
 from ..errors import ArgumentError, UnusableWorkers
 from ..plan.schedule import Schedule
-from ..table.snapshot import MAX_THREADS
+from ..table.paimon.data_files import MAX_THREADS
 from ..transforms.pipeline import Pending, Phase, Pipeline
 from .cache_manager import CacheManager
 from .relay import Relay

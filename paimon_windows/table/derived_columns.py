@@ -10,11 +10,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..media.options import ImageOptions
+from .paimon.types import PaimonField
 
 OPTIONAL = "Optional. "  # starts the description of a column that was added later, and is read only when asked for
 
@@ -73,6 +74,12 @@ class LaterFormat:
 
 
 Derivation = StoredFrames | DerivedValues | LaterFormat
+
+
+def derivations_in(fields: Iterable[PaimonField]) -> dict[str, Derivation]:
+    """By the names of the columns that have one."""
+    found = {field.name: derivation_of(field.description) for field in fields}
+    return {name: derivation for name, derivation in found.items() if derivation is not None}
 
 
 def derivation_of(description: str | None) -> Derivation | None:

@@ -62,9 +62,9 @@ class Notes:
     unindexed: int = 0  # how many of the last rows have no B-tree of `index` yet
     tasks: Version | None = None  # of the companion that has the instructions
     # The commit itself.
-    action: str = ""  # "append", "label", "delete", "compact" or "expire"
+    action: str = ""  # "append", "label", "derive", "drop", "delete", "compact" or "expire"
     spans: list[list[int]] = field(default_factory=list)  # of its episodes, each as a start and a stop
-    columns: list[str] = field(default_factory=list)  # those that a label has set
+    columns: list[str] = field(default_factory=list)  # those that it has set or dropped
     changes: Changes = Changes()
 
     @classmethod

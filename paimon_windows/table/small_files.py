@@ -87,7 +87,7 @@ def _mergeable_splits(snapshot: Snapshot, splits: Sequence[IndexedSplit]) -> int
     merged = GroupSize()
     for split in whole:
         size = _size_of(split, snapshot)
-        if previous is not None and _can_follow(previous, split) and (merged + size).fits_a_group:
+        if previous is not None and _can_follow(previous, split, snapshot) and (merged + size).fits_a_group:
             merged += size
             count += 1
         else:
@@ -101,14 +101,19 @@ def _size_of(split: Split, snapshot: Snapshot) -> GroupSize:
     episodes = 1.0
     if snapshot.notes is not None and snapshot.notes.frames:
         episodes = split.stored_rows * snapshot.notes.episodes / snapshot.notes.frames
-    return GroupSize(split.stored_rows, episodes, split.bytes, sum(split.side_bytes.values()))
+    return GroupSize(split.stored_rows, episodes, split.bytes, sum(_camera_bytes(split, snapshot).values()))
 
 
-def _can_follow(earlier: Split, later: Split) -> bool:
+def _camera_bytes(split: Split, snapshot: Snapshot) -> dict[str, int]:
+    return {column: size for column, size in split.side_bytes.items() if column not in snapshot.derivations}
+
+
+def _can_follow(earlier: Split, later: Split, snapshot: Snapshot) -> bool:
     """A group has consecutive row ids, and each camera and vector for all of its rows or for none."""
     if earlier.first_row_id is None or earlier.first_row_id + earlier.stored_rows != later.first_row_id:
         return False
-    return earlier.side_bytes.keys() == later.side_bytes.keys() and _vector_files(earlier) == _vector_files(later)
+    has_same_cameras = _camera_bytes(earlier, snapshot).keys() == _camera_bytes(later, snapshot).keys()
+    return has_same_cameras and _vector_files(earlier) == _vector_files(later)
 
 
 def _vector_files(split: Split) -> int:

@@ -20,10 +20,11 @@ from ..runtime import PerProcess
 from .ambiguity import require_known_times
 from .blobs.remote import Range, RemoteFiles
 from .blobs.video_files import require_whole_indexes
-from .derived_columns import OPTIONAL, Derivation, derivation_of, holds_frames
+from .derived_columns import OPTIONAL, derivations_in, holds_frames
 from .notes import Notes
 from .options import MERGE_OPTIONS
 from .paimon import descriptors, planning, reading, schemas, small_splits, splits, tables
+from .paimon.data_files import MAX_THREADS
 from .paimon.side_files import SectionedColumn, sectioned_columns
 from .paimon.types import DataFile, PaimonSnapshot, PaimonSplit, PaimonTable
 from .storage.location import Location
@@ -32,7 +33,6 @@ from .storage.secrets import redacted_options
 from .versions import version_of
 
 BATCH_BYTES = 4 << 20
-MAX_THREADS = 8
 _MAX_BATCH_ROWS = 1 << 17
 _MOST_FILES_NAMED = 3  # in a message
 _ROW_OPTIONS = (*MERGE_OPTIONS, "blob", "video")  # the starts of those that decide which rows and values are read
@@ -125,10 +125,7 @@ class Snapshot:
         self.schema_key = _schema_key(table)
 
         self.fields = {field.name: field for field in table.fields}
-        self.derivations: dict[str, Derivation] = {}  # of the columns that `materialize` and `derive` have added
-        for each in table.fields:
-            if derivation := derivation_of(each.description):
-                self.derivations[each.name] = derivation
+        self.derivations = derivations_in(table.fields)  # of the columns that `materialize` and `derive` have added
         # Stored frames stand in for a camera, and are no column of their own to a user.
         self.column_names = [name for name in self.fields if not holds_frames(self.derivations.get(name))]
         self.partition_keys = list(table.partition_keys)

@@ -28,8 +28,8 @@ def assert_rust_reads_the_same(table, snapshot_id=None):
     """
     snapshot = pw.Source(table, snapshot_id=snapshot_id).open()
     ours = []
-    for split in snapshot.plan(snapshot.column_names):
-        for batch in snapshot.read(split, snapshot.column_names, row_bytes=1):
+    for split in snapshot.plan(list(snapshot.fields)):
+        for batch in snapshot.read(split, list(snapshot.fields), row_bytes=1):
             ours += batch.to_pylist()
     read = rust_table(table, snapshot_id)
     theirs = [] if read is None else read.to_pylist()

@@ -115,7 +115,7 @@ def test_one_episode_is_found_and_read_without_the_files_of_the_others(recorded,
         for file in group.files:
             if not file.first_row_id <= first_row_id < file.first_row_id + file.row_count:
                 others.add(file.file_name)
-    assert len(groups[0].camera_files) > 2  # so there are other episodes' videos in its own group
+    assert len(groups[0].side_files) > 2  # so there are other episodes' videos in its own group
     hidden(others)
 
     ((episode, rows),) = scanned(Selection(pw.Source(recorded, episodes=[1])), ["take", "top", "wrist"])

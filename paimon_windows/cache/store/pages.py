@@ -14,7 +14,7 @@ from ...digests import digest
 from ...plan.frames import Ranges, bounds_of, containing
 from ...table.blobs.descriptors import Descriptors
 from ...table.blobs.reader import BlobReader
-from ...table.snapshot import MAX_THREADS
+from ...table.paimon.data_files import MAX_THREADS
 from ..demands import Footprint
 from ..ledger import DISK_BLOCK_BYTES
 from ..policy import Tier, entry_name

@@ -13,15 +13,22 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from ..paimon.side_files import unpack_numbers
+from ..paimon.side_files import pack_numbers, unpack_numbers
 from ..storage.location import Location
 from .file_ends import FileEnd, require_version
 
 NULL_LENGTH = -1
 _PLACEHOLDER_LENGTH = -2  # which stands for the value in an older file. With no such file, it is null
 _FOOTER = struct.Struct("<IB")  # the length of the index, and Paimon's version
+_VERSION = 1
 _MAGIC_BYTES = 4  # before the value in a record
 _OVERHEAD_BYTES = 16  # of a record, beside its value
+
+
+def end_of_file(lengths: list[int]) -> bytes:
+    """The index and the footer, after records of those lengths."""
+    index = pack_numbers(lengths)
+    return index + _FOOTER.pack(len(index), _VERSION)
 
 
 def read_index(stream: BinaryIO, size: int, location: Location, uri: str) -> bytes:

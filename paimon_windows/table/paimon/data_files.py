@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ... import runtime
-from ..snapshot import MAX_THREADS
 from ..storage.names import local_path
 from . import schemas, splits
 from .types import DataFile, FileIO, IndexEntry, PaimonTable, internals
 
+MAX_THREADS = 8  # for the requests of one call
 _INDEX_FILE_ROWS = 1 << 20
 _DESCRIPTOR_HEAD_BYTES = 16  # enough to tell one
 
@@ -107,7 +107,12 @@ def write_files(table: PaimonTable, rows: pa.Table) -> list[DataFile]:
 def data_path(table: PaimonTable, file: DataFile) -> str:
     if file.external_path:
         return file.external_path
-    return f"{internals(table).path_factory().bucket_path((), 0)}/{file.file_name}"
+    return path_of_name(table, file.file_name)
+
+
+def path_of_name(table: PaimonTable, file_name: str) -> str:
+    """Of a data file in the table's own folder."""
+    return f"{internals(table).path_factory().bucket_path((), 0)}/{file_name}"
 
 
 def index_path(table: PaimonTable, entry: IndexEntry) -> str:

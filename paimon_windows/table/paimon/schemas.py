@@ -51,6 +51,13 @@ def add_column(name: str, kind: pa.DataType, description: str) -> SchemaChange:
     return change
 
 
+def drop_column(name: str) -> SchemaChange:
+    from pypaimon.schema import schema_change
+
+    change: SchemaChange = schema_change.SchemaChange.drop_column([name])
+    return change
+
+
 def change_type(name: str, kind: pa.DataType) -> SchemaChange:
     from pypaimon.schema import schema_change
 

@@ -6,16 +6,23 @@ a split can have thousands. What is described here lets a reader open only those
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from . import data_files
 from .types import DataFile, PaimonSplit, PaimonTable, internals
 
 _VIDEO = ".video"
 _BLOB = ".blob"
 _IN_TABLE = "./"  # stands for the table's own path, which may have secrets and so must stay out of pickles
+
+# Whether all rows of a file of stored frames or derived arrays have a value, or none has. Its name ends in that, with
+# the version of this format, so that nobody has to open it. Any other file may have both kinds of row.
+Filling = Literal["full", "blank", "mixed"]
+_ENDINGS: dict[Filling, str] = {"full": f"-full1{_BLOB}", "blank": f"-blank1{_BLOB}", "mixed": f"-0{_BLOB}"}
 
 
 class Section(NamedTuple):
@@ -23,7 +30,7 @@ class Section(NamedTuple):
 
     start: int
     stop: int
-    path: str  # for `uri_of`. It is empty for rows from before the column was added, which are null
+    path: str  # for `uri_of`. It is empty for rows that are known to be null, as those from before the column was added
     size: int
 
 
@@ -42,17 +49,59 @@ class SectionedColumn(NamedTuple):
     deletions: StoredDeletions | None
 
 
+def new_blob_name(filling: Filling) -> str:
+    return f"data-{uuid.uuid4()}{_ENDINGS[filling]}"
+
+
+def filling_of(file: DataFile) -> Filling:
+    for filling, ending in _ENDINGS.items():
+        if file.file_name.endswith(ending):
+            return filling
+    return "mixed"
+
+
+def blob_file(table: PaimonTable, column: str, name: str, size: int, row_ids: range) -> DataFile:
+    """Describes a file in the table's folder as one with those rows of a column."""
+    from pypaimon.manifest.schema.data_file_meta import DataFileMeta
+    from pypaimon.manifest.schema.simple_stats import SimpleStats
+    from pypaimon.table.row.generic_row import GenericRow
+
+    nothing = GenericRow([], [])
+    no_statistics = SimpleStats(nothing, nothing, [])
+    file: DataFile = DataFileMeta.create(
+        file_name=name,
+        file_size=size,
+        row_count=len(row_ids),
+        min_key=nothing,
+        max_key=nothing,
+        key_stats=no_statistics,
+        value_stats=no_statistics,
+        value_stats_cols=[],
+        min_sequence_number=0,  # the commit sets both
+        max_sequence_number=0,
+        schema_id=table.table_schema.id,
+        level=0,
+        extra_files=[],
+        delete_row_count=0,
+        file_source=0,
+        first_row_id=row_ids.start,
+        write_cols=[column],
+        file_path=data_files.path_of_name(table, name),
+    )
+    return file
+
+
 def sectioned_columns(table: PaimonTable, split: PaimonSplit) -> dict[str, SectionedColumn]:
-    """The columns of a split that have several side files, each of which can be read without the others.
+    """The columns of a split that are derived or have several side files, each of which can be read alone.
 
     The rest is left to pypaimon: tables with authorisation, and files that update the rows of older ones.
     """
     files_by_column = _side_files_by_column(split)
-    columns = [column for column, files in files_by_column.items() if len(files) > 1]
+    columns = [column for column, files in files_by_column.items() if len(files) > 1 or filling_of(files[0]) != "mixed"]
     if not columns or not _may_read_directly(table):
         return {}
 
-    row_files = [file for file in split.files if _holds_rows(file)]
+    row_files = [file for file in split.files if data_files.is_row_file(file)]
     extents = {(file.first_row_id, file.row_count) for file in row_files}
     if len(extents) != 1:
         return {}
@@ -86,10 +135,6 @@ def _may_read_directly(table: PaimonTable) -> bool:
     return table.options.data_evolution_enabled()
 
 
-def _holds_rows(file: DataFile) -> bool:
-    return not file.file_name.endswith((_VIDEO, _BLOB)) and not file.is_vector_file(file.file_name)
-
-
 def _are_plain_values(table: PaimonTable, column: str, files: list[DataFile]) -> bool:
     """Whether the files have the very values that the column gives, and not descriptors of others."""
     options = table.options
@@ -108,7 +153,11 @@ def _sections(
         if file.first_row_id is None or not file.row_count:
             return None
         start = file.first_row_id - first_row_id
-        in_files.append(Section(start, start + file.row_count, _short_path(table, _uri(file)), file.file_size))
+        stop = start + file.row_count
+        if filling_of(file) == "blank":
+            in_files.append(Section(start, stop, "", 0))
+        else:
+            in_files.append(Section(start, stop, _short_path(table, _uri(file)), file.file_size))
 
     sections = []
     covered = 0
@@ -167,6 +216,12 @@ def video_files_of(split: PaimonSplit, columns: Collection[str]) -> list[tuple[s
         if column in columns:
             found += [(_uri(file), file.file_size) for file in files if file.file_name.endswith(_VIDEO)]
     return found
+
+
+def pack_numbers(numbers: list[int]) -> bytes:
+    from pypaimon.common.delta_varint_compressor import DeltaVarintCompressor
+
+    return bytes(DeltaVarintCompressor.compress(numbers))
 
 
 def unpack_numbers(packed: bytes) -> list[int]:

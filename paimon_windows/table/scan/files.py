@@ -13,11 +13,15 @@ import numpy as np
 import pyarrow as pa
 
 from ...errors import TableError
+from ..blobs import blob_files, sections
+from ..blobs.descriptors import places_in
+from ..blobs.reader import BlobReader
 from ..key_columns import EPISODE
 from ..paimon import data_files, manifest_search, manifests
+from ..paimon.side_files import Section
 from ..paimon.types import DataFile, IndexEntry, ManifestEntry, PaimonSchema, PaimonTable
 from ..snapshot import Snapshot
-from .groups import FileGroup, file_groups, may_hold
+from .groups import FileGroup, file_groups, first_row_id, may_hold
 from .splits import stream_split
 
 T = TypeVar("T")
@@ -44,7 +48,7 @@ class TableFiles:
         self._snapshot = snapshot
         self._groups_by_episodes: dict[tuple[int, ...], list[FileGroup]] = {}
         self._schemas: dict[int, PaimonSchema] = {}
-        self._columns: dict[tuple[int, tuple[str, ...]], list[str]] = {}
+        self._columns: dict[tuple[int, tuple[str, ...]], list[str | None]] = {}
 
     @property
     def _table(self) -> PaimonTable:
@@ -120,14 +124,25 @@ class TableFiles:
 
     def columns_in(self, file: DataFile) -> list[str]:
         """By today's names. A file lists them by the names that they had when it was written."""
+        return [name for name in self._written_columns(file) if name is not None]
+
+    def has_dropped_columns(self, file: DataFile) -> bool:
+        return None in self._written_columns(file)
+
+    def _written_columns(self, file: DataFile) -> list[str | None]:
+        """None for one that has been dropped."""
         key = (file.schema_id, tuple(file.write_cols or ()))
         if key not in self._columns:
             written = self._schema(file.schema_id).fields
             if file.write_cols:
                 written = [field for field in written if field.name in file.write_cols]
-            ids = {field.id for field in written}
-            self._columns[key] = [field.name for field in self._table.fields if field.id in ids]
-        return list(self._columns[key])
+            names = {field.id: field.name for field in self._table.fields}
+            self._columns[key] = [names.get(field.id) for field in written]
+        return self._columns[key]
+
+    def side_files(self, group: FileGroup, column: str) -> list[DataFile]:
+        """Of one BLOB or video column, in the order of their rows."""
+        return [file for file in group.side_files if column in self._written_columns(file)]
 
     def _schema(self, schema_id: int) -> PaimonSchema:
         if schema_id == self._table.table_schema.id:
@@ -148,6 +163,23 @@ class TableFiles:
         split = self._snapshot.split_of_files([*group.row_files, *group.vector_files])
         with closing(stream_split(self._snapshot, split, columns)) as batches:
             return pa.Table.from_batches(batches)
+
+    def has_blobs(self, file: DataFile) -> np.ndarray:
+        """For each row of a `.blob` file, whether it has a value."""
+        return sections.read_record_lengths(self._snapshot, self._section_of(file)) >= 0
+
+    def read_blobs(self, file: DataFile, row_ids: range) -> Iterator[bytes | None]:
+        """The values that a `.blob` file has for those rows, one at a time."""
+        (column,) = self.columns_in(file)
+        section = self._section_of(file)
+        descriptors = blob_files.descriptors(sections.read_record_lengths(self._snapshot, section), section.path)
+        wanted = descriptors.slice(row_ids.start - first_row_id(file), len(row_ids))
+        reader = BlobReader(self._snapshot)
+        for place in places_in(pa.chunked_array([wanted])):
+            yield from reader.values(column, [place])
+
+    def _section_of(self, file: DataFile) -> Section:
+        return Section(0, file.row_count, data_files.data_path(self._table, file), file.file_size)
 
     def scan(self, columns: Sequence[str], episodes: Collection[int] | None = None) -> Iterator[GroupRows]:
         """A group at a time, in the order of the row ids.

@@ -38,6 +38,11 @@ class FileGroup:
         return tuple(file.file_name for file in self.files)
 
     @cached_property
+    def names_of_rows(self) -> tuple[str, ...]:
+        """Of the files that decide its numbers and text."""
+        return tuple(file.file_name for file in (*self.row_files, *self.vector_files))
+
+    @cached_property
     def row_files(self) -> list[DataFile]:
         """Those that hold ordinary columns of all its rows, the oldest first."""
         files = filter(data_files.is_row_file, self.files)
@@ -48,9 +53,9 @@ class FileGroup:
         return [file for file in self.files if file.is_vector_file(file.file_name)]
 
     @cached_property
-    def camera_files(self) -> list[DataFile]:
-        """Those of the BLOB and video columns."""
-        return [file for file in self.files if is_side_file(file)]
+    def side_files(self) -> list[DataFile]:
+        """Those of the BLOB and video columns, in the order of their rows."""
+        return sorted(filter(is_side_file, self.files), key=lambda file: file.first_row_id or 0)
 
     @property
     def anchor(self) -> DataFile:
@@ -66,6 +71,16 @@ class FileGroup:
     def row_count(self) -> int:
         """With the deleted rows."""
         return self.anchor.row_count
+
+    @property
+    def row_ids(self) -> range:
+        return row_ids_of(self.anchor)
+
+    def positions(self, row_ids: range) -> slice:
+        return slice(row_ids.start - self.first_row_id, row_ids.stop - self.first_row_id)
+
+    def positions_of(self, file: DataFile) -> slice:
+        return self.positions(row_ids_of(file))
 
     @cached_property
     def episode_bounds(self) -> tuple[int, int] | None:
@@ -88,6 +103,10 @@ def may_hold(bounds: tuple[int, int] | None, episodes: Sequence[int]) -> bool:
 def first_row_id(file: DataFile) -> int:
     assert file.first_row_id is not None, "only a table with row tracking has row ids"
     return file.first_row_id
+
+
+def row_ids_of(file: DataFile) -> range:
+    return range(first_row_id(file), first_row_id(file) + file.row_count)
 
 
 def file_groups(entries: Sequence[ManifestEntry]) -> list[FileGroup]:

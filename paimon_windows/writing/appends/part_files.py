@@ -10,9 +10,9 @@ import pyarrow as pa
 from ... import runtime
 from ...table.key_columns import EPISODE
 from ...table.paimon import data_files
+from ...table.paimon.data_files import MAX_THREADS
 from ...table.paimon.types import DataFile
 from ...table.paimon.video_writer import VideoWriter
-from ...table.snapshot import MAX_THREADS
 from ..commits.open_table import OpenTable
 from ..recording import Clip
 

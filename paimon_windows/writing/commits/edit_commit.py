@@ -1,4 +1,4 @@
-"""Commits staged labels, deletions and compactions."""
+"""Commits staged edits: labels, derived values, deletions and compactions."""
 
 from __future__ import annotations
 

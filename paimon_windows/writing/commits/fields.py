@@ -154,6 +154,9 @@ def _differing_columns(table: OpenTable, recording: Recording) -> list[str]:
         if own.name not in table.schema.names:
             continue
         stored = table.schema.field(own.name)
+        if own.name in table.derivations:
+            faults.append(f"{own.name!r} is computed in the table, but recorded here")
+            continue
         theirs = _meaning(stored)
         ours = _meaning(own)
         if theirs is None or ours is None or theirs == ours:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ...errors import MissingFileError, StorageError, TableError
 from ...table import versions
+from ...table.derived_columns import Derivation, derivations_in
 from ...table.paimon import data_files, exclusive, schemas, sending
 from ...table.paimon.types import DataFile, PaimonSnapshot, PaimonTable, SchemaChange
 from ...table.scan.files import TableFiles
@@ -119,10 +120,16 @@ class OpenTable:
             return {}
         return dict(self.snapshot.properties or {})
 
-    @property
+    @cached_property
     def cameras(self) -> set[str]:
         """The columns of pictures and of video."""
-        return {field.name for field in self.schema if field.type == pa.large_binary()}
+        blobs = {field.name for field in self.schema if field.type == pa.large_binary()}
+        return blobs.difference(self.derivations)
+
+    @cached_property
+    def derivations(self) -> dict[str, Derivation]:
+        """Of the columns that `materialize` and `derive` have added."""
+        return derivations_in(self.table.fields)
 
     @property
     def commits_by_catalog(self) -> bool:

@@ -45,13 +45,13 @@ class StagedEdit:
     """A change of the rows of `base`. It still fits the table after appends, but after no other change."""
 
     base: Version
-    action: Literal["label", "delete", "compact"]
+    action: Literal["label", "derive", "drop", "delete", "compact"]
     added: tuple[DataFile, ...] = ()  # with their row ids
     removed: tuple[ManifestEntry, ...] = ()
     # For each file whose deleted rows change, by its name: the positions of all of them afterwards, which may be none.
     deleted_rows: Mapping[str, np.ndarray] = field(default_factory=dict)
-    episodes: tuple[int, ...] = ()  # that it labels or deletes
-    columns: tuple[str, ...] = ()  # that it labels
+    episodes: tuple[int, ...] = ()  # that it gives values or deletes
+    columns: tuple[str, ...] = ()  # that it gives values or drops
     deleted_frames: int = 0
     tasks: Version | None = None  # of the companion, if the edit has added instructions to it
     relisting: Relisting | None = None  # by itself, this fits the table after any change by this library

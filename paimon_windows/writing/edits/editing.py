@@ -1,4 +1,4 @@
-"""What labels, deletions and compaction share: the tables that they take, and staging again after a lost race."""
+"""What all edits share: the tables that they take, and staging again after a lost race."""
 
 from __future__ import annotations
 
@@ -79,13 +79,21 @@ class Edit:
         self, table: OpenTable, origin: Hashable, first_row_id: int, make_rows: Callable[[], pa.Table]
     ) -> list[DataFile]:
         """Those that hold the rows from that id on. They are written once for each `origin`, which decides the rows."""
-        if origin not in self._files:
+
+        def write() -> list[DataFile]:
             rows = make_rows()
             files = table.call("write to", partial(data_files.write_files, table.table, rows))
-            self._written_paths.update(file.file_path for file in files)
             if EPISODE in rows.column_names:
                 data_files.note_bounds(table.table, files[0], rows, EPISODE)
-            self._files[origin] = [file.assign_first_row_id(first_row_id) for file in files]
+            return [file.assign_first_row_id(first_row_id) for file in files]
+
+        return self.once(origin, write)
+
+    def once(self, origin: Hashable, write: Callable[[], list[DataFile]]) -> list[DataFile]:
+        """The files that `write` has made for that `origin`. They are deleted again unless the commit takes them."""
+        if origin not in self._files:
+            self._files[origin] = write()
+            self._written_paths.update(file.file_path for file in self._files[origin])
         return self._files[origin]
 
     def relisting(self, table: OpenTable) -> manifests.Relisting:

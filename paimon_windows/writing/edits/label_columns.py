@@ -35,7 +35,7 @@ def fitted(values: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def require_distinct_names(table: OpenTable, names: Iterable[str]) -> None:
-    """A new column whose name differs from another only in letter case is a slip, and could not be removed again."""
+    """A new column whose name differs from another only in letter case is a slip."""
     known = [*table.schema.names, TASK]
     for name in names:
         if name in known:
@@ -43,7 +43,7 @@ def require_distinct_names(table: OpenTable, names: Iterable[str]) -> None:
         for other in known:
             if other.casefold() == name.casefold():
                 raise ArgumentError(
-                    f"The new label {name!r} differs from {other!r} only in letter case, so nothing was changed.",
+                    f"The new column {name!r} differs from {other!r} only in letter case, so nothing was changed.",
                     remedy=f"Write {other!r}, or choose another name for a new column.",
                 )
         known.append(name)
@@ -52,6 +52,7 @@ def require_distinct_names(table: OpenTable, names: Iterable[str]) -> None:
 def require_settable(table: OpenTable, field: pa.Field, values: pa.Array) -> None:
     """`field` is from `field_for`."""
     name = field.name
+    require_underived(table, name)
     is_key = name in (INDEX, TASK_INDEX, SUBTASK_INDEX) and totals.has_counter(table)
     if is_key or field.type == pa.large_binary():
         remedy = "Use another name."
@@ -59,14 +60,22 @@ def require_settable(table: OpenTable, field: pa.Field, values: pa.Array) -> Non
             remedy = f'To reword an instruction, set "{TASK}".'
         raise ArgumentError(f"{name!r} is a key or holds pictures or video, so it cannot be set.", remedy=remedy)
     exists = name in table.schema.names
-    if exists and _is_indexed(table, name):
+    if exists and is_indexed(table, name):
         raise TableError(f"{table} has an index of {name!r}, which a label would outdate.", remedy="Drop that first.")
     fitted(values, field)
     if exists and field.type != table.schema.field(name).type:
         _require_exact_as_floats(table, name)
 
 
-def _is_indexed(table: OpenTable, name: str) -> bool:
+def require_underived(table: OpenTable, name: str) -> None:
+    if name in table.derivations:
+        raise ArgumentError(
+            f"The values of {name!r} in {table} are computed, so they cannot be set.",
+            remedy="Use another name, or compute them again with derive and overwrite=True.",
+        )
+
+
+def is_indexed(table: OpenTable, name: str) -> bool:
     field_id = table.table.field_dict[name].id
     for entry in table.contents.index_entries:
         index = entry.index_file.global_index_meta

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ... import runtime
+from ...errors import TableError
 from ...table.key_columns import EPISODE, FRAME, TASK_INDEX
 from ...table.lerobot import TASK
 from ...table.paimon.types import DataFile, ManifestEntry
@@ -88,7 +89,12 @@ class _Labelling:
         for name, given in self._values.items():
             if _is_rewording(table, name):
                 values[TASK_INDEX], tasks_version = _task_numbers(table, given)
+            elif name not in table.schema.names:
+                raise TableError(
+                    f"The column {name!r} of {table} was dropped meanwhile, so no label was set.", remedy="Try again."
+                )
             else:
+                label_columns.require_underived(table, name)
                 values[name] = label_columns.fitted(given, table.schema.field(name))
 
         added: list[DataFile] = []
@@ -97,7 +103,7 @@ class _Labelling:
             for labelled in labelled_groups:
                 group = labelled.group
                 label_overlays.require_whole_vectors(table, labelled, values)
-                origin = (group.names, table.version.schema_id, labelled.labels.tobytes())
+                origin = (group.names_of_rows, table.version.schema_id, labelled.labels.tobytes())
                 make_rows = partial(label_overlays.overlay_rows, table, labelled, values)
                 added += self._edit.files(table, origin, group.first_row_id, make_rows)
                 removed += label_overlays.covered_entries(table, group, values)

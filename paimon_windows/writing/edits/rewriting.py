@@ -1,4 +1,4 @@
-"""Writes the numbers and text of some rows again, cut and joined into new groups. Row ids and cameras' files stay."""
+"""Writes the numbers and text of some rows again, cut and joined into new groups. Row ids and side files stay."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 from ...table.paimon.types import DataFile, ManifestEntry
 from ...table.scan.groups import FileGroup
 from ..commits.open_table import OpenTable
+from .blanks import blank_files
 from .editing import Edit
 from .pieces import GroupPiece
 
@@ -22,7 +23,7 @@ def can_rewrite(table: OpenTable) -> bool:
 
 
 def held_columns(table: OpenTable, groups: Iterable[FileGroup]) -> list[str]:
-    """Those that any of the groups has, but for the cameras."""
+    """Those that any of the groups has, but for the BLOBs and videos."""
     held: set[str] = set()
     for group in groups:
         for file in (*group.row_files, *group.vector_files):
@@ -47,22 +48,36 @@ class Rewriting:
         self.deleted_rows[group.anchor.file_name] = np.flatnonzero(~is_live)
 
     def remove(self, group: FileGroup, kept: Sequence[GroupPiece]) -> None:
-        """Removes the group's files, but for the camera files of `kept`. Each of those pieces must then be written."""
+        """Removes the group's files, but for the side files of `kept`. Each of those pieces must then be written."""
         kept_names: set[str] = set()
         for piece in kept:
-            kept_names.update(file.file_name for file in piece.camera_files)
+            kept_names.update(file.file_name for file in (*piece.camera_files, *piece.derived_files))
         self.removed += [entry for entry in group.entries if entry.file.file_name not in kept_names]
         if group.anchor.file_name in self._table.contents.deleted:
             self.deleted_rows[group.anchor.file_name] = np.empty(0, np.int64)
 
     def write(self, pieces: Sequence[GroupPiece], is_live: np.ndarray) -> None:
         """Makes one group of pieces that follow each other. `is_live` has an entry for each of their rows."""
-        origin = tuple((piece.group.names, piece.start, piece.stop) for piece in pieces)
+        origin = tuple((piece.group.names_of_rows, piece.start, piece.stop) for piece in pieces)
         files = self._edit.files(self._table, origin, pieces[0].first_row_id, partial(self._rows, pieces))
-        self.added += files
+        self.added += [*files, *self._blanks(pieces)]
         if not is_live.all():
             anchor = files[0]
             self.deleted_rows[anchor.file_name] = np.flatnonzero(~is_live)
+
+    def _blanks(self, pieces: Sequence[GroupPiece]) -> list[DataFile]:
+        """For the derived columns that only some of the rows have."""
+        files_by_column: dict[str, list[DataFile]] = {}
+        for piece in pieces:
+            for file in piece.derived_files:
+                (column,) = self._table.contents.columns_in(file)
+                files_by_column.setdefault(column, []).append(file)
+
+        row_ids = range(pieces[0].first_row_id, pieces[-1].first_row_id + pieces[-1].row_count)
+        blanks = []
+        for column, files in files_by_column.items():
+            blanks += blank_files(self._edit, self._table, column, files, row_ids)
+        return blanks
 
     def _rows(self, pieces: Sequence[GroupPiece]) -> pa.Table:
         columns = held_columns(self._table, [piece.group for piece in pieces])
@@ -70,7 +85,7 @@ class Rewriting:
         return pa.concat_tables(parts, promote_options="permissive")
 
     def _read(self, group: FileGroup, columns: list[str]) -> pa.Table:
-        wanted = (group.names, tuple(columns))
+        wanted = (group.names_of_rows, tuple(columns))
         if wanted not in self._last_read:
             self._last_read = {wanted: self._table.contents.read(group, columns)}
         return self._last_read[wanted]

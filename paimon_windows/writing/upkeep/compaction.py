@@ -83,7 +83,7 @@ def _batches(table: OpenTable) -> list[range]:
 
 
 def _file_count(piece: GroupPiece) -> int:
-    return len(piece.group.row_files) + len(piece.group.vector_files) + len(piece.camera_files)
+    return len(piece.group.names_of_rows) + len(piece.camera_files) + len(piece.derived_files)
 
 
 def _stage_batch(edit: Edit, row_ids: range, table: OpenTable) -> StagedEdit | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
+from ...table.paimon.side_files import filling_of
 from ...table.scan.groups import FileGroup
 from ...table.small_files import GroupSize
 from ..commits.open_table import OpenTable
@@ -65,9 +66,14 @@ def _vectors(table: OpenTable, group: FileGroup) -> set[str]:
 
 
 def is_compact(table: OpenTable, merge: Sequence[GroupPiece]) -> bool:
-    """Whether it is one whole group already, with each column in one file."""
+    """Whether it is one whole group already, with each column in one file, and with no file to let go of."""
     group = merge[0].group
     if len(merge) > 1 or not merge[0].is_whole_group or len(group.row_files) > 1:
+        return False
+    if any(map(table.contents.has_dropped_columns, group.files)):
+        return False
+    filled = [file for file in group.side_files if filling_of(file) != "blank"]
+    if len(filled) > len(merge[0].camera_files) + len(merge[0].derived_files):
         return False
     vectors = []
     for file in group.vector_files:

@@ -1,0 +1,116 @@
+"""`drop_columns`: takes columns out of the schema, and then their values out of the latest version's files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from ... import arguments, runtime
+from ...errors import ArgumentError
+from ...table.paimon import schemas
+from ...table.paimon.types import ManifestEntry
+from ...table.scan.groups import FileGroup
+from ..commits import fields
+from ..commits.destination import Destination
+from ..commits.open_table import OpenTable
+from ..commits.staged import StagedEdit
+from .editing import Edit, require_editable
+from .label_columns import is_indexed
+from .pieces import whole_piece
+from .rewriting import Rewriting, can_rewrite
+
+
+def drop_columns(
+    table: Any,
+    names: str | Iterable[str],
+    *,
+    catalog: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> int:
+    """Removes labels, derived columns and stored frames, as one new version of the table. Returns its snapshot id.
+
+    Earlier versions still have them, until `expire` frees those. Any other name is an `ArgumentError`, and nothing is
+    changed. `paimon-windows inspect` lists the names.
+    """
+    wanted = _checked_names(names)
+    opened = OpenTable.open(Destination.of(table, catalog, storage_options))
+    require_editable(opened, remedy="Drop the column with Flink or Spark.")
+    for name in wanted:
+        _require_droppable(opened, name)
+    if not wanted:
+        return opened.id
+    opened.require_exclusive()
+    return drop_from(opened, wanted).id
+
+
+def _checked_names(names: object) -> list[str]:
+    if isinstance(names, str):
+        return [names]
+    if isinstance(names, Iterable):
+        listed = list(names)
+        if all(isinstance(name, str) for name in listed):
+            return list(dict.fromkeys(listed))
+    raise ArgumentError(f"names must be a list of texts, not {names!r}.", remedy='Give one such as ["embedding"].')
+
+
+def _droppable(table: OpenTable) -> list[str]:
+    """A camera that only some episodes have is optional too, but is footage that nothing can make again."""
+    return [field.name for field in table.schema if fields.is_optional(field) and field.name not in table.cameras]
+
+
+def _require_droppable(table: OpenTable, name: str) -> None:
+    droppable = _droppable(table)
+    if name in droppable:
+        if is_indexed(table, name):
+            raise ArgumentError(f"{table} has an index of {name!r}, so nothing was changed.", remedy="Drop that first.")
+        return
+
+    remedy = "It has no labels, derived columns or stored frames."
+    if droppable:
+        remedy = f"Name some of its labels, derived columns and stored frames: {arguments.listing(droppable)}."
+    if name in table.schema.names:
+        raise ArgumentError(f"{name!r} is a recorded column of {table}, so nothing was changed.", remedy=remedy)
+    raise ArgumentError(
+        f"{table} has no column {name!r}, so nothing was changed.", remedy=arguments.nearest_or(name, droppable, remedy)
+    )
+
+
+def drop_from(table: OpenTable, names: Sequence[str]) -> OpenTable:
+    """The table afterwards. If it fails after the schema has changed, `compact` removes the values."""
+    field_ids = {table.table.field_dict[name].id for name in names}
+    # By their ids, since another writer may drop one and give its name to a new column.
+    while remaining := [field.name for field in table.table.fields if field.id in field_ids]:
+        table = table.altered([schemas.drop_column(name) for name in remaining], {})
+    edit = Edit(table.destination)
+    return edit.run(partial(_stage, edit, names), table)
+
+
+def _stage(edit: Edit, names: Sequence[str], table: OpenTable) -> StagedEdit:
+    contents = table.contents
+    groups = [group for group in contents.groups() if any(map(contents.has_dropped_columns, group.files))]
+    rewriting = Rewriting(edit, table)
+    removed: list[ManifestEntry] = []
+    with runtime.progress("Dropping", len(groups), "files") as bar:
+        for group in groups:
+            if _shares_a_file(table, group) and can_rewrite(table):
+                piece = whole_piece(table, group)
+                rewriting.remove(group, kept=[piece])
+                rewriting.write([piece], contents.is_live(group))
+            else:
+                removed += [entry for entry in group.entries if not contents.columns_in(entry.file)]
+            bar.update(1)
+    return StagedEdit(
+        base=table.version,
+        action="drop",
+        added=tuple(rewriting.added),
+        removed=(*removed, *rewriting.removed),
+        deleted_rows=rewriting.deleted_rows,
+        columns=tuple(names),
+    )
+
+
+def _shares_a_file(table: OpenTable, group: FileGroup) -> bool:
+    """Whether a dropped column lies in one file with a column that stays."""
+    contents = table.contents
+    return any(contents.has_dropped_columns(file) and contents.columns_in(file) for file in group.files)
