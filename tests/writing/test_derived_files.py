@@ -1,7 +1,9 @@
 """How stored frames and derived values get into a table, stay through other changes, and leave it again."""
 
+import gc
 import random
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,9 @@ from pypaimon.table.file_store_table import FileStoreTable
 
 import paimon_windows as pw
 from paimon_windows.table.derived_columns import DerivedValues
-from paimon_windows.table.paimon import side_files
+from paimon_windows.table.paimon import sending, side_files
+from paimon_windows.table.storage import storage_times
+from paimon_windows.writing.commits import new_files
 from paimon_windows.writing.derived import coverage
 from paimon_windows.writing.derived.landing import Landing
 from paimon_windows.writing.edits.blanks import gaps_between
@@ -130,6 +134,27 @@ def test_values_land_after_every_other_change(arm):
     assert_whole(arm, {number: number for number in (0, 2, 3, 4, 5)})
 
 
+def test_a_commit_of_many_files_does_not_look_at_each_again_after_a_lost_race(arm, monkeypatch):
+    monkeypatch.setattr(new_files, "_MOST_CHECKED_AGAIN", 2)
+    land, looks, sends = compute(arm), Counter(), []
+    written_at, send = storage_times.written_at, sending.send
+
+    def racing(*arguments):
+        sends.append(arguments)
+        if len(sends) == 1:
+            record(arm, [5])
+        return send(*arguments)
+
+    monkeypatch.setattr(sending, "send", racing)
+    monkeypatch.setattr(
+        storage_times, "written_at", lambda table, path: looks.update([path]) or written_at(table, path)
+    )
+    land()
+    assert len(sends) == 3
+    assert [count for path, count in looks.items() if "-full1" in path] == [2] * 5  # before and after the commit
+    assert salts_in(arm) == whole(dict.fromkeys(range(5), 0))
+
+
 def test_values_never_land_on_the_rows_of_another_take(arm):
     land = compute(arm, [4])
     FileStoreTable.from_path(str(arm)).rollback_to(opened(arm).id - 1)
@@ -226,8 +251,11 @@ def test_what_is_recorded_is_not_dropped_and_what_is_computed_is_not_set(arm):
             pw.drop_columns(arm, names)
     with pytest.raises(pw.ArgumentError, match="are computed"):
         pw.set_labels(arm, {"episode_index": [1], "score": [1.0]})
-    with pytest.raises(pw.PaimonWindowsError, match="'score' is computed"), writer_for(arm) as writer:
-        add(writer, 5, score=np.float32(1))
+    with pytest.warns(pw.PaimonWindowsWarning, match="not committed"):
+        with pytest.raises(pw.TableError, match="'score' is computed"), writer_for(arm) as writer:
+            add(writer, 5, score=np.float32(1))
+        del writer
+        gc.collect()
     assert files_in(arm) == before
 
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 
 from ..key_columns import EPISODE
 from . import data_files
@@ -48,6 +49,15 @@ def episodes_of_file(file: DataFile) -> tuple[int, int] | None:
     if bounds is None or not all(isinstance(end, int) for end in bounds):
         return None
     return bounds
+
+
+def may_hold(bounds: tuple[int, int] | None, episodes: Sequence[int]) -> bool:
+    """Whether files with those bounds may have rows of any of `episodes`, which are sorted."""
+    if bounds is None:
+        return True
+    least, greatest = bounds
+    at = bisect_left(episodes, least)
+    return at < len(episodes) and episodes[at] <= greatest
 
 
 def holds_episodes(table: PaimonTable, file: DataFile) -> bool:

@@ -6,13 +6,14 @@ rows. Both functions return whole groups of files, and may return some groups mo
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 
 from . import data_files, manifests
-from .manifest_names import episodes_of_file, episodes_of_manifest, holds_episodes
+from .manifest_names import episodes_of_file, episodes_of_manifest, holds_episodes, may_hold
 from .types import DataFile, Manifest, ManifestEntry, PaimonSnapshot, PaimonTable
 
 
@@ -22,17 +23,11 @@ def entries_of_episodes(
     """The live entries of the groups that may hold some of `episodes`, which are sorted."""
     numbers = episodes.tolist()
 
-    def may_include(bounds: tuple[int, int] | None) -> bool:
-        if bounds is None:
-            return True
-        least, greatest = bounds
-        return bisect_left(numbers, least) < bisect_right(numbers, greatest)
-
     def is_likely(manifest: Manifest) -> bool:
-        return may_include(episodes_of_manifest(manifest))
+        return may_hold(episodes_of_manifest(manifest), numbers)
 
     def is_wanted(file: DataFile) -> bool:
-        return holds_episodes(table, file) and may_include(episodes_of_file(file))
+        return holds_episodes(table, file) and may_hold(episodes_of_file(file), numbers)
 
     return _groups_of(table, snapshot, is_likely, is_wanted)
 
@@ -59,19 +54,7 @@ class _ManifestReader:
         for manifest, entries in zip(unread, manifests.read_entries(self._table, unread), strict=True):
             self._entries[manifest.file_name] = entries
 
-        live: dict[tuple[str, int], ManifestEntry] = {}
-        for manifest in listed:
-            for entry in self._entries[manifest.file_name]:
-                if entry.kind == manifests.ADD:
-                    live[_identity(entry)] = entry
-                else:
-                    live.pop(_identity(entry), None)
-        return list(live.values())
-
-
-def _identity(entry: ManifestEntry) -> tuple[str, int]:
-    """What an entry that removes a file shares with the one that added it. A file may move to another level."""
-    return entry.file.file_name, entry.file.level
+        return manifests.still_live(chain.from_iterable(self._entries[manifest.file_name] for manifest in listed))
 
 
 def _groups_of(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -116,10 +116,10 @@ def _key_of(entry: ManifestEntry) -> tuple[str, int]:
     return entry.file.file_name, entry.file.level
 
 
-def _merged(table: PaimonTable, manifests: Sequence[Manifest]) -> list[ManifestEntry]:
-    """Their entries, without those that cancel out."""
+def _merged(entries: Iterable[ManifestEntry]) -> list[ManifestEntry]:
+    """Without those that cancel out."""
     merged: dict[tuple[str, int], ManifestEntry] = {}
-    for entry in _all_entries(table, manifests):
+    for entry in entries:
         key = _key_of(entry)
         if entry.kind == DELETE and key in merged:
             del merged[key]
@@ -128,12 +128,13 @@ def _merged(table: PaimonTable, manifests: Sequence[Manifest]) -> list[ManifestE
     return list(merged.values())
 
 
+def still_live(entries: Iterable[ManifestEntry]) -> list[ManifestEntry]:
+    """Those that add a file which no later one removes."""
+    return [entry for entry in _merged(entries) if entry.kind == ADD]
+
+
 def live_entries(table: PaimonTable, snapshot: PaimonSnapshot | None) -> list[ManifestEntry]:
-    return _live(table, manifests_of(table, snapshot))
-
-
-def _live(table: PaimonTable, manifests: Sequence[Manifest]) -> list[ManifestEntry]:
-    return [entry for entry in _merged(table, manifests) if entry.kind == ADD]
+    return still_live(_all_entries(table, manifests_of(table, snapshot)))
 
 
 def index_entries(table: PaimonTable, snapshot: PaimonSnapshot | None) -> list[IndexEntry]:
@@ -156,7 +157,7 @@ def relist(table: PaimonTable, snapshot: PaimonSnapshot | None) -> Relisting:
     """Writes manifests that have forgotten the removed files. A later commit can take them, whatever has come since."""
     replaced = manifests_of(table, snapshot)
     written = []
-    for entries in _in_runs_of_rows(_live(table, replaced)):
+    for entries in _in_runs_of_rows(still_live(_all_entries(table, replaced))):
         runtime.check()
         written += _write_entries(table, entries)
     return Relisting(tuple(replaced), tuple(written))
@@ -223,7 +224,7 @@ class _SnapshotWriter:
         if change.index_added:  # which takes as many requests as a merge, so that waits for the next commit
             most_small += 1
         if len(base) - first_small >= most_small:
-            base[first_small:] = self.manifests(_merged(self._table, base[first_small:]))
+            base[first_small:] = self.manifests(_merged(_all_entries(self._table, base[first_small:])))
         return base
 
     def index_manifest(self, change: Change) -> str | None:

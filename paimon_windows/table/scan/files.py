@@ -18,10 +18,11 @@ from ..blobs.descriptors import places_in
 from ..blobs.reader import BlobReader
 from ..key_columns import EPISODE
 from ..paimon import data_files, manifest_search, manifests
+from ..paimon.manifest_names import may_hold
 from ..paimon.side_files import Section
 from ..paimon.types import DataFile, IndexEntry, ManifestEntry, PaimonSchema, PaimonTable
 from ..snapshot import Snapshot
-from .groups import FileGroup, file_groups, first_row_id, may_hold
+from .groups import FileGroup, file_groups, first_row_id
 from .splits import stream_split
 
 T = TypeVar("T")

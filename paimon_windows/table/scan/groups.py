@@ -11,7 +11,6 @@ In a table without row ids, each file is a group of its own.
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,15 +88,6 @@ class FileGroup:
             if not file.write_cols or EPISODE in file.write_cols:
                 return episodes_of_file(file)
         return None
-
-
-def may_hold(bounds: tuple[int, int] | None, episodes: Sequence[int]) -> bool:
-    """Whether files with those bounds may have rows of any of `episodes`, which are sorted."""
-    if bounds is None:
-        return True
-    least, greatest = bounds
-    at = bisect_left(episodes, least)
-    return at < len(episodes) and episodes[at] <= greatest
 
 
 def first_row_id(file: DataFile) -> int:

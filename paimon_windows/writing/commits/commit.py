@@ -40,6 +40,7 @@ class Commit:
     def __init__(self, destination: Destination):
         self._destination = destination
         self._sent: _Sent | None = None
+        self._file_times: dict[str, float] = {}
         self._is_synced = False  # whether the storage has confirmed that very snapshot, which is on the disk then
 
     @property
@@ -72,6 +73,7 @@ class Commit:
             if self._lands_late(base, sent):
                 return self._after(base, sent)
             self._withdraw(base, sent)
+            self._file_times = {}
             table = None
 
         longest_pause = _FIRST_PAUSE_SECONDS
@@ -79,7 +81,7 @@ class Commit:
             base, prepared = _planned(plan, table or OpenTable.open(self._destination))
             if prepared is None:
                 return base
-            new_files.require_usable(base, prepared, prepared.data_paths)
+            new_files.require_usable(base, prepared, prepared.data_paths, self._file_times)
             self._sent = _Sent(base, prepared)
             if self._lands(base, prepared):
                 return self._after(base, prepared)
@@ -95,7 +97,7 @@ class Commit:
         if outcome is not None:
             return outcome
         try:
-            new_files.require_usable(base, prepared, [*prepared.data_paths, *prepared.paths])
+            new_files.require_usable(base, prepared, [*prepared.data_paths, *prepared.paths], seen={})
         except MissingFileError:
             # They also go missing if it has just landed, and was replaced and expired at once.
             outcome = has_landed(base, prepared, is_made=False)

@@ -18,10 +18,18 @@ from ...table.storage import storage_times
 from . import ages
 from .open_table import OpenTable, despite_expiry
 
+_MOST_CHECKED_AGAIN = 64
 
-def require_usable(base: OpenTable, prepared: Prepared, paths: Sequence[str]) -> None:
-    """Before `prepared` is sent."""
-    times = _times_of(base, paths)
+
+def require_usable(base: OpenTable, prepared: Prepared, paths: Sequence[str], seen: dict[str, float]) -> None:
+    """Before `prepared` is sent. `seen` keeps the files' times from one attempt of a commit to the next.
+
+    To ask about many files again would make each attempt too slow to win against a robot that commits all the time.
+    """
+    if len(paths) <= _MOST_CHECKED_AGAIN:
+        seen.clear()
+    seen |= _times_of(base, [path for path in paths if path not in seen])
+    times = {path: seen[path] for path in paths if path in seen}
     missing = [path for path in paths if path not in times]
     if missing:
         raise MissingFileError(

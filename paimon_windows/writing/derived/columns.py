@@ -18,6 +18,7 @@ from ...table.derived_columns import BYTES, TEXT, DerivedValues, StoredFrames, p
 from ...table.key_columns import INDEX, SUBTASK_INDEX, TASK_INDEX
 from ...table.lerobot import TASK
 from ...table.paimon import schemas
+from ...table.paimon.types import SchemaChange
 from ..commits import fields
 from ..commits.open_table import OpenTable
 from ..edits import label_columns
@@ -114,12 +115,13 @@ def declare(table: OpenTable, wanted: Wanted, replaces_all: bool) -> OpenTable:
         if outdated:
             table = drop_from(table, outdated)
         elif missing:
-            changes = [
-                schemas.add_column(name, stored_type(wanted[name]), wanted[name].description) for name in missing
-            ]
-            table = table.altered(changes, {})
+            table = table.altered([_addition(name, wanted[name]) for name in missing], {})
         else:
             return table
+
+
+def _addition(name: str, derivation: StoredFrames | DerivedValues) -> SchemaChange:
+    return schemas.add_column(name, stored_type(derivation), derivation.description)
 
 
 def _require_replaceable(
