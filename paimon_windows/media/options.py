@@ -94,3 +94,12 @@ class ImageOptions:
                     remedy="Give two numbers, as in size=(224, 224).",
                 )
             object.__setattr__(self, "size", size)
+
+    @property
+    def takes_shortcuts(self) -> bool:
+        """Whether a frame may be scaled while it is decoded, and turned upright only once it is small.
+
+        Both are quicker than to resize the whole, upright frame as a robot does, and change pixels by a few levels.
+        A pass through JPEG would make more of that.
+        """
+        return self.quality is None

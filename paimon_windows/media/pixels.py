@@ -83,6 +83,9 @@ def shaped(frame: np.ndarray, options: ImageOptions, orientation: int, extent: E
     frame = convert(frame, options.mode)
     if options.size is None:
         return orient(frame, orientation)
+    if not options.takes_shortcuts:
+        frame = orient(frame, orientation)
+        orientation = UPRIGHT
     size = scaled_size(extent or frame.shape[:2], options, orientation)
     if options.interpolation == "nearest":
         frame = _nearest(frame, size)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 import paimon_windows as pw
-from paimon_windows.media.pixels import to_jpeg
+from paimon_windows.media.pixels import UPRIGHT, shaped, to_jpeg
 from paimon_windows.table.blobs.blob_writer import write_blob_file
 from paimon_windows.table.derived_columns import DerivedValues
 from paimon_windows.writing.commits.destination import Destination
@@ -46,12 +46,12 @@ def store_values(table, name, value_of, dtype, shape=(), episodes=None, options=
 
 def store_frames(table, camera, decoder, episodes=None, options=None):
     """Returns the column's name."""
-    plain = pw.EncodedImage(**vars(decoder) | {"quality": None})
+    plain = pw.EncodedImage(rotate=decoder.rotate)
     source = pw.Source(table, storage_options=options, episodes=episodes)
     jpegs = {}
     for sample in pw.WindowDataset(source, columns=[camera], decode={camera: plain}, cache=pw.Cache(max_bytes=0))[:]:
         key = int(sample["episode_index"]), int(sample["frame_index"])
-        jpegs[key] = to_jpeg(sample[camera][0].permute(1, 2, 0).numpy(), decoder.quality)
+        jpegs[key] = to_jpeg(shaped(sample[camera][0].permute(1, 2, 0).numpy(), decoder, UPRIGHT), decoder.quality)
     table = opened(table, options)
     name, derivation = columns.frames_column(table, camera, decoder)
     wanted = {name: derivation}

@@ -14,6 +14,7 @@ from ...media.options import ImageOptions
 from .base import Column
 from .decoders import StoredColumn
 from .images import ImageColumn
+from .live_frames import Frames, as_in_a_dataset
 from .video import VideoColumn
 
 # The description that an import gives a camera with one channel, or with no axis for channels.
@@ -32,8 +33,8 @@ class EncodedImage(ImageOptions):
         fit: How `size` treats another aspect ratio: `"stretch"`, `"cover"` to scale and cut the centre, or `"pad"` to
             scale and centre on zeros.
         interpolation: `"bilinear"`, which is antialiased, or `"nearest"`, which keeps depth values and labels whole.
-        quality: Passes each 8-bit frame through JPEG of that quality, after `size`, so that the cache can keep it in
-            about a tenth of the room. It is lossy. The pixels are the same whether or not they came from the cache.
+        quality: Passes each 8-bit frame through JPEG of that quality, after `size`, so that `materialize` or the cache
+            can keep it in about a tenth of the room. It is lossy. The pixels are the same wherever they come from.
         rotate: Whether to turn a video's frames as its metadata says, and as players do.
         unit: That of a depth map from LeRobot, which comes as float32: `"mm"`, the default, or `"m"`. `"codes"` gives
             what is stored.
@@ -50,6 +51,18 @@ class EncodedImage(ImageOptions):
     @property
     def _suits_distances(self) -> bool:
         return self.mode in (None, "L") and self.dtype in (None, torch.float32)
+
+    def __call__(self, frames: Frames) -> Frames:
+        """What a dataset would give for an upright uint8 frame, `(C, H, W)` or with axes before those.
+
+        A tensor gives a tensor on the same device, and a NumPy array an array.
+        """
+        if self.unit in ("mm", "m"):
+            raise ArgumentError(
+                f"unit={self.unit!r} needs the scale of a table's depth map, which a frame alone does not have.",
+                remedy="Call an EncodedImage without unit=.",
+            )
+        return as_in_a_dataset(frames, self)
 
     def open_column(self, stored: StoredColumn) -> Column:
         info = stored.info

@@ -74,7 +74,7 @@ class PixelColumn(Column):
 
     def decoding(self) -> list[object]:
         options = replace(self._options, on_corrupt="error")  # which changes no pixel
-        return [repr(options), repr(self._depth), *CODEC_VERSIONS]
+        return [repr(options), options.takes_shortcuts, repr(self._depth), *CODEC_VERSIONS]
 
     def _find_frame_spec(self) -> FrameSpec:
         options = self._options

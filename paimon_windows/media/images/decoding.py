@@ -190,7 +190,7 @@ def _scaled_jpeg(data: Data, header: Header, options: ImageOptions, strict: bool
 
 def _jpeg_divisor(header: Header, options: ImageOptions) -> int:
     """A JPEG is decoded at a half, a quarter or an eighth if that leaves the wanted size, and pixels may blend."""
-    if options.size is None or options.interpolation != "bilinear":
+    if options.size is None or options.interpolation != "bilinear" or not options.takes_shortcuts:
         return 1
     height, width = pixels.scaled_size((header.height, header.width), options, header.orientation)
     if min(header.height, header.width) < _SHORTEST_SCALED_SIDE:
