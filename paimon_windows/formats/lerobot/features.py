@@ -1,6 +1,6 @@
 """What LeRobot calls a feature: its dtype, its shape and its joints' names, and which one a table's column is.
 
-The import, the export and the plug-in for `lerobot-train` all go by this, and by `names.py`.
+The import, the export and the plug-in for `lerobot-train` all go by this, and by `names.py` and `pictures.py`.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import pyarrow as pa
 from ...errors import TableError
 from ...media.depth import depth_settings
 from ...table.column_descriptions import CAMERAS, NUMBERS, parse_description
+from ...table.derived_columns import BYTES, Derivation, DerivedValues
 from ...table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
 from ...table.lerobot import is_language
 from ...table.metadata import Metadata
@@ -97,6 +98,8 @@ def declared_feature(
 
     Only the values show whether bytes are pictures, and which shape to pass to `Feature.holding`.
     """
+    if column in snapshot.derivations:
+        return _derived_feature(snapshot.derivations[column])
     if kind is None:
         try:
             kind = snapshot.arrow_type(column)
@@ -112,6 +115,15 @@ def declared_feature(
     if dtype is None:
         return None
     return Feature.of_entry(entry | {"dtype": dtype})
+
+
+def _derived_feature(derivation: Derivation) -> Feature | None:
+    if not isinstance(derivation, DerivedValues) or derivation.dtype == BYTES:
+        return None
+    dtype = derivation.dtype
+    if dtype == "bfloat16":
+        dtype = "float32"
+    return Feature(dtype).holding(derivation.shape)
 
 
 def _dtype_of(snapshot: Snapshot, column: str, kind: pa.DataType, stated: str | None) -> str | None:

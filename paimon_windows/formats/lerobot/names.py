@@ -17,23 +17,28 @@ from .features import declared_feature
 
 ACTION = "action"
 SOURCE_EPISODE = "source_episode"  # an episode's former number, where an import or an export has changed it
+STATE = "observation.state"
 _OBSERVATION = "observation."
 _CAMERA = "observation.images."
 _USUAL_NAMES = {
-    "state": "observation.state",
-    "observations/qpos": "observation.state",  # ALOHA's
+    "state": STATE,
+    "observations/qpos": STATE,  # ALOHA's
     "actions": ACTION,  # robomimic's
 }
-_AFTER_THE_ACTION = ("next_obs", "next_observation", "next_observations")
+_AFTER_THE_ACTION = re.compile(r"(^|\.)next[._]obs(ervations?)?([._]|$)", re.IGNORECASE)
 
 
 def is_for_policy(name: str) -> bool:
     return name.startswith((_OBSERVATION, ACTION))
 
 
+def is_observation(name: str) -> bool:
+    return name.startswith(_OBSERVATION)
+
+
 def is_after_the_action(column: str) -> bool:
     """As in robomimic's `next_obs/`. A policy must not see such a camera, which therefore can be no feature."""
-    return _path(column)[0] in _AFTER_THE_ACTION
+    return bool(_AFTER_THE_ACTION.search(_valid(column)))
 
 
 def recorded_columns(snapshot: Snapshot, metadata: Metadata) -> list[str]:
@@ -52,13 +57,15 @@ def policy_names(snapshot: Snapshot, metadata: Metadata, kept: Collection[str] =
     for column in columns:
         if column in cameras:
             names[column] = claim_camera_name(column, taken, cameras)
+        elif is_after_the_action(column) and is_observation(_valid(column)):
+            names[column] = claim_name(f"next.{_valid(column)}", taken)
         elif column in _USUAL_NAMES and _USUAL_NAMES[column] not in taken:
             names[column] = claim_name(_USUAL_NAMES[column], taken)
     return names
 
 
 def lacks_camera_name(name: str) -> bool:
-    return not name.startswith(_OBSERVATION)
+    return not is_observation(name)
 
 
 def claim_camera_name(column: str, taken: set[str], cameras: Sequence[str] = ()) -> str:
