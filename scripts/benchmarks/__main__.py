@@ -28,11 +28,14 @@ from . import (
 )
 from .measuring import isolated, summary
 from .s3 import seaweedfs
+from .settings import PLACES, Settings
 from .sides import TITLES
 from .stores import write_stores
 from .throughput import compare
 from .train import comparing as train
 from .video import comparing as video
+from .video import conversions, features, headline
+from .video import sides as video_sides
 from .video.shapes import CODECS
 from .workloads import WORKLOADS
 
@@ -47,7 +50,10 @@ _SELF_CONTAINED = {
     "upkeep": upkeep,
 }
 _RUNNERS = {"training": training, "scale": scale, **_SELF_CONTAINED}
-PARTS = ("train", *video.PARTS, "local", "transforms", *_RUNNERS, "s3")
+# These take the settings, and render several tables.
+_ON_VIDEO = {"conversions": conversions, "headline": headline, "features": features, "train": train}
+_SIDES = list({**TITLES, **video_sides.TITLES})
+PARTS = (*_ON_VIDEO, *video.PARTS, "local", "transforms", *_RUNNERS, "s3")
 
 
 @click.command()
@@ -55,7 +61,7 @@ PARTS = ("train", *video.PARTS, "local", "transforms", *_RUNNERS, "s3")
 @click.option(
     "--workload", "workloads", multiple=True, type=click.Choice(list(WORKLOADS)), help="Only this one. Repeatable."
 )
-@click.option("--side", "sides", multiple=True, type=click.Choice(list(TITLES)), help="Only this one. Repeatable.")
+@click.option("--side", "sides", multiple=True, type=click.Choice(_SIDES), help="Only this one. Repeatable.")
 @click.option("--rounds", type=click.IntRange(1), default=3, show_default=True, help="Measurements of each figure.")
 @click.option(
     "--directory",
@@ -64,15 +70,20 @@ PARTS = ("train", *video.PARTS, "local", "transforms", *_RUNNERS, "s3")
     show_default=True,
     help="For the data, about 40 GB, and the results. Videos that are in its videos/ are not downloaded.",
 )
-@click.option("--device", type=click.Choice(["cuda", "cpu"]), help="For train.  [default: cuda, if there is a GPU]")
-@click.option("--codec", "codecs", multiple=True, type=click.Choice(list(CODECS)), help="For train: only this one.")
+@click.option(
+    "--device", type=click.Choice(["cuda", "cpu"]), help="For train and features.  [default: cuda, if there is a GPU]"
+)
+@click.option("--codec", "codecs", multiple=True, type=click.Choice(list(CODECS)), help="Only this one.")
+@click.option("--place", "places", multiple=True, type=click.Choice(PLACES), help="For headline and train: only there.")
 @click.option("--topic", "topics", multiple=True, type=click.Choice(train.TOPICS), help="For train: only this one.")
 @click.option(
-    "--share",
-    type=click.FloatRange(0.02, 10),
-    help="For train: the size of the table and the cache, where 1 is 76 and 25 GB.  [default: 1 on cuda, 0.2 on cpu]",
+    "--episodes",
+    type=click.IntRange(1),
+    help="Of the table. The cache shrinks with it, from a job of 560.  [default: 40; train: 80; features: 2]",
 )
-@click.option("--seconds", type=click.FloatRange(0), default=4, show_default=True, help="For train: of a timing.")
+@click.option(
+    "--seconds", type=click.FloatRange(0), default=3, show_default=True, help="Of a timing, where no epoch is timed."
+)
 def main(
     parts: tuple[str, ...],
     workloads: tuple[str, ...],
@@ -81,15 +92,27 @@ def main(
     directory: Path,
     device: str | None,
     codecs: tuple[str, ...],
+    places: tuple[str, ...],
     topics: tuple[str, ...],
-    share: float | None,
+    episodes: int | None,
     seconds: float,
 ) -> None:
     """Measure paimon_windows and its peers. Without PARTS, all of them run, which takes over an hour."""
     parts = parts or PARTS
-    if {"s3", "video-s3"} & set(parts) and not shutil.which("weed"):
+    settings = Settings(
+        device=device or ("cuda" if torch.cuda.device_count() else "cpu"),
+        codecs=codecs or list(CODECS),
+        places=places or PLACES,
+        topics=topics or train.TOPICS,
+        sides=sides,
+        episodes=episodes,
+        rounds=rounds,
+        seconds=seconds,
+    )
+    has_video_on_s3 = "s3" in settings.places and bool({"headline", "train"} & set(parts))
+    if ("s3" in parts or has_video_on_s3) and not shutil.which("weed"):
         raise click.ClickException(
-            "The S3 parts need SeaweedFS's `weed` on the PATH. Install it, or name the other parts."
+            "S3 needs SeaweedFS's `weed` on the PATH. Install it, or pass --place local and name parts other than s3."
         )
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     os.environ.update(HF_HUB_OFFLINE="1", HF_HOME=str(directory / "hf"))
@@ -100,13 +123,8 @@ def main(
         (directory / "results.json").write_text(json.dumps(results, indent=1))
 
     for part in parts:
-        if part == "train":
-            if device is None:
-                device = "cuda" if torch.cuda.device_count() else "cpu"
-            if share is None:
-                share = 1 if device == "cuda" else 0.2
-            chosen = train.Options(device, codecs or list(CODECS), topics or train.TOPICS, share, seconds)
-            results[part] = train.run(directory, chosen)
+        if part in _ON_VIDEO:
+            results[part] = _ON_VIDEO[part].run(directory, settings)
         elif part in video.PARTS:
             results[part] = video.run(part, directory, rounds)
         elif part == "transforms":
@@ -123,7 +141,7 @@ def main(
                     click.echo(f"{part}: {WORKLOADS[name].title}", err=True)
                     folder = isolated(write_stores, WORKLOADS[name].footage, directory)
                     if s3 and folder not in uploaded:
-                        s3.upload(folder)
+                        s3.upload(folder, ["bench.db/blob", "frames.lance"])
                         uploaded.add(folder)
                     results.setdefault(part, {})[name] = compare(WORKLOADS[name], folder, s3, rounds, sides)
                     save()
@@ -133,8 +151,9 @@ def main(
 
 def _rendered(results: dict[str, Any]) -> str:
     texts: list[str] = []
-    if "train" in results:
-        texts += train.render(results["train"])
+    for part, module in _ON_VIDEO.items():
+        if part in results:
+            texts += module.render(results[part])
     for part in video.PARTS:
         if part in results:
             texts += video.render(part, results[part])

@@ -24,6 +24,8 @@ _CONTEXT.set_forkserver_preload(
         "benchmarks.video.sides",
         "pypaimon.multimodal.lerobot.dataset",
         "benchmarks.train.runs",
+        "benchmarks.video.conversions",
+        "benchmarks.video.features",
         "lerobot.datasets.lerobot_dataset",  # one that is not installed is passed over
     ]
 )
@@ -50,8 +52,9 @@ def is_starting(loader: Any) -> bool:
 
 
 def cpu_seconds() -> float:
+    """Of this process and its descendants, also of those that have ended."""
     own = psutil.Process()
-    return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children(recursive=True)))
+    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
 
 
 def peak_megabytes() -> float:

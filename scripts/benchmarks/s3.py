@@ -9,14 +9,17 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import fsspec
+from fsspec.implementations.arrow import ArrowFSWrapper
 from pyarrow.fs import S3FileSystem, copy_files
 
 _KEY, _REGION = "dummy", "us-east-1"
+DELAY_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -38,18 +41,32 @@ class S3:
         keys = {"access_key": _KEY, "secret_key": _KEY}
         return S3FileSystem(**keys, region=_REGION, endpoint_override=self.endpoint, allow_bucket_creation=True)
 
-    def uri(self, folder: Path) -> str:
-        return f"s3://bench/{folder.name}"
+    def path(self, folder: Path) -> str:
+        return f"bench/{folder.name}"
 
-    def upload(self, folder: Path) -> None:
-        for name in (
-            "bench.db/blob",
-            "frames.lance",
-            "lerobot/videos",
-            *(f"bench.db/{p.name}" for p in folder.glob("bench.db/video*")),
-        ):
+    def uri(self, folder: Path) -> str:
+        return f"s3://{self.path(folder)}"
+
+    def upload(self, folder: Path, names: Iterable[str]) -> None:
+        for name in names:
             if (folder / name).exists():
-                copy_files(str(folder / name), f"bench/{folder.name}/{name}", destination_filesystem=self.files)
+                copy_files(str(folder / name), f"{self.path(folder)}/{name}", destination_filesystem=self.files)
+
+    def register_with_fsspec(self) -> None:
+        """Has fsspec read `s3://` from this server through Arrow, since s3fs narrows the choice of botocore."""
+        files = self.files
+
+        class ArrowS3(ArrowFSWrapper):
+            cachable = False
+
+            def __init__(self) -> None:
+                super().__init__(files)
+
+            @classmethod
+            def _strip_protocol(cls, path: str) -> str:
+                return path.removeprefix("s3://")
+
+        fsspec.register_implementation("s3", ArrowS3, clobber=True)
 
 
 @contextmanager
@@ -61,7 +78,7 @@ def seaweedfs(root: Path) -> Iterator[S3]:
         identity = {"name": _KEY, "credentials": [{"accessKey": _KEY, "secretKey": _KEY}], "actions": ["Admin"]}
         Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
         command = ["weed", "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-dir=.", "-s3"]
-        command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-volume.max=32", "-master.volumeSizeLimitMB=1024"]
+        command += ["-s3.config=s3.json", "-s3.port.iceberg=0", "-volume.max=64", "-master.volumeSizeLimitMB=1024"]
         command += [f"-{name}={port}" for name, port in ports.items()]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
             try:
@@ -107,3 +124,11 @@ def delayed(s3: S3, seconds: float) -> Iterator[S3]:
             yield S3(f"http://127.0.0.1:{listener.getsockname()[1]}")
         finally:
             relay.kill()
+
+
+@contextmanager
+def distant_copy(folder: Path, names: Iterable[str]) -> Iterator[S3]:
+    """A server that has those parts of the folder, and takes `DELAY_SECONDS` for each request."""
+    with seaweedfs(folder.parent) as s3, delayed(s3, DELAY_SECONDS) as slow:
+        s3.upload(folder, names)
+        yield slow

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
-import os
-import shutil
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,35 +13,26 @@ import torch
 from paimon_windows.runtime.node import rank_cores
 
 from ..measuring import isolated
+from ..s3 import distant_copy
+from ..settings import Settings
 from ..tables import table_text
-from ..video import data
-from ..video.comparing import check_pixels
+from ..video import conversions, data
+from ..video.checking import check_frames
 from ..video.shapes import CODECS
-from ..video.shapes import EPISODES as EPISODES_A_FILE
-from ..video.sides import TITLES, Case, installed
-from .runs import CACHE_BYTES, EPISODES, Run, loading, training
+from ..video.sides import TITLES, Case, installed, prepare_cache, remove_caches, scale_model, title_of
+from .policies import POLICIES
+from .runs import Run, loading, training
 
-TOPICS = ("epoch", "workers", "waiting")
-_SHARE_A_WORKER = 1 / 280  # two episodes
-_TRAINING_SHARE = 0.15  # so that a GPU gets through a whole epoch
+TOPICS = ("workers", "waiting")
+_EPISODES = 80  # few enough for a GPU to get through a whole epoch
+_EPISODES_A_WORKER = 2
 _CACHED_EPISODES = 16
 
 
-@dataclass(frozen=True)
-class Options:
-    device: str
-    codecs: Sequence[str]
-    topics: Sequence[str]
-    share: float
-    seconds: float
-
-
-def _measure(function: Callable[[Run], Any], run: Run) -> Any:
-    os.sync()  # so that no side pays for another's writes
-    figures, case = isolated(function, run), run.case
-    click.echo(f"{case.folder.name}, {case.side}, {case.workers} {case.worker_type}: {_rounded(figures)}", err=True)
-    if case.side == "first":
-        shutil.rmtree(case.cache)
+def _measure(function: Callable[[Run], Any], case: Case, seconds: float) -> Any:
+    prepare_cache(case)
+    figures = isolated(function, Run(case, seconds))
+    click.echo(f"{case.folder.name}, {case.name}, {case.workers} {case.worker_type}: {_rounded(figures)}", err=True)
     return figures
 
 
@@ -52,63 +40,74 @@ def _rounded(figures: Any) -> Any:
     return {name: _rounded(each) for name, each in figures.items()} if isinstance(figures, dict) else round(figures, 3)
 
 
-def _codec(folder: Path, options: Options, is_first: bool) -> dict[str, Any]:
-    """Cached frames are the same for every codec, and so are measured for the first alone."""
-    cores, peers, found = rank_cores(1), installed(["torchcodec", "lerobot"]), {}
-    batch = 32 if options.device == "cuda" else 16
-    base = Case("first", folder, 2, cores, batch=batch, device=options.device, worker_type="auto")
-    check_pixels(folder, peers)
+def _side(base: Case, side: str) -> Case:
+    if side == "later":
+        return replace(base, side=side, episodes=min(base.episodes, _CACHED_EPISODES))
+    return replace(base, side=side)
 
-    def run(side: str, share: float, **changes: Any) -> Run:
-        if side == "later":
-            return Run(replace(base, side=side, episodes=_CACHED_EPISODES, **changes), options.seconds)
-        return Run(replace(base, side=side, episodes=math.ceil(EPISODES * share), **changes), options.seconds, share)
 
-    def with_workers(side: str, kind: str, count: int) -> Run:
-        """Our first epoch is of a table that fits the cache here, and that is larger for more workers."""
-        chosen = run(side, min(options.share, count * _SHARE_A_WORKER), workers=count, worker_type=kind)
-        return replace(chosen, share=None)
-
-    if "epoch" in options.topics:
-        found["epoch"] = {side: _measure(loading, run(side, options.share)) for side in (*peers, "first")}
-    if "workers" in options.topics:
-        counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
-        ours = [("first", "process"), *([("later", "process"), ("later", "thread")] * is_first)]
-        found["workers"] = {
-            f"{side} {kind}": {count: _measure(loading, with_workers(side, kind, count)) for count in counts}
-            for side, kind in [*ours, *((peer, "process") for peer in peers)]
-        }
-    if "waiting" in options.topics:
-        share, batch = min(options.share, _TRAINING_SHARE), batch if options.device == "cuda" else 2
-        sides = ["first", *(["later"] * is_first), *peers]
-        found["waiting"] = {side: _measure(training, run(side, share, batch=batch)) for side in sides}
+def _by_workers(base: Case, sides: list[str], seconds: float) -> dict[str, Any]:
+    """A first epoch is of a table that fits the cache here, and that is larger for more workers."""
+    cores = rank_cores(1)
+    counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
+    kinds = [(side, "process") for side in sides]
+    if "later" in sides:
+        kinds.append(("later", "thread"))
+    found: dict[str, Any] = {}
+    for side, kind in kinds:
+        for count in counts:
+            case = replace(_side(base, side), workers=count, worker_type=kind)
+            if side == "first":
+                case = replace(case, episodes=min(base.episodes, count * _EPISODES_A_WORKER))
+            found.setdefault(f"{side} {kind}", {})[count] = _measure(loading, case, seconds)
     return found
 
 
-def run(root: Path, options: Options) -> dict[str, Any]:
-    if options.device == "cuda" and not torch.cuda.device_count():
+def _waiting(base: Case, sides: list[str], settings: Settings) -> dict[str, Any]:
+    if settings.device == "cpu":
+        base = replace(base, batch=2)
+    cases = [scale_model(_side(base, side)) for side in sides]
+    found = {}
+    if "local" in settings.places:
+        found |= {case.name: _measure(training, case, settings.seconds) for case in cases}
+    ours = [case for case in cases if case.side in ("stored", "first")]
+    if "s3" in settings.places and ours:
+        with distant_copy(base.folder, {case.store for case in ours}) as s3:
+            for case in ours:
+                remote = scale_model(replace(case, s3=s3))
+                found[remote.name] = _measure(training, remote, settings.seconds)
+    return found
+
+
+def _codec(codec: str, root: Path, episodes: int, settings: Settings) -> dict[str, Any]:
+    sides = installed(settings.chosen(["stored", "first", "later", "torchcodec", "lerobot"]))
+    if "later" in sides and codec != settings.codecs[0]:  # cached frames are the same for every codec
+        sides.remove("later")
+    folder = isolated(data.write_table, codec, root, data.files_for(episodes))
+    conversions.costs(folder, codec, episodes, sides)
+    batch = 32 if settings.device == "cuda" else 16
+    base = Case("first", folder, 2, rank_cores(1), episodes, batch=batch, device=settings.device)
+    check_frames([_side(base, side) for side in sides])
+    found = {}
+    if "workers" in settings.topics:
+        found["workers"] = _by_workers(base, sides, settings.seconds)
+    if "waiting" in settings.topics:
+        found["waiting"] = _waiting(base, sides, settings)
+    remove_caches(root)
+    return found
+
+
+def run(root: Path, settings: Settings) -> dict[str, Any]:
+    if settings.device == "cuda" and not torch.cuda.device_count():
         raise click.ClickException("torch sees no GPU. Use a machine with one, or --device cpu.")
-    files, results = math.ceil(EPISODES * options.share / EPISODES_A_FILE), {}
-    for codec in options.codecs:
-        shutil.rmtree(root / "caches", ignore_errors=True)
-        results[codec] = _codec(isolated(data.write_table, codec, root, files), options, codec == options.codecs[0])
-    shutil.rmtree(root / "caches", ignore_errors=True)
-    about = f"{math.ceil(EPISODES * options.share)} episodes, {CACHE_BYTES * options.share / 1e9:.3g} GB of cache"
-    return {"about": f"{options.device}, {rank_cores(1)} cores, {about}", "codecs": results}
+    episodes = settings.episodes or _EPISODES
+    results = {codec: _codec(codec, root, episodes, settings) for codec in settings.codecs}
+    return {"about": f"{settings.device}, {rank_cores(1)} cores, {episodes} episodes", "codecs": results}
 
 
 def render(results: dict[str, Any]) -> Iterator[str]:
     for codec, found in results["codecs"].items():
-        name = CODECS[codec][0]
-        if sides := found.get("epoch"):
-            rates = {side: each["whole_rate" if side == "first" else "rate"] for side, each in sides.items()}
-            rows = [
-                [TITLES[side], f"{rates[side]:,.0f}", f"{rates['first'] / rates[side]:.1f}"]
-                + [f"{each[figure]:.2f}" if figure in each else "" for figure in ("cpu_ms", "first_batch", "decodes")]
-                for side, each in sides.items()
-            ]
-            header = ["", "Windows/s", "Ours over that", "CPU ms a window", "First batch, s", "Decodes a camera"]
-            yield table_text(f"{name}: loading alone ({results['about']})", header, rows)
+        name = f"{CODECS[codec][0]} ({results['about']})"
         if sides := found.get("workers"):
             rows = [
                 [f"{TITLES[side.split()[0]]}, {side.split()[1]} workers"]
@@ -119,8 +118,11 @@ def render(results: dict[str, Any]) -> Iterator[str]:
             yield table_text(title, ["Workers", *map(str, next(iter(sides.values())))], rows)
         if sides := found.get("waiting"):
             rows = [
-                [TITLES[side], *(f"{f['waiting']:.1%} ({f['rate']:,.1f} of {f['alone']:,.1f})" for f in each.values())]
+                [
+                    title_of(side),
+                    *(f"{f['waiting']:.1%} ({f['rate']:,.1f} of {f['alone']:,.1f})" for f in each.values()),
+                ]
                 for side, each in sides.items()
             ]
             title = f"{name}: time spent waiting for data (windows/s, and those on a batch that stays on the device)"
-            yield table_text(title, ["", *sides["first"]], rows)
+            yield table_text(title, ["", *POLICIES], rows)

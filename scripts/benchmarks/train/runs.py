@@ -6,33 +6,27 @@ import math
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, islice, repeat
 
 import psutil
 import torch
 
 import paimon_windows as pw
-from paimon_windows.plan import staggered
 
 from .. import transforms
-from ..measuring import cpu_seconds, page_in
+from ..measuring import page_in
 from ..video.shapes import CAMERAS
-from ..video.sides import Case
+from ..video.sides import FIRST_EPOCHS, Case, require_stored_frames
 from .policies import POLICIES, Batch, training_step
 
-CACHE_BYTES, EPISODES = 25 * 10**9, 560  # whose frames take three times that
-_OPEN_PIECES = staggered.OPEN_PIECES
 _ROUNDS = 3
 
 
 @dataclass(frozen=True)
 class Run:
-    """With a `share`, the table, the cache and the order's open pieces are that part of their full sizes."""
-
     case: Case
     seconds: float  # of each timing that is not a whole epoch
-    share: float | None = None
 
     @property
     def device(self) -> torch.device:
@@ -40,14 +34,9 @@ class Run:
 
     def batches(self, augments: bool) -> Iterable[Batch]:
         """On the device. A peer's frames go through our transform there, as that is faster than torchvision's."""
-        case, dtype = self.case, torch.bfloat16 if self.device.type == "cuda" else torch.float32
-        if self.share is not None:
-            staggered.OPEN_PIECES = round(_OPEN_PIECES * self.share)
-            case = replace(case, max_bytes=int(CACHE_BYTES * self.share))
-        if case.side == "first" and self.share is not None and self.share < 1:  # what is read ahead does not shrink
-            case = replace(case, max_bytes=max(case.max_bytes or 0, case.loader().report().cache_open_bytes))
+        dtype = torch.bfloat16 if self.device.type == "cuda" else torch.float32
         transform = dict.fromkeys(CAMERAS if augments else (), transforms.ours(transforms.AUGMENT, dtype))
-        loader = case.loader(transform)
+        loader = self.case.loader(transform)
         return loader if isinstance(loader, pw.WindowLoader) else _OnDevice(loader, transform, self.device)
 
     def wait_for_device(self) -> float:
@@ -87,37 +76,26 @@ def _rate(run: Run, batches: Iterable[Batch], step: Callable[[Batch], None], sec
 
 
 def _prepare(run: Run) -> None:
-    if run.case.side == "first":
-        shutil.rmtree(run.case.cache, ignore_errors=True)
-    if run.case.side == "later" and not run.case.cache.exists():
-        for _ in replace(run.case, workers=None).loader():
-            pass
     page_in(run.case.files())
     torch.ones(1, device=run.device)  # starting CUDA is no part of loading
 
 
 def loading(run: Run) -> dict[str, float]:
-    """Without a model. A first epoch counts whole: once from the table's opening, and once from its first batch."""
+    """Without a model. A first epoch counts whole, from its first batch on."""
     _prepare(run)
-    start, loader = time.perf_counter(), run.batches(augments=False)
-    is_epoch, workers = run.case.side == "first", run.case.workers or 1
+    loader = run.batches(augments=False)
+    is_epoch, workers = run.case.side in FIRST_EPOCHS, run.case.workers or 1
     batches = iter(loader) if is_epoch else _endless(loader)
     next(batches)
-    first_batch = time.perf_counter() - start
     if not is_epoch:  # the first steps were read side by side, or touch fresh memory
         _rate(run, batches, id, run.seconds / 2 if run.case.side == "later" else 0, workers)
-    clock, own, cpu = time.perf_counter(), time.process_time(), cpu_seconds()
+    clock, own = time.perf_counter(), time.process_time()
     rate = _rate(run, batches, id, math.inf if is_epoch else run.seconds, 1 if is_epoch else workers)
-    seconds, own, cpu = time.perf_counter() - clock, time.process_time() - own, cpu_seconds() - cpu
-    count, children = rate * seconds, psutil.Process().children(recursive=True)
-    figures = {"rate": rate, "first_batch": first_batch, "whole_rate": count / (first_batch + seconds)}
-    figures |= {"cpu_ms": 1000 * cpu / count, "trainer_cpu_ms": 1000 * own / count}
+    count = rate * (time.perf_counter() - clock)
+    figures = {"rate": rate, "trainer_cpu_ms": 1000 * (time.process_time() - own) / count}
+    children = psutil.Process().children(recursive=True)
     figures["worker_mb"] = max((each.memory_full_info().uss for each in children), default=0) / 1e6
-    if isinstance(loader, pw.WindowLoader):
-        report = loader.report()
-        figures["decodes"] = report.frames_decoded / report.windows / len(CAMERAS)
-        figures |= {f"{name}_ms": 1000 * each / report.windows for name, each in report.stage_seconds.items()}
-        loader.close()
+    require_stored_frames(run.case, loader)
     return figures
 
 
@@ -125,7 +103,7 @@ def training(run: Run) -> dict[str, dict[str, float]]:
     """For each policy: its rate, that on a batch which stays on the device, and the share of time between the two."""
     _prepare(run)
     loader, results = run.batches(augments=True), {}
-    is_epoch, is_cached = run.case.side == "first", run.case.side == "later"
+    is_epoch, is_cached = run.case.side in FIRST_EPOCHS, run.case.side == "later"
     batches = iter(loader) if is_epoch else _endless(loader)
     resident = {name: values.clone() for name, values in next(batches).items()}
     on_gpu, workers = run.device.type == "cuda", run.case.workers or 1
@@ -137,7 +115,7 @@ def training(run: Run) -> dict[str, dict[str, float]]:
             alone = _rate(run, repeat(resident), step, run.seconds / 2)
             if is_epoch:  # from an empty cache, to the epoch's end or for five times as long as the others
                 loader.set_epoch(loader.epoch + 1)
-                shutil.rmtree(run.case.cache)
+                shutil.rmtree(run.case.cache, ignore_errors=True)
                 batches = iter(loader)
                 next(batches)
             else:  # past what the workers have read ahead meanwhile
@@ -148,4 +126,5 @@ def training(run: Run) -> dict[str, dict[str, float]]:
             pairs.append((_rate(run, batches, step, run.seconds * (5 if is_epoch else 1), turn), alone))
         rate, alone = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
         results[policy] = {"rate": rate, "alone": alone, "waiting": 1 - rate / alone}
+    require_stored_frames(run.case, loader)
     return results

@@ -4,57 +4,40 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 from ..measuring import isolated, summary
-from ..s3 import S3, delayed, seaweedfs
 from ..tables import median_text, spread_text, table_text
 from . import data, sides
+from .checking import check_frames
 from .shapes import CAMERAS, CODECS, EPISODES, LENGTH, SIZE
-from .sides import PEERS, TITLES, Case, installed
+from .sides import TITLES, Case, installed, prepare_cache, remove_caches
 
-PARTS = ("video", "video-cpu", "video-s3")
+PARTS = ("video", "video-cpu")
 SECONDS = 2.0
 WALL_EPISODES = 8
-S3_DELAY_SECONDS = 0.03
+_PEERS = ("torchcodec", "lerobot", "pypaimon")
 _RAW_BYTES = 3 * math.prod(SIZE) * EPISODES * LENGTH  # of one camera's file
-
-
-def check_pixels(folder: Path, peers: Sequence[str]) -> None:
-    """Libraries round differently, but another frame of moving footage differs by more."""
-    index, camera, case = 3 * LENGTH + 47, CAMERAS[1], Case("seeking", folder, 2, 0, WALL_EPISODES)
-    ours, neighbour = (np.array(isolated(sides.glimpse, case, at, camera)) for at in (index, index + 1))
-    for side in peers:
-        pixels = isolated(sides.glimpse, replace(case, side=side), index, camera)
-        if np.abs(ours - pixels).mean() >= min(2, np.abs(neighbour - pixels).mean()):
-            raise click.ClickException(f"{side} gives other frames of {folder.name} than paimon_windows does.")
 
 
 class Bench:
     def __init__(self, root: Path, rounds: int):
         self._rounds = rounds
-        self._caches = root / "caches"
+        self._root = root
         self._folders = {codec: isolated(data.write_table, codec, root) for codec in CODECS}
 
     def _measure(self, case: Case, seconds: float = SECONDS) -> dict[str, float]:
-        if case.side == "first" or (case.s3 and case.side == "seeking"):
-            shutil.rmtree(case.cache, ignore_errors=True)
-        elif case.side in ("later", "packed") and not case.cache.exists():
-            isolated(sides.measure, replace(case, workers=2), None)
-        os.sync()  # so that no side pays for another's writes
+        prepare_cache(case)
         return isolated(sides.measure, case, None if case.side == "first" else seconds)
 
     def _compare(self, cases: Sequence[Case], rounds: int) -> dict[str, Any]:
         """Each side's figures, with its speed against torchcodec's in the same round."""
-        shutil.rmtree(self._caches, ignore_errors=True)
+        remove_caches(self._root)
         runs: list[dict[str, dict[str, float]]] = [{} for _ in range(rounds)]
         for run, case in itertools.product(runs, cases):
             run[case.side] = self._measure(case)
@@ -62,36 +45,30 @@ class Bench:
             click.echo(
                 f"{case.folder.name}, {case.frames} frames, {case.side}, {case.workers} workers: {figures}", err=True
             )
-        shutil.rmtree(self._caches, ignore_errors=True)
+        remove_caches(self._root)
         for run in runs:
             for figures in run.values():
                 figures["cpu_ratio"] = run["torchcodec"]["cpu_ms"] / figures["cpu_ms"]
                 figures["ratio"] = figures["rate"] / run["torchcodec"]["rate"]
         return {case.side: summary([run[case.side] for run in runs]) | {"workers": case.workers} for case in cases}
 
-    def wall(self, s3: S3 | None) -> dict[str, Any]:
-        names = (
-            ["first", "seeking", "torchcodec", "pypaimon"] if s3 else ["first", "later", "seeking", *installed(PEERS)]
-        )
-        results, workers = {}, {}
-        for codec, folder in self._folders.items():
-            if not s3:
-                check_pixels(folder, installed(PEERS))
-            for side in set(names) - set(workers):  # a short trial finds each one's best number
-                like = "seeking" if side not in PEERS else side
-                trials = [Case(like, folder, 2, count, WALL_EPISODES, s3=s3) for count in ((4, 8) if s3 else (2, 4))]
-                workers[like] = workers.get(like) or max(trials, key=lambda c: self._measure(c, 1)["rate"]).workers
-                workers[side] = workers[like]
-            for frames in (1, 2, 8):
-                cases = [Case(side, folder, frames, workers[side], WALL_EPISODES, s3=s3) for side in names]
-                results[f"{codec} {frames}"] = self._compare(cases, self._rounds)
-        return results
+    def _best_workers(self, side: str, folder: Path) -> int | None:
+        """By a short trial."""
+        trials = [Case(side, folder, 2, count, WALL_EPISODES) for count in (2, 4)]
+        return max(trials, key=lambda case: self._measure(case, 1)["rate"]).workers
 
-    def over_s3(self) -> dict[str, Any]:
-        with seaweedfs(self._caches.parent) as s3, delayed(s3, S3_DELAY_SECONDS) as slow:
-            for folder in self._folders.values():
-                s3.upload(folder)
-            return self.wall(slow)
+    def wall(self) -> dict[str, Any]:
+        peers = installed(_PEERS)
+        for folder in self._folders.values():
+            check_frames([Case(side, folder, 2, 0, WALL_EPISODES) for side in ("seeking", *peers)])
+        tried = next(iter(self._folders.values()))
+        workers = dict.fromkeys(("first", "later", "seeking"), self._best_workers("seeking", tried))
+        workers |= {side: self._best_workers(side, tried) for side in peers}
+        results = {}
+        for (codec, folder), frames in itertools.product(self._folders.items(), (1, 2, 8)):
+            cases = [Case(side, folder, frames, count, WALL_EPISODES) for side, count in workers.items()]
+            results[f"{codec} {frames}"] = self._compare(cases, self._rounds)
+        return results
 
     def cpu(self) -> dict[str, Any]:
         results = {}
@@ -106,7 +83,9 @@ class Bench:
 
 def run(part: str, root: Path, rounds: int) -> dict[str, Any]:
     bench = Bench(root, rounds)
-    return (lambda: bench.wall(None), bench.cpu, bench.over_s3)[PARTS.index(part)]()
+    if part == "video":
+        return bench.wall()
+    return bench.cpu()
 
 
 def render(part: str, results: dict[str, Any]) -> Iterator[str]:

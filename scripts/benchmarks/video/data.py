@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -19,9 +20,9 @@ from PIL import Image
 import paimon_windows as pw
 
 from ..footage import VIDEOS, fetch_debian, read_video
-from .shapes import CAMERAS, CODECS, EPISODES, FPS, HEIGHT, JOINTS, LENGTH, WIDTH
+from .shapes import CAMERAS, CODECS, EPISODES, FPS, HEIGHT, JOINTS, LENGTH, WIDTH, video_file
 
-_CLIPS = 8
+CLIPS = 8  # distinct episodes, which take turns
 
 
 def _clip(images: list[Image.Image], number: int, codec: str) -> bytes:
@@ -91,30 +92,37 @@ def _write_metadata(folder: Path, codec: str, files: int) -> None:
     (folder / "meta/info.json").write_text(json.dumps(info))
 
 
-def _clips(codec: str, root: Path) -> list[bytes]:
-    paths = [root / "clips" / f"{codec}-{number}.mp4" for number in range(_CLIPS)]
+def distinct_clips(codec: str, root: Path) -> list[bytes]:
+    paths = [root / "clips" / f"{codec}-{number}.mp4" for number in range(CLIPS)]
     if not all(path.exists() for path in paths):
         fetch_debian("opencv-doc", VIDEOS, root / "videos")
         videos = [list(read_video(root / "videos" / name)) for name in VIDEOS]
         paths[0].parent.mkdir(exist_ok=True)
-        with ThreadPoolExecutor(min(_CLIPS, os.cpu_count() or 1)) as pool:
-            clips = pool.map(lambda number: _clip(videos[number % len(videos)], number, codec), range(_CLIPS))
+        with ThreadPoolExecutor(min(CLIPS, os.cpu_count() or 1)) as pool:
+            clips = pool.map(lambda number: _clip(videos[number % len(videos)], number, codec), range(CLIPS))
             for path, clip in zip(paths, clips, strict=True):
                 path.write_bytes(clip)
     return [path.read_bytes() for path in paths]
 
 
+def files_for(episodes: int) -> int:
+    return math.ceil(episodes / EPISODES)
+
+
+def write_videos(clips: list[bytes], folder: Path, files: int) -> None:
+    for first, camera in enumerate(CAMERAS):
+        path = folder / video_file(camera, 0)
+        _join([clips[(first + episode) % CLIPS] for episode in range(EPISODES)], path)
+        for number in range(1, files):
+            os.link(path, folder / video_file(camera, number))
+
+
 def write_lerobot(codec: str, root: Path, files: int = 1) -> Path:
-    """A folder whose `lerobot/` holds a dataset with so many files a camera. Eight distinct episodes take turns."""
+    """A folder whose `lerobot/` holds a dataset with so many files a camera."""
     folder = root / f"{codec}-{files}"
     if not (folder / "lerobot/meta/info.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        clips = _clips(codec, root)
-        for first, camera in enumerate(CAMERAS):
-            path = folder / "lerobot/videos" / camera / "chunk-000/file-000.mp4"
-            _join([clips[(first + episode) % _CLIPS] for episode in range(EPISODES)], path)
-            for number in range(1, files):
-                os.link(path, path.with_name(f"file-{number:03d}.mp4"))
+        write_videos(distinct_clips(codec, root), folder / "lerobot", files)
         _write_metadata(folder / "lerobot", codec, files)
     return folder
 

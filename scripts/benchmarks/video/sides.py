@@ -1,45 +1,77 @@
-"""The sides of the video benchmark: ours, torchcodec, LeRobot's loader and pypaimon's LeRobot reader."""
+"""The sides of the video benchmark, and how each opens a loader."""
 
 from __future__ import annotations
 
 import importlib.util
-import io
+import os
+import shutil
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
+import click
 import torch
 from torch.utils.data import DataLoader
-from torchcodec.decoders import VideoDecoder
-from torchvision.transforms import v2
 
 import paimon_windows as pw
+from paimon_windows.plan import staggered
 
-from ..measuring import page_in
+from ..measuring import isolated, page_in
 from ..s3 import S3
-from .shapes import ACTIONS, BATCH, CAMERAS, EPISODES, FPS, LENGTH, SIZE, delta_timestamps
+from . import peers
+from .shapes import BATCH, CAMERAS, EPISODES, FPS, QUALITY, SIZE, delta_timestamps
 from .timing import timed
 
 warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores are tried on purpose
 
 TITLES = {
+    "stored": "paimon_windows, stored frames",
+    "uniform": 'paimon_windows, stored frames, `shuffle="uniform"`',
     "first": "paimon_windows, first epoch",
     "later": "paimon_windows, later epochs",
     "packed": "paimon_windows, later epochs, `quality=95`",
     "seeking": "paimon_windows, `decoded=False`",
     "torchcodec": "torchcodec, kept open",
+    "small": "torchcodec, on a small copy",
     "lerobot": "`LeRobotDataset`",
+    "lance": "LeRobot's Lance reader",
+    "streaming": "`StreamingLeRobotDataset`",
     "pypaimon": "pypaimon's LeRobot reader",
 }
-PEERS = ("torchcodec", "lerobot", "pypaimon")
+STORED = ("stored", "uniform")
+FIRST_EPOCHS = (*STORED, "first")  # each starts from an empty cache
+_STORES = {
+    **dict.fromkeys(STORED, "bench.db/stored"),
+    **dict.fromkeys(("torchcodec", "lerobot", "streaming"), "lerobot"),
+    "small": "small",
+    "lance": "lance",
+}
+_PACKAGES = {"lerobot": "lerobot", "streaming": "lerobot", "lance": "lerobot_lancedb"}
+
+# The job of which `scale_model` makes a smaller one. Its decoded frames take 76 GB.
+FULL_EPISODES = 560
+_FULL_CACHE_BYTES = 25 * 10**9
+_FULL_CACHE_BYTES_IF_STORED = 4 * 10**9
+_FULL_OPEN_PIECES = staggered.OPEN_PIECES
 
 
 def installed(sides: Iterable[str]) -> list[str]:
     """LeRobot needs Python 3.12, and is left out where it is missing."""
-    return [side for side in sides if side != "lerobot" or importlib.util.find_spec("lerobot")]
+    return [side for side in sides if side not in _PACKAGES or importlib.util.find_spec(_PACKAGES[side])]
+
+
+def title_of(name: str) -> str:
+    """Of a case, by its name."""
+    side, _, place = name.partition(" ")
+    if place:
+        return f"{TITLES[side]}, {place}"
+    return TITLES[side]
+
+
+def remove_caches(root: Path) -> None:
+    shutil.rmtree(root / "video-caches", ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -52,108 +84,120 @@ class Case:
     cameras: tuple[str, ...] = CAMERAS
     s3: S3 | None = None
     max_bytes: int | None = None
+    open_pieces: int = _FULL_OPEN_PIECES
     batch: int = BATCH
     device: str = "cpu"
     worker_type: str = "auto"
 
     @property
+    def name(self) -> str:
+        if self.s3:
+            return f"{self.side} from S3"
+        return self.side
+
+    @property
     def cache(self) -> Path:
-        return self.folder.parent / "caches" / self.side
+        return self.folder.parent / "video-caches" / self.side
+
+    @property
+    def store(self) -> str:
+        """What it reads, within the folder."""
+        return _STORES.get(self.side, "bench.db/video")
+
+    @property
+    def location(self) -> str:
+        if self.s3:
+            return f"{self.s3.uri(self.folder)}/{self.store}"
+        return str(self.folder / self.store)
 
     def files(self) -> list[Path]:
         """What it reads from a local disk."""
-        place = "lerobot" if self.side in ("torchcodec", "lerobot") else "bench.db/video"
-        return [path for root in (self.folder / place, self.cache) for path in root.rglob("*") if path.is_file()]
-
-    @property
-    def catalog(self) -> dict[str, str]:
-        if self.s3 is None:
-            return {"warehouse": str(self.folder)}
-        return {"warehouse": self.s3.uri(self.folder), **self.s3.paimon_options}
+        roots = [self.cache]
+        if not self.s3:
+            roots.append(self.folder / self.store)
+        return [path for root in roots for path in root.rglob("*") if path.is_file()]
 
     def dataset(self, transform: Any = None) -> Any:
-        if self.side == "torchcodec":
-            return _Torchcodec(self)
+        if self.side in peers.DATASETS:
+            return peers.DATASETS[self.side](self)
         windows = delta_timestamps(self.frames, self.cameras)
-        options = {"delta_timestamps": windows, "image_transforms": v2.Resize(SIZE), "return_uint8": True}
-        if self.side == "lerobot":
-            from lerobot.datasets.lerobot_dataset import LeRobotDataset
-
-            return LeRobotDataset("bench/video", self.folder / "lerobot", list(range(self.episodes)), **options)
-        if self.side == "pypaimon":
-            from pypaimon import multimodal
-            from pypaimon.multimodal.lerobot import PaimonLeRobotDataset
-
-            table = multimodal.connect(database="bench", options=self.catalog).get_table("video")
-            return PaimonLeRobotDataset(table, episodes=list(range(self.episodes)), **options)
-        image = pw.EncodedImage(size=SIZE, quality=95 if self.side == "packed" else None)
+        quality = QUALITY if self.side in (*STORED, "packed") else None
+        storage = self.s3.paimon_options if self.s3 else None
         return pw.WindowDataset(
-            pw.Source("bench.video", catalog=self.catalog, episodes=range(self.episodes)),
+            pw.Source(self.location, storage_options=storage, episodes=range(self.episodes)),
             columns=[*windows, "observation.state"],
             delta_timestamps=windows,
             fps=FPS,
             boundary="pad",
-            decode=dict.fromkeys(self.cameras, image),
+            decode=dict.fromkeys(self.cameras, pw.EncodedImage(size=SIZE, quality=quality)),
             cache=pw.Cache(self.cache, self.max_bytes, False if self.side == "seeking" else "auto"),
             transform=transform,
         )
 
     def loader(self, transform: Any = None) -> Any:
         """Only ours applies the transform."""
-        if self.side not in PEERS:
-            workers: dict[str, Any] = {"num_workers": self.workers, "worker_type": self.worker_type}
-            return pw.WindowLoader(self.dataset(transform), self.batch, shuffle=True, device=self.device, **workers)
-        # A forked worker would share its parent's connections to S3.
-        start = {"multiprocessing_context": "forkserver" if self.s3 else "fork", "persistent_workers": True}
-        options: dict[str, Any] = {"batch_size": self.batch, "shuffle": True, "num_workers": self.workers}
-        options |= (start if self.workers else {}) | ({"pin_memory": True} if self.device == "cuda" else {})
-        return (
-            self.dataset().to_dataloader(**options)
-            if self.side == "pypaimon"
-            else DataLoader(self.dataset(), **options)
+        if self.side in peers.DATASETS:
+            return self._stock_loader()
+        staggered.OPEN_PIECES = self.open_pieces
+        return pw.WindowLoader(
+            self.dataset(transform),
+            self.batch,
+            shuffle="uniform" if self.side == "uniform" else True,
+            device=self.device,
+            num_workers=self.workers,
+            worker_type=self.worker_type,
         )
 
-
-class _Torchcodec(torch.utils.data.Dataset[dict[str, torch.Tensor]]):
-    """What a careful user would write: numbers in memory, decoders kept open, and torch's resize on uint8."""
-
-    def __init__(self, case: Case):
-        self._case = case
-        numbers = pq.read_table(case.folder / "lerobot/data/chunk-000/file-000.parquet")
-        self._state, self._action = (torch.tensor(numbers[n].to_pylist()) for n in ("observation.state", "action"))
-        self._decoders: dict[tuple[str, int], VideoDecoder] = {}
-
-    def __len__(self) -> int:
-        return self._case.episodes * LENGTH
-
-    def _decoder(self, camera: str, file: int) -> VideoDecoder:
-        if (camera, file) not in self._decoders:
-            case, name = self._case, f"lerobot/videos/{camera}/chunk-000/file-{file:03d}.mp4"
-            source: Any = case.folder / name
-            if case.s3:
-                source = io.BufferedReader(case.s3.files.open_input_file(f"bench/{case.folder.name}/{name}"), 256 << 10)
-            self._decoders[camera, file] = VideoDecoder(source, seek_mode="approximate", num_ffmpeg_threads=1)
-        return self._decoders[camera, file]
-
-    def __getitem__(self, row: int) -> dict[str, torch.Tensor]:
-        first = row - row % LENGTH
-        actions = torch.arange(row, row + ACTIONS).clamp(max=first + LENGTH - 1)
-        sample = {"observation.state": self._state[row], "action": self._action[actions]}
-        wanted = torch.arange(row + 1 - self._case.frames, row + 1).clamp(min=first)
-        file, start = divmod(int(wanted[0]), EPISODES * LENGTH)
-        for camera in self._case.cameras:
-            frames = self._decoder(camera, file).get_frames_in_range(start, start + row + 1 - int(wanted[0])).data
-            frames = torch.nn.functional.interpolate(frames, SIZE, mode="bilinear", antialias=True)
-            sample[camera] = frames if len(frames) == len(wanted) else frames[wanted - wanted[0]]
-        return sample
+    def _stock_loader(self) -> Any:
+        options: dict[str, Any] = {"batch_size": self.batch, "num_workers": self.workers}
+        if self.side != "streaming":  # which shuffles by itself
+            options["shuffle"] = True
+        if self.workers:
+            options |= {"multiprocessing_context": "fork", "persistent_workers": True}
+        if self.device == "cuda":
+            options["pin_memory"] = True
+        if self.side == "pypaimon":
+            return self.dataset().to_dataloader(**options)
+        return DataLoader(self.dataset(), **options)
 
 
-def glimpse(case: Case, index: int, camera: str) -> list[Any]:
-    return list(case.dataset()[index][camera].reshape(-1, 3, *SIZE)[..., ::16, ::16].tolist())
+def scale_model(case: Case) -> Case:
+    """The case with a cache and open pieces that have shrunk as its table has."""
+    share = case.episodes / FULL_EPISODES
+    case = replace(case, open_pieces=round(_FULL_OPEN_PIECES * share))
+    if case.side in STORED:
+        return replace(case, max_bytes=int(_FULL_CACHE_BYTES_IF_STORED * share))
+    if case.side == "first":  # what is read ahead does not shrink, so the open frames may need more
+        return replace(case, max_bytes=max(int(_FULL_CACHE_BYTES * share), isolated(_open_bytes, case)))
+    return case
+
+
+def _open_bytes(case: Case) -> int:
+    return int(case.loader().report().cache_open_bytes)
+
+
+def prepare_cache(case: Case) -> None:
+    """Empties the cache for a first epoch, and fills it for a later one."""
+    if case.side in FIRST_EPOCHS:
+        shutil.rmtree(case.cache, ignore_errors=True)
+    if case.side in ("later", "packed") and not case.cache.exists():
+        isolated(measure, replace(case, workers=None), None)
+    os.sync()  # so that no side pays for another's writes
+
+
+def require_stored_frames(case: Case, loader: Any) -> None:
+    """A table that lacks them gives the same batches, so only the report tells."""
+    if case.side not in STORED:
+        return
+    report = loader.report()
+    if report.frames_decoded or not report.frames_stored:
+        raise click.ClickException(f"{case.name} has decoded the original video. Run the part `conversions` again.")
 
 
 def measure(case: Case, seconds: float | None) -> dict[str, float]:
-    if not case.workers:
+    if case.workers == 0:
         torch.set_num_threads(1)
     page_in(case.files())
-    return timed(case.loader, case.workers or 0, seconds)
+    figures, loader = timed(case.loader, case.workers or 0, seconds)
+    require_stored_frames(case, loader)
+    return figures
