@@ -35,6 +35,7 @@ TITLES = {
 }
 OURS = ("warm", "cold", "blob", "inline")
 LIMITS = ("decode", "copy")
+BASES = {"pypaimon": "pypaimon", "lance": "Lance"}  # of the ratios
 
 
 def sides_of(workload: Workload, on_s3: bool) -> list[str]:

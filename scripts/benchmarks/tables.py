@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .sides import TITLES
+from .sides import BASES, OURS, TITLES
 from .workloads import WORKLOADS
 
 
@@ -19,7 +19,14 @@ def median_text(figure: dict[str, float]) -> str:
 
 
 def spread_text(figure: dict[str, float]) -> str:
+    if figure["high"] == figure["low"]:  # as after one round
+        return median_text(figure)
     return f"{median_text(figure)} ±{(figure['high'] - figure['low']) / 2 / figure['median']:.0%}"
+
+
+def if_measured(name: str) -> Callable[[dict[str, Any]], str]:
+    """The cell for that figure."""
+    return lambda figures: spread_text(figures[name]) if name in figures else ""
 
 
 def table_text(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -42,10 +49,10 @@ def _throughput(results: dict[str, Any], place: str) -> Iterator[str]:
 
     loaders = [side for side in TITLES if not TITLES[side].startswith("Limit")]
     yield _by_side(f"Windows per second, {place}", results, rate)
-    compared = [side for side in TITLES if any("ratio" in each.get(side, ()) for each in results.values())]
-    yield _by_side(
-        f"Times pypaimon's, {place}", results, lambda f: spread_text(f["ratio"]) if "ratio" in f else "", compared
-    )
+    for base, name in BASES.items():
+        compared = {workload: each for workload, each in results.items() if base in each}
+        if compared:
+            yield _by_side(f"Times {name}'s, {place}", compared, if_measured(f"over {base}"))
     yield _by_side(
         f"Seconds to the first batch, {place}", results, lambda side: median_text(side["first_batch"]), loaders
     )
@@ -105,11 +112,7 @@ def render(results: dict[str, Any]) -> str:
     tables: list[str] = []
     if "local" in results:
         tables += _throughput(results["local"], "local")
-        tables.append(
-            _by_side(
-                "MB in the cache", results["local"], lambda side: _number(side["disk"]), ["warm", "blob", "inline"]
-            )
-        )
+        tables.append(_by_side("MB in the cache", results["local"], lambda side: _number(side["disk"]), OURS))
     if "s3" in results:
         tables += _throughput(results["s3"], "S3")
     if "transforms" in results:

@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from dataclasses import replace
-from itertools import chain, islice, repeat
+from itertools import chain, islice, product, repeat
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from paimon_windows.digests import digest
 
 from .measuring import cpu_seconds, is_starting, isolated, page_in, peak_megabytes, private_megabytes, summary
 from .s3 import S3
-from .sides import LIMITS, OURS, Case, sides_of
+from .sides import BASES, LIMITS, OURS, Case, sides_of
 from .workloads import BATCH, Workload
 
 SECONDS = 1.5
@@ -25,9 +25,9 @@ _WARM_UP_SECONDS = 0.3
 
 
 def fingerprint(case: Case) -> str:
-    """Of the pixels and numbers of one batch. Our sides go through an epoch first, which warms their cache."""
+    """Of the pixels and numbers of one batch. Our sides go through an epoch first, if that warms their cache."""
     workload = case.workload
-    if case.side == "warm" or (case.side in OURS and workload.footage.encoding != "h264"):
+    if case.side == "warm" or (case.side in ("blob", "inline") and workload.footage.encoding != "h264"):
         for _ in case.loader():
             pass
     (batch,) = case.stock_loader(sampler=np.random.default_rng(0).integers(len(workload.anchors), size=BATCH).tolist())
@@ -73,7 +73,7 @@ def compare(workload: Workload, folder: Path, s3: S3 | None, rounds: int, only: 
     shutil.rmtree(caches, ignore_errors=True)
     sides = [side for side in sides_of(workload, s3 is not None) if not only or side in only]
     cases = {side: Case(side, workload, folder, caches / side, s3) for side in sides}
-    prints = {side: isolated(fingerprint, case) for side, case in cases.items() if side not in (*LIMITS, "cold")}
+    prints = {side: isolated(fingerprint, case) for side, case in cases.items() if side not in LIMITS}
     if len(set(prints.values())) > 1:
         raise click.ClickException(f"The sides give different values for {workload.title}: {prints}")
 
@@ -91,9 +91,9 @@ def compare(workload: Workload, folder: Path, s3: S3 | None, rounds: int, only: 
     for _ in range(rounds):
         for side, case in cases.items():
             runs[side].append(run(case))
-    for side in sides if "pypaimon" in sides else ():
-        for own, theirs in zip(runs[side], runs["pypaimon"], strict=True):
-            own["ratio"] = own["rate"] / theirs["rate"]  # within a round, since the machine's speed drifts
+    for side, base in product(sides, set(BASES) & set(sides)):
+        for own, theirs in zip(runs[side], runs[base], strict=True):
+            own[f"over {base}"] = own["rate"] / theirs["rate"]  # within a round, since the machine's speed drifts
     results = {side: {**summary(runs[side]), "workers": cases[side].workers} for side in sides}
     for side in set(sides) & set(OURS):
         results[side]["disk"] = sum(path.stat().st_size for path in (caches / side).glob("*/v*/*")) / 1e6

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from paimon_windows.runtime.node import rank_cores
 from ..measuring import isolated, summary
 from ..s3 import distant_copy
 from ..settings import Settings
-from ..tables import median_text, spread_text, table_text
+from ..tables import if_measured, median_text, table_text
 from . import conversions, data
 from .checking import check_frames
 from .conversions import Cost
@@ -125,17 +125,13 @@ def _one_off_ms(side: str, costs: dict[str, Cost]) -> float:
     return len(CAMERAS) * sum(costs[step]["cpu_ms"] for step in conversions.STEPS.get(side, ()))
 
 
-def _if_measured(name: str) -> Callable[[dict[str, Any]], str]:
-    return lambda figures: spread_text(figures[name]) if name in figures else ""
-
-
 _SPEED = {
-    "Windows/s": _if_measured("rate"),
-    "Times the local torchcodec": _if_measured("rate over torchcodec"),
-    "Share of local stored frames": _if_measured("rate over stored"),
-    "Once started: windows/s": _if_measured("steady_rate"),
-    "Once started: times": _if_measured("steady_rate over torchcodec"),
-    "Once started: share": _if_measured("steady_rate over stored"),
+    "Windows/s": if_measured("rate"),
+    "Times the local torchcodec": if_measured("rate over torchcodec"),
+    "Share of local stored frames": if_measured("rate over stored"),
+    "Once started: windows/s": if_measured("steady_rate"),
+    "Once started: times": if_measured("steady_rate over torchcodec"),
+    "Once started: share": if_measured("steady_rate over stored"),
     "First batch, s": lambda figures: median_text(figures["first_batch"]),
 }
 _COST = {
