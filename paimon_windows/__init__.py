@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from .dataset.mixture import Mixture
     from .dataset.statistics.summary import Statistics
     from .dataset.window_dataset import WindowDataset
+    from .deriving.derived_values import derive
+    from .deriving.running import Derived
+    from .deriving.small_frames import materialize
     from .errors import (
         ArgumentError,
         CheckpointMismatch,
@@ -48,6 +51,7 @@ __all__ = [
     "Cache",
     "CheckpointMismatch",
     "DataError",
+    "Derived",
     "EncodedImage",
     "EpisodeWriter",
     "Exported",
@@ -74,6 +78,7 @@ __all__ = [
     "WorkerError",
     "compact",
     "delete_episodes",
+    "derive",
     "drop_columns",
     "expire",
     "export_lerobot",
@@ -82,6 +87,7 @@ __all__ = [
     "import_rosbag",
     "import_videos",
     "import_zarr",
+    "materialize",
     "set_labels",
 ]
 
@@ -94,6 +100,9 @@ _MODULES = (
     "dataset.mixture",
     "dataset.statistics.summary",
     "dataset.window_dataset",
+    "deriving.derived_values",
+    "deriving.running",
+    "deriving.small_frames",
     "errors",
     "formats.functions",
     "formats.lerobot.exporting.export",

@@ -84,12 +84,17 @@ class Ranks:
         _, world_size = self.place()
         return world_size > 1 and not self.has_peers
 
-    def require_group_under_launcher(self) -> None:
+    @property
+    def lacks_group_under_launcher(self) -> bool:
         """The first rank is let be, since it may be running a loader alone. The others' errors end the job."""
         launched = os.environ.get("WORLD_SIZE", "1")
         is_first = os.environ.get("RANK", os.environ.get("LOCAL_RANK")) == "0"
         reads_all_unasked = self.world_size is None and not _is_distributed()
-        if reads_all_unasked and launched != "1" and not is_first:
+        return reads_all_unasked and launched != "1" and not is_first
+
+    def require_group_under_launcher(self) -> None:
+        if self.lacks_group_under_launcher:
+            launched = os.environ["WORLD_SIZE"]
             raise ArgumentError(
                 f"WORLD_SIZE is {launched}, but torch.distributed is not initialised, so every rank reads all windows.",
                 remedy=(

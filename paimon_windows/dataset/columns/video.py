@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -25,8 +26,9 @@ from ...media.video.pyav import require_av
 from ...plan.frames import Ranges, containing
 from ...table.blobs.descriptors import Video
 from .base import ColumnInfo
+from .in_order import InOrder
 from .pixels import Faults, PixelColumn
-from .video_reader import ColumnVideos
+from .video_reader import ColumnVideos, NumberedPixels
 
 # The first batch only seeks if its whole groups would come to more pixels than this, which take about half a second.
 _URGENT_PIXELS = 10**8
@@ -47,6 +49,19 @@ class _GroupOfPictures:
     @property
     def all_frames(self) -> range:
         return self.index.frames_of(self.number)
+
+    @property
+    def numbers(self) -> list[int]:
+        """Of the frames to decode."""
+        return sorted(set(self.frames.values()))
+
+    @property
+    def starts_late(self) -> bool:
+        return self.numbers[0] > self.all_frames[0]
+
+    @property
+    def stops_early(self) -> bool:
+        return self.numbers[-1] < self.all_frames[-1]
 
     @property
     def span(self) -> ByteSpan:
@@ -133,6 +148,8 @@ class VideoColumn(PixelColumn):
         return self._shaped(frame, group.index)
 
     def _decode(self, places: dict[int, int], out: np.ndarray, hints: ReadHints) -> Faults:
+        if isinstance(hints, InOrder):
+            return self._decode_in_order(places, out, hints)
         groups, faults = self._groups(self._pointers.of(sorted(places), hints))
         is_rushed = hints.is_urgent and _pixels_in(groups) > _URGENT_PIXELS
         if self._cache is not None and groups and not is_rushed:
@@ -145,6 +162,29 @@ class VideoColumn(PixelColumn):
             results = runtime.each(decode, groups, runtime.MAX_HELPERS, "Fetching", 0, timed=not is_rushed)
         for result in results:
             faults |= result
+        return faults
+
+    def _decode_in_order(self, places: dict[int, int], out: np.ndarray, hints: InOrder) -> Faults:
+        if not hints.starts_episode:
+            hints.before.wait_until_indexed()
+        pointers = self._pointers.of(sorted(places), hints)
+        groups, faults = self._groups({row: pointers[row] for row in places})
+        hints.after.note_indexed()
+        if not groups:
+            return faults
+
+        first, last = groups[0], groups[-1]
+        takes_over = {id(first): hints.before} if first.starts_late else {}
+        hands_on = {id(last): hints.after} if last.stops_early else {}
+        runs = [list(run) for _, run in groupby(groups[len(takes_over) :], lambda group: group.video)]
+        if takes_over:
+            runs.append([first])
+        for run in runs:
+            stored = self._videos.read_ahead(run[0].video, max(0, run[-1].span.stop - run[0].span.start))
+            for group in run:
+                handovers = takes_over.get(id(group)), hands_on.get(id(group))
+                frames = self._videos.pixels(group.video, group.index, group.numbers, stored, *handovers)
+                faults |= self._deliver_group(group, frames, places, out)
         return faults
 
     def _are_at_hand(self, groups: list[_GroupOfPictures]) -> bool:
@@ -224,15 +264,18 @@ class VideoColumn(PixelColumn):
                 wanted = self._from_cache(wanted, out, hints)
                 if not wanted:  # another worker was quicker
                     return {}
-            return self._deliver_group(group, wanted, out)
+            frames = self._videos.pixels(group.video, group.index, group.numbers)
+            return self._deliver_group(group, frames, wanted, out)
 
-    def _deliver_group(self, group: _GroupOfPictures, wanted: dict[int, int], out: np.ndarray) -> Faults:
-        """Decodes all of the group's rows. Only the `wanted` ones go into `out`, and only their faults count."""
+    def _deliver_group(
+        self, group: _GroupOfPictures, frames: NumberedPixels, wanted: dict[int, int], out: np.ndarray
+    ) -> Faults:
+        """Takes the frames of all its rows. Only the `wanted` ones go into `out`, and only their faults count."""
         rows_of: dict[int, list[int]] = {}
         for row, number in group.frames.items():
             rows_of.setdefault(number, []).append(row)
         faults: Faults = {}
-        for number, frame in self._videos.pixels(group.video, group.index, sorted(rows_of)):
+        for number, frame in frames:
             try:
                 if isinstance(frame, BadValue):
                     raise frame

@@ -15,13 +15,25 @@ from ...media.video.index import PacketIndex, VideoIndex
 from ...media.video.reader import VideoDecoder, VideoReader
 from ...runtime.allowances import DECODERS, Holder
 from ...table.blobs.descriptors import Video
-from ...table.blobs.video_checksums import checked
+from ...table.blobs.reader import BlobReader
+from ...table.blobs.video_checksums import BLOCK_BYTES, StoredBytes, checked
+from ...table.blobs.videos import UncachedVideo
+from .in_order import Handover
 
 # About what a decoder holds.
 _DECODER_BYTES = 1 << 20
 _DECODER_BYTES_A_PIXEL = 24
+_MOST_AHEAD_BYTES = 4 << 20
 
+NumberedPixels = Iterator[tuple[int, np.ndarray | BadValue]]
 _Purpose = str | Video  # what a decoder can be used for: the packets that have a signature, or one video
+
+
+class _VideoReadAhead(UncachedVideo):
+    def __init__(self, files: BlobReader, video: Video, ahead: int):
+        super().__init__(files, video)
+        if self.is_remote:
+            self._ahead = ahead
 
 
 class ColumnVideos:
@@ -30,19 +42,42 @@ class ColumnVideos:
     def __init__(self, store: BlockStore, column: str):
         self.files = VideoFiles(store, column)
         self.indexes = VideoIndexes(store, self.files)
+        self._blobs = BlobReader(store.snapshot)
         self._idle: Holder[tuple[_Purpose, int], VideoDecoder] = Holder(DECODERS)
 
-    def pixels(self, video: Video, index: VideoIndex, wanted: list[int]) -> Iterator[tuple[int, np.ndarray | BadValue]]:
-        """Each of the `wanted` frames, which are sorted and distinct, as `(H, W, C)`; or what is wrong with it."""
-        file = checked(CachedVideo(self.files, video), index.crcs)
+    def read_ahead(self, video: Video, length: int) -> StoredBytes:
+        """The video, for a read of about so many bytes in order. Of a remote one, they are fetched together."""
+        return _VideoReadAhead(self._blobs, video, min(length + 2 * BLOCK_BYTES, _MOST_AHEAD_BYTES))
+
+    def pixels(
+        self,
+        video: Video,
+        index: VideoIndex,
+        wanted: list[int],
+        stored: StoredBytes | None = None,
+        takes_over: Handover | None = None,
+        hands_on: Handover | None = None,
+    ) -> NumberedPixels:
+        """Each of the `wanted` frames, which are sorted and distinct, as `(H, W, C)`; or what is wrong with it.
+
+        By default its bytes come through the cache, and its decoder from the idle ones, to which it goes back.
+        """
+        file = checked(stored or CachedVideo(self.files, video), index.crcs)
 
         def fallback() -> ChecksumDecoder:
             assert isinstance(index, PacketIndex)
             return ChecksumDecoder(file, self.indexes.by_checksums(video, index))
 
-        reader = VideoReader(file, index, fallback, self._take_idle(_purpose(video, index)))
+        decoder = None
+        if takes_over is not None:
+            decoder = takes_over.take(video)
+        reader = VideoReader(file, index, fallback, decoder or self._take_idle(_purpose(video, index)))
         yield from reader.pixels(wanted)
-        if reader.decoder is not None:
+        if reader.decoder is None:
+            return
+        if hands_on is not None:
+            hands_on.give(video, reader.decoder)
+        else:
             key = (_purpose(video, reader.index), id(reader.decoder))
             self._idle.keep(key, reader.decoder, _DECODER_BYTES + _DECODER_BYTES_A_PIXEL * index.pixels)
 

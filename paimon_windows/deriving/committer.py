@@ -1,0 +1,132 @@
+"""Finishes the files of computed parts and commits them, on other threads, while the computation goes on."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from .. import runtime
+from ..runtime.jobs import POLL_SECONDS
+from ..writing.derived.computed import Computed
+from ..writing.derived.landing import Landing
+from .drafts import PartDraft
+
+# A commit is due once a part has waited so long, or once there is so much.
+COMMIT_SECONDS = 30.0
+MOST_WAITING = 4096
+_MOST_WAITING_BYTES = 128 << 20
+_WRITERS = 8
+
+
+class Committer:
+    """The computation waits only if a commit is due while the one before is still under way.
+
+    Attributes:
+        landed: The frames that the table has taken, by episode.
+    """
+
+    def __init__(self, landing: Landing):
+        self.landed: dict[int, int] = {}
+        self._landing = landing
+        self._changed = threading.Condition()  # guards the next four
+        self._waiting: list[Computed] = []
+        self._waiting_bytes = 0
+        self._waiting_since = 0.0
+        self._is_ending = False
+
+        self._thread_group = runtime.ThreadGroup()
+        self._thread_group.activity.is_quiet = True
+        self._write = self._thread_group.team("writer", _WRITERS)
+        self._writes: deque[runtime.Job[None]] = deque()
+        self._commits: runtime.Job[None] | None = self._thread_group.start("commit", self._job(self._commit_in_turn))
+
+    def _job(self, call: Callable[[], None]) -> runtime.Job[None]:
+        return runtime.Job(call, runtime.Activity(self._thread_group.activity))
+
+    def add(self, draft: PartDraft) -> None:
+        """Takes one that has all its frames."""
+        job = self._job(partial(self._finish_files, draft))
+        self._write(job)
+        self._writes.append(job)
+
+    def keep_up(self) -> None:
+        """Waits while the storage is behind, and raises what has gone wrong in the background."""
+        while self._writes and (self._writes[0].is_done or len(self._writes) > _WRITERS):
+            self._wait_for_oldest_write()
+        assert self._commits is not None
+        with self._changed:
+            while self._is_due() and not self._commits.is_done:
+                self._changed.wait(POLL_SECONDS)
+        if self._commits.is_done:
+            self._wait_for_commits()
+
+    def finish(self) -> None:
+        """Commits all that it was given, even if some of that cannot be written."""
+        try:
+            failures = []
+            while self._writes:
+                try:
+                    self._wait_for_oldest_write()
+                except Exception as error:
+                    failures.append(error)
+            with self._changed:
+                self._is_ending = True
+                self._changed.notify_all()
+            self._wait_for_commits()
+            if failures:
+                raise failures[0]
+        finally:
+            self._thread_group.close()
+
+    def _wait_for_oldest_write(self) -> None:
+        """A wait that Ctrl-C has ended can be taken up again."""
+        try:
+            self._writes[0].result()
+        except Exception:
+            self._writes.popleft()
+            raise
+        self._writes.popleft()
+
+    def _wait_for_commits(self) -> None:
+        commits = self._commits
+        self._commits = None
+        if commits is not None:
+            commits.result()
+
+    def _is_due(self) -> bool:
+        if not self._waiting:
+            return False
+        is_much = len(self._waiting) >= MOST_WAITING or self._waiting_bytes >= _MOST_WAITING_BYTES
+        return is_much or time.monotonic() - self._waiting_since >= COMMIT_SECONDS
+
+    # In the background
+
+    def _finish_files(self, draft: PartDraft) -> None:
+        computed = draft.finish()
+        with self._changed:
+            if not self._waiting:
+                self._waiting_since = time.monotonic()
+            self._waiting += computed
+            self._waiting_bytes += sum(array.nbytes for each in computed for array in each.arrays.values())
+            self._changed.notify_all()
+
+    def _commit_in_turn(self) -> None:
+        while computed := self._take_when_due():
+            for each in self._landing.land(computed):
+                self.landed[each.episode] = self.landed.get(each.episode, 0) + len(each.row_ids)
+            self._thread_group.activity.counters.counts.clear()  # which nobody reads, and which would grow
+
+    def _take_when_due(self) -> list[Computed]:
+        """It is empty only at the end."""
+        with self._changed:
+            while not self._is_due() and not self._is_ending:
+                runtime.check()
+                self._changed.wait(POLL_SECONDS)
+            taken = self._waiting
+            self._waiting = []
+            self._waiting_bytes = 0
+            self._changed.notify_all()
+        return taken
