@@ -18,6 +18,7 @@ from .policy import USABLE, Demand, Policy, Shares, Tier, divide
 
 _CLOCK_SLACK = 0.02  # seconds by which a file's time may lag the clock
 _MANY_READS = 100
+_LEAST_KEPT = 0.1  # of cheap frames. A smaller part would not make up for its files and for the memory that it takes
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Footprint:
     # Of decoded frames: the further decodes that one costs without the cache, and the bytes that a core gives a second.
     seek_cost: int = 0
     decode_speed: Callable[[], float] | None = None
+    is_cheap: bool = False  # whether to decode a frame takes no longer than to write it
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,18 @@ class CacheRequest:
     reads: float  # how often an epoch would fetch or decode a value without the cache
     is_forced: bool  # by Cache(decoded=True)
 
+    @property
+    def pays_only_later(self) -> bool:
+        """Whether caching these frames slows an epoch down, and only gains in the following ones."""
+        return self.footprint.is_cheap and self.reads <= 1 and not self.is_forced
+
 
 @dataclass(frozen=True)
 class OpenWindows:
     """What one rank has open in an epoch: for each member, its open windows at several moments."""
 
     windows: Sequence[Sequence[Ranges]]
+    fetched: Sequence[Sequence[Ranges]]  # the same, with the windows whose stored bytes are fetched ahead
     node_ranks: int  # that share this cache
     node_share: float  # of the table, that those read over all epochs
     own_windows: Ranges | None = None  # this rank's, where they are known and the same in every epoch
@@ -109,6 +117,11 @@ class Demands:
         """The policies for reads outside any loader, when nothing is known of the order."""
         return self.decide(None)
 
+    def for_warming(self) -> CachePolicies:
+        """The same, but for frames that are known to be read again."""
+        policies = self.unscheduled.policies
+        return CachePolicies({key: replace(policies[key], awaiting_second_read=frozenset()) for key in policies})
+
     def decide(
         self, opened: OpenWindows | None, loader_start: float | None = None, in_pieces: bool = False
     ) -> CachePolicies:
@@ -118,7 +131,11 @@ class Demands:
         policies = {}
         for requests in self._by_directory():
             shares = _shares(requests, opened, self._memory())
-            policies[requests[0].disk.directory] = Policy(shares, loader_start, now, in_pieces)
+            awaiting = _paying_only_later(requests)
+            for owner in awaiting:
+                if shares[owner].kept < _LEAST_KEPT:
+                    shares[owner] = Shares(0, 0)
+            policies[requests[0].disk.directory] = Policy(shares, loader_start, now, in_pieces, awaiting)
         return CachePolicies(policies)
 
     def needs(self, opened: OpenWindows) -> Needs:
@@ -151,6 +168,12 @@ def _shares(requests: list[CacheRequest], opened: OpenWindows | None, memory: fl
     return shares
 
 
+def _paying_only_later(requests: list[CacheRequest]) -> frozenset[str]:
+    """The owners for all of whose requests that holds."""
+    owners = frozenset(request.footprint.owner for request in requests)
+    return owners - {request.footprint.owner for request in requests if not request.pays_only_later}
+
+
 def _demand(request: CacheRequest, opened: OpenWindows | None) -> Demand:
     footprint = request.footprint
     if opened is None:
@@ -162,7 +185,8 @@ def _demand(request: CacheRequest, opened: OpenWindows | None) -> Demand:
         total = request.total * opened.node_share
     else:
         total = min(request.total, opened.node_ranks * request.measure(opened.own_windows))
-    sizes = [min(total, opened.node_ranks * request.measure(each)) for each in opened.windows[request.member]]
+    moments = opened.fetched if footprint.tier is Tier.BULK else opened.windows
+    sizes = [min(total, opened.node_ranks * request.measure(each)) for each in moments[request.member]]
     return Demand(footprint.owner, footprint.tier, total, statistics.median(sizes), max(sizes), request.reads)
 
 

@@ -36,6 +36,7 @@ FORMAT_VERSION = 3
 # disk, and no more on a network file system, whose free room all nodes see.
 ORDINARY_BYTES = 30 * 10**9
 TOUCH_SECONDS = 1.0
+USE_SECONDS = 60  # how old the time of use may get, of an entry that is read all the time
 # After a failed write, nothing is written for a while. That rest doubles with each further failure.
 _FIRST_REST_SECONDS = 0.1
 _LONGEST_REST_SECONDS = 10.0
@@ -229,6 +230,19 @@ class DiskCache:
         if len(self._verified) > _MOST_VERIFIED:
             self._verified = set()
         self._verified.add(identity)
+
+    def open(self, name: str) -> OpenFile | None:
+        """An entry that has checksums of its own, for reading a part of it. That counts as a use."""
+        if not self.budget:
+            return None
+        try:
+            file = OpenFile(os.open(self.path(name), os.O_RDONLY))
+            used_at = os.fstat(file.descriptor).st_mtime
+        except OSError:
+            return None
+        if used_at < max(time.time() - USE_SECONDS, self.pass_start):
+            self.size_of(name)
+        return file
 
     def read(self, name: str) -> memoryview | None:
         """An entry as a copy, which is checked every time."""

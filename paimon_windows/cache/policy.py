@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 USABLE = 0.95  # of a budget that does not hold everything; the rest makes up for the luck of the tickets
-# Blocks and pages are not deleted when they close, but evicted by age, which takes some slack.
+# Blocks, and the pages of videos, are not deleted when they close. They are evicted by age, which takes some slack.
 _SLACK = 1.5
 _INDEX_SECONDS = 7 * 86400
 _DRAFT_SECONDS = 600
@@ -98,6 +98,7 @@ class Policy:
     loader_start: float = 0
     pass_start: float = 0
     in_pieces: bool = False  # whether the order opens short pieces of episodes
+    awaiting_second_read: frozenset[str] = frozenset()  # the owners whose frames are written only once they come again
 
     def retention(self, name: str) -> Retention:
         kind, owner, key = name.split("-", 2)

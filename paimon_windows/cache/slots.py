@@ -3,6 +3,8 @@
 An entry starts with a checksum for each slot: the frame's length, and a hash of the frame, the entry's name and the
 slot's number. Every read is held against it, so an empty, torn, misplaced or damaged slot is simply missing. Frames
 move by `pread` and `pwrite`, which makes a full disk or a truncated file an error code and not a signal.
+
+In place of a frame, a slot may hold only the mark that it has been decoded once. That is how a second read is known.
 """
 
 from __future__ import annotations
@@ -16,14 +18,14 @@ import xxhash
 
 from ..runtime.allowances import FILES, Holder, OpenFile
 from .active_policies import note_passing
-from .disk import TOUCH_SECONDS, DiskCache
+from .disk import TOUCH_SECONDS, USE_SECONDS, DiskCache
 from .policy import Retention
 
 _CHECKSUM = struct.Struct("<QQ")  # the frame's length, and its hash
 _EMPTY = (0, 0)
+_DECODED_ONCE = (0, 1)
 # Frames of varying size get slots with this much to spare, since those of one stretch are much alike.
 SPARE = 1.2
-_USE_SECONDS = 60
 
 
 def slot_bytes(frame_bytes: int, is_fixed: bool) -> int:
@@ -56,7 +58,7 @@ class Slots:
         """Eviction goes by the file's time."""
         now = time.time()
         self.checked_at = now
-        if self._used_at < max(now - _USE_SECONDS, pass_start):
+        if self._used_at < max(now - USE_SECONDS, pass_start):
             self._used_at = now
             with suppress(OSError):
                 os.utime(self._file.descriptor, (now, now))
@@ -70,6 +72,10 @@ class Slots:
                 self._checksums[slot] = _CHECKSUM.unpack(stored)
             length, _ = self._checksums[slot]
         return 0 < length <= self.room
+
+    def was_decoded(self, slot: int) -> bool:
+        """By any process or run."""
+        return self.has(slot) or self._checksums[slot] != _EMPTY
 
     def load_checksums(self) -> None:
         with suppress(OSError):
@@ -104,9 +110,12 @@ class Slots:
             return None
         return frame
 
-    def write(self, slot: int, frame: memoryview | bytes) -> None:
-        checksum = self._checksum_of(slot, frame)
-        os.pwrite(self._file.descriptor, frame, self._start + slot * self.room)
+    def write(self, slot: int, frame: memoryview | bytes | None) -> None:
+        """None writes only the mark."""
+        checksum = _DECODED_ONCE
+        if frame is not None:
+            checksum = self._checksum_of(slot, frame)
+            os.pwrite(self._file.descriptor, frame, self._start + slot * self.room)
         os.pwrite(self._file.descriptor, _CHECKSUM.pack(*checksum), slot * _CHECKSUM.size)
         self._checksums[slot] = checksum
 
@@ -187,7 +196,7 @@ class SlotFiles:
                 self.write(slots, slot, frame)
         return slots
 
-    def write(self, slots: Slots, slot: int, frame: memoryview | bytes) -> None:
+    def write(self, slots: Slots, slot: int, frame: memoryview | bytes | None) -> None:
         try:
             slots.write(slot, frame)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""The cache's upkeep during a pass: fetching what opens next, and deleting the decoded frames that have closed."""
+"""The cache's upkeep during a pass: fetching what opens next, and deleting the frames and pages that have closed."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _MORE_ROOM = 1.25  # the gain that is worth deciding anew
 _LEAST_WINDOWS = 256
 _OPEN_PARTS = 32
 _FETCHING_THREADS = 4
+_FETCHED_WINDOWS = 512  # that each of those takes at a time
+_PACES_FETCHED = 3  # beyond the steps that the workers have, where room is short
 _FAULTS = (PaimonWindowsError, OSError, MemoryError)  # of the data, the storage or the machine
 
 
@@ -41,11 +43,9 @@ def _pace(schedule: Schedule) -> int:
 
 def opening_of(reader: Reader, schedule: Schedule, steps_ahead: int) -> OpenWindows:
     """What is open at a few moments of the schedule, with what waits to be deleted and what the workers read ahead."""
-    reach = 2 * _pace(schedule) + steps_ahead
-    last_moment = max(0, len(schedule) - reach)
-    moments = np.unique(np.linspace(0, last_moment, _SAMPLED_MOMENTS).astype(int)).tolist()
-    by_moment = [_by_member(reader, schedule.open_windows(first, first + reach)) for first in moments]
-    by_member = list(zip(*by_moment, strict=True))
+    pace = _pace(schedule)
+    opened = _open_at_moments(reader, schedule, steps_ahead + 2 * pace)
+    fetched = _open_at_moments(reader, schedule, steps_ahead + (_PACES_FETCHED + 1) * pace)
 
     world_size = schedule.share.world_size
     ranks_here = min(world_size, ranks_on_node(world_size))
@@ -56,7 +56,15 @@ def opening_of(reader: Reader, schedule: Schedule, steps_ahead: int) -> OpenWind
         known = schedule.epoch_windows()
         if known is not None:
             own_windows, _ = known
-    return OpenWindows(by_member, ranks_here, part_of_table, own_windows)
+    return OpenWindows(opened, fetched, ranks_here, part_of_table, own_windows)
+
+
+def _open_at_moments(reader: Reader, schedule: Schedule, reach: int) -> list[tuple[Ranges, ...]]:
+    """For each member, the windows that are open within `reach` steps of each moment."""
+    last_moment = max(0, len(schedule) - reach)
+    moments = np.unique(np.linspace(0, last_moment, _SAMPLED_MOMENTS).astype(int)).tolist()
+    by_moment = [_by_member(reader, schedule.open_windows(first, first + reach)) for first in moments]
+    return list(zip(*by_moment, strict=True))
 
 
 class CacheManager:
@@ -91,6 +99,7 @@ class CacheManager:
         opening = None
         self._close_every = 0  # in steps, and 0 for never
         self._fetch_every = schedule.chunk_steps
+        self._fetched_steps = 2 * schedule.chunk_steps
         self._look_at = math.inf
         if not demands.fits():
             opening = opening_of(self._reader, schedule, self._steps_ahead)
@@ -99,6 +108,7 @@ class CacheManager:
             self._close_every = _pace(schedule)
             if not demands.fits(with_frames=False):
                 self._fetch_every = self._close_every
+                self._fetched_steps = self._steps_ahead + _PACES_FETCHED * self._close_every
             if demands.is_disk_short():  # it may be cleared long before the pass ends
                 self._look_at = time.monotonic()
         self._room = demands.room()
@@ -129,7 +139,7 @@ class CacheManager:
         if self._workers is None or self._fetching is not None:
             return
         self._fetch_at = step + self._fetch_every
-        windows = self._schedule.windows(step + 1, step + 1 + 2 * self._fetch_every)
+        windows = self._schedule.windows(step + 1, step + 1 + self._fetched_steps)
         self._fetching = self._workers.in_background(partial(_fetch, windows, self._fetchers, self.policies))
 
     def _close_entries(self, first: int) -> None:
@@ -165,23 +175,26 @@ def _by_member(reader: Reader, windows: Ranges) -> list[Ranges]:
 
 
 def _fetch(windows: np.ndarray, workers: int, policies: CachePolicies, reader: Reader) -> None:
-    """Brings what `windows` need into the cache. The splits are dealt to a few threads."""
-    parts = min(workers, _FETCHING_THREADS)
+    """Brings what `windows` need into the cache, about in the order in which they need it."""
+    taken_splits: list[set[int]] = [set() for _ in reader.members]
 
-    def fetch_part(part: int) -> None:
-        with suppress(*_FAULTS):  # the other parts go on
-            for number, _, own in reader.divide(windows):
+    def fetch_from(first: int) -> None:
+        with suppress(*_FAULTS):  # the others go on
+            for number, _, own in reader.divide(windows[first : first + _FETCHED_WINDOWS]):
                 member = reader.members[number]
                 if member.cache is not None:
                     _, splits = member.windows.splits(own)
-                    member.cache.prefetch(own, splits[splits % parts == part].tolist())
+                    new_splits = [split for split in splits.tolist() if split not in taken_splits[number]]
+                    taken_splits[number].update(new_splits)
+                    member.cache.prefetch(own, new_splits)
 
     with suppress(*_FAULTS), policies.followed():
-        runtime.each(fetch_part, range(parts), parts, "Fetching", 0)
+        firsts = range(0, len(windows), _FETCHED_WINDOWS)
+        runtime.each(fetch_from, firsts, min(workers, _FETCHING_THREADS), "Fetching", 0)
 
 
 def _close(names: set[str], still_open: Ranges, policies: CachePolicies, reader: Reader) -> set[str]:
-    """Deletes those entries of decoded frames that no open window reads, and returns the others."""
+    """Deletes those entries that no open window reads, and returns the others."""
     names = {name for name in names if not policies.keeps(name)}
     needed: set[str] = set()
     disks = {}

@@ -15,6 +15,7 @@ from paimon_windows.cache.store.blob_descriptors import BlobDescriptors
 from paimon_windows.cache.store.hints import ReadHints
 from paimon_windows.cache.store.video_pointers import VideoPointers
 from paimon_windows.table.blobs.descriptors import Descriptors
+from paimon_windows.table.blobs.reader import BlobReader
 from tests.support.episodes import frame, shade, writer_for
 from tests.support.servers import rest_catalog
 from tests.support.tables import Table, frames
@@ -126,8 +127,7 @@ def assert_same_as_pypaimon(table, column, cache, is_sectioned=True):
             pointers = VideoPointers(store, column).of(rows, ReadHints())
             found = [(video, number * bool(video.uri)) for video, number in pointers.values()]
         else:
-            parts = BlobDescriptors(store, column).parts(rows, ReadHints())
-            found = [place for block, places in parts for place in places_in(block.view(Descriptors), places)]
+            found = BlobDescriptors(store, column, BlobReader(store.snapshot)).places(rows, ReadHints())
         assert found == [expected[row] for row in rows]
 
 

@@ -6,21 +6,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
-from ...plan.frames import PIECE_FRAMES, Ranges, bounds_of, containing
-from ...plan.stretches import Stretches
+from ...plan.frames import Ranges
 from ..demands import Footprint
 from ..ledger import disk_bytes
-from ..policy import Tier, entry_name
+from ..policy import Tier
 from ..slots import SlotFiles, Slots, slot_bytes
 from .blocks import BlockStore
+from .stretch_entries import StretchEntries, part_of_piece
 
 STRETCH_BYTES = 32 << 20  # A stretch is the frames of a piece or, if they take more than this, an equal part of them.
 # To decode so many frames of another piece for each window that needs them costs little, and saves a stretch of room.
 _UNCACHED_OVERLAP = 2
 _SPAN_BYTES = 640 << 10  # so that what is read is still in the processor's cache when it is checked
-_MAX_NAMES = 2**17
 
 
 class Address(NamedTuple):
@@ -29,11 +27,6 @@ class Address(NamedTuple):
     name: str  # of its stretch's entry
     slots: int  # of that entry
     slot: int
-
-
-class _StretchEntry(NamedTuple):
-    name: str
-    slots: int
 
 
 class _Span:
@@ -54,12 +47,6 @@ class _Span:
         return slot == self.slot + count and place == self.place + count
 
 
-def _stretch_length(frame_bytes: int) -> int:
-    """The longest that divides a piece and fits into an entry."""
-    most = max(1, min(PIECE_FRAMES, STRETCH_BYTES // frame_bytes))
-    return max(length for length in range(1, most + 1) if PIECE_FRAMES % length == 0)
-
-
 class FrameStore:
     """`decoding` is all that decides the pixels, besides the stored bytes. Frames of a fixed size are raw pixels."""
 
@@ -70,59 +57,24 @@ class FrameStore:
         self._blocks = blocks
         self._is_fixed = is_fixed
         self._owner = blocks.owner(column, decoding)
-        self._stretches = Stretches(blocks.frames, _stretch_length(raw_bytes))
-        self._known: dict[int, _StretchEntry] = {}  # by the number of the stretch
+        length = part_of_piece(raw_bytes, STRETCH_BYTES)
+        self._entries = StretchEntries(blocks, "frames", self._owner, length, self.uncached_overlap)
         self._files = SlotFiles(blocks.disk)
 
     def footprint(self, frame_bytes: int, seek_cost: int, decode_speed: Callable[[], float]) -> Footprint:
         def measure(frames: Ranges) -> float:
-            counts = self._stretches.count_by_length(self._cached_stretches(frames))
+            counts = self._entries.count_by_length(frames)
             one_slot = slot_bytes(frame_bytes, self._is_fixed)
             sizes = [disk_bytes(length * one_slot) for length in range(len(counts))]
             return float(np.dot(np.array(sizes, float), counts))
 
         return Footprint(self._owner, Tier.FRAMES, measure, seek_cost=seek_cost, decode_speed=decode_speed)
 
-    def _cached_stretches(self, frames: Ranges) -> Ranges:
-        """Those of the frames, but for the few by which a range reaches into another piece. They are only decoded."""
-        index = self._blocks.frames
-        in_last_piece = index.places_in_pieces(frames.stop - 1) + 1
-        ends_sequence = np.isin(frames.stop, index.sequence_bounds)
-        is_overlap = (in_last_piece <= self.uncached_overlap) & ~ends_sequence
-        stop = np.where(is_overlap, frames.stop - in_last_piece, frames.stop)
-        return self._stretches.touched(Ranges(frames.start, stop).take(stop > frames.start))
-
-    def _entries(self, stretches: Iterable[int]) -> dict[int, _StretchEntry]:
-        if len(self._known) >= _MAX_NAMES:
-            self._known = {}
-        known = self._known  # which stays whole here, even if another thread starts afresh
-        wanted = set(stretches)
-        new = [stretch for stretch in wanted if stretch not in known]
-        if new:
-            known.update(zip(new, self._name_entries(new), strict=True))
-        return {stretch: known[stretch] for stretch in wanted}
-
-    def _name_entries(self, stretches: list[int]) -> list[_StretchEntry]:
-        """A name comes from where the frames are stored, so that no append changes it."""
-        index = self._blocks.frames
-        frames = self._stretches.frames(np.array(stretches))
-        lengths = frames.stop - frames.start
-        # A stretch may lie in several ranges of rows, each of which is within one split.
-        splits, rows = index.row_ranges(frames).cut(index.split_bounds)
-        stretch_of_range = containing(bounds_of(lengths), bounds_of(rows.stop - rows.start)[:-1])
-        starts, stops = (np.array(rows) - index.split_bounds[splits]).tolist()
-
-        places = [""] * len(stretches)
-        for number, split, start, stop in zip(stretch_of_range.tolist(), splits.tolist(), starts, stops, strict=True):
-            places[number] += f"{self._blocks.splits[split].split.key} {start} {stop} "
-        names = [entry_name("frames", self._owner, xxhash.xxh3_128_hexdigest(place.encode())) for place in places]
-        return list(map(_StretchEntry, names, lengths.tolist()))
-
     def addresses(self, rows: Iterable[int]) -> dict[int, Address]:
         rows = list(rows)
         frames = self._blocks.frames.frames_at(np.array(rows, np.int64))
-        stretches, slots = (each.tolist() for each in self._stretches.locate(frames))
-        entries = self._entries(stretches)
+        stretches, slots = (each.tolist() for each in self._entries.stretches.locate(frames))
+        entries = self._entries.of(stretches)
         addresses = {}
         for row, stretch, slot in zip(rows, stretches, slots, strict=True):
             name, count = entries[stretch]
@@ -130,8 +82,7 @@ class FrameStore:
         return addresses
 
     def names(self, frames: Ranges) -> set[str]:
-        stretches = self._cached_stretches(frames).members()
-        return {entry.name for entry in self._entries(stretches.tolist()).values()}
+        return self._entries.names(frames)
 
     def read(self, places: dict[int, int], frames: np.ndarray) -> dict[int, int]:
         """Copies each row's raw frame to its place in `frames`, `(n, bytes)` uint8. Returns the rows it lacks."""
@@ -186,6 +137,12 @@ class FrameStore:
         return slots.read(address.slot)
 
     @property
+    def takes_any(self) -> bool:
+        """Whether the policy gives these frames any room."""
+        shares = self._blocks.disk.policy.shares.get(self._owner)
+        return shares is not None and shares.open > 0
+
+    @property
     def opens_pieces(self) -> bool:
         return self._blocks.disk.opens_pieces
 
@@ -202,5 +159,10 @@ class FrameStore:
 
     def write(self, address: Address, frame: memoryview | bytes) -> None:
         slots = self._for_writing(address, len(frame))
-        if slots is not None:
+        if slots is None:
+            return
+        awaits_second_read = self._owner in self._blocks.disk.policy.awaiting_second_read
+        if awaits_second_read and not slots.was_decoded(address.slot):
+            self._files.write(slots, address.slot, None)
+        else:
             self._files.write(slots, address.slot, frame)

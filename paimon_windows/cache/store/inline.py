@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
+from ...plan.frames import Ranges
 from ..demands import Footprint
 from ..policy import Tier
 from .block import Block
@@ -28,6 +29,10 @@ class Payloads(Protocol):
     def footprints(self) -> list[Footprint]:
         return []
 
+    def frame_entries(self, frames: Ranges) -> set[str]:
+        """The entries that those frames need, of those that are deleted once they close."""
+        return set()
+
 
 def _buffers(array: pa.Array) -> tuple[memoryview, memoryview, np.ndarray | None]:
     """Where each value starts, the bytes of all, and which are null if any is."""
@@ -39,7 +44,7 @@ def _buffers(array: pa.Array) -> tuple[memoryview, memoryview, np.ndarray | None
     return bounds[array.offset :], memoryview(data or b"").cast("B"), is_null
 
 
-def payloads_in(block: Block, places: Sequence[int]) -> list[Payload]:
+def _payloads_in(block: Block, places: Sequence[int]) -> list[Payload]:
     bounds, data, is_null = block.view(_buffers)
     payloads: list[Payload] = [data[bounds[place] : bounds[place + 1]] for place in places]
     if is_null is not None:
@@ -60,5 +65,5 @@ class InlinePayloads(Payloads):
     def read(self, rows: list[int], hints: ReadHints) -> list[Payload]:
         payloads = []
         for block, places in self._store.parts(self._column, rows, hints):
-            payloads += payloads_in(block, places)
+            payloads += _payloads_in(block, places)
         return payloads

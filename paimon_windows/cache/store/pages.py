@@ -1,179 +1,265 @@
-"""Remote BLOBs, fetched and cached a page of neighbouring rows at a time."""
+"""Remote BLOBs, fetched and cached a page at a time.
+
+A page has the values of one stretch, so it opens and closes with a piece of the order, and is mostly one request. The
+last windows of a piece reach a few frames into the next, which opens at another time. The page takes those along as its
+*tail*, which saves a second request:
+
+    frames    0 ............... 29 30 31 ............ 59 60 61
+    pages     [------------------- tail]
+                                  [-------------------- tail]
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
-import pyarrow as pa
 
 from ... import runtime
-from ...digests import digest
-from ...plan.frames import Ranges, bounds_of, containing
-from ...table.blobs.descriptors import Descriptors
+from ...plan.frames import PIECE_FRAMES, Ranges, containing
 from ...table.blobs.reader import BlobReader
-from ...table.paimon.data_files import MAX_THREADS
+from ...table.storage.names import local_path
+from ..active_policies import note_passing
 from ..demands import Footprint
-from ..ledger import DISK_BLOCK_BYTES
-from ..policy import Tier, entry_name
-from .blob_descriptors import BlobDescriptors
-from .block import Block, write_block
+from ..ledger import disk_bytes
+from ..policy import Tier
+from .blob_descriptors import NULL, BlobDescriptors
 from .blocks import BlockStore
-from .inline import Payload, payloads_in
+from .hints import ReadHints
+from .inline import Payload
+from .page_files import PageFiles
+from .stretch_entries import StretchEntries, part_of_piece
 
-# A page is as many neighbouring rows as make up about this many bytes, and no more than so many rows.
-PAGE_BYTES = 1 << 20
-_PAGE_ROWS = 256
-_OFFSET_BYTES = 8  # of each value in a page
-
-
-class RemoteValue(NamedTuple):
-    block: Block  # of descriptors
-    place: int  # in that block
-    slot: int  # in the result
-
-
-def _sizes(lengths: np.ndarray) -> np.ndarray:
-    """With a guess for a value that reaches to the end of its file, and so has no known length."""
-    return np.where(lengths < 0, PAGE_BYTES // 8, lengths)
-
-
-def _page_bounds(descriptors: pa.StructArray) -> np.ndarray:
-    """The place in the block at which each page starts, and where the last one stops."""
-    sizes = _sizes(np.asarray(descriptors.field("length")))
-    sizes = np.maximum(sizes, PAGE_BYTES // _PAGE_ROWS)
-    page_of_row = bounds_of(sizes)[:-1] // PAGE_BYTES
-    starts = np.flatnonzero(np.diff(page_of_row, prepend=-1))
-    return np.append(starts, len(sizes))
+PAGE_BYTES = 1 << 20  # A page is a piece or, if that takes more than this, an equal part of one.
+# Small values cost their requests and not their bytes. A page has several pieces of them, up to that part of the limit.
+_SMALL_PAGE_PART = 1 / 8
+_SMALL_PAGE_LENGTHS = (8 * PIECE_FRAMES, 4 * PIECE_FRAMES, 2 * PIECE_FRAMES)
+_RECORD_BYTES = 16  # beside a value
+_GUESSED_BYTES = 128 << 10  # of a value that reaches to the end of its file, and so has no known length
+_REQUESTS = 32  # that one call makes side by side
+_LOOK_SECONDS = 1.0  # how long `prefetch` trusts what it has found out about a page
 
 
 @dataclass
 class _Page:
-    name: str  # empty if the page is not to be cached
-    descriptors: Descriptors
-    start: int
-    stop: int
-    wanted: dict[int, int] = field(default_factory=dict)  # from a place in the page to a slot of the result
-
-    def by_slot(self, wanted_values: Sequence[Payload]) -> dict[int, Payload]:
-        return dict(zip(self.wanted.values(), wanted_values, strict=True))
+    stretch: int
+    name: str
+    rows: list[int] = field(default_factory=list)  # that are wanted, in ascending order
+    slots: list[int] = field(default_factory=list)  # of each of those
 
 
 class Pages:
-    def __init__(self, store: BlockStore, column: str, files: BlobReader, descriptors: BlobDescriptors):
+    def __init__(self, store: BlockStore, column: str, files: BlobReader, descriptors: BlobDescriptors, overlap: int):
         self._store = store
+        self._disk = store.disk
         self._column = column
         self._files = files
         self._descriptors = descriptors
-        self._owner = store.owner(column, "pages")
+        self._overlap = overlap
 
-    def footprint(self) -> Footprint:
-        blobs = self._descriptors.sample().view(Descriptors)
-        is_remote = np.array([path is None for path in blobs.paths])[blobs.uri]
-        row_bytes = float(np.mean(_sizes(blobs.length) * is_remote))
-        page_rows = min(_PAGE_ROWS, PAGE_BYTES / max(row_bytes, 1))
-        disk_bytes_per_row = row_bytes + _OFFSET_BYTES + DISK_BLOCK_BYTES / page_rows
+    # How large a page is, and how much room the pages take.
+
+    @cached_property
+    def _value_bytes(self) -> float:
+        """Of a usual record. It goes by the column's first file, so that no append changes the pages."""
+        if self._column in self._store.snapshot.external_blobs:
+            return self._sampled_bytes()
+        for each in self._store.splits:
+            sectioned = each.split.sectioned.get(self._column)
+            if sectioned is not None:
+                for section in sectioned.sections:
+                    if section.path:
+                        return section.size / (section.stop - section.start)
+            elif self._column in each.split.side_bytes:
+                return each.split.side_bytes[self._column] / each.split.stored_rows
+        return _RECORD_BYTES
+
+    def _sampled_bytes(self) -> float:
+        frames = self._store.frames
+        rows = np.sort(frames.rows(np.arange(min(len(frames), PIECE_FRAMES))))
+        size = 0
+        for uri, _, length in self._descriptors.places(rows.tolist(), ReadHints()):
+            if local_path(uri) is None:
+                size += _GUESSED_BYTES if length < 0 else length
+        return _RECORD_BYTES + size / len(rows)
+
+    @cached_property
+    def _length(self) -> int:
+        for length in _SMALL_PAGE_LENGTHS:
+            if length * self._value_bytes <= _SMALL_PAGE_PART * PAGE_BYTES:
+                return length
+        return part_of_piece(self._value_bytes, PAGE_BYTES)
+
+    @cached_property
+    def _entries(self) -> StretchEntries:
+        owner = self._store.owner(self._column, "pages", self._length)
+        return StretchEntries(self._store, "page", owner, self._length, self._overlap)
+
+    @cached_property
+    def _page_files(self) -> PageFiles:
+        return PageFiles(self._disk, self._length + PIECE_FRAMES)
+
+    def footprints(self) -> list[Footprint]:
+        store = self._store
+        row_bytes = self._value_bytes
+        if self._column not in store.snapshot.external_blobs:
+            splits = [each.split for each in store.splits]
+            all_bytes = sum(split.side_bytes.get(self._column, 0) for split in splits)
+            row_bytes = all_bytes / sum(split.stored_rows for split in splits)
+        tail = self._overlap * min(1, self._length / PIECE_FRAMES)  # on average, as only a piece's last page has one
+        lengths = np.arange(self._length + 1, dtype=float)
+        lengths[-1] += tail  # a shorter page ends its episode
+        sizes = [disk_bytes(self._page_files.header_bytes + int(length * row_bytes)) for length in lengths]
 
         def measure(frames: Ranges) -> float:
-            rows_in_whole_pages = frames.total() + len(frames.start) * page_rows
-            return min(rows_in_whole_pages, self._store.split_bounds[-1]) * disk_bytes_per_row
+            return float(np.dot(np.array(sizes, float), self._entries.count_by_length(frames)))
 
-        return Footprint(self._owner, Tier.BULK, measure)
+        return [Footprint(self._entries.owner, Tier.BULK, measure)]
 
-    def _pages(self, remote: Sequence[RemoteValue]) -> list[_Page]:
-        pages: dict[tuple[int, int], _Page] = {}
-        for block, place, slot in remote:
-            start, stop = _page_around(block, place)
-            key = (id(block), start)
-            if key not in pages:
-                pages[key] = _Page(self._page_name(block, start, stop), block.view(Descriptors), start, stop)
-            pages[key].wanted[place - start] = slot
+    def names(self, frames: Ranges) -> set[str]:
+        return self._entries.names(frames)
+
+    # Which page a row is read from.
+
+    def _pages(self, rows: np.ndarray) -> list[_Page]:
+        """Of sorted, distinct rows."""
+        frames = self._store.frames.frames_at(rows)
+        stretches, slots = self._entries.stretches.locate(frames)
+        if self._overlap and self._disk.opens_pieces:
+            self._move_to_tails(frames, stretches, slots)
+        entries = self._entries.of(stretches.tolist())
+        pages = {stretch: _Page(stretch, entry.name) for stretch, entry in entries.items()}
+        for row, stretch, slot in zip(rows.tolist(), stretches.tolist(), slots.tolist(), strict=True):
+            pages[stretch].rows.append(row)
+            pages[stretch].slots.append(slot)
         return list(pages.values())
 
-    def _page_name(self, block: Block, start: int, stop: int) -> str:
-        if block.is_sparse:
-            return ""
-        row = block.start + start
-        split = self._store.split_of(row)
-        key = digest(self._store.splits[split].split.key, row - self._store.split_bounds[split], stop - start)
-        return entry_name("page", self._owner, key)
+    def _move_to_tails(self, frames: np.ndarray, stretches: np.ndarray, slots: np.ndarray) -> None:
+        """Changes the stretch and the slot of the frames that are better read from the tail of the page before."""
+        index = self._store.frames
+        places = index.places_in_pieces(frames)
+        is_early = places < self._overlap
+        early = np.flatnonzero(is_early)
+        if not len(early):
+            return
+        last_before = frames[early] - places[early] - 1  # the last frame of the piece before
+        sequence_starts = index.sequence_bounds[containing(index.sequence_bounds, frames[early])]
+        has_piece_before = last_before >= sequence_starts
+        early = early[has_piece_before]
+        befores, last_slots = self._entries.stretches.locate(last_before[has_piece_before])
 
-    def read(self, remote: Sequence[RemoteValue]) -> dict[int, Payload]:
-        """The bytes of each, by its slot."""
-        payloads: dict[int, Payload] = {}
+        entries = self._entries.of([*stretches[early].tolist(), *befores.tolist()])
+        open_pieces = set((frames - places)[~is_early].tolist())  # their own windows read further frames too
+        for number, before, last_slot in zip(early.tolist(), befores.tolist(), last_slots.tolist(), strict=True):
+            own = entries[stretches.item(number)].name
+            if before == stretches[number] or self._disk.keeps(own) or self._disk.has(own):
+                continue
+            is_open = frames[number] - places[number] in open_pieces
+            if not is_open or self._disk.has(entries[before].name):
+                stretches[number] = before
+                slots[number] = last_slot + 1 + places[number]
+
+    def _rows_of(self, page: _Page) -> list[int]:
+        """That of each slot. There is no tail if the next page stays in the cache anyway."""
+        index = self._store.frames
+        frames = self._entries.stretches.frames(np.array([page.stretch]))
+        stop = frames.stop.item()
+        left_in_sequence = index.sequence_bounds.item(containing(index.sequence_bounds, stop - 1) + 1) - stop
+        tail = min(self._overlap, left_in_sequence)
+        if tail and self._disk.opens_pieces and index.places_in_pieces(frames.stop).item() == 0:
+            (following,) = self._entries.of([page.stretch + 1]).values()
+            if not self._disk.keeps(following.name):
+                stop += tail
+        stop = max(stop, frames.start.item() + max(page.slots) + 1)
+        rows: list[int] = index.rows(np.arange(frames.start.item(), stop)).tolist()
+        return rows
+
+    # Reading and fetching.
+
+    def read(self, rows: list[int], hints: ReadHints) -> list[Payload]:
+        """The bytes of each of `rows`, which are sorted and distinct."""
+        if not rows:
+            return []
+        by_row: dict[int, Payload] = {}
         missing = []
-        for page in self._pages(remote):
-            cached = self._cached(page)
-            if cached is None:
-                missing.append(page)
-            else:
-                runtime.count("block_hits")
-                payloads |= cached
+        with runtime.timing("fetch"):
+            pages = self._pages(np.array(rows))
+            for page in pages:
+                values = self._page_files.read(page.name, page.slots)
+                if values is None:
+                    missing.append(page)
+                else:
+                    by_row.update(zip(page.rows, values, strict=True))
+                if not self._disk.keeps(page.name):
+                    note_passing(page.name)
+        runtime.count("block_hits", len(pages) - len(missing))
+
         if missing:
-            rows = sum(len(page.wanted) for page in missing)
-            for loaded in runtime.each(self._load, missing, MAX_THREADS, "Fetching", rows):
-                payloads |= loaded
-        return payloads
+            loaded = runtime.each(partial(self._load, hints), missing, _REQUESTS, "Fetching", len(rows) - len(by_row))
+            for page, values in zip(missing, loaded, strict=True):
+                by_row.update(zip(page.rows, values, strict=True))
+        return [by_row[row] for row in rows]
 
-    def _cached(self, page: _Page) -> dict[int, Payload] | None:
-        if not page.name:
-            return None
-        block = self._store.mapped.get(page.name, 0)
-        if block is None:
-            return None
-        return page.by_slot(payloads_in(block, list(page.wanted)))
-
-    def _admits(self, page: _Page) -> bool:
-        return bool(page.name) and self._store.disk.admits(page.name)
-
-    def _load(self, page: _Page) -> dict[int, Payload]:
-        """Fetches the whole page if the cache wants it, and otherwise only the wanted values."""
-        runtime.advance(len(page.wanted))
-        if not self._admits(page):
-            return page.by_slot(self._fetch(page, list(page.wanted)))
-        with self._store.disk.lock(page.name):
-            cached = self._cached(page)  # by whoever held the lock
+    def _load(self, hints: ReadHints, page: _Page) -> list[Payload]:
+        """Fetches the whole page if the cache wants it and the trainer can wait, and otherwise the wanted values."""
+        runtime.advance(len(page.rows))
+        places = self._descriptors.places(page.rows, hints)
+        if not any(uri for uri, _, _ in places):
+            return [None] * len(places)
+        if hints.is_urgent or not self._disk.admits(page.name):
+            runtime.count("block_misses")
+            return self._files.checked_values(self._column, places)
+        with self._disk.lock(page.name):
+            cached = self._page_files.read(page.name, page.slots)  # by whoever held the lock
             if cached is not None:
                 return cached
-            values = self._fetch(page, range(page.stop - page.start))
-            write_block(self._store.disk, page.name, pa.array(values, pa.large_binary()))
-            return page.by_slot([values[place] for place in page.wanted])
+            records = self._fetch(page, hints)
+        return self._files.values_in(self._column, places, [records[slot] for slot in page.slots])
 
-    def _fetch(self, page: _Page, places: Sequence[int]) -> list[Payload]:
-        ranges = [page.descriptors.range(page.start + place) for place in places]
-        values = self._files.checked_values(self._column, ranges)
-        runtime.count("block_misses")
-        return values
+    def _fetch(self, page: _Page, hints: ReadHints) -> list[bytes | memoryview]:
+        """Into the cache. Returns the record of each slot."""
+        rows = self._rows_of(page)
+        in_order = sorted(rows)
+        by_row = dict(zip(in_order, self._descriptors.places(in_order, hints), strict=True))
+        places = [by_row[row] for row in rows]
+        if self._column in self._store.snapshot.external_blobs:  # whose local values are read in place
+            places = [place if local_path(place[0]) is None else NULL for place in places]
+        records = self._files.records(self._column, places)
+        if any(records):
+            runtime.count("block_misses")
+            self._page_files.write(page.name, records)
+        return records
+
+    @cached_property
+    def _looked_at(self) -> np.ndarray:
+        """When `prefetch` last had each page. It is asked for each one many times, and by several threads at once."""
+        last, _ = self._entries.stretches.locate(np.array([len(self._store.frames) - 1]))
+        return np.full(last.item() + 1, -np.inf)
 
     def prefetch(self, rows: np.ndarray) -> None:
-        """Brings the pages of these rows into the cache, as far as the policy wants them there."""
-        remote = []
-        for block, places in self._descriptors.parts_to_prefetch(np.unique(rows).tolist()):
-            remote += _one_of_each_page(block, places)
-        missing = [page for page in self._pages(remote) if not self._store.disk.has(page.name)]
-        missing = [page for page in missing if self._admits(page)]
-        if missing:
-            runtime.each(self._prefetch, missing, MAX_THREADS, "Fetching", len(missing))
+        """Brings the pages of these rows into the cache, as far as the policy wants them there, or else the indexes."""
+        rows = np.unique(rows)
+        stretches, _ = self._entries.stretches.locate(self._store.frames.frames_at(rows))
+        now = time.monotonic()
+        pages = self._pages(rows[self._looked_at[stretches] < now - _LOOK_SECONDS])
+        pages = [page for page in pages if self._looked_at[page.stretch] < now - _LOOK_SECONDS]
+        self._looked_at[[page.stretch for page in pages]] = now
+
+        lacking = []
+        skipped_rows = []
+        for page in pages:
+            if not self._disk.admits(page.name):
+                skipped_rows += page.rows
+            elif not self._disk.has(page.name) and not self._disk.is_locked(page.name):
+                lacking.append(page)
+        if lacking:
+            runtime.each(self._prefetch, lacking, _REQUESTS, "Fetching", 0)
+        if self._disk.budget:
+            self._descriptors.prefetch(sorted(skipped_rows))
 
     def _prefetch(self, page: _Page) -> None:
-        if self._admits(page):  # unless the disk has filled up meanwhile
-            self._load(page)
-
-
-def _page_around(block: Block, place: int) -> tuple[int, int]:
-    """A sparse block lacks the neighbours of its rows, so each is a page of its own."""
-    if block.is_sparse:
-        return place, place + 1
-    bounds = block.view(_page_bounds)
-    number = int(containing(bounds, place))
-    return int(bounds[number]), int(bounds[number + 1])
-
-
-def _one_of_each_page(block: Block, places: list[int]) -> list[RemoteValue]:
-    blobs = block.view(Descriptors)
-    if None not in blobs.paths:
-        return []
-    _, firsts = np.unique(containing(block.view(_page_bounds), places), return_index=True)
-    return [RemoteValue(block, places[first], slot=0) for first in firsts if blobs.is_remote(places[first])]
+        with self._disk.lock(page.name):
+            if self._disk.admits(page.name) and not self._disk.has(page.name):  # as things may have changed meanwhile
+                self._fetch(page, ReadHints())

@@ -22,8 +22,6 @@ _ABSENT, _GOOD, _BAD = range(3)
 Gather = Callable[[list[int], ReadHints], tuple[np.ndarray, np.ndarray]]
 # Gives the values of the rows from a start to a stop, if the cache has them all and none is bad.
 ReadCached = Callable[[int, int, ReadHints], np.ndarray | None]
-# Gives the start and the stop of the rows that are read along with some sorted, distinct ones.
-Extents = Callable[[list[int]], list[tuple[int, int]]]
 
 
 class _RecentChunks:
@@ -85,17 +83,9 @@ class _RecentChunks:
 class Resident:
     """Fills a split at a time. Untouched pages take no memory, so a rank pays only for its own splits."""
 
-    def __init__(
-        self,
-        store: BlockStore,
-        shape: tuple[int, ...],
-        dtype: np.dtype,
-        read: ReadCached | None = None,
-        extents: Extents | None = None,
-    ):
-        """With `read`, a column that does not fit has its recent parts held. With `extents`, it fills those."""
+    def __init__(self, store: BlockStore, shape: tuple[int, ...], dtype: np.dtype, read: ReadCached):
+        """A column that does not fit has its recent parts held, which `read` gives."""
         self._store = store
-        self._extents = extents
         self._bounds = np.array(store.split_bounds)
         rows = store.split_bounds[-1]
         self.fits = rows * math.prod(shape) * dtype.itemsize <= RESIDENT_BYTES
@@ -105,7 +95,7 @@ class Resident:
         self._is_complete = False  # every row is there, and good
 
         self._chunks: _RecentChunks | None = None
-        if not self.fits and read is not None:
+        if not self.fits:
             self._chunks = _RecentChunks(self._bounds, shape, dtype, read)
 
     def take(self, rows: np.ndarray, gather: Gather, hints: ReadHints) -> tuple[np.ndarray, np.ndarray | None]:
@@ -135,13 +125,8 @@ class Resident:
             return
         splits = np.unique(containing(self._bounds, absent)).tolist()
         self._store.prefetch(splits)
-        if self._extents is None:
-            bounds = self._store.split_bounds
-            extents = [(bounds[split], bounds[split + 1]) for split in splits]
-        else:
-            extents = self._extents(absent.tolist())
-
-        for start, stop in extents:
+        for split in splits:
+            start, stop = self._store.split_bounds[split : split + 2]
             was_filled_meanwhile = self._status[start] != _ABSENT and self._status[stop - 1] != _ABSENT
             if not was_filled_meanwhile:
                 values, is_bad = gather(list(range(start, stop)), hints)

@@ -1,4 +1,4 @@
-"""What BLOB and video columns share where a split has several side files: each is opened only when a row needs it.
+"""What BLOB and video columns share where a split's side files can be read alone: each is opened only when a row needs it.
 
 The cache then has the index of each file, in place of blocks of the split's descriptors. A file never changes, so its
 entry also serves the versions of the table that come after a label, a deletion or a compaction.
@@ -37,9 +37,13 @@ class WantedRows(NamedTuple):
 
 
 class SectionedReader(ABC, Generic[T]):
-    """Makes a `T` of each section that is read, and keeps it in memory. It is shared by the threads of one process."""
+    """Makes a `T` of each section that is read, and keeps it in memory. It is shared by the threads of one process.
 
-    def __init__(self, store: BlockStore, column: str):
+    With `reads_in_place`, an index is as quickly read from its file as from the cache, which then does not get it.
+    """
+
+    def __init__(self, store: BlockStore, column: str, reads_in_place: bool = False):
+        self._reads_in_place = reads_in_place
         self._store = store
         self._column = column
         self._has_sections = any(column in each.split.sectioned for each in store.splits)
@@ -87,7 +91,9 @@ class SectionedReader(ABC, Generic[T]):
         missing = [each for each, parsed in zip(wanted, found, strict=True) if parsed is None]
         runtime.count("block_hits", len(wanted) - len(missing))
         loaded: list[T] = []
-        if missing:
+        if self._reads_in_place:
+            loaded = list(map(self._load, missing))
+        elif missing:
             loaded = runtime.each(self._load, missing, self._store.snapshot.useful_threads, "Fetching", 0)
         in_turn = iter(loaded)
         return [next(in_turn) if parsed is None else parsed for parsed in found]
@@ -96,7 +102,9 @@ class SectionedReader(ABC, Generic[T]):
         live = self._live(wanted.split)
         section = live.sections[wanted.number]
         index = b""
-        if section.path:
+        if section.path and self._reads_in_place:
+            index = self._read_index(section)
+        elif section.path:
             index = self._through_cache("file", [section.path, section.size], partial(self._read_index, section))
         parsed, size = self._parse(index, section, live.places_in_file(wanted.number), wanted.start)
         return self._parsed.keep((wanted.split, wanted.number), parsed, size)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 
 from ... import runtime
@@ -10,9 +13,11 @@ from ...cache.store.blocks import BlockStore
 from ...cache.store.frames import Address
 from ...cache.store.hints import ReadHints
 from ...cache.store.inline import Payload, Payloads
+from ...errors import DamagedFileError
 from ...media.depth import Depth
-from ...media.images.decoding import ImageDecoder
+from ...media.images.decoding import ImageDecoder, is_jpeg_of_size
 from ...media.options import BadValue, ImageOptions
+from ...plan.frames import Ranges
 from .base import ColumnInfo
 from .pixels import Faults, PixelColumn, bytes_of
 
@@ -34,7 +39,21 @@ class ImageColumn(PixelColumn):
         self._payloads.prefetch(rows)
 
     def footprints(self) -> list[Footprint]:
-        return [*self._payloads.footprints(), *super().footprints()]
+        decoded = [replace(footprint, is_cheap=self._is_cheap()) for footprint in super().footprints()]
+        return [*self._payloads.footprints(), *decoded]
+
+    def _is_cheap(self) -> bool:
+        """Whether the frames are JPEGs that need nothing but decoding. No clock is asked, so that all ranks agree."""
+        if self._options.quality:
+            return False
+        (height, width, _), _ = self._frame
+        with suppress(BadValue, DamagedFileError):  # which are for a read of that row to raise
+            (payload,) = self._payloads.read([next(self.info.first_rows())], ReadHints())
+            return is_jpeg_of_size(payload, height, width)
+        return False
+
+    def frame_entries(self, frames: Ranges) -> set[str]:
+        return self._payloads.frame_entries(frames) | super().frame_entries(frames)
 
     def decode_one(self, row: int) -> np.ndarray:
         (payload,) = self._payloads.read([row], ReadHints())
@@ -46,7 +65,7 @@ class ImageColumn(PixelColumn):
 
     def _worth_caching(self, rows: list[int]) -> dict[int, Address]:
         """Those of the rows that other windows are about to read, or that the cache keeps for later epochs."""
-        if self._cache is None:
+        if self._cache is None or not self._cache.takes_any:
             return {}
         addresses = self._cache.addresses(rows)
         if not addresses or not self.info.overlap:

@@ -66,6 +66,13 @@ def decode_image(data: Data | None, options: ImageOptions, out: np.ndarray | Non
     return pixels.shaped(frame.reshape(*frame.shape[:2], -1), options, orientation, extent)
 
 
+def is_jpeg_of_size(data: Data | None, height: int, width: int) -> bool:
+    if not data or data[:2] != _JPEG_MAGIC:
+        return False
+    header = jpeg_header(data)
+    return (header.height, header.width) == (height, width)
+
+
 class _InCodec:
     """Surrounds the calls of a codec. They fail on bad data in every way there is, so any failure is the data's."""
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import BinaryIO
+from collections.abc import Callable
 
 from ...errors import DamagedFileError, TableError
 from ..storage.location import Location
 
 _PAIMON_VERSION = 1  # of both formats. It is a file's last byte
-_TAIL_BYTES = 32 << 10  # read at once, which for most files makes one request enough
+_TAIL_BYTES = 32 << 10  # which for most files makes one request enough
 
 
 def damaged_index(location: Location, uri: str) -> DamagedFileError:
@@ -26,29 +26,33 @@ def require_version(version: int, location: Location, uri: str) -> None:
 
 
 class FileEnd:
-    """Reads near the end of an open file of a known size. Bytes that the file does not have are damage."""
+    """Reads near the end of a file of a known size, and its last `tail_bytes` at once.
 
-    def __init__(self, stream: BinaryIO, size: int, location: Location, uri: str):
-        self._stream = stream
-        self._size = size
-        self._location = location
-        self._uri = uri
-        self._tail_start = max(0, size - _TAIL_BYTES)
-        self._tail = self._from_stream(self._tail_start, size)
+    `read` takes an offset and a length. Bytes that the file does not have are damage.
+    """
+
+    def __init__(
+        self, read: Callable[[int, int], bytes], size: int, location: Location, uri: str, tail_bytes: int = _TAIL_BYTES
+    ):
+        self.size = size
+        self.location = location
+        self.uri = uri
+        self._read = read
+        self._tail_start = max(0, size - tail_bytes)
+        self._tail = self._from_file(self._tail_start, size)
 
     def last(self, length: int) -> bytes:
-        return self.read(self._size - length, self._size)
+        return self.read(self.size - length, self.size)
 
     def read(self, start: int, stop: int) -> bytes:
         if start < 0:
-            raise damaged_index(self._location, self._uri)
+            raise damaged_index(self.location, self.uri)
         if start < self._tail_start:
-            return self._from_stream(start, stop)
+            return self._from_file(start, stop)
         return self._tail[start - self._tail_start : stop - self._tail_start]
 
-    def _from_stream(self, start: int, stop: int) -> bytes:
-        self._stream.seek(start)
-        data = self._stream.read(stop - start)
+    def _from_file(self, start: int, stop: int) -> bytes:
+        data = self._read(start, stop - start)
         if len(data) < stop - start:
-            raise damaged_index(self._location, self._uri)
+            raise damaged_index(self.location, self.uri)
         return data

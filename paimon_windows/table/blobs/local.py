@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 
-from ... import runtime
 from ...runtime.allowances import FILES, Holder, OpenFile
 from ..storage.location import Location
 from .remote import truncated
@@ -19,10 +18,13 @@ class LocalFiles:
 
     def read(self, path: str, offset: int, length: int) -> bytes:
         """A length of -1 reaches to the end."""
-        runtime.check()
         try:
-            with runtime.timing("fetch"):
-                data = self._read(path, offset, length)
+            file = self._open.get(path)
+            if file is None:
+                file = self._open.keep(path, OpenFile(os.open(path, os.O_RDONLY)))
+            if length < 0:
+                length = os.path.getsize(path) - offset
+            data = os.pread(file.descriptor, length, offset)
         except OSError:
             self.forget(path)
             with self._location.access(f"read from {path}"):  # which turns it into an error of ours
@@ -31,14 +33,6 @@ class LocalFiles:
             self.forget(path)
             raise truncated(self._location, path, offset + length)
         return data
-
-    def _read(self, path: str, offset: int, length: int) -> bytes:
-        file = self._open.get(path)
-        if file is None:
-            file = self._open.keep(path, OpenFile(os.open(path, os.O_RDONLY)))
-        if length < 0:
-            length = os.path.getsize(path) - offset
-        return os.pread(file.descriptor, length, offset)
 
     def forget(self, path: str) -> None:
         """Makes the next read open it afresh."""

@@ -19,8 +19,13 @@ def record_around(value: Range) -> Range:
     return uri, offset - _BYTES_BEFORE, _BYTES_BEFORE + length + _BYTES_AFTER
 
 
-def value_in(record: bytes) -> memoryview | None:
-    """None if the record is damaged."""
+def value_within(uri: str, offset: int, length: int) -> Range:
+    """Of the record that lies there."""
+    return uri, offset + _BYTES_BEFORE, length - _BYTES_BEFORE - _BYTES_AFTER
+
+
+def value_in(record: bytes | memoryview) -> memoryview | None:
+    """None if the record is damaged, or empty."""
     if crc32(record) != _RESIDUE:
         return None
     return memoryview(record)[_BYTES_BEFORE:-_BYTES_AFTER]

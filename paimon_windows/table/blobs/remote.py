@@ -11,8 +11,11 @@ from functools import cached_property, partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, BinaryIO
 
+import pyarrow as pa
+
 from ... import runtime
-from ...errors import PaimonWindowsWarning, StorageError
+from ...errors import DamagedFileError, PaimonWindowsWarning
+from ..paimon.conditional_put import is_s3
 from ..storage.location import Location
 
 if TYPE_CHECKING:
@@ -23,14 +26,16 @@ Range = tuple[str, int, int]  # uri, offset and length; a length of -1 reaches t
 _GAP_BYTES = 256 << 10  # ranges that are no further apart are fetched in one request
 _REQUEST_BYTES = 8 << 20  # as long as that is no larger than this
 _CHUNK_BYTES = 1 << 16
-# An open file saves a request for its size. A catalog's tokens expire, so none is kept for long.
-_OPEN_SECONDS = 60
+# Arrow asks for the size of each file that it opens, so an open file saves a request. A catalog's tokens expire, so
+# none is kept for long. On S3 it holds no connection, and only a little memory.
+_OPEN_SECONDS = 600
 _MOST_OPEN = 1024
+_MOST_OPEN_ON_S3 = 2**16
 
 
-def truncated(location: Location, uri: str, needed: int) -> StorageError:
-    cause = f"{uri} ends before byte {needed:,}, which {location} points to."
-    return StorageError(location.redact(cause), remedy="Restore the file.")
+def truncated(location: Location, uri: str, needed: int) -> DamagedFileError:
+    cause = f"{uri} is damaged: it ends before byte {needed:,}, which {location} points to."
+    return DamagedFileError(location.redact(cause), remedy="Restore the file.")
 
 
 @dataclass
@@ -80,6 +85,7 @@ class RemoteFiles:
             fetch = partial(self._fetch, request.uri, request.start, request.length)
             data = self._location.attempt(f"read from {request.uri}", fetch)
             if len(data) < request.length:
+                self._open.pop(request.uri, None)  # which knows the old size, should the file be restored
                 raise truncated(self._location, request.uri, request.start + request.length)
             runtime.count("bytes_fetched", len(data))
             for number in request.numbers:
@@ -95,15 +101,31 @@ class RemoteFiles:
         if uri.lower().startswith(("http://", "https://")):
             return self._web.fetch(uri, start, length)
 
-        are_old = time.monotonic() - self._open_since > _OPEN_SECONDS
-        if are_old or len(self._open) > _MOST_OPEN:
-            self._open = {}
-            self._open_since = time.monotonic()
-        file = self._open.pop(uri, None) or self._open_file(uri)  # taken out, so that it serves one thread at a time
+        file = self._opened(uri)
+        if isinstance(file, pa.NativeFile) and length > 0:
+            self._open[uri] = file  # at once, since it can serve several threads
+            try:
+                data: bytes = file.read_at(length, min(start, file.size()))
+            except OSError:
+                self._open.pop(uri, None)
+                raise
+            return data
         file.seek(start)
         data = file.read() if length < 0 else file.read(length)
         self._open[uri] = file
         return data
+
+    def _opened(self, uri: str) -> BinaryIO:
+        """It is taken out of the open ones, so that it serves one thread at a time."""
+        are_old = time.monotonic() - self._open_since > _OPEN_SECONDS
+        most_open = _MOST_OPEN_ON_S3 if is_s3(uri) else _MOST_OPEN
+        if are_old or len(self._open) > most_open:
+            self._open = {}
+            self._open_since = time.monotonic()
+        file = self._open.pop(uri, None)
+        if file is None:
+            return self._open_file(uri)
+        return file
 
 
 class _WebFiles:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import BinaryIO
 
 import numpy as np
 
-from ... import runtime
+from ...errors import PaimonWindowsError
 from ..paimon import side_files
 from ..paimon.side_files import Section, StoredDeletions
 from ..snapshot import Snapshot
-from ..storage.location import Location
 from . import blob_files, video_files
-from .file_ends import damaged_index
+from .file_ends import FileEnd, damaged_index
+from .reader import BlobReader
 
 
 def uri_of(snapshot: Snapshot, section: Section) -> str:
@@ -24,33 +22,33 @@ def uri_of(snapshot: Snapshot, section: Section) -> str:
 def read_video_index(snapshot: Snapshot, section: Section) -> bytes:
     """For `video_files.frame_runs`."""
     uri = uri_of(snapshot, section)
-    index = _read_index(snapshot, section, video_files.read_index)
+    read = partial(_read, BlobReader(snapshot), uri)
+    index = video_files.read_index(FileEnd(read, section.size, snapshot.location, uri))
     runs = video_files.frame_runs(index, uri)
     if not runs or runs[-1].stop != section.stop - section.start:
         raise damaged_index(snapshot.location, uri)
     return index
 
 
-def read_record_lengths(snapshot: Snapshot, section: Section) -> np.ndarray:
-    """For `blob_files.descriptors`."""
-    index = _read_index(snapshot, section, blob_files.read_index)
-    lengths = blob_files.record_lengths(index, section.size)
-    if lengths is None or len(lengths) != section.stop - section.start:
-        raise damaged_index(snapshot.location, uri_of(snapshot, section))
+def read_record_lengths(snapshot: Snapshot, section: Section, files: BlobReader | None = None) -> np.ndarray:
+    """For `blob_files.descriptors`. It takes one read, and leaves the file open in `files`."""
+    files = files or BlobReader(snapshot)
+    uri = uri_of(snapshot, section)
+    rows = section.stop - section.start
+    tail_bytes = blob_files.most_index_bytes(rows, section.size)
+    try:
+        end = FileEnd(partial(_read, files, uri), section.size, snapshot.location, uri, tail_bytes)
+        lengths = blob_files.record_lengths(blob_files.read_index(end), section.size)
+        if lengths is None or len(lengths) != rows:
+            raise damaged_index(snapshot.location, uri)
+    except PaimonWindowsError:
+        files.forget(uri)
+        raise
     return lengths
 
 
-def _read_index(snapshot: Snapshot, section: Section, read: Callable[[BinaryIO, int, Location, str], bytes]) -> bytes:
-    uri = uri_of(snapshot, section)
-    files = snapshot.paimon_table.file_io
-
-    def open_and_read() -> bytes:
-        with files.new_input_stream(uri) as stream:
-            return read(stream, section.size, snapshot.location, uri)
-
-    index = snapshot.location.attempt(f"read the index at the end of {uri}", open_and_read)
-    runtime.count("bytes_fetched", len(index))
-    return index
+def _read(files: BlobReader, uri: str, offset: int, length: int) -> bytes:
+    return files.read_one((uri, offset, length))
 
 
 def read_deleted_rows(snapshot: Snapshot, deletions: StoredDeletions) -> np.ndarray:

@@ -16,7 +16,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from isal.isal_zlib import crc32
 
@@ -118,9 +118,10 @@ class _Lists(NamedTuple):
         return True
 
 
-def read_index(stream: BinaryIO, size: int, location: Location, uri: str) -> bytes:
+def read_index(end: FileEnd) -> bytes:
     """The index and the footer of a file, once they are found whole. A changed bit would point rows to other frames."""
-    end = FileEnd(stream, size, location, uri)
+    location = end.location
+    uri = end.uri
     footer = end.last(_FOOTER.size)
     *_, magic, version = _FOOTER.unpack(footer)
     if magic != _PAIMON_MAGIC:
@@ -130,13 +131,23 @@ def read_index(stream: BinaryIO, size: int, location: Location, uri: str) -> byt
     index = end.last(_index_length(footer))
     lists = _Lists.of(index)
     video_bytes = sum(lists.video_lengths)
-    if not lists.are_consistent() or video_bytes + sum(lists.keyframe_index_lengths) + len(index) != size:
+    if not lists.are_consistent() or video_bytes + sum(lists.keyframe_index_lengths) + len(index) != end.size:
         raise damaged_index(location, uri)
     if video_bytes >= SEAL_BYTES:
         seal = end.read(video_bytes - SEAL_BYTES, video_bytes)
         if _SEAL.starts(seal, location, uri) and seal != seal_of(index):
             raise damaged_index(location, uri)
     return index
+
+
+def _open_and_read_index(location: Location, table: PaimonTable, uri: str, size: int) -> bytes:
+    with table.file_io.new_input_stream(uri) as stream:
+
+        def read(offset: int, length: int) -> bytes:
+            stream.seek(offset)
+            return stream.read(length)
+
+        return read_index(FileEnd(read, size, location, uri))
 
 
 def require_whole_indexes(
@@ -147,8 +158,7 @@ def require_whole_indexes(
     def check(files: list[tuple[str, int]]) -> None:
         for uri, size in files:
             runtime.check()
-            with table.file_io.new_input_stream(uri) as stream:
-                read_index(stream, size, location, uri)
+            _open_and_read_index(location, table, uri, size)
 
     files = video_files_of(split, columns)
     shares = [files[first::threads] for first in range(min(threads, len(files)))]
@@ -194,9 +204,7 @@ def frames_in_use(location: Location, table: PaimonTable, video: Video) -> int:
     """
 
     def read() -> bytes:
-        size = table.file_io.get_file_size(video.uri)
-        with table.file_io.new_input_stream(video.uri) as stream:
-            return read_index(stream, size, location, video.uri)
+        return _open_and_read_index(location, table, video.uri, table.file_io.get_file_size(video.uri))
 
     runs = frame_runs(location.attempt(f"read from {video.uri}", read), video.uri)
     return max(run.first_frame + run.stop - run.start for run in runs if run.video == video)

@@ -92,12 +92,12 @@ def blob_file(table: PaimonTable, column: str, name: str, size: int, row_ids: ra
 
 
 def sectioned_columns(table: PaimonTable, split: PaimonSplit) -> dict[str, SectionedColumn]:
-    """The columns of a split that are derived or have several side files, each of which can be read alone.
+    """The columns of a split that have a BLOB file or several video files, each of which can be read alone.
 
     The rest is left to pypaimon: tables with authorisation, and files that update the rows of older ones.
     """
     files_by_column = _side_files_by_column(split)
-    columns = [column for column, files in files_by_column.items() if len(files) > 1 or filling_of(files[0]) != "mixed"]
+    columns = [name for name, files in files_by_column.items() if len(files) > 1 or files[0].file_name.endswith(_BLOB)]
     if not columns or not _may_read_directly(table):
         return {}
 
