@@ -17,6 +17,7 @@ from ..plan.mixing import MAX_EPOCH_LENGTH
 from ..plan.window_arguments import WindowArguments, column_list, offset_lists
 from ..table.source import filter_text
 from .columns.decoders import Decode
+from .columns.derived import AsDerived
 from .columns.encoded_image import EncodedImage
 
 EpisodeKey = int | str  # a value of the group key
@@ -76,10 +77,20 @@ class DatasetArguments(WindowArguments):
         values["weights"] = _checked_weights(values["weights"])
         return cls(**values)
 
-    def decoders(self, columns: Collection[str], binary: Collection[str]) -> dict[str, Decode]:
+    def decoders(
+        self, columns: Collection[str], binary: Collection[str], derived: Collection[str] = ()
+    ) -> dict[str, Decode]:
         """The entries of `decode=`, with the default for each binary column that has none."""
         given = arguments.per_column("decode", self.decode, columns)
-        return {name: given.get(name, EncodedImage()) for name in columns if name in given or name in binary}
+        decoders: dict[str, Decode] = {}
+        for name in columns:
+            if name in given:
+                decoders[name] = given[name]
+            elif name in binary and name in derived:
+                decoders[name] = AsDerived()
+            elif name in binary:
+                decoders[name] = EncodedImage()
+        return decoders
 
 
 def _checked_count(count: object) -> int | None:

@@ -35,6 +35,7 @@ class Report:
     cache_table_bytes: int = 0
     workers: str = ""  # such as "16 worker processes"
     bottleneck: str | None = None  # the stage that the trainer has waited for most, if it has waited much
+    frames_stored: int = 0  # read as `materialize` has stored them. `frames_decoded` counts only the originals'
 
     def __str__(self) -> str:
         share = self.wait_seconds / self.seconds if self.seconds else 0
@@ -48,7 +49,7 @@ class Report:
             f"Stages: {stages or 'none'}\n"
             f"Fetched {size_text(self.bytes_fetched)}; cache: {self.cache_hits:,} hits, "
             f"{self.cache_misses:,} misses; frames: {self.frames_from_cache:,} from the cache, "
-            f"{self.frames_decoded:,} decoded\n"
+            f"{self.frames_stored:,} stored in the table, {self.frames_decoded:,} decoded\n"
             f"{describe_room(self)}\n"
             f"{self.advice}"
         )

@@ -90,7 +90,10 @@ class Totals:
         bottleneck = self._bottleneck(blame)
         if bottleneck is not None:
             in_trainer = self._in_trainer[bottleneck] > blame[bottleneck] / 2
-            remedy = _remedy(bottleneck, needs, _more_workers(settings, uses_processes), on_cpu, in_trainer)
+            remedy = _more_workers(settings, uses_processes)
+            decodes_stored_frames = bottleneck == "decode" and totals["frames_stored"] and not totals["frames_decoded"]
+            if not decodes_stored_frames:  # for which no cache would help
+                remedy = _remedy(bottleneck, needs, remedy, on_cpu, in_trainer)
             verdict = f"Loading is the bottleneck, mostly in {_STAGES[bottleneck]}: {remedy}."
         elif self.has_batches:
             verdict = "Loading is not the bottleneck."
@@ -116,6 +119,7 @@ class Totals:
             cache_table_bytes=needs.table,
             workers=_spelled_workers(settings.count, uses_processes),
             bottleneck=bottleneck,
+            frames_stored=int(totals["frames_stored"]),
         )
 
 

@@ -29,6 +29,7 @@ from .ranks import Ranks
 from .report import Report, with_order_advice
 from .setup import Setup
 from .stock_arguments import refusing_stock_arguments
+from .storing_advice import with_storing_advice
 from .totals import Totals
 from .workers.choice import WorkerSettings
 from .workers.thread_workers import BATCHES_AHEAD
@@ -212,7 +213,8 @@ class WindowLoader:
         report = setup.totals.report(self._needs(), setup.worker_settings, uses_processes, setup.device.type == "cpu")
         has_other_nodes = ranks_on_node(world_size) < world_size
         changes_share = has_other_nodes and not cursor.ordering.locality.is_steady
-        return with_order_advice(report, cursor.shuffle == "uniform", changes_share)
+        report = with_order_advice(report, cursor.shuffle == "uniform", changes_share)
+        return with_storing_advice(report, cursor.reader)
 
     def _needs(self) -> Needs:
         reader = self._cursor.reader

@@ -72,6 +72,13 @@ def mentions(text: str | None, column: str) -> bool:
     return False
 
 
+def quoted(column: str) -> str:
+    """A column's name as a filter must spell it."""
+    if re.fullmatch(r"[\w./-]+", column):
+        return column
+    return f"`{column}`"
+
+
 def parse(argument: str, text: str, columns: Collection[str], type_of: Callable[[str], pa.DataType]) -> Filter:
     try:
         return _Parser(argument, text, columns, type_of).whole()
@@ -228,8 +235,9 @@ class _Parser:
             if number >= getattr(kind, "list_size", 2**31):
                 raise _BadFilter(f"{column!r} has no component {number}, counting from 0")
             kind = kind.value_type
-        asks_for_null = self._peek() == "IS"  # which also a list or a struct may be
-        if (pa.types.is_nested(kind) and not asks_for_null) or pa.types.is_large_binary(kind):
+        asks_for_null = self._peek() == "IS"  # which also a list, a struct or a BLOB may be
+        is_plain = not pa.types.is_nested(kind) and not pa.types.is_large_binary(kind)
+        if not is_plain and not asks_for_null:
             fault = f"{column + subscripts!r} has the type {kind}, and only plain values compare"
             if is_list(kind):
                 fault += f", such as {column}{subscripts}[0]"

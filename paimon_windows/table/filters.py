@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..digests import digest
+from .paimon.descriptors import is_null
 from .snapshot import Snapshot, Split
 
 _COMPARISONS = {
@@ -147,7 +148,7 @@ class Filter:
         if method in _COMPARISONS:
             return _COMPARISONS[method](values, literals[0])
         if method == "isNull":
-            return values.is_null()
+            return is_null(values)
         if method in ("isTrue", "isFalse"):
             return pc.equal(values, method == "isTrue").fill_null(False)
         if method == "like":

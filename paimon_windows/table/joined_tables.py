@@ -170,6 +170,10 @@ class Tables:
         snapshot, stored = self._place_among(name, self.joined)
         return stored in snapshot.videos
 
+    def is_derived(self, name: str) -> bool:
+        snapshot, stored = self._place_among(name, self.joined)
+        return stored in snapshot.derivations
+
     def component_names(self, name: str) -> list[str]:
         if name in self.joined:
             number, stored = self.joined[name]

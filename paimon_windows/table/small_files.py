@@ -60,7 +60,7 @@ def has_editable_layout(table: PaimonTable) -> bool:
 
 def compaction_advice(snapshot: Snapshot, splits: Sequence[IndexedSplit]) -> str | None:
     """What to tell the user, if `compact` takes the table and would at least halve its many `splits`."""
-    if len(splits) <= _LEAST_SAVED_SPLITS or not _is_taken_by_compact(snapshot):
+    if len(splits) <= _LEAST_SAVED_SPLITS or not is_editable(snapshot):
         return None
     saved = _mergeable_splits(snapshot, splits)
     if saved < max(_LEAST_SAVED_SPLITS, len(splits) / 2):
@@ -71,7 +71,8 @@ def compaction_advice(snapshot: Snapshot, splits: Sequence[IndexedSplit]) -> str
     )
 
 
-def _is_taken_by_compact(snapshot: Snapshot) -> bool:
+def is_editable(snapshot: Snapshot) -> bool:
+    """Whether `compact` and the other edits take the table."""
     if snapshot.location.branch or snapshot.external_blobs or not has_editable_layout(snapshot.paimon_table):
         return False
     return all(key in snapshot.fields and pa.types.is_integer(snapshot.arrow_type(key)) for key in (EPISODE, FRAME))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,11 +20,12 @@ from ..runtime import PerProcess
 from .ambiguity import require_known_times
 from .blobs.remote import Range, RemoteFiles
 from .blobs.video_files import require_whole_indexes
-from .derived_columns import OPTIONAL, derivations_in, holds_frames
-from .notes import Notes
+from .derived_columns import OPTIONAL, Derivation, StoredFrames, derivations_in, holds_frames
+from .notes import Notes, Stamps, stamps_without_notes
 from .options import MERGE_OPTIONS
 from .paimon import descriptors, planning, reading, schemas, small_splits, splits, tables
 from .paimon.data_files import MAX_THREADS
+from .paimon.outdated_frames import outdated_frames
 from .paimon.side_files import SectionedColumn, sectioned_columns
 from .paimon.types import DataFile, PaimonSnapshot, PaimonSplit, PaimonTable
 from .storage.location import Location
@@ -54,6 +55,11 @@ class Split:
     first_row_id: int | None  # None without row tracking
     merges: bool
     is_plain: bool  # one data file, all of whose rows are read
+    outdated: frozenset[str] = frozenset()  # the columns of stored frames whose cameras were updated afterwards
+
+    def has_current_files(self, column: str) -> bool:
+        """Whether it may have frames in that column of stored frames, which are still those of their camera."""
+        return column in self.side_bytes and column not in self.outdated
 
 
 @dataclass
@@ -128,6 +134,7 @@ class Snapshot:
         self.derivations = derivations_in(table.fields)  # of the columns that `materialize` and `derive` have added
         # Stored frames stand in for a camera, and are no column of their own to a user.
         self.column_names = [name for name in self.fields if not holds_frames(self.derivations.get(name))]
+        self._cameras = _cameras_of_stored_frames(table, self.derivations)
         self.partition_keys = list(table.partition_keys)
         self.optional = {field.name for field in table.fields if (field.description or "").startswith(OPTIONAL)}
         self.blobs = {field.name for field in table.fields if schemas.is_blob(field.type)}
@@ -144,6 +151,14 @@ class Snapshot:
     def paimon_table(self) -> PaimonTable:
         """pypaimon's table at this version, with this process's connections."""
         return self._session.get(self._connect).table
+
+    @property
+    def stamps(self) -> Stamps:
+        if self.notes is not None:
+            return self.notes.changes.stamps
+        if self.stored is None:
+            return Stamps()
+        return stamps_without_notes(self.stored)
 
     def arrow_type(self, column: str) -> pa.DataType:
         stored = self.fields[column].type
@@ -202,17 +217,19 @@ class Snapshot:
         row_counts = [file.row_count for file in data_files or split.files]
         first_row_ids = [file.first_row_id for file in data_files if file.first_row_id is not None]
         may_lose_rows = merges or self.restrictions or splits.has_deletions(split)
+        stored_rows = sum(row_counts) if merges else max(row_counts)
         return Split(
             key=key,
             files=tuple(file.file_name for file in split.files),
             partition=dict(zip(self.partition_keys, split.partition.values, strict=True)),
             bytes=sum(file.file_size for file in data_files),
             side_bytes=dict(side_bytes),
-            stored_rows=sum(row_counts) if merges else max(row_counts),
+            stored_rows=stored_rows,
             sectioned=sectioned_columns(self.paimon_table, split),
             first_row_id=min(first_row_ids, default=None),
             merges=merges,
             is_plain=len(data_files) == 1 and not may_lose_rows,
+            outdated=frozenset(outdated_frames(split, stored_rows, self._cameras, self.blobs)),
         )
 
     def _paimon_split(self, split: Split) -> PaimonSplit:
@@ -304,6 +321,15 @@ class Snapshot:
         if is_beside_table:
             return table.file_io.new_input_stream(uri)
         return tables.open_elsewhere(table, uri)
+
+
+def _cameras_of_stored_frames(table: PaimonTable, derivations: Mapping[str, Derivation]) -> dict[str, str]:
+    names = {field.id: field.name for field in table.fields}
+    cameras = {}
+    for column, derivation in derivations.items():
+        if isinstance(derivation, StoredFrames) and derivation.camera_id in names:
+            cameras[column] = names[derivation.camera_id]
+    return cameras
 
 
 def _schema_key(table: PaimonTable) -> str:

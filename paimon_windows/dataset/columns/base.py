@@ -17,7 +17,7 @@ import torch
 from ...cache.demands import Footprint
 from ...cache.store.hints import ReadHints
 from ...errors import ArgumentError, DataError
-from ...media.options import BadValue
+from ...media.options import BadValue, numpy_dtype
 from ...plan.frames import FrameIndex, Ranges
 
 T = TypeVar("T")
@@ -172,7 +172,7 @@ class Column(ABC):
         )
 
 
-class DerivedColumn(Column):
+class WrappingColumn(Column):
     """A column whose values are made from those of another, which does the fetching and the caching."""
 
     def __init__(self, info: ColumnInfo, inner: Column):
@@ -194,6 +194,21 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     if tensor.dtype == torch.bfloat16:
         tensor = tensor.view(torch.int16)
     return tensor.numpy()
+
+
+def from_numpy(array: np.ndarray, dtype: torch.dtype | None) -> torch.Tensor:
+    """The other half of `to_numpy`, for the values of a column of that dtype."""
+    tensor = torch.from_numpy(array)
+    if dtype == torch.bfloat16:
+        return tensor.view(dtype)
+    return tensor
+
+
+def bits_dtype(dtype: torch.dtype) -> np.dtype:
+    """That of the array which `to_numpy` gives."""
+    if dtype == torch.bfloat16:
+        return np.dtype(np.int16)
+    return numpy_dtype(dtype)
 
 
 def wanted_rows(rows: np.ndarray, skip: np.ndarray | None) -> list[int]:

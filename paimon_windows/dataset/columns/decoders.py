@@ -19,7 +19,7 @@ class StoredColumn:
     """A column of a table or of data in memory, in the forms that a decoder may start from."""
 
     info: ColumnInfo
-    values: Column  # gives each row's value as Python has it, and of a video the frame
+    values: Column  # gives each row's value as Python has it; of a video the frame, and of derived numbers an array
     payloads: Payloads | None  # the bytes of a binary column that is no video
     store: BlockStore | None = None  # of a table, with its Arrow arrays
     metadata: Metadata | None = None
@@ -28,6 +28,10 @@ class StoredColumn:
     @property
     def is_video(self) -> bool:
         return self.store is not None and self.info.stored in self.store.snapshot.videos
+
+    @property
+    def is_derived(self) -> bool:
+        return self.store is not None and self.info.stored in self.store.snapshot.derivations
 
     def require_payloads(self) -> Payloads:
         if self.is_video:

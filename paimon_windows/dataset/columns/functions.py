@@ -11,8 +11,8 @@ import torch
 
 from ... import runtime
 from ...cache.store.hints import ReadHints
-from ...media.options import BadValue, numpy_dtype, torch_dtype
-from .base import Column, ColumnInfo, DerivedColumn, FrameSpec, Values, to_numpy
+from ...media.options import BadValue, torch_dtype
+from .base import Column, ColumnInfo, FrameSpec, Values, WrappingColumn, bits_dtype, from_numpy, to_numpy
 
 Function = Callable[[Any], object]  # from a stored value to an array, a tensor or lists
 
@@ -45,7 +45,7 @@ def _blamed(error: Exception) -> BadValue:
     )
 
 
-class FunctionColumn(DerivedColumn):
+class FunctionColumn(WrappingColumn):
     """`function` raises `BadValue` for a value that it cannot take."""
 
     is_slow = True
@@ -66,6 +66,8 @@ class FunctionColumn(DerivedColumn):
         if not slots:
             return
         values = self._inner.read(np.array(list(slots)), None, replace(hints, pool=None)).data
+        if self._inner.is_tensor and self._inner.frame_spec().dtype == torch.bfloat16:  # which no array can be
+            values = from_numpy(values, torch.bfloat16)
         for row, value in zip(slots, values, strict=True):
             runtime.check()
             try:
@@ -85,9 +87,7 @@ class FunctionColumn(DerivedColumn):
     def allocate(self, count: int, hints: ReadHints) -> np.ndarray:
         shape, dtype = self.frame_spec()
         assert dtype is not None
-        if dtype == torch.bfloat16:  # which NumPy holds as its bits
-            dtype = torch.int16
-        return hints.allocate((count, *shape), numpy_dtype(dtype))
+        return hints.allocate((count, *shape), bits_dtype(dtype))
 
     def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         frame_spec = self.frame_spec()

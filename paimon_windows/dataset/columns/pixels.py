@@ -23,7 +23,7 @@ from ...cache.store.hints import ReadHints
 from ...cache.store.inline import Payload
 from ...errors import ArgumentError, DataError
 from ...media import pixels
-from ...media.depth import Depth
+from ...media.depth import Depth, DepthScale
 from ...media.images.decoding import CODEC_VERSIONS, decode_image
 from ...media.options import MODE_CHANNELS, BadValue, Corrupt, ImageOptions, Unreadable, numpy_dtype, torch_dtype
 from ...plan.frames import PIECE_FRAMES, Ranges, containing
@@ -59,6 +59,11 @@ class PixelColumn(Column):
         self._depth = depth
         self._cache_in = cache_in
         self.masks_faults = options.on_corrupt == "mask"
+
+    @property
+    def is_depth(self) -> bool:
+        """Whether it turns what is stored into distances."""
+        return isinstance(self._depth, DepthScale)
 
     @abstractmethod
     def decode_one(self, row: int) -> np.ndarray:
@@ -196,22 +201,27 @@ class PixelColumn(Column):
         shape, dtype = self._frame
         out = hints.allocate((len(rows), *shape), dtype)
         places, repeats = _first_slots(rows, skip)
-        missing = self._from_cache(places, out, hints)
+        faults = self.fill(places, out, hints)
+        for row in sorted(faults, key=places.__getitem__):
+            self._mask(row, faults[row])
+            out[places[row]] = 0
         masked = None
-        if missing:
-            faults = self._decode(missing, out, hints)
-            for row in sorted(faults, key=places.__getitem__):
-                self._mask(row, faults[row])
-                out[places[row]] = 0
-            if faults:
-                masked = np.isin(rows, list(faults))
+        if faults:
+            masked = np.isin(rows, list(faults))
         for slot, first_slot in repeats:
             out[slot] = out[first_slot]
         return Values(out.transpose(0, 3, 1, 2), masked)
 
+    def fill(self, places: dict[int, int], out: np.ndarray, hints: ReadHints) -> Faults:
+        """Puts each row's frame at its place in `out`. Returns what is wrong with those that fail."""
+        missing = self._from_cache(places, out, hints)
+        if not missing:
+            return {}
+        return self._decode(missing, out, hints)
+
     def _from_cache(self, places: dict[int, int], out: np.ndarray, hints: ReadHints) -> dict[int, int]:
         """Returns the places that it could not fill."""
-        if self._cache is None or not places:
+        if not places or self._cache is None:
             return places
         with runtime.timing("copy"):
             if self._is_packed:

@@ -67,6 +67,8 @@ class Ragged:
             return _RaggedResults(info, stored.values, self, users_function(self.decode))
         if store is None and stored.payloads is None:  # arrays in memory
             return _RaggedResults(info, stored.values, self, np.asarray)
+        if stored.is_derived and stored.values.is_tensor:
+            return _RaggedResults(info, stored.values, self, lambda array: array)
         if store is not None and numbers.is_list_of_numbers(store.snapshot.arrow_type(info.stored)):
             return _RaggedLists(info, store, self)
         raise ArgumentError(

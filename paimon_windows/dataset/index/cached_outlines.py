@@ -24,9 +24,9 @@ from ...cache.disk import DiskCache
 from ...cache.policy import entry_name
 from ...cache.store.block import read_table, write_table
 from ...digests import digest
+from ...table.filled_rows import stream_for_filters
 from ...table.index.key_checks import IndexedSplit, KeyCheck
 from ...table.index.outlines import FrameRuns, Outline
-from ...table.scan.splits import stream_split
 from ...table.snapshot import Snapshot, Split
 
 _SMALL_SPLIT_ROWS = 8192
@@ -145,7 +145,7 @@ class CachedOutline:
         check = KeyCheck(self._keys)
         place = f"{split.files[0]} in {self._snapshot.location}"
         parts = []
-        with closing(stream_split(self._snapshot, split, self._columns, keys_only=True)) as batches:
+        with closing(stream_for_filters(self._snapshot, split, self._columns)) as batches:
             for batch in batches:
                 parts.append(self._outline(batch, check.rows, place))
                 check.update(batch)

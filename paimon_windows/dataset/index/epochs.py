@@ -20,6 +20,7 @@ from ...table import filter_syntax
 from ...table.filters import Filter
 from ...table.index.outlines import tested_columns
 from ..arguments import DatasetArguments, EpisodeKey, Weights
+from ..columns.derived import NOT_DERIVED, derive_again
 from .selecting import TypeOf, require_episodes
 from .spans import SpanFinder
 
@@ -79,7 +80,13 @@ class EpochRules:
         allowed = Ranges(bounds[:-1], bounds[1:]).take(tested.passes[span_of_part])
         return WindowIndex(frames, spec, allowed.merged())
 
-    def picks(self, windows: WindowIndex, spans: SpanFinder, all_episodes: AllEpisodes) -> Picks | None:
+    def picks(
+        self,
+        windows: WindowIndex,
+        spans: SpanFinder,
+        all_episodes: AllEpisodes,
+        is_derived: Callable[[str], bool] = lambda _: False,
+    ) -> Picks | None:
         """None if an epoch has each window once. `all_episodes` is called only if `weights` names an unselected one."""
         if self.windows_per_episode is not None:
             return _per_episode(windows, self.windows_per_episode)
@@ -87,7 +94,7 @@ class EpochRules:
             return None
 
         if isinstance(self.weights, str):
-            bounds, weights = _column_weights(self.weights, windows, spans)
+            bounds, weights = _column_weights(self.weights, windows, spans, is_derived(self.weights))
         else:
             episodes = windows.frames.episodes.tolist()
             if self.weights.keys() - set(episodes):
@@ -140,7 +147,9 @@ def _per_episode(windows: WindowIndex, count: int) -> Picks:
     return picks
 
 
-def _column_weights(column: str, windows: WindowIndex, spans: SpanFinder) -> tuple[np.ndarray, np.ndarray]:
+def _column_weights(
+    column: str, windows: WindowIndex, spans: SpanFinder, is_derived: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The bounds of windows with the same weight, and each one's. A bad weight matters only where it has a window."""
     found = spans.find([column])
     frame_bounds, span_of_part = windows.frames.divided(found.bounds)
@@ -153,6 +162,8 @@ def _column_weights(column: str, windows: WindowIndex, spans: SpanFinder) -> tup
     if is_bad_anchor.any():
         at = int(is_bad_anchor.argmax())
         (row,) = windows.frames.rows(windows.anchors(bounds[at : at + 1]).frame)
+        if is_derived and not values[at].is_valid:
+            raise windows.frames.row_error(column, row, NOT_DERIVED, remedy=derive_again("anchors", column))
         value = values[at].as_py() if values[at].is_valid else "null"
         raise windows.frames.row_error(
             column,

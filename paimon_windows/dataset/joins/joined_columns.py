@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from ...cache.demands import Footprint
 from ...cache.store.blocks import BlockStore
@@ -17,7 +18,7 @@ from ...plan.links import Link, StreamLink
 from ...plan.matching import Matched
 from ...plan.windows import Upcoming
 from ...table.index.streams import interpolate
-from ..columns.base import Column, ColumnInfo, FrameSpec, Values
+from ..columns.base import Column, ColumnInfo, FrameSpec, Values, from_numpy, to_numpy
 
 
 @dataclass(frozen=True)
@@ -227,11 +228,19 @@ class StreamColumn(JoinedColumn):
         if matched.blend is not None:
             later_frames = matched.frames + (matched.blend > 0)
             later = self._stored.read(samples.rows(later_frames), unused, joined_hints)
-            interpolate(values.data, later.data, matched.blend)
+            self._interpolate(values.data, later.data, matched.blend)
             values = _also_masked(values, later.masked)
         if missing.any():
             values.clear(missing)
         return self._padded(values, is_pad)
+
+    def _interpolate(self, earlier: np.ndarray, later: np.ndarray, shares: np.ndarray) -> None:
+        if self.frame_spec().dtype != torch.bfloat16:
+            interpolate(earlier, later, shares)
+            return
+        wide_earlier, wide_later = (from_numpy(bits, torch.bfloat16).float() for bits in (earlier, later))
+        interpolate(wide_earlier.numpy(), wide_later.numpy(), shares)
+        earlier[...] = to_numpy(wide_earlier.bfloat16())
 
     def _match(
         self, rows: np.ndarray, keys: np.ndarray, missing: np.ndarray, hints: ReadHints, joined_hints: ReadHints

@@ -25,7 +25,8 @@ from ...table.joined_tables import selection_identity
 from ...table.joins import Join
 from ...table.metadata import Metadata
 from ...table.snapshot import Snapshot
-from ..columns.stored_table import StoredTable
+from ..columns.derived import require_readable
+from ..columns.stored_table import StoredTable, Use
 from ..index.indexer import Indexer
 from ..index.selecting import narrowed
 from ..index.spans import FoundSpans
@@ -58,7 +59,7 @@ class JoinedTable:
 
     table: StoredTable
 
-    def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str], tested: list[str]):
+    def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[Use], tested: list[str]):
         self.join = join
         self._snapshot = snapshot
         self._disk = disk
@@ -67,9 +68,10 @@ class JoinedTable:
         self._read = list(read)
         if join.time_key:
             self._keys.append(join.time_key)
-            self._read.append(join.time_key)
+            self._read.append(Use(join.time_key))
 
-        needed = [*self._keys, *read, *tested, *tested_columns(self._where)]
+        needed = [*self._keys, *(use.column for use in read), *tested, *tested_columns(self._where)]
+        require_readable(snapshot, needed)
         splits = snapshot.plan(list(dict.fromkeys(needed)))
         if self._where is not None:
             splits = [split for split in splits if self._where.may_match(split, snapshot)]
@@ -101,7 +103,7 @@ class JoinedTable:
 
 
 class Lookup(JoinedTable):
-    def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str], tested: list[str]):
+    def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[Use], tested: list[str]):
         super().__init__(join, snapshot, disk, read, tested)
         self._index = LookupIndex(join, snapshot, self._where, self._indexer)
 
@@ -143,7 +145,7 @@ class LookupValues:
 
 
 class Stream(JoinedTable):
-    def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[str]):
+    def __init__(self, join: Join, snapshot: Snapshot, disk: DiskCache, read: list[Use]):
         super().__init__(join, snapshot, disk, read, [])
         self._index = StreamIndex(join, snapshot, self._where, self._indexer)
         self.table = self._stored(narrowed(self._index.runs, self._indexer), self._index.keys)

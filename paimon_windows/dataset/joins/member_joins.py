@@ -14,7 +14,7 @@ from ...plan.times import Clock
 from ...table.joined_tables import Tables
 from ..columns.base import Column, ColumnInfo
 from ..columns.decoders import Decode
-from ..columns.stored_table import StoredTable
+from ..columns.stored_table import StoredTable, Use
 from ..index.spans import SpanFinder
 from .joined_columns import LookupColumn, StreamColumn, Timing
 from .lookups_and_streams import Lookup, LookupValues, Stream
@@ -28,11 +28,11 @@ class Joins:
         looked_up: The columns of the indexed lookups.
     """
 
-    def __init__(self, tables: Tables, spec: WindowSpec, tested: Sequence[str], disk: DiskCache):
+    def __init__(self, tables: Tables, spec: WindowSpec, uses: Sequence[Use], tested: Sequence[str], disk: DiskCache):
         self._spec = spec
         self._own = tables.own
         self._origins = tables.joined  # for each joined column: the number of its join, and its name in that table
-        self._read = [spec.original(name) for name in spec.columns]
+        self._uses = uses
         self.tested = list(tested)
         # These go by the number of the join.
         self._indexed: dict[int, Lookup | Stream] = {}
@@ -50,7 +50,7 @@ class Joins:
                 self.looked_up[name] = LookupValues(table, stored)
 
     def _index_if_needed(self, number: int, tables: Tables, disk: DiskCache) -> None:
-        read = self._columns_of(number, self._read)
+        read = self._uses_of(number)
         tested = self._columns_of(number, self.tested)
         if not read and not tested:
             return
@@ -67,13 +67,19 @@ class Joins:
         origins = [self._origins[name] for name in dict.fromkeys(names) if name in self._origins]
         return [stored for join, stored in origins if join == number]
 
+    def _uses_of(self, number: int) -> list[Use]:
+        uses = []
+        for name, options in self._uses:
+            uses += [Use(stored, options) for stored in self._columns_of(number, [name])]
+        return uses
+
     def link(self, frames: FrameIndex, spans: SpanFinder, clock: Clock | None, all_spans: SpanFinder) -> None:
         """Call it once the member's own frames are selected. `all_spans` has the table's rows, selected or not."""
         for number, table in self._indexed.items():
             if isinstance(table, Stream):
                 assert clock is not None
                 self._links[number] = self._stream_link(number, table, frames, spans, clock, all_spans)
-            elif self._columns_of(number, self._read):
+            elif self._uses_of(number):
                 self._links[number], self._key_texts[number] = table.link(frames, spans.find(table.join.on))
 
     def _stream_link(

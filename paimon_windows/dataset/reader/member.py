@@ -15,6 +15,7 @@ from ...plan.orders import Population
 from ...plan.spec import WindowSpec
 from ...table.joined_tables import Tables, Versions
 from ..arguments import DatasetArguments
+from ..columns.decoders import Decode
 from ..index.member_index import MemberIndex
 from .member_cache import MemberCache
 from .member_columns import ColumnSource, MemberColumns
@@ -92,13 +93,14 @@ class FilledMember(Member):
         index: MemberIndex,
         source: ColumnSource,
         binary: Sequence[str],
+        decoders: dict[str, Decode],
     ):
         super().__init__(origin, given, index.windows.spec)
         self.index = index
         self.frames = index.windows.frames
         self.windows = index.windows
         self.picks = index.picks
-        self.decoders = given.decoders(self.spec.columns, binary)
+        self.decoders = decoders
         self.columns = MemberColumns(self.spec, self.frames, source, self.decoders, binary)
         self.window_reader = WindowReader(self.windows, self.columns)
 

@@ -13,6 +13,8 @@ from ...digests import digest
 from ...plan.frames import Ranges, containing
 from ...plan.windows import WindowIndex
 from ...table.blobs.descriptors import DESCRIPTOR_BYTES
+from ...table.snapshot import Split
+from ...table.stand_ins import stand_ins
 from ..columns.pixels import PixelColumn
 from ..columns.stored_table import StoredTable
 from ..joins.joined_columns import JoinedColumn
@@ -66,11 +68,22 @@ class MemberCache:
         """About how much of the cache a split takes. BLOBs and videos are copied there only from remote tables."""
         snapshot = self._own.snapshot
         indexed = self._own.splits[split]
-        blobs = snapshot.blobs.intersection(map(self._windows.spec.original, self._columns))
+        blobs = snapshot.blobs & self._columns_read_in(indexed.split)
         size = indexed.split.bytes + DESCRIPTOR_BYTES * len(blobs) * indexed.rows
         if not snapshot.is_local:
             size += sum(indexed.split.side_bytes.get(name, 0) for name in blobs)
         return size
+
+    def _columns_read_in(self, split: Split) -> set[str]:
+        """By their names in the table. Stored frames take the place of their camera."""
+        columns = set()
+        for name in self._columns:
+            if self._columns.is_joined(name):
+                continue
+            stored = self._windows.spec.original(name)
+            candidates = stand_ins(self._own.snapshot, stored, self._columns.decoders.get(name))
+            columns.add(next(filter(split.has_current_files, candidates), stored))
+        return columns
 
     def split_rows(self) -> dict[str, int]:
         """The rows of each split, by a name for its content."""

@@ -48,7 +48,8 @@ class MemoryMember(FilledMember):
         picks = rules.picks(windows, spans, partial(rows.all_episodes, spec))
 
         binary = [name for name in spec.columns if _holds_bytes(data[spec.original(name)])]
-        super().__init__(data, given, MemberIndex(windows, picks, rules, spans), _MemoryColumns(data, binary), binary)
+        index = MemberIndex(windows, picks, rules, spans)
+        super().__init__(data, given, index, _MemoryColumns(data, binary), binary, given.decoders(spec.columns, binary))
 
     def _selection(self) -> dict[str, object]:
         return {"data": self._fingerprint}

@@ -20,7 +20,8 @@ from ...table.numbers import is_binary
 from ..arguments import DatasetArguments, EpisodeKey
 from ..columns.base import Column, ColumnInfo
 from ..columns.decoders import Decode
-from ..columns.stored_table import StoredTable
+from ..columns.derived import require_readable
+from ..columns.stored_table import StoredTable, Use
 from ..index.epochs import EpochRules
 from ..index.indexer import Indexer
 from ..index.member_index import MemberIndex
@@ -47,6 +48,9 @@ class TableMember(FilledMember):
         binary = [name for name in spec.columns if is_binary(tables.type_of(spec.original(name)))]
         if any(tables.is_video(spec.original(name)) for name in binary):
             video.require_av()
+        derived = [name for name in spec.columns if tables.is_derived(spec.original(name))]
+        decoders = given.decoders(spec.columns, binary, derived)
+        uses = [Use(spec.original(name), decoders.get(name)) for name in spec.columns]
         _refuse_streams(tables, given)
         rules = EpochRules.of(given, spec, tables.filterable, tables.type_of)
         where = _parsed_where(tables)
@@ -55,9 +59,10 @@ class TableMember(FilledMember):
         # Index the joined tables, and plan the own one.
         disk = DiskCache(given.cache)
         disk.trim()
-        joins = Joins(tables, spec, [*tested_columns(where), *rules.columns], disk)
+        joins = Joins(tables, spec, uses, [*tested_columns(where), *rules.columns], disk)
         self._joins = joins
-        needed = _OwnColumns.of(tables, spec, joins)
+        needed = _OwnColumns.of(tables, spec, uses, joins)
+        require_readable(snapshot, needed.planned)
         planned = snapshot.plan(needed.planned)
 
         # Select the frames. Partitions that the filter rules out are never read.
@@ -76,11 +81,11 @@ class TableMember(FilledMember):
         all_spans = SpanFinder(Indexer(snapshot, disk, needed.keys, planned, needed.cheapest), joins.looked_up)
         windows = rules.windows(frames, spec, spans)
         joins.link(frames, spans, clock, all_spans)
-        picks = rules.picks(windows, spans, partial(_all_episodes, all_spans, spec))
+        picks = rules.picks(windows, spans, partial(_all_episodes, all_spans, spec), tables.is_derived)
 
         self._own = StoredTable(snapshot, tables.metadata, self.splits, frames, needed.keys, needed.read, disk)
         source = _TableColumns(tables, self._own, joins, caches_frames=bool(disk.budget and given.cache.decoded))
-        super().__init__(tables, given, MemberIndex(windows, picks, rules, spans), source, binary)
+        super().__init__(tables, given, MemberIndex(windows, picks, rules, spans), source, binary, decoders)
         self.cache = MemberCache(disk, self._own, windows, self.columns)
 
     def _selection(self) -> dict[str, object]:
@@ -98,14 +103,15 @@ class _OwnColumns:
     """The columns that a member needs of its own table."""
 
     keys: list[str]  # by which the rows are indexed, and every later read is checked
-    read: list[str]  # for batches
+    read: list[Use]  # for batches
     planned: list[str]  # all, with those that only filters, weights and joins go by
     cheapest: str
 
     @classmethod
-    def of(cls, tables: Tables, spec: WindowSpec, joins: Joins) -> _OwnColumns:
+    def of(cls, tables: Tables, spec: WindowSpec, uses: list[Use], joins: Joins) -> _OwnColumns:
         keys = list(spec.keys)
-        read = [name for name in map(spec.original, spec.columns) if name not in tables.joined]
+        own_uses = [use for use in uses if use.column not in tables.joined]
+        read = [use.column for use in own_uses]
         tested = [name for name in joins.tested if name not in tables.joined]
         cheapest = min([*read, *tested], key=lambda name: _cost(tables.own.arrow_type(name)))
 
@@ -116,8 +122,8 @@ class _OwnColumns:
             keys += times
         planned = list(dict.fromkeys([*keys, *tested, *read, *times]))
         if spec.seconds:  # streams are matched to the anchors' times
-            read += times
-        return cls(keys, read, planned, cheapest)
+            own_uses += map(Use, times)
+        return cls(keys, own_uses, planned, cheapest)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import torch
 
 from ...cache.store.hints import ReadHints
 from ...plan.windows import WindowIndex
-from ..columns.base import Column, Values
+from ..columns.base import Column, Values, from_numpy
 from .batch import Batch, ColumnBatch, PerWindow
 from .member_columns import MemberColumns
 
@@ -94,7 +94,4 @@ def _by_window(column: Column, values: Values, shape: tuple[int, ...]) -> PerWin
         frames = shape[1]
         return [data[start : start + frames] for start in range(0, len(data), frames)]
 
-    tensor = torch.from_numpy(data.reshape(shape + data.shape[1:]))
-    if column.frame_spec().dtype == torch.bfloat16:  # which NumPy holds as its bits
-        return tensor.view(torch.bfloat16)
-    return tensor
+    return from_numpy(data.reshape(shape + data.shape[1:]), column.frame_spec().dtype)

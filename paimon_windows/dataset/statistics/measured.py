@@ -11,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...errors import ArgumentError
+from ...table.snapshot import Snapshot
 from ...table.source import Source
-from ...table.versions import Version
 from ..reader.member import Member
 from ..reader.reader import Reader
 
@@ -28,16 +28,16 @@ class LeavesMeasured(ArgumentError):
         self.snapshot_id = snapshot_id
 
 
-def _tables(reader: Reader) -> Iterator[tuple[Member, Source, Version]]:
+def _tables(reader: Reader) -> Iterator[tuple[Member, Source, Snapshot]]:
     for member in reader.given:
         if member.tables is not None:
             for source, snapshot in zip(member.tables.sources, member.tables.snapshots, strict=True):
-                yield member, source, snapshot.version
+                yield member, source, snapshot
 
 
 def note_measured(reader: Reader) -> None:
-    for member, source, version in _tables(reader):
-        source.measured.setdefault(version, set()).add(member.content())
+    for member, source, snapshot in _tables(reader):
+        source.measured.setdefault(snapshot.version, set()).add(member.content())
 
 
 def require_same_statistics(current: Reader, moved: Reader) -> None:
@@ -45,14 +45,35 @@ def require_same_statistics(current: Reader, moved: Reader) -> None:
 
     A move forward is allowed. It follows a run's `refresh()`, and that run began with the earlier statistics too.
     """
-    for (_, source, version), (member, _, wanted) in zip(_tables(current), _tables(moved), strict=True):
+    for (_, source, later), (member, _, earlier) in zip(_tables(current), _tables(moved), strict=True):
+        version = later.version
+        wanted = earlier.version
         goes_back = (wanted.snapshot_id, wanted.schema_id) < (version.snapshot_id, version.schema_id)
         if not goes_back or version not in source.measured or wanted in source.measured:
             continue
         has_same_rows = source.measured[version] == {member.content()}
-        if not has_same_rows:
+        if not has_same_rows and not _has_same_values(earlier, later):
             raise LeavesMeasured(
                 f"stats() has measured snapshot {version.snapshot_id} of {source.location}",
                 wanted.snapshot_id,
                 remedy=f"Open that table with Source(..., snapshot_id={wanted.snapshot_id}).",
             )
+
+
+def _has_same_values(earlier: Snapshot, later: Snapshot) -> bool:
+    """Whether the commits between them have left the rows and the earlier columns alone, as `materialize` does."""
+    if earlier.restrictions != later.restrictions:
+        return False
+    before = earlier.stamps
+    after = later.stamps
+    if before.rows != after.rows or after.relabelled_since(before).intersection(earlier.column_names):
+        return False
+    return all(_field(earlier, name) == _field(later, name) for name in earlier.column_names)
+
+
+def _field(snapshot: Snapshot, name: str) -> tuple[int, str] | None:
+    """Its id and type."""
+    field = snapshot.fields.get(name)
+    if field is None:
+        return None
+    return field.id, str(field.type)

@@ -95,7 +95,7 @@ class _Windows:
         return f"the windows from {self._spelled(0)} to {self._spelled(-1)}"
 
 
-class _Derived:
+class _Pooled:
     """What one callable has given so far."""
 
     def __init__(self, name: str, function: Derivation, key: int):
@@ -167,7 +167,7 @@ def derived_statistics(reader: Reader, functions: Mapping[str, Derivation], seed
                 remedy="Ask for plain columns in a call of their own.",
             )
     key = derive(arguments.integer("seed", seed))
-    derived = {name: _Derived(name, function, key) for name, function in functions.items()}
+    derived = {name: _Pooled(name, function, key) for name, function in functions.items()}
 
     with runtime.progress("Measuring", len(reader), "windows") as bar:
         for number, member in enumerate(reader.members):

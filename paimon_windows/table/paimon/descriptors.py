@@ -24,6 +24,15 @@ def blob_ranges(descriptors: pa.Array) -> pa.StructArray:
     return pa.StructArray.from_arrays(_columns(rows), names=["uri", "offset", "length"])
 
 
+def is_null(values: pa.Array) -> pa.Array:
+    """For the values of any column, and for the structs that stand for those of a BLOB or video column."""
+    has_uri = pa.types.is_struct(values.type) and values.type.get_field_index("uri") == 0
+    # A column's own structs never have a dictionary.
+    if not has_uri or not pa.types.is_dictionary(values.type.field("uri").type):
+        return values.is_null()
+    return pc.equal(pc.struct_field(values, "uri"), "").fill_null(True)
+
+
 def video_ranges(descriptors: pa.Array) -> pa.StructArray:
     """As `blob_ranges`, with the `frame`, and the `index_offset` and `index_length` of the stored keyframe index."""
     # The rows of one video differ only in their frame, so only one of each is parsed.

@@ -33,6 +33,11 @@ class Section(NamedTuple):
     path: str  # for `uri_of`. It is empty for rows that are known to be null, as those from before the column was added
     size: int
 
+    @property
+    def is_full(self) -> bool:
+        """Whether all of its rows are known to have a value."""
+        return self.path.endswith(_ENDINGS["full"])
+
 
 class StoredDeletions(NamedTuple):
     """Where a split's deletion vector is."""
