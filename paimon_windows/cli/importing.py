@@ -74,10 +74,16 @@ def import_() -> None:
 @_import_options("feature")
 @click.option("--follow-links", is_flag=True, help="Allow links that lead out of the folder.")
 @click.option("--fps", type=float, help="The frames per second, in place of what the folder says.")
+@click.option(
+    "--tasks-from",
+    type=click.Choice(["rows", "list"], case_sensitive=False),
+    help="Which to believe, if an episode's rows and the list of episodes disagree on its task.",
+)
 def lerobot(**options: Any) -> None:
     """Import a LeRobot dataset of format 2.0, 2.1 or 3.0.
 
-    FOLDER holds meta/ and data/. Videos are copied as they are. --episodes takes the folder's own numbers.
+    FOLDER holds meta/ and data/, or is hf://datasets/OWNER/NAME[@REVISION]. Videos are copied as they are. --episodes
+    takes the dataset's own numbers, and downloads only their files.
     """
     _run(import_lerobot, **options)
 

@@ -33,13 +33,15 @@ def import_lerobot(
     rename: Mapping[str, str] | None = None,
     follow_links: bool = False,
     fps: float | None = None,
+    tasks_from: str | None = None,
 ) -> Imported:
     """Imports a LeRobot dataset of format 2.0, 2.1 or 3.0, with its tasks, fps and joint names.
 
     Videos are copied as they are. If the import fails or is killed, none of its frames can be read.
 
     Args:
-        folder: The dataset's folder, which holds `meta/info.json`.
+        folder: The dataset's folder, which holds `meta/info.json`. Or `hf://datasets/OWNER/NAME`, perhaps with
+            `@REVISION`, of which huggingface_hub downloads the files that `episodes` need.
         table: A directory or URI, or `"db.table"` together with `catalog`. It is made if it is missing.
         append: Add to an existing table of the same schema and fps. The new episodes are numbered after its own.
         skip: Features to leave out.
@@ -50,13 +52,16 @@ def import_lerobot(
         rename: New names for columns, by their names in the input.
         follow_links: Allow links that lead out of the folder.
         fps: The rate to record, in place of what the folder says. It is needed if its timestamps contradict that.
+        tasks_from: `"rows"` or `"list"`: which to believe, if the rows and the list of episodes disagree on a task.
     """
     from .lerobot.importing.recording import LeRobotInput
 
     arguments.choice("follow_links", follow_links, (True, False))
+    arguments.choice("tasks_from", tasks_from, (None, "rows", "list"))
+    fps = arguments.rate("fps", fps)
     destination = Destination.of(table, catalog, storage_options)
     intake = Intake(episodes, on_error, rename, skip)
-    return run(LeRobotInput(folder, follow_links, intake, arguments.rate("fps", fps)), destination, append)
+    return run(LeRobotInput(folder, follow_links, intake, fps, tasks_from), destination, append)
 
 
 def import_hdf5(
@@ -87,9 +92,9 @@ def import_hdf5(
         skip: Datasets, groups or attributes to leave out, such as `"next_obs"`.
         episodes: Import only those at these places in the order of import, counted from 0.
         channels: `"rgb"` or `"bgr"`: the order in which the pictures' channels decode. The table reads as RGB.
-            Colour JPEGs and PNGs need it.
+            ALOHA's compressed cameras need it.
         episodes_by: What an episode is, if not what the import finds: `"file"`, `"groups"`, or the path of a dataset
-            that lists the episodes' ends, flags their last frames or numbers them.
+            that lists the episodes' ends or lengths, flags their last or first frames, or numbers them.
     """
     from .arrays import hdf5
 

@@ -31,7 +31,10 @@ def existing(given: object) -> Path:
         )
     text = os.fsdecode(given)
     if "://" in text:  # the error does not quote it, as a URI may hold a secret
-        raise ArgumentError("Only local files can be imported.", remedy="Download them, and give their path.")
+        raise ArgumentError(
+            "Only local files can be imported, and LeRobot datasets at hf://datasets/OWNER/NAME.",
+            remedy="Download them, and give their path.",
+        )
     path = os.path.expanduser(text)
     if not os.path.exists(path):
         raise ArgumentError(f"There is no file or folder {text!r}.", remedy="Give the path of what is to be imported.")

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
+from ..arguments import listing
 from ..table.key_columns import EPISODE, FRAME
+from ..table.lerobot import TASK
 from ..writing.commits import companions
 from ..writing.commits.destination import Destination
-from ..writing.commits.fields import is_optional
+from ..writing.commits.fields import described, is_optional
 from ..writing.commits.open_table import OpenTable
 from ..writing.commits.staged import StagedEpisodes
 from ..writing.recording import ACTIONS, BOOKKEEPING
@@ -34,7 +36,7 @@ class Imported:
         fps: The table's, if it records one.
         call: Python that opens the table. Secrets are left for you to fill in.
         skipped: Why each episode was left out, by the number that `episodes=` would give it.
-        notes: What the files do not say, and was taken to be as it usually is.
+        notes: How the files were read where they leave a choice, and which stored columns `call` does not name.
     """
 
     table: str
@@ -48,13 +50,23 @@ class Imported:
 
 def summarise(table: OpenTable, staged: StagedEpisodes, episodes: range, intake: Intake) -> Imported:
     info = companions.read_info(table)
+    notes = list(intake.notes)
     if "topics" in info:
         call = bag_call(table.destination, info)
     else:
-        call = _frames_call(table, info, has_tasks=bool(staged.recording.texts))
+        columns = _printed_columns(table, has_tasks=bool(staged.recording.texts))
+        call = _frames_call(table, info, columns)
+        mentioned = (*columns, EPISODE, FRAME, *BOOKKEEPING)
+        notes += unprinted_note([name for name in staged.recording.schema.names if name not in mentioned])
     skipped = dict(sorted(intake.skipped.items()))
-    notes = tuple(intake.notes)
-    return Imported(str(table.destination), episodes, staged.frame_count, info.get("fps"), call, skipped, notes)
+    return Imported(str(table.destination), episodes, staged.frame_count, info.get("fps"), call, skipped, tuple(notes))
+
+
+def unprinted_note(names: Sequence[str]) -> list[str]:
+    """The note on these columns or topics, if there are any."""
+    if not names:
+        return []
+    return [f"These are stored too, but the printed call does not read them: {listing(names, 100)}."]
 
 
 def _printed_columns(table: OpenTable, has_tasks: bool) -> list[str]:
@@ -64,13 +76,12 @@ def _printed_columns(table: OpenTable, has_tasks: bool) -> list[str]:
     essential = [name for name in columns if not name.startswith(("mask_", "next_obs/"))]
     if essential:
         columns = essential
-    if has_tasks and "task" not in columns:
-        columns.append("task")
+    if (has_tasks or TASK in table.schema.names) and TASK not in columns:
+        columns.append(TASK)
     return columns
 
 
-def _frames_call(table: OpenTable, info: Mapping[str, Any], has_tasks: bool) -> str:
-    columns = _printed_columns(table, has_tasks)
+def _frames_call(table: OpenTable, info: Mapping[str, Any], columns: list[str]) -> str:
     actions = [name for name in ACTIONS if name in columns and table.schema.field(name).type != pa.string()]
     videos = sorted(table.videos.intersection(columns))
     if actions:
@@ -82,11 +93,21 @@ def _frames_call(table: OpenTable, info: Mapping[str, Any], has_tasks: bool) -> 
     if offsets:
         arguments["frame_offsets"] = offsets
         arguments["boundary"] = "pad"
+    decode = {name: printed_call.Code("bytes") for name in columns if _holds_plain_bytes(table, name)}
     sizes = info.get("video_sizes", [])
     if videos and len(sizes) > 1:
         one_size = printed_call.call("EncodedImage", mode="RGB", size=tuple(sizes[0]), fit="pad")
-        arguments["decode"] = dict.fromkeys(videos, one_size)
+        decode |= dict.fromkeys(videos, one_size)
+    if decode:
+        arguments["decode"] = decode
     return printed_call.dataset(printed_call.source(table.destination.location), arguments)
+
+
+def _holds_plain_bytes(table: OpenTable, name: str) -> bool:
+    if name not in table.schema.names:
+        return False
+    description = described(table.schema.field(name))
+    return description is not None and description.dtype == "bytes"
 
 
 def bag_call(frames: Destination, info: Mapping[str, Any]) -> str:

@@ -129,8 +129,10 @@ def test_robomimic_and_its_masks(tmp_path):
         pw.import_hdf5(path, tmp_path / "other")
     with h5py.File(path, "r+") as file:
         file["data/demo_2"].attrs["num_samples"], file["data"].attrs["total"] = 5, 12
-    with pytest.warns(pw.PaimonWindowsWarning, match="have 8 frames, but its attribute total is 12"):
+    with pytest.raises(pw.DataError, match="have 8 frames, but its attribute total is 12.*--skip total"):
         pw.import_hdf5(path, tmp_path / "fewer")
+    assert pw.import_hdf5(path, tmp_path / "fewer", skip="total").frames == 8
+    assert "total is 12" in pw.import_hdf5(path, tmp_path / "lenient", on_error="skip").notes[0]
     with pytest.raises(pw.DataError, match="Episode demo_10 is in the mask 'train'"):
         pw.import_hdf5(path, tmp_path / "other", mask="train")
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 import struct
 import sys
 
@@ -19,7 +20,8 @@ from paimon_windows.formats.lerobot.importing import frames as frame_reader
 from paimon_windows.formats.lerobot.importing.recording import LeRobotInput
 from tests.formats.test_import_hdf5 import write
 from tests.formats.test_import_lerobot import V2_ROWS, V2_VIDEO, V3_EPISODES, V3_ROWS, link_out, pypaimons_reader
-from tests.support.recordings import assert_frames, change_info, change_rows, companion, video, write_lerobot
+from tests.support.recordings import assert_frames, change_info, change_rows, companion, joined, video, write_lerobot
+from tests.support.videos import sequential
 
 LENGTHS = (4, 6, 5, 3, 4)
 
@@ -142,14 +144,66 @@ def test_annotations_follow_their_tasks_and_subtasks_may_be_missing(tmp_path):
 def test_a_faulty_merge_is_not_passed_over(tmp_path):
     frames = write_lerobot(folder := tmp_path / "in", lengths=(4, 4, 3), per_file=(3, 3, 3))
     spans = {"videos/top/from_timestamp": 0.0, "videos/top/to_timestamp": 4 / 30}
-    change_rows(folder / V3_EPISODES, lambda rows: [rows[0], rows[1] | spans, rows[2] | {"tasks": ["wipe"]}])
+    change_rows(folder / V3_EPISODES, lambda rows: [rows[0], rows[1] | spans, rows[2]])
     with pytest.raises(pw.DataError, match="Episode 0 and episode 1 overlap in .*top"):
         pw.import_lerobot(folder, tmp_path / "none")
-    with pytest.warns(pw.PaimonWindowsWarning) as caught:
+    with pytest.warns(pw.PaimonWindowsWarning, match="taken to be those of episode 0"):
         pw.import_lerobot(folder, tmp_path / "arm", episodes=[0, 2])
-    assert "taken to be those of episode 0" in str(caught[0].message)
-    assert "listed with the task 'wipe', but its rows have 'pick'" in str(caught[1].message)
     assert_frames(tmp_path / "arm", only(frames, [0, 2]))
+
+
+@pytest.mark.parametrize("version", ["v2.1", "v3.0"])
+def test_rows_and_a_list_that_disagree_on_a_task_need_a_choice(tmp_path, version):
+    frames = write_lerobot(folder := tmp_path / "in", version, lengths=(2, 2, 2))
+
+    def list_tasks(*tasks):
+        def listed(rows):
+            return [row | {"tasks": [task]} for row, task in zip(rows, tasks, strict=True)]
+
+        if version == "v3.0":
+            change_rows(folder / V3_EPISODES, listed)
+        else:
+            rows = map(json.loads, (folder / "meta/episodes.jsonl").read_text().splitlines())
+            (folder / "meta/episodes.jsonl").write_text("\n".join(map(json.dumps, listed(rows))))
+
+    list_tasks("pick", "place", "wipe")
+    with pytest.raises(pw.DataError, match="Episode 2 .* 'wipe', but its rows have 'pick'.*from rows.*from list"):
+        pw.import_lerobot(folder, table := tmp_path / "robots.db/arm")
+    pw.import_lerobot(folder, table, tasks_from="rows")
+    pw.import_lerobot(folder, table, tasks_from="list", append=True)
+    by_list = frames[:4] + [row | {"task": "wipe"} for row in frames[4:]]
+    assert_frames(table, joined(frames, by_list))
+
+    list_tasks("Pick it up", "Put it down", "Pick it up")
+    result = pw.import_lerobot(folder, tmp_path / "reworded")
+    assert (eval(result.call).tasks, "words some tasks otherwise" in result.notes[0]) == (["pick", "place"], True)
+
+
+def test_an_annotation_that_is_no_task_needs_a_choice(tmp_path):
+    write_lerobot(folder := tmp_path / "in", lengths=(2,))
+    change_rows(folder / V3_ROWS, lambda rows: [row | {"annotation.human.score": 7} for row in rows])
+    change_info(folder, lambda info: info["features"].update({"annotation.human.score": info["features"]["index"]}))
+    with pytest.raises(pw.DataError, match="has 7 in 'annotation.human.score', which is no task.*--tasks-from rows"):
+        pw.import_lerobot(folder, tmp_path / "arm")
+    dataset = eval(pw.import_lerobot(folder, tmp_path / "arm", tasks_from="rows").call)
+    assert dataset[1]["annotation.human.score"].item() == 7
+
+
+def test_each_column_that_is_no_feature_is_named(tmp_path):
+    write_lerobot(folder := tmp_path / "in", "v2.1", lengths=(2, 2, 2))
+    for path, name in zip(sorted(folder.glob("data/*/*.parquet")), ("force", "force", "torque"), strict=True):
+        change_rows(path, lambda rows, name=name: [row | {name: 1} for row in rows])
+    with pytest.warns(pw.PaimonWindowsWarning) as caught:
+        pw.import_lerobot(folder, tmp_path / "arm")
+    assert [str(each.message).split("'")[1] for each in caught] == ["force", "torque"]
+
+
+def test_a_folder_that_is_given_as_a_table_gets_the_import_shown(tmp_path):
+    write_lerobot(folder := tmp_path / "my data", lengths=(2,))
+    with pytest.raises(pw.TableError, match="is a LeRobot dataset") as caught:
+        pw.WindowDataset(folder)
+    _, *words, _ = shlex.split(caught.value.remedy.split("`")[1])
+    assert CliRunner().invoke(main, [*words, str(tmp_path / "arm")]).stdout.startswith("Imported 2 frames")
 
 
 def test_an_empty_and_a_removed_episode_leave_no_statistics(tmp_path):
@@ -241,3 +295,14 @@ def test_a_bug_while_a_file_is_read_is_not_blamed_on_the_file(tmp_path, monkeypa
     monkeypatch.setattr(frame_reader, "converted", lambda *given: {}["a bug"])
     with pytest.raises(KeyError, match="a bug"):
         pw.import_lerobot(tmp_path / "in", tmp_path / "robots.db/arm", on_error="skip")
+
+
+def test_a_real_folder_with_doubles_for_all_its_whole_numbers(tmp_path, shared):
+    folder = shared / "public_recordings/lerobot_studio_v3"
+    result = pw.import_lerobot(folder, table := tmp_path / "robots.db/arm")
+    rows = pq.read_table(folder / V3_ROWS).to_pylist()
+    assert_frames(table, [{name: np.float32(value) for name, value in row.items()} for row in rows])
+    pictures = [sequential(path.read_bytes()) for path in sorted(folder.glob("videos/*/*/*.mp4"))]
+    samples = eval(result.call)[:]
+    assert np.array_equal([sample["observation.images.cam"][0] for sample in samples], np.concatenate(pictures))
+    assert (samples[5]["task"], [row["length"] for row in companion(table, "episodes")]) == (["pick cube"], [3, 3])

@@ -159,13 +159,13 @@ def test_a_fault_is_named(tmp_path, fault):
     assert list(tmp_path.glob("robots.db/*")) == []
 
 
-def test_flat_hdf5_by_ends_flags_or_numbers(tmp_path):
+def test_flat_hdf5_by_ends_or_the_flags_of_d4rl(tmp_path):
     def imported(stored, **arguments):
         with h5py.File(path := tmp_path / "flat.h5", "w") as file:
             file.update(stored)
         return pw.import_hdf5(path, tmp_path / str(len(list(tmp_path.iterdir()))), **arguments).table
 
-    data, is_last = arrays(), np.isin(np.arange(12) + 1, ENDS)
+    data = arrays()
     buffer = {f"data/{name}": values for name, values in data.items()}
     assert_frames(imported(buffer | {"meta/episode_ends": ENDS}, episodes=[2, 0]), frames_of(data, [0, 2]))
     with pytest.warns(pw.PaimonWindowsWarning, match="last 4 rows .* belong to no episode"):
@@ -173,7 +173,3 @@ def test_flat_hdf5_by_ends_flags_or_numbers(tmp_path):
     flags = {"terminals": np.arange(12) == 2, "timeouts": np.arange(12) == 7}
     assert_frames(imported(data | flags), frames_of(data | flags))
     assert_frames(imported(data | flags, episodes_by="file"), frames_of(data, [0], [12]))
-    for marks in ({"dones": is_last}, {"episode_id": np.repeat([7, 1, 4], [3, 5, 4])}):
-        with pytest.raises(pw.ArgumentError, match=f"'{next(iter(marks))}' seems to mark.*episodes_by.*'file'"):
-            imported(data | marks)
-        assert_frames(imported(data | marks, episodes_by=next(iter(marks))), frames_of(data))

@@ -47,17 +47,22 @@ class Bag:
         data = np.frombuffer(data, np.uint8)
         self.add(topic, "sensor_msgs/CompressedImage", received, stamp, format=format, data=data)
 
-    def joints(self, topic, received, stamp, positions):
-        lists = {"position": np.array(list(positions.values()), float), "velocity": np.zeros(0), "effort": np.zeros(0)}
+    def joints(self, topic, received, stamp, positions, **more):
+        lists = {"position": list(positions.values()), "velocity": [], "effort": []} | more
+        lists = {field: np.array(values, float) for field, values in lists.items()}
         self.add(topic, "sensor_msgs/JointState", received, stamp, name=list(positions), **lists)
 
-    def write(self, path):
-        """Returns the path, with the container's suffix."""
+    def define(self, kind, definition):
+        self.store.register(get_types_from_msg(definition, kind.replace("/", "/msg/")))
+
+    def write(self, path, trailer=b""):
+        """Returns the path, with the container's suffix. `trailer` follows the fields of each message."""
         path.parent.mkdir(parents=True, exist_ok=True)
         serialize = self.store.serialize_ros1 if self.is_ros1 else self.store.serialize_cdr
         ordered = sorted(self.messages, key=lambda each: each[0])
         records = [
-            (time, topic, each.__msgtype__, bytes(serialize(each, each.__msgtype__))) for time, topic, each in ordered
+            (time, topic, each.__msgtype__, bytes(serialize(each, each.__msgtype__)) + trailer)
+            for time, topic, each in ordered
         ]
         if self.container in ("mcap of ros1", "mcap without an index"):
             return self._write_mcap(path.with_suffix(".mcap"), records)

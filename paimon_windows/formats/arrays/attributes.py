@@ -71,11 +71,17 @@ class AttributeColumns:
             so_far = self._types.get(name, pa.null())
             self._types[name] = _common(so_far, _type_of(value))
 
+    @property
+    def left_out(self) -> list[str]:
+        """Those for which no episode has a value that shows its type."""
+        return [name for name, kind in self._types.items() if "null" in str(kind)]
+
     def fields(self, taken: Collection[str]) -> list[pa.Field]:
         """One whose name is among those `taken` gets `attributes/` before it."""
         self._columns = {}
-        for name, kind in self._types.items():
-            if "null" in str(kind):  # no episode has a value that shows its type
+        left_out = self.left_out
+        for name in self._types:
+            if name in left_out:
                 continue
             if name in taken:
                 self._columns[name] = f"attributes/{name}"

@@ -13,8 +13,10 @@ from PIL import Image
 
 from ...media.images.encoding import SIGNATURES, column_of, encode
 from ...table.column_descriptions import NUMBERS, describe
+from ...table.paimon.data_files import holds_descriptor
 from ...writing.commits.fields import field_of, to_arrow
 from ..faults import BadInput, RefusedByLibrary, decoded_picture, library_call
+from .flat_pictures import layout_of
 from .tree import Array
 
 _PIXELS = ("uint8", "uint16", "float16", "float32", "float64")
@@ -26,19 +28,19 @@ _CHANNELS = (1, 3, 4)
 class Content:
     """What each frame of a dataset is. Equal contents make one column."""
 
-    kind: str  # "numbers", "text", "pixels", or "encoded" for JPEG or PNG
+    kind: str  # "numbers", "text", "bytes", "pixels", "flat" for pixels in a list of bytes, or "encoded"
     dtype: str
     shape: tuple[int, ...]  # of pictures: height, width and channels
     has_channels_first: bool = False
 
     def __str__(self) -> str:
-        if self.kind == "text":
-            return "text"
+        if self.kind in ("text", "bytes"):
+            return self.kind
         return f"{self.kind} {self.dtype} {self.shape}"
 
     @property
     def is_camera(self) -> bool:
-        return self.kind in ("pixels", "encoded")
+        return self.kind in ("pixels", "flat", "encoded")
 
     @property
     def has_colours(self) -> bool:
@@ -48,10 +50,14 @@ class Content:
     def row_bytes(self) -> int:
         if self.kind == "text":
             return 256  # a guess
+        if self.kind == "bytes":
+            return 1 << 20  # another
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def field(self, name: str, origin: str) -> pa.Field:
         dtype = stated = self.dtype
+        if self.kind == "bytes":
+            dtype = "image"  # which is a BLOB
         if self.is_camera:
             dtype = stated = "image"
             if self.dtype != "uint8":
@@ -64,7 +70,11 @@ class Content:
             return _numbers(values, self.dtype)
         if self.kind == "text":
             return _texts(values)
+        if self.kind == "bytes":
+            return _plain_bytes(values)
         is_swapped = is_bgr and self.has_colours
+        if self.kind == "flat":
+            return column_of(partial(encode, is_bgr=is_swapped), list(map(self._unflattened, values)))
         if self.kind == "pixels":
             if self.has_channels_first:
                 pictures = np.moveaxis(values, 1, -1)
@@ -74,6 +84,22 @@ class Content:
         if is_swapped:
             return column_of(_with_channels_swapped, list(values))
         return pa.array(list(map(_unpadded, values)), pa.large_binary())
+
+    def _unflattened(self, value: bytes | np.ndarray) -> np.ndarray:
+        data = bytes(value)
+        if len(data) != self.row_bytes:
+            raise BadInput(f"has a frame of {len(data):,} bytes, unlike its first, which has {self.row_bytes:,}")
+        return np.frombuffer(data, np.dtype(self.dtype).newbyteorder("<")).reshape(self.shape)
+
+
+TEXT = Content("text", "string", ())
+
+
+def _plain_bytes(values: np.ndarray) -> pa.Array:
+    column = pa.array(list(map(bytes, values)), pa.large_binary())
+    if holds_descriptor(column):
+        raise BadInput("holds a Paimon descriptor of another file")
+    return column
 
 
 def _numbers(values: np.ndarray, dtype: str) -> pa.Array:
@@ -95,19 +121,30 @@ def _with_channels_swapped(value: bytes | np.ndarray) -> bytes:
     return encode(decoded_picture(_unpadded(value)), is_bgr=True)
 
 
-def content_of(array: Array, first_row: int) -> Content | None:
+def content_of(name: str, array: Array, first_row: int) -> Content | None:
     """None if no column can hold it. An array without axes is one value for all frames."""
     shape = array.shape[1:]
     encoded = _encoded_content(array, first_row)
     if encoded is not None:
         return encoded
+    if array.holds == "bytes" and len(array.shape) == 1:
+        return _content_of_bytes(name, array, first_row)
     if array.holds == "text":
         if array.has_one_value_per_row:
-            return Content("text", "string", ())
+            return TEXT
         return None
     if array.dtype.name not in NUMBERS or 0 in shape:
         return None
     return _pixel_content(array.dtype.name, shape) or Content("numbers", array.dtype.name, shape)
+
+
+def _content_of_bytes(name: str, array: Array, first_row: int) -> Content:
+    layout = None
+    if first_row < array.shape[0]:
+        layout = layout_of(bytes(array.read(first_row, first_row + 1)[0]), name)
+    if layout is None:
+        return Content("bytes", "bytes", ())
+    return Content("flat", layout.dtype, (layout.height, layout.width, layout.channels))
 
 
 def _encoded_content(array: Array, first_row: int) -> Content | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +14,11 @@ from ...errors import ArgumentError, DataError
 from ..faults import BadInput
 from ..intake import Intake, is_within, warn
 from .attributes import AttributeColumns, plain, stated_fps
-from .boundaries import ArrayEpisode, FlatArrays, episodes_in, groups_beside, has_group, split_series
-from .layout import EpisodeShapes, outline
-from .tree import Array, Tree, most_rows, reading
+from .boundaries import ArrayEpisode, FlatArrays, episodes_in, names_beside, split_series
+from .channels import ChannelEvidence
+from .instructions import instruction_in
+from .layout import BOOKKEEPING, EpisodeShapes, outline
+from .tree import Array, IsSkipped, Tree, has_group, joined, most_rows, reading
 
 _MOST_ATTRIBUTE_BYTES = 64 << 10  # of an array's row that stands for an attribute
 
@@ -24,10 +26,10 @@ _MOST_ATTRIBUTE_BYTES = 64 << 10  # of an array's row that stands for an attribu
 class ArrayFile:
     """A file's episodes, and what each has, without what is skipped."""
 
-    def __init__(self, tree: Tree, episodes_by: str | None, is_skipped: Callable[[str], bool]):
+    def __init__(self, tree: Tree, episodes_by: str | None, is_skipped: IsSkipped):
         self.tree = tree
         self._is_skipped = is_skipped
-        self.episodes = episodes_in(tree, episodes_by)
+        self.episodes, self.marks = episodes_in(tree, episodes_by, is_skipped)
         self.is_one_episode = self.episodes == [ArrayEpisode(tree.path, 0)]
 
     def arrays(self, episode: ArrayEpisode) -> dict[str, Array]:
@@ -47,13 +49,29 @@ class ArrayFile:
     def attributes(self, episode: ArrayEpisode) -> dict[str, Any]:
         """Where episodes are ranges of rows, the arrays that have a row for each episode stand for attributes."""
         if episode.rows is None:
-            stored = self.tree.attributes(episode.group)
+            stored = dict(self.tree.attributes(episode.group))
         else:
-            stored = {
-                name.removeprefix("meta/"): each.read(episode.place, episode.place + 1)[0]
-                for name, each in self._by_episode.items()
-            }
+            stored = {}
+            for name, array in self._by_episode.items():
+                row = 0 if array.is_one_text else episode.place
+                stored[name.removeprefix("meta/")] = array.read(row, row + 1)[0]
         return {name: plain(value) for name, value in stored.items() if not self._is_skipped(name)}
+
+    def inner_attributes(self, episode: ArrayEpisode) -> dict[str, Any]:
+        """Those of its arrays and of the groups between, by their paths."""
+        top = episode.group
+        if episode.rows is not None and self._flat.is_in_data:
+            top = "data"
+        nodes: dict[str, None] = {}  # an ordered set
+        for name in self.arrays(episode):
+            while name:
+                nodes[name] = None
+                name = name.rpartition("/")[0]
+        found = {}
+        for node in nodes:
+            for key, value in self.tree.attributes(joined(top, node)).items():
+                found[f"{node}/{key}"] = plain(value)
+        return found
 
     @cached_property
     def own_attributes(self) -> dict[str, Any]:
@@ -85,7 +103,7 @@ class ArrayFile:
     def left_out(self) -> list[str]:
         if self.episodes and self.episodes[0].rows is not None:
             return [name for name in self._flat.others if name not in self._by_episode]
-        return [name for name in groups_beside(self.tree, self.episodes) if not self._is_skipped(name)]
+        return [name for name in names_beside(self.tree, self.episodes) if not self._is_skipped(name)]
 
     @cached_property
     def _flat(self) -> FlatArrays:
@@ -97,10 +115,11 @@ class ArrayFile:
 
     @cached_property
     def _by_episode(self) -> dict[str, Array]:
-        """The arrays that have a small row for each episode."""
+        """The arrays that have a small row for each episode, or one text for all."""
         found = {}
         for name, array in self._flat.others.items():
-            if array.shape[:1] == (len(self.episodes),) and array.row_bytes <= _MOST_ATTRIBUTE_BYTES:
+            has_row_for_each = array.shape[:1] == (len(self.episodes),)
+            if (has_row_for_each or array.is_one_text) and array.row_bytes <= _MOST_ATTRIBUTE_BYTES:
                 found[name] = array
         return found
 
@@ -123,6 +142,9 @@ class ArrayFiles:
         self.masks: dict[Path, dict[str, set[str]]] = {}
         self.cameras: dict[str, None] = {}  # those in videos, as an ordered set
         self.left_out: dict[str, None] = {}  # an ordered set
+        self.unkept: dict[str, None] = {}  # what only describes the arrays, as an ordered set
+        self.channels = ChannelEvidence()
+        self.instruction_origins: dict[str, None] = {}  # the attributes that have some episode's, as an ordered set
         self.used_skips: set[str] = set()
         self.count = 0  # of the episodes so far, wanted or not
 
@@ -176,6 +198,11 @@ class ArrayFiles:
         if wanted:
             self._note_fps(stated_fps(attributes), path)
             self.left_out |= dict.fromkeys(left_out)
+            if file.marks:
+                self._intake.note_once(
+                    f"The episodes are as {arguments.listing(file.marks)} marks them. --episodes-by file "
+                    "(episodes_by=) takes a file for one episode."
+                )
             if not file.is_one_episode:
                 self.file_attributes[path] = attributes
         self.count += len(episodes)
@@ -184,34 +211,46 @@ class ArrayFiles:
                 self._add_episode(file, number, numbered[number])
 
         has_seen_all = self._mask is None and len(wanted) == len(episodes)
+        checks_total = "total" in attributes and not self._is_skipped("total")
         if episodes and has_seen_all:
-            frames = sum(self.outlines[number].length for number in numbered if number in self.outlines)
-            self._warn_of_other_total(file, frames)
+            if checks_total:
+                self._check_total(file, [self.outlines[number] for number in numbered if number in self.outlines])
             self._warn_of_spare_rows(file)
 
     def _add_episode(self, file: ArrayFile, number: int, episode: ArrayEpisode) -> None:
-        found = outline(episode, file.arrays(episode))
+        arrays = file.arrays(episode)
         attributes = file.attributes(episode)
-        if attributes.get("num_samples", found.length) != found.length:
-            raise DataError(
-                f"{episode} has {found.length:,} frames, but its attribute num_samples is {attributes['num_samples']}.",
-                remedy="Correct that, or copy the file again.",
-            )
-        if found.length:
-            self.outlines[number] = found
-            self.attribute_columns.note(attributes)
-            self.cameras |= dict.fromkeys(file.videos(episode))
-        else:
+        found = outline(episode, arrays, attributes)
+        if not found.length:
             self._intake.skipped[number] = f"{episode} has no frames."
+            return
+        inner_attributes = file.inner_attributes(episode)
+        self.outlines[number] = found
+        self.attribute_columns.note(attributes)
+        self.cameras |= dict.fromkeys(file.videos(episode))
+        self.channels.note(arrays, file.own_attributes | attributes | inner_attributes)
+        self.unkept |= dict.fromkeys(name for name in inner_attributes if not self._is_skipped(name))
+        self.unkept |= dict.fromkeys(name for name in BOOKKEEPING if name in arrays)
+        instruction = instruction_in(attributes, file.own_attributes)
+        if instruction is not None:
+            self.instruction_origins[instruction.origin] = None
 
-    def _warn_of_other_total(self, file: ArrayFile, frames: int) -> None:
+    def _check_total(self, file: ArrayFile, outlines: list[EpisodeShapes]) -> None:
+        """To name the episodes, or to let the bad ones be left out, is to accept that some are missing."""
         is_robomimic = file.episodes[-1].group.startswith("data/")
-        stated = file.own_attributes.get("total", frames)
-        if is_robomimic and stated != frames:
-            warn(
-                f"The {len(file.episodes):,} episodes of {file.tree.path} have {frames:,} frames, but its attribute "
-                f"total is {stated}. Unless episodes were removed on purpose, some are missing."
+        frames = sum(each.length for each in outlines)
+        stated = file.own_attributes["total"]
+        if not is_robomimic or stated == frames:
+            return
+        fault = (
+            f"The {len(outlines):,} episodes of {file.tree.path} have {frames:,} frames, but its attribute total is "
+            f"{stated}."
+        )
+        if self._intake.takes_all:
+            raise DataError(
+                fault, remedy="Copy it again. If episodes were removed or added on purpose, give --skip total (skip=)."
             )
+        self._intake.notes.append(fault)
 
     def _warn_of_spare_rows(self, file: ArrayFile) -> None:
         last = file.episodes[-1]

@@ -74,10 +74,11 @@ class Hdf5Tree(Tree):
 
     def attributes(self, group: str) -> Mapping[str, object]:
         node = self._node(group)
-        found = {}
+        found: dict[str, object] = {}
         with library_call():
             stored = node.attrs
             for name in stored:
+                found[name] = None
                 with suppress(OSError, TypeError):  # it is of a type that NumPy lacks
                     found[name] = stored[name]
         return found

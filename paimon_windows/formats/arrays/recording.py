@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
@@ -11,19 +11,24 @@ from typing import Any
 import pyarrow as pa
 
 from ... import arguments
-from ...errors import ArgumentError, DataError
+from ...errors import DataError
 from ...table.info import Info
 from ...table.key_columns import EPISODE, FRAME
+from ...table.lerobot import TASK
 from ...writing.appends.staging import Before
-from ...writing.commits.fields import field_of
+from ...writing.commits.fields import field_of, optional
 from ...writing.recording import CHUNK_BYTES, Chunk, Clip, EpisodesAndFindings, Findings, Recording
 from ..faults import BadInput
 from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described
+from .attributes import plain
 from .boundaries import ArrayEpisode
+from .columns import TEXT
 from .files import ArrayFile, ArrayFiles, group_name
+from .instructions import Instruction, instruction_in, instruction_names
 from .layout import SKIP, ArrayLayout, EpisodeShapes
+from .odd_columns import odd_columns
 from .side_videos import SideVideos
 from .tree import Array, reading
 
@@ -34,7 +39,6 @@ class ArrayInput(Input):
         self.intake = intake
         self._files = files
         self._file_names = paths
-        self._is_bgr = channels == "bgr"
 
         files.read(paths)
         intake.require_wanted_among(range(files.count), self.name)
@@ -46,9 +50,21 @@ class ArrayInput(Input):
         self._side_videos = SideVideos(list(files.cameras), files.fps, intake)
         self._mask_names = sorted(set(chain.from_iterable(files.masks.values())))
         self._has_groups = any(each.episode.group for each in self._layout.outlines.values())
+        self._columns = dict(self._layout.columns)
+        self._instruction_columns = instruction_names(name for name, each in self._columns.items() if each == TEXT)
+        self._swapped = files.channels.swapped(self._columns, channels, self.name, intake)
+        files.attribute_columns.note(dict.fromkeys(self._layout.texts, ""))
         self._schema = self._checked_schema()
-        if channels is None:
-            self._require_known_channels()
+        self._mention_what_is_left_out()
+
+    def _mention_what_is_left_out(self) -> None:
+        files = self._files
+        unkept = [*files.unkept, *files.attribute_columns.left_out]
+        if unkept:
+            self.intake.notes.append(
+                f"These describe the arrays, or have no value that a column can hold, and are not stored: "
+                f"{arguments.listing(unkept)}."
+            )
         left_out = [*self._layout.left_out, *files.left_out]
         if left_out:
             warn(
@@ -68,6 +84,9 @@ class ArrayInput(Input):
         fields = [content.field(name, files.tree_class.format) for name, content in columns.items()]
         fields += [field_of(name, dtype) for name, dtype in added.items()]
         fields += files.attribute_columns.fields({EPISODE, FRAME, *columns, *added})
+        self._has_own_task = self._adds_task([field.name for field in fields])
+        if self._has_own_task:
+            fields.append(optional(TASK, pa.string()))
         names = [field.name for field in fields]
         skippable = [name for name in names if name not in added]
         for name in self.intake.skip:
@@ -77,25 +96,20 @@ class ArrayInput(Input):
         keys = [field_of(EPISODE, "int64"), field_of(FRAME, "int64")]
         return self.intake.schema(fields, files.cameras, made=keys)
 
-    def _require_known_channels(self) -> None:
-        """Recorders that hand RGB to OpenCV's encoder, as ALOHA and RoboTwin do, store red as blue. No file tells."""
-        cameras = {name: content for name, content in self._layout.columns.items() if content.has_colours}
-        doubtful = [name for name, content in cameras.items() if content.kind == "encoded" or "bgr" in name.lower()]
-        if doubtful:
-            raise ArgumentError(
-                f"{self.name} does not say whether {arguments.listing(doubtful, 5)} decode as RGB or with red and "
-                "blue exchanged.",
-                remedy=(
-                    "Give --channels bgr (channels=) for the latter, as when RGB went through OpenCV's encoder in "
-                    "ALOHA's or RoboTwin's recorder, and else --channels rgb. To find out, import one episode with "
-                    "--episodes 0, and look at it with `paimon-windows preview`."
-                ),
-            )
-        if cameras:
-            self.intake.notes.append(
-                f"The pixels of {arguments.listing(cameras, 5)} are taken to be RGB. If they are BGR, import with "
-                "--channels bgr (channels=)."
-            )
+    def _adds_task(self, names: Collection[str]) -> bool:
+        """Whether the files' instructions become the column `task`. `names` are those of the other columns."""
+        origins = self._instruction_columns[:1] or instruction_names(self._layout.texts)[:1]
+        origins = origins or list(self._files.instruction_origins)
+        is_taken = TASK in names or TASK in map(self.intake.name_of, names)
+        if not origins or is_taken:
+            return False
+        if TASK in self.intake.skip:
+            self._files.used_skips.add(TASK)
+            return False
+        self.intake.notes.append(
+            f"The task is taken from {arguments.listing(origins, 5)}. --rename OLD=task (rename=) takes another text."
+        )
+        return True
 
     def _labels(self, episode: ArrayEpisode) -> dict[str, str | bool]:
         """The columns that say where an episode came from, and which masks list it."""
@@ -109,6 +123,9 @@ class ArrayInput(Input):
         return labels
 
     def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
+        for name in odd_columns(self._layout, self._files, before, self.intake):
+            del self._columns[name]
+            self._schema = self._schema.remove(self._schema.get_field_index(self.intake.name_of(name)))
         videos = tuple(map(self.intake.name_of, self._files.cameras))
         return Recording(self.name, self._schema_for(before), videos, self._files.fps), self._episodes()
 
@@ -133,7 +150,9 @@ class ArrayInput(Input):
         episode = outline.episode
         with reading(episode, file.tree.format):
             arrays = file.arrays(episode)
-            attributes = file.attributes(episode)
+            texts = {name: plain(arrays[name].read(0, 1).reshape(-1)[0]) for name in self._layout.texts}
+            attributes = file.attributes(episode) | texts
+            instruction = instruction_in(texts, attributes, file.own_attributes)
             clips = self._side_videos.clips(file.videos(episode), outline, arrays.get("timestamp"))
             self._refuse_blank_ends(arrays, outline)
 
@@ -142,11 +161,20 @@ class ArrayInput(Input):
             frames = range(start, min(start + step, outline.length))
             values = {name: pa.repeat(value, len(frames)) for name, value in self._labels(episode).items()}
             values |= self._files.attribute_columns.values(attributes, frames)
-            for name in self._layout.columns:
+            for name in self._columns:
                 with reading(f"{episode}: {name!r}", file.tree.format):
                     values[name] = self._column(name, arrays[name], outline, frames)
+            if self._has_own_task:
+                values[TASK] = self._tasks(values, instruction, len(frames))
             own_clips = {name: Clip(video, shown[start : frames.stop]) for name, (video, shown) in clips.items()}
             yield Chunk(values, own_clips)
+
+    def _tasks(self, values: Mapping[str, pa.Array], instruction: Instruction | None, count: int) -> pa.Array:
+        if self._instruction_columns:
+            return values[self._instruction_columns[0]]
+        if instruction is None:
+            return pa.nulls(count, pa.string())
+        return pa.repeat(instruction.text, count)
 
     def _frames_per_chunk(self, arrays: Mapping[str, Array], attributes: Mapping[str, object]) -> int:
         frame_bytes = min(len(str(attributes)), 1 << 16)  # longer attributes are not repeated in each frame
@@ -160,7 +188,7 @@ class ArrayInput(Input):
         try:
             if len(stored) != len(frames):
                 raise BadInput("has changed during the import")
-            return self._layout.columns[name].convert(stored, self._is_bgr)
+            return self._layout.columns[name].convert(stored, name in self._swapped)
         except BadInput as fault:
             place = f"{outline.episode}, frames {frames[0]} to {frames[-1]}"
             raise DataError(f"{place}: {name!r} {fault}.", name, remedy=f"Correct it, or {SKIP}.") from None

@@ -27,6 +27,9 @@ _MOST_CHUNK_BYTES = 1 << 30
 _MOST_LIST_BYTES = 64 << 20
 
 
+IsSkipped = Callable[[str], bool]  # by a name
+
+
 class StoredArray(Protocol):
     """What h5py's datasets and zarr's arrays have in common."""
 
@@ -57,6 +60,10 @@ class Array:
     @property
     def has_one_value_per_row(self) -> bool:
         return self.shape[1:] in ((), (1,))
+
+    @property
+    def is_one_text(self) -> bool:
+        return self.holds == "text" and self.shape in ((1,), (1, 1))
 
     def require_bounded(self) -> None:
         if self.shape and self.shape[0] > sys.maxsize:
@@ -155,7 +162,8 @@ class Tree(ABC):
     def is_group(self, name: str) -> bool: ...
 
     @abstractmethod
-    def attributes(self, group: str) -> Mapping[str, object]: ...
+    def attributes(self, group: str) -> Mapping[str, object]:
+        """Those of a group or an array. One that cannot be read is None."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -167,7 +175,7 @@ class Tree(ABC):
     def groups(self, group: str) -> list[str]:
         return sorted((name for name in self.names(group) if self.is_group(joined(group, name))), key=by_numbers)
 
-    def arrays(self, group: str, is_skipped: Callable[[str], bool] = lambda name: False) -> dict[str, Array]:
+    def arrays(self, group: str, is_skipped: IsSkipped = lambda name: False) -> dict[str, Array]:
         """All below a group, by their paths from it."""
         found = {}
         pending = [""]
@@ -197,6 +205,17 @@ class Tree(ABC):
 
 def joined(group: str, name: str) -> str:
     return f"{group}/{name}".strip("/")
+
+
+def has(tree: Tree, name: str) -> bool:
+    group, _, last = name.rpartition("/")
+    if group and not has_group(tree, group):
+        return False
+    return last in tree.names(group)
+
+
+def has_group(tree: Tree, name: str) -> bool:
+    return has(tree, name) and tree.is_group(name)
 
 
 @contextmanager

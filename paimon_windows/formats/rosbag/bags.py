@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from ...errors import DataError, PaimonWindowsError
+from ...errors import DataError, PaimonWindowsError, StorageError
 from ..faults import BadInput, RefusedByLibrary, complaint, library_call
 from ..paths import by_numbers, require_content
-from .containers import Kind, Message, open_container
+from .containers import START_BYTES, BagContainer, Kind, Message, open_container, require_start_of_bag
 
 _ROS2_SUFFIXES = (".db3", ".mcap", ".db3.zstd", ".mcap.zstd")
 SUFFIXES = (".bag", *_ROS2_SUFFIXES)
@@ -24,6 +24,8 @@ METADATA = "metadata.yaml"
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _MOST_MESSAGE_BYTES = 1 << 30
 _MOST_METADATA_BYTES = 4 << 20
+_MOST_SECONDS_BETWEEN_PARTS = 5
+_PART = re.compile(r"(.*)_(\d+)\.(db3|mcap)(\.zstd)?")
 
 
 class Bag(NamedTuple):
@@ -71,7 +73,36 @@ def _files_of(path: Path) -> list[Path]:
     for name in names:
         if not (path / name).exists():
             raise DataError(f"The bag {path} lacks {name!r}, which its {METADATA} lists.", remedy="Copy it again.")
+    _refuse_unlisted_parts(path, names)
     return [path / name for name in names]
+
+
+def _refuse_unlisted_parts(folder: Path, listed: list[str]) -> None:
+    """A recorder that is killed may have begun a part after it last wrote its metadata."""
+    numbered = [found for found in map(_PART.fullmatch, listed) if found]
+    prefixes = {found[1] for found in numbered}
+    numbers = {found[2] for found in numbered}
+    for part in _parts(folder):
+        found = _PART.fullmatch(part.name)
+        if found and found[1] in prefixes and found[2] not in numbers:
+            raise DataError(
+                f"The bag {folder} has the part {part.name!r}, which its {METADATA} does not list.",
+                remedy=f"If it belongs to the bag, run `ros2 bag reindex`. If not, move it out of {folder}.",
+            )
+
+
+def _require_one_recording(folder: Path, containers: dict[Path, BagContainer]) -> None:
+    """Without metadata, only their names make the files parts of one bag. Their times must agree."""
+    filled = {file: each for file, each in containers.items() if any(one.message_count for one in each.channels)}
+    spans = [(file.name, *container.span()) for file, container in filled.items()]
+    for (earlier, _, end), (later, start, _) in pairwise(spans):
+        seconds = (start - end) / 1e9
+        if abs(seconds) > _MOST_SECONDS_BETWEEN_PARTS:
+            raise DataError(
+                f"{folder} has no usable {METADATA}. Its files are named like the parts of one bag, but {later} "
+                f"starts {seconds:+,.1f} s from the end of {earlier}.",
+                remedy="To make each an episode, give the files themselves. To make them one, run `ros2 bag reindex`.",
+            )
 
 
 @contextmanager
@@ -93,7 +124,10 @@ def opened(path: Path) -> Iterator[Bag]:
     """The files of a bag as one."""
     with ExitStack() as stack:
         with reading(f"The bag {path}"):
-            parts = [_open(require_content(file), stack) for file in _files_of(path)]
+            containers = {file: _open(require_content(file), stack) for file in _files_of(path)}
+            if len(containers) > 1 and lacks_metadata(path):
+                _require_one_recording(path, containers)
+            parts = list(map(_as_bag, containers.values()))
 
         def messages(topics: Collection[str]) -> Iterator[Message]:
             with reading(f"The bag {path}"):
@@ -120,11 +154,14 @@ def _kinds(found: list[tuple[str, Kind]]) -> dict[str, Kind]:
     return kinds
 
 
-def _open(path: Path, stack: ExitStack) -> Bag:
+def _open(path: Path, stack: ExitStack) -> BagContainer:
     """One file of a bag."""
     if path.suffix == ".zstd":
         path = _decompressed_copy(path, stack)
-    container = open_container(path, stack)
+    return open_container(path, stack)
+
+
+def _as_bag(container: BagContainer) -> Bag:
     kinds = []
     counts: Counter[str] = Counter()
     for channel in container.channels:
@@ -144,10 +181,23 @@ def _open(path: Path, stack: ExitStack) -> Bag:
 
 
 def _decompressed_copy(path: Path, stack: ExitStack) -> Path:
-    folder = stack.enter_context(tempfile.TemporaryDirectory())
-    copy = Path(folder, path.stem)
-    with library_call(), pa.input_stream(str(path), "zstd") as source, copy.open("wb") as target:
-        shutil.copyfileobj(source, target)
+    """A few kilobytes can unpack to gigabytes, so the first bytes are checked before any are written."""
+    with pa.input_stream(str(path), "zstd") as source:
+        with library_call():
+            data = source.read(START_BYTES)
+        require_start_of_bag(data, path.name)
+        try:
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), path.stem)
+            with copy.open("wb") as target:
+                while data:
+                    target.write(data)
+                    with library_call():
+                        data = source.read(1 << 20)
+        except OSError as error:
+            raise StorageError(
+                f"{path} could not be unpacked in {tempfile.gettempdir()}: {complaint(error)}.",
+                remedy="Make room there, or point TMPDIR to another disk.",
+            ) from None
     return copy
 
 

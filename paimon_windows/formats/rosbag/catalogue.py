@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -30,6 +30,7 @@ class Catalogue:
         self._counts: Counter[str] = Counter()
         self._bags_with: Counter[str] = Counter()
         self._names: dict[str, None] = {}  # of all topics and columns in the bags
+        self._left_out: set[str] = set()  # columns that cannot be stored, by their names in the table
         wanted = {number: path for number, path in enumerate(paths) if intake.wants(number)}
         with runtime.progress("Reading the topics", len(wanted), "bags") as bar:
             for number, path in wanted.items():
@@ -88,6 +89,14 @@ class Catalogue:
             leaves = {f"{source}/{leaf.path}".strip("/"): leaf for leaf in kind.leaves}
             self._names |= dict.fromkeys(leaves)
             columns = self._intake.renamed({name: leaf for name, leaf in leaves.items() if not self._is_skipped(name)})
+            columns = {name: leaf for name, leaf in columns.items() if name not in self._left_out}
+            if columns and kind.is_video_stream:
+                text = (
+                    f"The camera {source!r} of {path} is a video stream ({kind.name}), which is not read as pictures. "
+                    "Its packets are stored as bytes. To train on it, record its decoded pictures into the bag. "
+                    "--skip (skip=) leaves it out."
+                )
+                self._doubts.add(source, path, text)
             if columns or not leaves:  # a std_msgs/Empty has only its time
                 topic = self._topic(Topic(self._intake.name_of(source), kind, columns), path)
                 found[source] = (topic, kind)
@@ -103,6 +112,14 @@ class Catalogue:
                 f"rename gives two topics of {path} the name {twice[0]!r}.", remedy="Give each its own."
             )
         return found
+
+    def leave_out(self, topic: Topic, columns: Collection[str]) -> None:
+        """From here on, as if they were skipped."""
+        self._left_out.update(columns)
+        for name in columns:
+            del topic.columns[name]
+        if not topic.columns:
+            del self.topics[topic.name]
 
     def _is_skipped(self, name: str) -> bool:
         return any(is_within(name, each) for each in self._intake.skip)

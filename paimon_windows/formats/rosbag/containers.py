@@ -25,6 +25,12 @@ T = TypeVar("T")
 Message = tuple[str, int, bytes]  # its topic, when the bag received it in nanoseconds, and its data
 
 
+_ROS1 = b"#ROSBAG V"
+_MCAP = b"\x89MCAP0\r\n\x01"  # with the type of its first record
+_SQLITE = b"SQLite format 3\0"
+START_BYTES = len(_SQLITE)  # by which a file is known
+
+
 class Kind(NamedTuple):
     """How the messages of a topic are read."""
 
@@ -44,20 +50,26 @@ class BagChannel(NamedTuple):
 class BagContainer(NamedTuple):
     channels: list[BagChannel]
     messages: Callable[[list[str]], Iterator[Message]]  # of some topics, in the order of their arrival
+    span: Callable[[], tuple[int, int]]  # when the first and the last message arrived, if it has any
     may_compress_messages: bool = True
 
 
+def require_start_of_bag(start: bytes, name: str) -> None:
+    """`start` are a file's first `START_BYTES`."""
+    if not start.startswith((_ROS1, _MCAP, _SQLITE)):
+        raise BadInput(f"{name} is no ROS 1 bag, no MCAP file and no SQLite database")
+
+
 def open_container(path: Path, stack: ExitStack) -> BagContainer:
-    """The file is known by its first bytes. `stack` closes it."""
+    """`stack` closes it."""
     with path.open("rb") as file:
-        magic = file.read(5)
-    if magic == b"#ROSB":
+        start = file.read(START_BYTES)
+    require_start_of_bag(start, path.name)
+    if start.startswith(_ROS1):
         return _ros1(path, stack)
-    if magic == b"\x89MCAP":
+    if start.startswith(_MCAP):
         return _mcap(path, stack)
-    if magic == b"SQLit":
-        return _sqlite(path, stack)
-    raise BadInput(f"{path.name} is no ROS 1 bag, no MCAP file and no SQLite database")
+    return _sqlite(path, stack)
 
 
 def _from_library(iterate: Callable[..., Iterable[T]], *arguments: object, **options: object) -> Iterator[T]:
@@ -79,7 +91,7 @@ def _ros1(path: Path, stack: ExitStack) -> BagContainer:
     for connection in reader.connections:
         kind = Kind(connection.msgtype, "ros1", connection.msgdef.data)
         channels.append(BagChannel(connection.topic, kind, connection.msgcount))
-    return BagContainer(channels, messages, may_compress_messages=False)
+    return BagContainer(channels, messages, lambda: (reader.start_time, reader.end_time), may_compress_messages=False)
 
 
 def _mcap(path: Path, stack: ExitStack) -> BagContainer:
@@ -117,7 +129,13 @@ def _mcap(path: Path, stack: ExitStack) -> BagContainer:
         for _, channel, message in _from_library(reader.iter_messages, topics, log_time_order=has_index):
             yield channel.topic, message.log_time, message.data
 
-    return BagContainer(channels, messages)
+    def span() -> tuple[int, int]:
+        if summary and summary.statistics:
+            return summary.statistics.message_start_time, summary.statistics.message_end_time
+        times = [message.log_time for *_, message in _from_library(reader.iter_messages, log_time_order=False)]
+        return min(times), max(times)
+
+    return BagContainer(channels, messages, span)
 
 
 def _sqlite(path: Path, stack: ExitStack) -> BagContainer:
@@ -154,4 +172,10 @@ def _sqlite(path: Path, stack: ExitStack) -> BagContainer:
                 raise BadInput(f"a message of {names[number]!r} holds no bytes")
             yield names[number], time, data
 
-    return BagContainer(channels, messages)
+    def span() -> tuple[int, int]:
+        ((first, last),) = query("SELECT min(timestamp), max(timestamp) FROM messages")
+        if not isinstance(first, int) or not isinstance(last, int):
+            raise BadInput("a message's time is no integer")
+        return first, last
+
+    return BagContainer(channels, messages, span)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from ... import arguments
 from ..faults import BadInput
-from .messages import MessageType
+from .messages import BadField, MessageType
 
 _STATE = "sensor_msgs/msg/JointState"
 _MOST_JOINTS = 10_000
@@ -26,14 +27,15 @@ def names_field(kind: MessageType) -> str | None:
 
 
 class Joints:
-    """Those of one topic in one bag. A `BadInput` names a fault."""
+    """Those of one topic in one bag. A `BadInput` names a fault. `wanted` are the fields that become columns."""
 
-    def __init__(self, kind: MessageType, field: str, names: Sequence[str]):
+    def __init__(self, kind: MessageType, field: str, names: Sequence[str], wanted: Collection[str]):
         if len(names) > _MOST_JOINTS:
             raise BadInput(f"it has over {_MOST_JOINTS:,} joints")
         self._field = field
         self._is_state = kind.name == _STATE
         self._names = list(names)
+        self._wanted = set(wanted)
         if self._is_state and not all(pa.types.is_list(leaf.type) for leaf in kind.leaves):
             raise BadInput(f"its definition of {_STATE} has a field that is no list")
         # These may have an item for each joint. A trajectory's times and the x, y and z of a vector never do.
@@ -42,6 +44,7 @@ class Joints:
         self._latest: dict[str, dict[str, float]] = {}  # by field and joint
         self._seen: set[str] = set()
         self.has_parts = False  # whether some message had only some of the joints
+        self.miscounted: Counter[str] = Counter()  # by field, the messages that have not one value for each name
 
     @property
     def unseen(self) -> list[str]:
@@ -78,7 +81,7 @@ class Joints:
         self.has_parts |= len(own) < len(self._names)
         row: dict[str, Any] = {"name": self._names}
         for path, numbers in values.items():
-            if path != "name":
+            if path != "name" and path in self._wanted:
                 row[path] = self._updated(path, own, numbers)
         if len(self._seen) < len(self._names):
             return None
@@ -87,7 +90,10 @@ class Joints:
     def _updated(self, path: str, own: list[str], numbers: list[float]) -> list[float]:
         """The latest value of each joint in one field, after a message that has these for its `own` joints."""
         if len(numbers) not in (0, len(own)):
-            raise BadInput(f"it has {len(own)} names, but {len(numbers)} values in {path}")
+            if path == "position":
+                raise BadField(path, f"it has {len(own)} names, but {len(numbers)} values in {path}")
+            self.miscounted[path] += 1
+            numbers = []  # nothing says which joints they are of
         latest = self._latest.setdefault(path, {})
         if numbers:
             latest.update(zip(own, numbers, strict=True))

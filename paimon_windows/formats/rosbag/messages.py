@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import islice
@@ -36,8 +37,19 @@ _NEEDED_FIELDS: dict[str, tuple[str, ...]] = {
     pictures.RAW: ("height", "width", "encoding", "is_bigendian", "step", "data"),
     pictures.COMPRESSED: ("format", "data"),
 }
+# Cameras whose messages are the packets of a video.
+_VIDEO_STREAMS = ("/FFMPEGPacket", "/CompressedVideo", "theora_image_transport/msg/Packet")
+_DEPTH_UNIT = struct.Struct("<f")  # in metres, which RealSense's recorder puts after an Image's last field
 _MOST_FIELDS = 1000
 _MOST_DEPTH = 16
+
+
+class BadField(BadInput):
+    """A fault that concerns only the field at that path in a message."""
+
+    def __init__(self, path: str, fault: str):
+        super().__init__(fault)
+        self.path = path
 
 
 class Leaf(NamedTuple):
@@ -45,6 +57,7 @@ class Leaf(NamedTuple):
     type: pa.DataType
     get: Callable[[Any], Any]
     names: str = ""  # of its components, a letter each
+    is_uint64: bool = False  # whether its numbers may be too large for its type
 
 
 def _whole(value: object) -> object:
@@ -71,6 +84,8 @@ class MessageType:
         fields = dict(self._store.fielddefs[self.name][1])
         self.has_stamps = fields.get("header") == (Nodetype.NAME, _HEADER)
         self.is_camera = self.name in (pictures.RAW, pictures.COMPRESSED)
+        self.is_video_stream = self.name.endswith(_VIDEO_STREAMS)
+        self._may_have_depth_unit = self.name == pictures.RAW and kind.encoding == "ros1"
         if self.is_camera:
             self.leaves = [Leaf("", pa.large_binary(), _whole)]
         else:
@@ -83,6 +98,26 @@ class MessageType:
         """An object with an attribute for each field."""
         if self._definition_fault:
             raise BadInput(self._definition_fault)
+        try:
+            return self._parse_exactly(data)
+        except RefusedByLibrary:
+            if not self._may_have_depth_unit:
+                raise
+        return self._parse_exactly(data[: -_DEPTH_UNIT.size])
+
+    def depth_unit(self, data: bytes) -> float | None:
+        """The metres for which a pixel's 1 stands, if a message that can be parsed has that after its fields."""
+        if not self._may_have_depth_unit:
+            return None
+        try:
+            self._parse_exactly(data)
+        except RefusedByLibrary:
+            (unit,) = _DEPTH_UNIT.unpack(data[-_DEPTH_UNIT.size :])
+            if 0 < unit <= 1:  # other cameras than those of depth have a zero there
+                return float(unit)
+        return None
+
+    def _parse_exactly(self, data: bytes) -> Any:
         try:
             return self._deserialize(data, self.name)
         except Exception as error:  # as `library_call`, which is too slow to enter for each message
@@ -116,7 +151,7 @@ class MessageType:
     def _of_field(self, node: Nodetype, detail: Any, depth: int, is_payload: bool = False) -> Iterator[Leaf]:
         """`node` and `detail` are rosbags' description of a field: a plain value, a message, or a list of either."""
         if node == Nodetype.BASE:
-            yield Leaf("", self._plain_type(detail[0]), _whole)
+            yield Leaf("", self._plain_type(detail[0]), _whole, is_uint64=detail[0] == "uint64")
             return
         if node == Nodetype.NAME:
             yield from self._of(detail, depth + 1)
@@ -127,7 +162,8 @@ class MessageType:
         elif is_payload and item_detail == ("uint8", 0):  # as of a point cloud
             yield Leaf("", pa.large_binary(), bytes)
         else:
-            yield Leaf("", pa.list_(self._plain_type(item_detail[0])), _as_list)
+            item = item_detail[0]
+            yield Leaf("", pa.list_(self._plain_type(item)), _as_list, is_uint64=item == "uint64")
 
     def _plain_type(self, name: str) -> pa.DataType:
         if name not in _TYPES:
@@ -145,7 +181,7 @@ def _below(field: str, leaf: Leaf) -> Leaf:
 
 
 def _of_each(leaf: Leaf) -> Leaf:
-    return Leaf(leaf.path, pa.list_(leaf.type), lambda items: list(map(leaf.get, items)))
+    return Leaf(leaf.path, pa.list_(leaf.type), lambda items: list(map(leaf.get, items)), is_uint64=leaf.is_uint64)
 
 
 def _store_for(name: str, kind: Kind) -> Typestore:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,19 +20,50 @@ _OPENCV = re.compile(r"(8U|16U|32F|64F)C?([134]?)", re.IGNORECASE)
 _OPENCV_TYPES = {"8U": "u1", "16U": "u2", "32F": "f4", "64F": "f8"}
 _LUMA_FIRST = ("yuv422_yuy2", "yuyv", "yuy2")
 _CHROMA_FIRST = ("yuv422", "uyvy")
+_COLOUR = re.compile(r"(rgb|bgr)a?(8|16)")
+_BAYER = re.compile(r"bayer_[rgb]{4}(8|16)")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*")
 _DEPTH_HEADER = struct.Struct("<iff")  # a format, and the two numbers by which inverse depth is quantised
 
 
-def has_unknown_order(message: Any) -> bool:
-    """OpenCV's names of types say how many channels there are, but not what they are."""
-    found = _OPENCV.fullmatch(getattr(message, "encoding", ""))
-    return bool(found and found[2] in ("3", "4"))
+class _Format(NamedTuple):
+    """A CompressedImage's, which image_transport spells as in "rgb8; jpeg compressed bgr8"."""
+
+    original: str  # the encoding of the camera's picture, or empty
+    compressed: str  # and of what OpenCV's encoder was given, which takes any colours for BGR
+
+
+def _format_of(message: Any) -> _Format:
+    original, semicolon, rest = message.format.lower().partition(";")
+    if not semicolon:
+        return _Format("", "")
+    compressed = rest.partition("compressed")[2].strip()
+    if not compressed and bytes(message.data[:4]) in _TIFF_SIGNATURES:  # for these, image_transport converts nothing
+        compressed = original.strip()
+    return _Format(original.strip(), compressed)
+
+
+def doubt_about_order(message: Any) -> str | None:
+    """If the message does not settle the order of its channels: why not, as the end of a sentence."""
+    if hasattr(message, "format"):
+        original, compressed = _format_of(message)
+        is_image = bytes(message.data[:8]).startswith(SIGNATURES)
+        if is_image and _COLOUR.fullmatch(original) and not compressed:
+            return (
+                f"has the format {message.format!r}, for which image_transport exchanges red and blue, and other "
+                "readers do not"
+            )
+        return None
+    typed = _OPENCV.fullmatch(message.encoding)
+    if typed and typed[2] in ("3", "4"):
+        return f"has the encoding {message.encoding!r}, which does not name its channels"
+    return None
 
 
 def image_of(message: Any, channels: str | None) -> bytes:
     """`channels` is their order, where the message does not name it."""
     if hasattr(message, "format"):
-        return _compressed(message)
+        return _compressed(message, channels)
     return _raw(message, channels)
 
 
@@ -51,8 +82,7 @@ def _raw(message: Any, channels: str | None) -> bytes:
         if layout in _CHANNEL_COUNTS:
             pixels = _pixels(message, dtype, _CHANNEL_COUNTS[layout])
             return encode(pixels, is_bgr=layout.startswith("bgr"))
-        if bits == "8":  # a Bayer mosaic
-            return _converted(_pixels(message, dtype, 1)[..., 0], name)
+        return _demosaiced(_pixels(message, dtype, 1), layout)
 
     typed = _OPENCV.fullmatch(name)
     if typed:
@@ -77,26 +107,41 @@ def _pixels(message: Any, dtype: str, channels: int) -> np.ndarray:
     return rows.view(kind).reshape(height, message.width, channels)
 
 
-def _converted(pixels: np.ndarray, layout: str) -> bytes:
+def _converted(pixels: np.ndarray, layout: str, target: str = "rgb24") -> bytes:
     av = require_av()
     pixels = np.ascontiguousarray(pixels)
     with library_call():
-        rgb = av.VideoFrame.from_ndarray(pixels, layout).to_ndarray(format="rgb24")
+        rgb = av.VideoFrame.from_ndarray(pixels, layout).to_ndarray(format=target)
     return encode(rgb)
 
 
-def _compressed(message: Any) -> bytes:
-    """image_transport spells `format` as in "rgb8; jpeg compressed bgr8", where the last is what OpenCV was given."""
+def _demosaiced(mosaic: np.ndarray, pattern: str) -> bytes:
+    """`pattern` is such as "bayer_rggb", and `mosaic` is `(H, W, 1)`."""
+    if mosaic.dtype.itemsize == 1:
+        return _converted(mosaic[..., 0], f"{pattern}8")
+    return _converted(mosaic[..., 0].astype(np.uint16), f"{pattern}16le", "rgb48le")
+
+
+def _compressed(message: Any, channels: str | None) -> bytes:
     data: bytes = message.data.tobytes()
-    stated = message.format.lower()
-    if "compresseddepth" in stated:
+    if "compresseddepth" in message.format.lower():
         return _compressed_depth(data, message.format)
-    if not data.startswith((*SIGNATURES, b"II*\0", b"MM\0*", b"RIFF", b"BM")):
+    if not data.startswith((*SIGNATURES, *_TIFF_SIGNATURES, b"RIFF", b"BM")):
         raise BadInput(f"its format is {message.format!r}, and its data is no JPEG, PNG, TIFF, WebP or BMP image")
-    if "compressed rgb" in stated:  # OpenCV took that for BGR
-        picture = decoded_picture(data)
-        if picture.shape[2] >= 3:
-            return encode(picture, is_bgr=True)
+
+    original, compressed = _format_of(message)
+    is_swapped = compressed.startswith("rgb")
+    if doubt_about_order(message):
+        is_swapped = channels == "bgr"
+    may_be_mosaic = _BAYER.fullmatch(original) and not _COLOUR.fullmatch(compressed)
+    if not is_swapped and not may_be_mosaic:
+        return data
+
+    picture = decoded_picture(data)
+    if may_be_mosaic and picture.shape[2] == 1:
+        return _demosaiced(picture, original.rstrip("0123456789"))
+    if is_swapped and picture.shape[2] >= 3:
+        return encode(picture, is_bgr=True)
     return data
 
 

@@ -30,11 +30,12 @@ from ...writing.recording import Chunk, EpisodesAndFindings, Findings, Recording
 from ..importer import Input
 from ..intake import Doubts, Intake
 from ..paths import described, find_files
-from ..result import BAG, TIME
+from ..result import BAG, TIME, unprinted_note
 from ..spool import Spool
 from . import bags, clocks
 from .catalogue import Catalogue
-from .joints import names_field
+from .joints import Joints, names_field
+from .large_integers import leave_out_large_integers
 from .messages import MessageType
 from .topics import Topic, TopicReader, merged_lengths
 
@@ -89,6 +90,7 @@ class BagInput(Input):
         self._doubts = Doubts("bags")
 
     def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
+        leave_out_large_integers(self._catalogue, before)
         self._clock = self._catalogue.clock(self._given_clock, before.info.get("clock"))
         _require_same_clock(self._clock.name, before.info, str(self._destination))
         stored_topics = before.info.get("topics", {})
@@ -111,7 +113,18 @@ class BagInput(Input):
                         self._stream(reader.topic).add(_chunks(reader, times[name], bag))
                 yield self._frames(readers[self._clock.name], times[self._clock.name], bag, path)
         self._doubts.warn()
+        self._note_what_is_not_printed()
         return self._findings()
+
+    def _note_what_is_not_printed(self) -> None:
+        names = []
+        for name, topic in self._topics_read.items():
+            printed = [column for column in topic.printed if topic.lengths.get(column) != [0, 0]]
+            if printed:
+                names += [column for column in topic.columns if column not in printed]
+            else:
+                names.append(name)
+        self.intake.notes += unprinted_note(names)
 
     def _findings(self) -> Findings:
         topics = {}
@@ -171,12 +184,11 @@ class BagInput(Input):
             )
         readers = {}
         for source, (topic, kind) in found.items():
-            subject = f"The topic {source!r} of {path}"
-            with bags.reading(subject):
+            with bags.reading(f"The topic {source!r} of {path}"):
                 if topic.joints is None and topic.name not in self._topics_read:
                     topic.joints = _joint_names(bag, source, kind)
                 spool = spools.enter_context(Spool())
-                readers[source] = TopicReader(topic, kind, spool, subject, self._channels)
+                readers[source] = TopicReader(topic, kind, spool, source, path, self._channels)
         return readers
 
     def _note_doubts(self, path: Path, readers: Mapping[str, TopicReader], faults: Mapping[str, str]) -> None:
@@ -188,14 +200,28 @@ class BagInput(Input):
                 "messages. --times header (times=) takes the stamps all the same.",
             )
         for name, reader in readers.items():
-            if reader.joints and reader.joints.has_parts:
-                if reader.topic.kind.name.endswith("/JointState"):
-                    how = (
-                        "Each row has the latest value of every joint, from the first message on by which all have one."
-                    )
-                else:
-                    how = "Those keep their own joint_names."
-                self.intake.note_once(f"Some messages of {name!r} lack some joints. {how}")
+            if reader.depth_unit:
+                self.intake.note_once(
+                    f"The depth in {name!r} is stored as recorded, in units of {reader.depth_unit * 1000:.6g} mm."
+                )
+            if reader.joints:
+                self._note_joints(path, reader, reader.joints)
+
+    def _note_joints(self, path: Path, reader: TopicReader, joints: Joints) -> None:
+        name = reader.topic.name
+        for field, count in joints.miscounted.items():
+            odd = f"{reader.source}/{field}"
+            self._doubts.add(
+                f"miscounted {odd}",
+                path,
+                f"{count:,} messages in {path} have not one value for each joint in {odd!r}, so those values count "
+                "as missing. --skip (skip=) leaves that field out quietly.",
+            )
+        if joints.has_parts:
+            how = "Those keep their own joint_names."
+            if reader.topic.kind.name.endswith("/JointState"):
+                how = "Each row has the latest value of every joint, from the first message on by which all have one."
+            self.intake.note_once(f"Some messages of {name!r} lack some joints. {how}")
 
     def before_commit(self) -> None:
         for stream in self._streams.values():

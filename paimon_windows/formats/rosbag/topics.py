@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from ..result import TIME
 from ..spool import Spool
 from . import clocks, pictures
 from .joints import Joints, names_field
-from .messages import Leaf, MessageType, nanoseconds
+from .messages import BadField, Leaf, MessageType, nanoseconds
 
 _BATCH_ROWS = 4096
 _BATCH_BYTES = 8 << 20
@@ -50,7 +51,7 @@ class Topic:
     @property
     def printed(self) -> list[str]:
         """The columns that the printed call names: those that give a tensor or a text as they are."""
-        if self.kind.name.startswith(_CHATTER):
+        if self.kind.name.startswith(_CHATTER) or self.kind.is_video_stream:
             return []
         names = []
         for name, leaf in self.columns.items():
@@ -69,6 +70,12 @@ def _is_plain(kind: pa.DataType) -> bool:
     return not pa.types.is_nested(kind) and number_dtype(kind) is not None
 
 
+def is_beyond_int64(value: int | list[Any]) -> bool:
+    if isinstance(value, list):
+        return any(map(is_beyond_int64, value))
+    return value >= 1 << 63
+
+
 def merged_lengths(earlier: Mapping[str, list[int]], later: Mapping[str, list[int]]) -> dict[str, list[int]]:
     """Each has, for each column of lists, the least and the greatest length."""
     merged = dict(earlier)
@@ -81,16 +88,20 @@ def merged_lengths(earlier: Mapping[str, list[int]], later: Mapping[str, list[in
 class TopicReader:
     """Takes one topic's messages in the order of their arrival, and gives them as rows in the order of their times."""
 
-    def __init__(self, topic: Topic, kind: MessageType, spool: Spool, subject: str, channels: str | None):
+    def __init__(self, topic: Topic, kind: MessageType, spool: Spool, source: str, bag: Path, channels: str | None):
+        """`source` is the topic's name in the bag."""
         self.topic = topic
+        self.source = source
         self._kind = kind
         self._spool = spool
-        self._subject = subject
+        self._subject = f"The topic {source!r} of {bag}"
         self._channels = channels
         self.joints: Joints | None = None
         joints_field = names_field(kind)
         if joints_field:
-            self.joints = Joints(kind, joints_field, topic.joints or ())
+            wanted = [leaf.path for leaf in topic.columns.values()]
+            self.joints = Joints(kind, joints_field, topic.joints or (), wanted)
+        self.depth_unit: float | None = None  # in metres, if the first message states it
         self.lengths: dict[str, list[int]] = {}
         self._received = array("q")
         self._stamps = array("q")
@@ -102,6 +113,8 @@ class TopicReader:
             message = self._kind.parse(data)
             if self._kind.is_camera:
                 self._require_known_channels(message)
+                if not self._received:
+                    self.depth_unit = self._kind.depth_unit(data)
                 row = message
             else:
                 row = {leaf.path: leaf.get(message) for leaf in self._kind.leaves}
@@ -110,6 +123,8 @@ class TopicReader:
             if row is not None:
                 self._add_times(received, message)
                 self._rows.append(row)
+        except BadField as error:
+            raise self._fault(f"at message {len(self._received):,}", complaint(error), error.path) from None
         except (BadInput, RefusedByLibrary) as error:
             raise self._fault(f"at message {len(self._received):,}", complaint(error)) from None
         self._bytes += len(data)
@@ -127,10 +142,16 @@ class TopicReader:
             raise BadInput("its time is no integer of 64 bits") from None
 
     def _require_known_channels(self, message: Any) -> None:
-        if self._channels is None and pictures.has_unknown_order(message):
+        if self._channels is not None:
+            return
+        doubt = pictures.doubt_about_order(message)
+        if doubt:
             raise ArgumentError(
-                f"{self._subject} has the encoding {message.encoding!r}, which does not name its channels.",
-                remedy="Give --channels bgr (channels=) if they are in OpenCV's order, or --channels rgb.",
+                f"{self._subject} {doubt}.",
+                remedy=(
+                    "Give --channels bgr (channels=) if its pictures decode with blue first, or else --channels rgb. "
+                    "To find out, import one bag, and look at it with `paimon-windows preview`."
+                ),
             )
 
     def end(self) -> clocks.Times:
@@ -144,11 +165,13 @@ class TopicReader:
             stamps = np.array(self._stamps)
         return clocks.Times(np.array(self._received), stamps)
 
-    def _fault(self, place: str, cause: str) -> DataError:
+    def _fault(self, place: str, cause: str, field_path: str = "") -> DataError:
+        """With `field_path`, the topic's other fields are sound."""
+        odd = f"{self.source}/{field_path}".strip("/")
         return DataError(
             f"{self._subject}, {place}: {cause[:500]}.",
             self.topic.name,
-            remedy="Leave the topic out with --skip (skip=).",
+            remedy=f"Leave out {odd!r} with --skip (skip=).",
         )
 
     def _put_aside(self) -> None:
@@ -162,7 +185,8 @@ class TopicReader:
             try:
                 values[name] = self._column(leaf, rows)
             except (BadInput, RefusedByLibrary) as error:
-                raise self._fault(f"in {name!r} up to message {len(self._received) - 1:,}", complaint(error)) from None
+                place = f"in {name!r} up to message {len(self._received) - 1:,}"
+                raise self._fault(place, complaint(error)) from None
             if pa.types.is_list(leaf.type):
                 extremes = pc.min_max(values[name].value_lengths()).as_py()
                 self.lengths = merged_lengths(self.lengths, {name: [extremes["min"], extremes["max"]]})
@@ -174,6 +198,8 @@ class TopicReader:
             column = column_of(partial(pictures.image_of, channels=self._channels), rows)
         else:
             values = [row[leaf.path] for row in rows]
+            if leaf.is_uint64 and is_beyond_int64(values):
+                raise BadInput("it holds integers of 2**63 or more, which Paimon cannot store")
             with library_call():
                 column = pa.array(values, leaf.type)
         if leaf.type == pa.large_binary() and holds_descriptor(column):

@@ -22,7 +22,7 @@ SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 
 
 def encode(picture: np.ndarray, is_bgr: bool = False) -> bytes:
-    """`(H, W, C)`: integers as PNG, at its fastest level, and floats as TIFF."""
+    """`(H, W, C)`: integers as PNG, at its fastest level, and floats as TIFF with Deflate, likewise."""
     if is_bgr:
         as_rgba = [2, 1, 0, 3]
         picture = picture[..., as_rgba[: picture.shape[2]]]
@@ -34,7 +34,17 @@ def encode(picture: np.ndarray, is_bgr: bool = False) -> bytes:
     if picture.dtype.kind == "u":
         return bytes(imagecodecs.png_encode(picture, level=1, filter=imagecodecs.PNG.FILTER.SUB))
     encoded = io.BytesIO()
-    tifffile.imwrite(encoded, picture, photometric=photometric, metadata=None)
+    tifffile.imwrite(
+        encoded,
+        picture,
+        photometric=photometric,
+        metadata=None,
+        compression="zlib",
+        compressionargs={"level": 1},
+        predictor=True,  # without it, smooth values such as a simulator's depth hardly shrink
+        rowsperstrip=len(picture),
+        maxworkers=1,
+    )
     return encoded.getvalue()
 
 

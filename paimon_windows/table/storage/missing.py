@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 
 from pyarrow.fs import FileType
@@ -20,6 +21,19 @@ def no_table_at(path: str, files: FileIO, shown_name: str, redact: Callable[[str
             f"There is no table at {shown_name}: the path does not exist."
             f"{arguments.suggestion(name, _folders(files, parent))}",
             remedy='Give the directory that holds schema/ and snapshot/, or "db.table" with catalog={...}.',
+        )
+    if files.exists(f"{path}/meta/info.json"):
+        folder = shlex.quote(shown_name)
+        first_step = "Import it"
+        if "://" in shown_name:
+            folder = "FOLDER"
+            first_step = "Download it, and import it"
+        return TableError(
+            f"{shown_name} is a LeRobot dataset, not a Paimon table.",
+            remedy=(
+                f"{first_step} with `paimon-windows import lerobot {folder} warehouse/robots.db/arm`, and give that "
+                "table instead."
+            ),
         )
     tables = _tables_in(files, path)
     if tables:

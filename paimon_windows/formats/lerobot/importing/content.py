@@ -27,7 +27,10 @@ def mapping_in(content: object, key: str) -> dict[str, Any]:
 
 
 def integer_in(content: object, key: str) -> int:
+    """Writers in JavaScript store whole numbers as doubles."""
     value = value_in(content, key)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
     if not isinstance(value, int):
         raise _wrong_type(key, value, "an integer")
     return value

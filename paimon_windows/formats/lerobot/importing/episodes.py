@@ -42,6 +42,13 @@ class ListedEpisode:
     def __str__(self) -> str:
         return f"Episode {self.number}"
 
+    @property
+    def files(self) -> list[str]:
+        """Those that the metadata names for its frames."""
+        if self.length <= 0:
+            return []
+        return [self.data_file, *(part.file for part in self.videos.values())]
+
 
 def list_episodes(folder: Folder, cameras: Sequence[str], intake: Intake) -> list[ListedEpisode]:
     """All that are listed, in the order of their numbers."""
@@ -145,4 +152,10 @@ def _v3_episode(folder: Folder, row: object, cameras: Sequence[str]) -> ListedEp
 
 
 def _file_numbers(row: object, prefix: str) -> dict[str, int]:
-    return {key: integer_in(row, f"{prefix}/{key}") for key in ("chunk_index", "file_index")}
+    numbers = {}
+    for key in ("chunk_index", "file_index"):
+        column = f"{prefix}/{key}"
+        if column not in as_mapping(row) and f"{prefix}_{key}" in as_mapping(row):  # as some other writers spell it
+            column = f"{prefix}_{key}"
+        numbers[key] = integer_in(row, column)
+    return numbers

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -64,6 +64,9 @@ class Folder:
 
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
+
+    def fetch(self, names: Iterable[str]) -> None:
+        """Says which files are about to be read. A folder on the local disk has them already."""
 
     def file(self, name: str, user: str = "The dataset") -> Path:
         """`user` is what needs the file, for the error if it is missing."""

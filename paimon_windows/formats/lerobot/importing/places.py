@@ -40,7 +40,7 @@ class RowFinder:
         self._features = features
         self._places: dict[str, dict[int, RowPlace]] = {}  # by file and episode
         self._used_files: dict[str, None] = {}
-        self._has_warned = False
+        self._left_out: set[str] = set()  # the columns that a warning has named
 
     def locate(self, episode: ListedEpisode) -> tuple[str, RowPlace]:
         """The file and the place of an episode that is about to be read."""
@@ -113,10 +113,10 @@ class RowFinder:
         missing = [name for name in self._features if name not in columns and name not in COUNTERS]
         if missing:
             raise ValueError(f"it lacks the features {arguments.listing(missing)}")
-        known = (*self._folder.info["features"], *COUNTERS)
+        known = (*self._folder.info["features"], *COUNTERS, *self._left_out)
         unknown = [name for name in columns if name not in known and not name.startswith("__")]  # as pandas adds
-        if unknown and not self._has_warned:
-            self._has_warned = True
+        if unknown:
+            self._left_out.update(unknown)
             warn(
                 f"{self._folder.path / file} has the columns {arguments.listing(unknown)}, which are no features in "
                 "meta/info.json. They are left out."

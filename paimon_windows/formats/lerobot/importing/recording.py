@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ....errors import DataError
 from ....table.info import Info
-from ....table.key_columns import EPISODE, SUBTASK_INDEX, TIMESTAMP
+from ....table.key_columns import EPISODE, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
 from ....table.statistics.entries import Entries
 from ....writing.appends.staging import Before
 from ....writing.commits.fields import optional
@@ -25,20 +25,29 @@ from .depth import require_same_scales
 from .details import detail_schema, read_details
 from .episodes import ListedEpisode, list_episodes
 from .features import described_features, list_features, task_columns
-from .folder import INFO, MODALITY, Folder
+from .folder import INFO, MODALITY
 from .frames import FrameReader
+from .hub import open_folder
 from .labels import Labels
 from .places import REMEDY
 from .statistics import has_statistics, read_statistics
+from .tasks import TaskChecks
 from .usable import usable_episodes
 
 _ONLY_IN_FORMAT_2 = ("total_videos", "total_chunks")  # entries of the info
 
 
 class LeRobotInput(Input):
-    def __init__(self, given: str | os.PathLike[str], follow_links: bool, intake: Intake, fps: float | None = None):
+    def __init__(
+        self,
+        given: str | os.PathLike[str],
+        follow_links: bool,
+        intake: Intake,
+        fps: float | None = None,
+        tasks_from: str | None = None,
+    ):
         """`fps` takes the place of the folder's, whatever its timestamps say."""
-        folder = Folder(given, follow_links)
+        folder = open_folder(given, follow_links)
         features = list_features(folder, intake.skip)
         self.name = str(folder.path)
         self.intake = intake
@@ -51,6 +60,7 @@ class LeRobotInput(Input):
         self._schema = intake.schema((feature.field for feature in features.values()), videos)
         self._videos = tuple(map(intake.name_of, videos))
         self._listed = list_episodes(folder, videos, intake)
+        folder.fetch(name for episode in self._listed if intake.wants(episode.number) for name in episode.files)
 
         tasks = Labels(folder, "tasks")
         self._require_total("total_tasks", len(tasks.texts), counted_in=tasks.file)
@@ -60,7 +70,9 @@ class LeRobotInput(Input):
         annotations = task_columns(folder, features)
         self._task_columns = tuple(map(intake.name_of, annotations))
 
-        self._reader = FrameReader(folder, features, list(self._labels.values()), annotations, checks_rate=fps is None)
+        self._replaces_tasks = tasks_from == "list"
+        task_checks = TaskChecks(folder, tasks, self._listed, annotations, tasks_from, intake)
+        self._reader = FrameReader(folder, features, list(self._labels.values()), task_checks, checks_rate=fps is None)
         self._usable = usable_episodes(folder, self._listed, intake, self._reader.rows.finder.file_of)
         self.episode_count = len(self._usable)
         if folder.is_v3 and self._usable:
@@ -150,7 +162,6 @@ class LeRobotInput(Input):
         frames = sum(episode.length for episode in taken)
         # This check comes last, since an episode with a wrong length has the better message.
         self._require_total("total_frames", frames, counted_in=f"episode {first} to episode {last}")
-        self._reader.doubts.warn()
         is_renumbered = last != len(taken) - 1
         if is_renumbered and self.intake.wanted is None and not self.intake.skipped:
             warn(
@@ -181,6 +192,8 @@ class LeRobotInput(Input):
         for column in self._task_columns:
             if column in statistics:
                 statistics[column] = {}  # as the table may give the tasks other numbers
+        if self._replaces_tasks and TASK_INDEX in statistics:
+            statistics[TASK_INDEX] = {}
         return statistics or {EPISODE: {}}
 
     def _info(self, entries: dict[str, Any]) -> dict[str, Any]:
