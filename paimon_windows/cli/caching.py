@@ -69,7 +69,7 @@ def warm(decoded: bool | None, as_json: bool, **options: Any) -> None:
     target, _ = readable(target)
     member = target.member()
     demands = Demands(partial(cache_requests, [member]))
-    with demands.unscheduled.followed():
+    with demands.for_warming().followed():
         _fill(member)
     _show(member.cache.disk, as_json)
 

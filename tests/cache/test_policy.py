@@ -134,9 +134,9 @@ def test_less_room_than_the_open_episodes_still_saves_and_writes_nothing_in_vain
 
 
 def test_frames_that_are_read_once_an_epoch_are_only_written_to_stay(images, tmp_path):
-    first, second = decodes(pw.WindowLoader(dataset(images, tmp_path, 0.3, frames=1), 16, shuffle=True), 2)
-    assert first == 1
-    assert 0.7 < second < 0.82
+    first, second, third = decodes(pw.WindowLoader(dataset(images, tmp_path, 0.3, frames=1), 64, shuffle=True), 3)
+    assert first == second == 1
+    assert 0.7 < third < 0.82
 
 
 def test_ranks_of_one_node_and_members_of_a_mixture_share_the_room(images, tmp_path, monkeypatch):
@@ -151,7 +151,7 @@ def test_ranks_of_one_node_and_members_of_a_mixture_share_the_room(images, tmp_p
 def test_members_on_the_same_rows_need_their_room_once(images, tmp_path):
     loader = pw.WindowLoader(pw.Mixture([dataset(images, tmp_path, 1.3, frames=1)] * 3, epoch_length=9000), 64)
     assert loader.report().cache_table_bytes < loader.report().cache_max_bytes
-    assert decodes(loader, 2)[1] == 0
+    assert decodes(loader, 3)[2] == 0
 
 
 @pytest.mark.parametrize(("disk_speed", "is_bound"), [(1e3, True), (1e13, False)])
@@ -192,7 +192,7 @@ def test_another_jobs_entries_make_room(images, videos, tmp_path, age):
     decodes(pw.WindowLoader(dataset(videos, tmp_path, 1.3, frames=1), 64))
     for path in tmp_path.rglob("*"):
         os.utime(path, (time.time() - age,) * 2)
-    assert decodes(pw.WindowLoader(dataset(images, tmp_path, 1.3, frames=1), 64, shuffle=True), 2) == [1, 0]
+    assert decodes(pw.WindowLoader(dataset(images, tmp_path, 1.3, frames=1), 64, shuffle=True), 3) == [1, 1, 0]
 
 
 @pytest.mark.slow

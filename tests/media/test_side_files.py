@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 import torch
-from pypaimon.filesystem.local_file_io import LocalFileIO
 
 import paimon_windows as pw
 from paimon_windows.cache.store.blob_descriptors import BlobDescriptors
 from paimon_windows.cache.store.hints import ReadHints
 from paimon_windows.cache.store.video_pointers import VideoPointers
 from paimon_windows.table.blobs.descriptors import Descriptors
+from paimon_windows.table.blobs.file_ends import FileEnd
 from paimon_windows.table.blobs.reader import BlobReader
 from tests.support.episodes import frame, shade, writer_for
 from tests.support.servers import rest_catalog
@@ -47,15 +47,14 @@ def compacted(tmp_path_factory):
 
 @pytest.fixture
 def opened(monkeypatch):
-    """The side files that are opened for their index, in order."""
-    names, original = [], LocalFileIO.new_input_stream
+    """The side files whose index is read, in order."""
+    names, original = [], FileEnd.__init__
 
-    def new_input_stream(files, path):
-        if str(path).endswith((".video", ".blob")):
-            names.append(Path(path).name)
-        return original(files, path)
+    def noting(end, read, size, location, uri, *rest):
+        names.append(Path(uri).name)
+        original(end, read, size, location, uri, *rest)
 
-    monkeypatch.setattr(LocalFileIO, "new_input_stream", new_input_stream)
+    monkeypatch.setattr(FileEnd, "__init__", noting)
     return names
 
 
@@ -81,13 +80,12 @@ def test_a_window_opens_one_file_and_an_epoch_opens_each_once(compacted, tmp_pat
     assert sorted(opened) == sorted(file.name for file in compacted.rglob(f"*{SUFFIXES[column]}"))
 
 
-@pytest.mark.parametrize("column", SUFFIXES)
-def test_the_cache_spares_another_process_the_indexes(compacted, tmp_path, opened, column):
-    dataset = camera(compacted, column, pw.Cache(tmp_path, decoded=False))
+def test_the_cache_spares_another_process_the_indexes_of_videos(compacted, tmp_path, opened):
+    dataset = camera(compacted, "top", pw.Cache(tmp_path, decoded=False))
     dataset[:]
     opened.clear()
     for sample in pickle.loads(pickle.dumps(dataset))[:]:
-        assert_own_picture(sample, column)
+        assert_own_picture(sample, "top")
     assert opened == []
 
 

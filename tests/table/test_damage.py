@@ -226,7 +226,7 @@ def web(tmp_path):
 def test_http_blobs_are_fetched_by_range_and_once(web):
     dataset, server = web
     assert values_of(dataset) == values_of(dataset) == VALUES
-    assert server["requests"] == [40 * 3000]
+    assert sorted(server["requests"]) == [10 * 3000, 30 * 3000]
 
 
 def test_a_server_without_ranges_gets_a_warning(web):
@@ -234,7 +234,7 @@ def test_a_server_without_ranges_gets_a_warning(web):
     server["mode"] = "whole"
     with pytest.warns(pw.PaimonWindowsWarning, match=r"frames.bin\?\*\*\* ignores byte ranges"):
         assert values_of(dataset) == VALUES
-    assert len(server["requests"]) == 1
+    assert len(server["requests"]) == 2  # one for each page
 
 
 @pytest.mark.slow

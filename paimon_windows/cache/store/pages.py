@@ -7,6 +7,8 @@ last windows of a piece reach a few frames into the next, which opens at another
     frames    0 ............... 29 30 31 ............ 59 60 61
     pages     [------------------- tail]
                                   [-------------------- tail]
+
+A tail has the rows that are stored next in the same split, so that a page's name stands for those too.
 """
 
 from __future__ import annotations
@@ -39,6 +41,7 @@ _SMALL_PAGE_LENGTHS = (8 * PIECE_FRAMES, 4 * PIECE_FRAMES, 2 * PIECE_FRAMES)
 _RECORD_BYTES = 16  # beside a value
 _GUESSED_BYTES = 128 << 10  # of a value that reaches to the end of its file, and so has no known length
 _REQUESTS = 32  # that one call makes side by side
+_URGENT_BYTES = 8 << 20  # of pages. A first batch that lacks more fetches only its own values
 _LOOK_SECONDS = 1.0  # how long `prefetch` trusts what it has found out about a page
 
 
@@ -126,9 +129,10 @@ class Pages:
     def _pages(self, rows: np.ndarray) -> list[_Page]:
         """Of sorted, distinct rows."""
         frames = self._store.frames.frames_at(rows)
+        assert frames.min(initial=0) >= 0, "only selected rows are in a page"
         stretches, slots = self._entries.stretches.locate(frames)
         if self._overlap and self._disk.opens_pieces:
-            self._move_to_tails(frames, stretches, slots)
+            self._move_to_tails(rows, frames, stretches, slots)
         entries = self._entries.of(stretches.tolist())
         pages = {stretch: _Page(stretch, entry.name) for stretch, entry in entries.items()}
         for row, stretch, slot in zip(rows.tolist(), stretches.tolist(), slots.tolist(), strict=True):
@@ -136,7 +140,7 @@ class Pages:
             pages[stretch].slots.append(slot)
         return list(pages.values())
 
-    def _move_to_tails(self, frames: np.ndarray, stretches: np.ndarray, slots: np.ndarray) -> None:
+    def _move_to_tails(self, rows: np.ndarray, frames: np.ndarray, stretches: np.ndarray, slots: np.ndarray) -> None:
         """Changes the stretch and the slot of the frames that are better read from the tail of the page before."""
         index = self._store.frames
         places = index.places_in_pieces(frames)
@@ -145,10 +149,11 @@ class Pages:
         if not len(early):
             return
         last_before = frames[early] - places[early] - 1  # the last frame of the piece before
-        sequence_starts = index.sequence_bounds[containing(index.sequence_bounds, frames[early])]
-        has_piece_before = last_before >= sequence_starts
-        early = early[has_piece_before]
-        befores, last_slots = self._entries.stretches.locate(last_before[has_piece_before])
+        run = containing(index.run_bounds, frames[early])  # whose rows follow each other
+        split_starts = index.split_bounds[containing(index.split_bounds, rows[early])]
+        is_in_tail = (last_before >= index.run_bounds[run]) & (rows[early] - places[early] > split_starts)
+        early = early[is_in_tail]
+        befores, last_slots = self._entries.stretches.locate(last_before[is_in_tail])
 
         entries = self._entries.of([*stretches[early].tolist(), *befores.tolist()])
         open_pieces = set((frames - places)[~is_early].tolist())  # their own windows read further frames too
@@ -162,19 +167,26 @@ class Pages:
                 slots[number] = last_slot + 1 + places[number]
 
     def _rows_of(self, page: _Page) -> list[int]:
-        """That of each slot. There is no tail if the next page stays in the cache anyway."""
+        """That of each slot."""
         index = self._store.frames
         frames = self._entries.stretches.frames(np.array([page.stretch]))
-        stop = frames.stop.item()
-        left_in_sequence = index.sequence_bounds.item(containing(index.sequence_bounds, stop - 1) + 1) - stop
-        tail = min(self._overlap, left_in_sequence)
-        if tail and self._disk.opens_pieces and index.places_in_pieces(frames.stop).item() == 0:
-            (following,) = self._entries.of([page.stretch + 1]).values()
-            if not self._disk.keeps(following.name):
-                stop += tail
-        stop = max(stop, frames.start.item() + max(page.slots) + 1)
-        rows: list[int] = index.rows(np.arange(frames.start.item(), stop)).tolist()
-        return rows
+        rows: list[int] = index.rows(np.arange(frames.start.item(), frames.stop.item())).tolist()
+        tail = max(page.slots) + 1 - len(rows)
+        if self._has_tail(page.stretch, frames.stop):
+            tail = self._overlap
+        split_stop = self._store.split_bounds[self._store.split_of(rows[-1]) + 1]
+        return rows + list(range(rows[-1] + 1, min(rows[-1] + 1 + tail, split_stop)))
+
+    def _has_tail(self, stretch: int, stop: np.ndarray) -> bool:
+        """Only where another piece follows, and the cache does not keep that anyway."""
+        index = self._store.frames
+        if not self._overlap or not self._disk.opens_pieces:
+            return False
+        ends_run = containing(index.run_bounds, stop) != containing(index.run_bounds, stop - 1)
+        if ends_run.item() or index.places_in_pieces(stop).item():
+            return False
+        (following,) = self._entries.of([stretch + 1]).values()
+        return not self._disk.keeps(following.name)
 
     # Reading and fetching.
 
@@ -197,18 +209,20 @@ class Pages:
         runtime.count("block_hits", len(pages) - len(missing))
 
         if missing:
-            loaded = runtime.each(partial(self._load, hints), missing, _REQUESTS, "Fetching", len(rows) - len(by_row))
+            is_rushed = hints.is_urgent and len(missing) * self._length * self._value_bytes > _URGENT_BYTES
+            load = partial(self._load, hints, is_rushed)
+            loaded = runtime.each(load, missing, _REQUESTS, "Fetching", len(rows) - len(by_row))
             for page, values in zip(missing, loaded, strict=True):
                 by_row.update(zip(page.rows, values, strict=True))
         return [by_row[row] for row in rows]
 
-    def _load(self, hints: ReadHints, page: _Page) -> list[Payload]:
+    def _load(self, hints: ReadHints, is_rushed: bool, page: _Page) -> list[Payload]:
         """Fetches the whole page if the cache wants it and the trainer can wait, and otherwise the wanted values."""
         runtime.advance(len(page.rows))
         places = self._descriptors.places(page.rows, hints)
         if not any(uri for uri, _, _ in places):
             return [None] * len(places)
-        if hints.is_urgent or not self._disk.admits(page.name):
+        if is_rushed or not self._disk.admits(page.name):
             runtime.count("block_misses")
             return self._files.checked_values(self._column, places)
         with self._disk.lock(page.name):
@@ -221,7 +235,7 @@ class Pages:
     def _fetch(self, page: _Page, hints: ReadHints) -> list[bytes | memoryview]:
         """Into the cache. Returns the record of each slot."""
         rows = self._rows_of(page)
-        in_order = sorted(rows)
+        in_order = sorted(set(rows))
         by_row = dict(zip(in_order, self._descriptors.places(in_order, hints), strict=True))
         places = [by_row[row] for row in rows]
         if self._column in self._store.snapshot.external_blobs:  # whose local values are read in place

@@ -1,4 +1,4 @@
-"""What BLOB and video columns share where a split's side files can be read alone: each is opened only when a row needs it.
+"""What BLOB and video columns share where side files can be read alone: each is opened only when a row needs it.
 
 The cache then has the index of each file, in place of blocks of the split's descriptors. A file never changes, so its
 entry also serves the versions of the table that come after a label, a deletion or a compaction.

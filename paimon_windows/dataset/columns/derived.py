@@ -15,6 +15,7 @@ from ...cache.store.blocks import BlockStore
 from ...cache.store.hints import ReadHints
 from ...cache.store.inline import Payload, Payloads
 from ...errors import DataError, TableError
+from ...plan.frames import Ranges
 from ...table.derived_columns import DerivedValues, LaterFormat
 from ...table.filter_syntax import quoted
 from ...table.snapshot import Snapshot
@@ -80,6 +81,9 @@ class DerivedPayloads(Payloads):
     def footprints(self) -> list[Footprint]:
         return self._inner.footprints()
 
+    def frame_entries(self, frames: Ranges) -> set[str]:
+        return self._inner.frame_entries(frames)
+
 
 class DerivedArrays(Column):
     """Large arrays, each of which is a BLOB of its bytes."""
@@ -97,6 +101,9 @@ class DerivedArrays(Column):
 
     def footprints(self) -> list[Footprint]:
         return self._payloads.footprints()
+
+    def frame_entries(self, frames: Ranges) -> set[str]:
+        return self._payloads.frame_entries(frames)
 
     def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         shape, dtype = self.frame_spec()

@@ -29,10 +29,10 @@ Jpeg = bytes | memoryview
 class StoredJpegs:
     """One column of stored frames. `store` has no other column."""
 
-    def __init__(self, store: BlockStore, column: str):
+    def __init__(self, store: BlockStore, column: str, overlap: int):
         self._store = store
         self._column = column
-        self._payloads = BlobPayloads(store, column)
+        self._payloads = BlobPayloads(store, column, overlap)
         self._has_files = np.array([each.split.has_current_files(column) for each in store.splits])
 
     def filled_rows(self) -> Ranges:
@@ -84,6 +84,9 @@ class StoredJpegs:
         if not self._has_files.any():
             return []
         return self._payloads.footprints()
+
+    def frame_entries(self, frames: Ranges) -> set[str]:
+        return self._payloads.frame_entries(frames)
 
 
 class StoredFramesColumn(PixelColumn):
@@ -228,9 +231,12 @@ class StoredFramesColumn(PixelColumn):
         return lambda frames: measure(self._unstored_frames(frames))
 
     def frame_entries(self, frames: Ranges) -> set[str]:
-        if self.has_all_frames:
-            return set()
-        return self._original.frame_entries(self._unstored_frames(frames))
+        entries: set[str] = set()
+        for column in self._stored:
+            entries |= column.frame_entries(frames)
+        if not self.has_all_frames:
+            entries |= self._original.frame_entries(self._unstored_frames(frames))
+        return entries
 
     def cacheable(self, rows: np.ndarray) -> np.ndarray:
         rest = self._unstored_rows(rows)

@@ -85,7 +85,7 @@ class StoredTable:
         stored = []
         if not original.is_depth:  # whose stored frames could only be its codes
             for name in stand_ins(self.snapshot, info.stored, options):
-                stored.append(StoredJpegs(self._new_store([name]), name))
+                stored.append(StoredJpegs(self._new_store([name]), name, info.overlap))
         return StoredFramesColumn(original, options, camera_store, stored)
 
     def _derived(self, info: ColumnInfo, derivation: DerivedValues) -> Column:
@@ -120,7 +120,7 @@ class StoredTable:
     def _payloads(self, info: ColumnInfo, store: BlockStore) -> Payloads:
         if info.stored not in self.snapshot.blobs:
             return InlinePayloads(store, info.stored)
-        payloads = BlobPayloads(store, info.stored)
+        payloads = BlobPayloads(store, info.stored, info.overlap)
         if info.stored in self.snapshot.derivations:
             return DerivedPayloads(info, payloads)
         return payloads

@@ -18,6 +18,7 @@ from ...cache.store.inline import Payloads
 from ...cache.store.resident import Resident
 from ...errors import DataError
 from ...media.options import torch_dtype
+from ...plan.frames import Ranges
 from ...table import numbers
 from ...table.lerobot import TOOL_CALLS
 from .base import Column, ColumnInfo, FrameSpec, Values, spread, wanted_rows
@@ -164,6 +165,9 @@ class BytesColumn(Column):
 
     def footprints(self) -> list[Footprint]:
         return self._payloads.footprints()
+
+    def frame_entries(self, frames: Ranges) -> set[str]:
+        return self._payloads.frame_entries(frames)
 
     def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         distinct = wanted_rows(rows, skip)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ... import runtime
 from ...cache.disk import DiskCache
 from ...cache.policy import entry_name
 from ...cache.store.blocks import BlockStore
 from ...digests import digest
-from ...plan.frames import Ranges, containing
+from ...plan.frames import Ranges
 from ...plan.windows import WindowIndex
 from ...table.blobs.descriptors import DESCRIPTOR_BYTES
 from ...table.snapshot import Split
@@ -43,22 +44,22 @@ class MemberCache:
         self._own.store.prefetch(splits)
 
     def prefetch(self, windows: np.ndarray, splits: Sequence[int]) -> None:
-        """Brings what `windows` need from `splits` into the cache, and what those rows need of joined tables."""
+        """Brings the blocks of `splits` into the cache, and what `windows` need beside blocks and of joined tables."""
         self.fetch_splits(splits)
         spec = self._windows.spec
-        for name, column in self._columns.items():
-            needs_more_than_blocks = name in self._columns.decoders or self._columns.is_joined(name)
-            if not needs_more_than_blocks:
-                continue
+
+        def prefetch_column(name: str) -> None:
             offsets = spec.offsets[name]
             if name in spec.seconds:  # a stream has the anchor's offset once for each of its times
                 offsets = tuple(set(offsets))
-            rows = self._windows.first_rows(windows, offsets)
-            split_of_row = containing(self._windows.frames.split_bounds, rows)
-            column.prefetch(rows[np.isin(split_of_row, splits)])
+            self._columns[name].prefetch(self._windows.first_rows(windows, offsets))
+
+        names = [name for name in self._columns if name in self._columns.decoders or self._columns.is_joined(name)]
+        threads = 1 if self._own.snapshot.is_local else len(names)
+        runtime.each(prefetch_column, names, threads, "Fetching", 0)
 
     def frame_entries(self, windows: Ranges) -> set[str]:
-        """The cache's entries for the decoded frames of those windows."""
+        """The cache's entries for the decoded frames and the pages of those windows."""
         entries: set[str] = set()
         for name in self._columns.decoders:
             entries |= self._columns[name].frame_entries(self._windows.frame_ranges(windows, name))
