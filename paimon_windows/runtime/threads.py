@@ -17,7 +17,7 @@ from .jobs import Job
 
 T = TypeVar("T")
 
-MAX_HELPERS = 16  # the threads that all `each` calls of one group may borrow together
+MAX_HELPERS = 64  # the threads that all `each` calls of one group may borrow together
 _JOIN_SECONDS = 1.0
 _groups: weakref.WeakSet[ThreadGroup] = weakref.WeakSet()
 

@@ -34,6 +34,7 @@ from .video_reader import ColumnVideos, NumberedPixels
 _URGENT_PIXELS = 10**8
 # To decode a group of up to so many frames twice, now and then, costs less than to lock each.
 _UNLOCKED_FRAMES = 4
+_MOST_DECODERS = 16  # of one read
 
 
 @dataclass
@@ -159,7 +160,7 @@ class VideoColumn(PixelColumn):
         if not is_rushed and self._are_at_hand(groups):
             results = list(map(decode, self._free_first(groups)))
         else:  # so that the requests wait side by side, and a first batch has several cores
-            results = runtime.each(decode, groups, runtime.MAX_HELPERS, "Fetching", 0, timed=not is_rushed)
+            results = runtime.each(decode, groups, _MOST_DECODERS, "Fetching", 0, timed=not is_rushed)
         for result in results:
             faults |= result
         return faults

@@ -18,10 +18,12 @@ import sys
 import traceback
 from contextlib import suppress
 
+import pyarrow as pa
 import torch
 
 from ...runtime.allowances import OpenFile
 from ...runtime.jobs import POLL_SECONDS
+from ...runtime.threads import MAX_HELPERS
 from .arena import Arena, BoardField
 from .protocol import NUMBER, STOP, Launch
 from .serving import Server
@@ -51,6 +53,7 @@ def _prepare_process(launch: Launch) -> None:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     torch.set_num_threads(1)
+    pa.set_io_thread_count(MAX_HELPERS)  # Arrow gives an S3 client as many connections, and otherwise 25
     for name in launch.modules:
         importlib.import_module(name)
 
