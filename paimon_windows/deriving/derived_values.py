@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -27,6 +28,7 @@ from ..writing.edits.label_rows import require_name
 from .drafts import FrameValues
 from .inputs import InputArguments, Inputs, planned, source_of, table_to_add_to
 from .parts import EpisodePart, RankPlace, find_parts
+from .readers import ReaderThreads
 from .reading import Portion, portions_of, read_in_order
 from .recipes import recipe_of
 from .results import Results
@@ -92,12 +94,15 @@ def derive(
         return find_parts(inputs, place, names, overwrite)
 
     inputs, parts = planned(given, plan)
+    if not parts:
+        return Derived([], 0)
     staying = {} if replaces_all else _derived_columns(inputs.table, names)
     results = Results(names, not isinstance(name, str), recipe, staying)
     caller = _FunctionCaller(function, inputs.dataset, target, batch_size, results)
-    portions = read_in_order(inputs, partial(_portions, parts, batch_size, read), _read_column, place.world_size)
     landing = Landing(inputs.table, results.columns, replaces_all)
-    return compute_and_store("Deriving", opened, parts, portions, caller.values_of, landing)
+    with closing(ReaderThreads(_read_column, inputs, place.world_size)) as readers:
+        portions = read_in_order(inputs, partial(_portions, parts, batch_size, read), readers)
+        return compute_and_store("Deriving", opened, parts, portions, caller.values_of, landing)
 
 
 def _checked_names(name: object) -> list[str]:

@@ -43,8 +43,6 @@ def compute_and_store(
     landing: Landing,
 ) -> Derived:
     """Whatever ends it, the parts that were finished are committed first."""
-    if not parts:
-        return Derived([], 0)
     committer = Committer(landing)
     with runtime.progress(label, sum(len(part.frames) for part in parts), "frames"):
         try:

@@ -3,41 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from .. import arguments, runtime
-from ..cache.store.hints import ReadHints
+from .. import arguments
 from ..dataset.columns.base import FrameSpec
 from ..dataset.columns.encoded_image import EncodedImage
-from ..dataset.reader.member import FilledMember
 from ..errors import ArgumentError
-from ..media import pixels
-from ..media.options import BadValue
 from ..writing.commits.open_table import OpenTable
 from ..writing.derived.columns import frames_column
 from ..writing.derived.landing import Landing
 from .inputs import InputArguments, Inputs, planned, source_of, table_to_add_to
+from .jpegs import BeforeJpeg, jpeg_readers
 from .parts import EpisodePart, RankPlace, find_parts
 from .reading import Portion, portions_of, read_in_order
 from .running import Derived, compute_and_store
-
-_PORTION_FRAMES = 120  # a multiple of the usual lengths of a group of pictures
-
-
-class _BeforeJpeg(EncodedImage):
-    """Gives the very frames that an `EncodedImage` with a `quality` passes through JPEG."""
-
-    @classmethod
-    def of(cls, options: EncodedImage) -> _BeforeJpeg:
-        return cls(**vars(options) | {"quality": None, "dtype": None})
-
-    @property
-    def takes_shortcuts(self) -> bool:
-        return False
 
 
 def materialize(
@@ -64,7 +47,7 @@ def materialize(
     place = RankPlace.of(rank, world_size)
     opened = table_to_add_to(table, catalog, storage_options)
     cameras = _checked_cameras(opened, decode)
-    decoders = {camera: _BeforeJpeg.of(options) for camera, options in cameras.items()}
+    decoders = {camera: BeforeJpeg.of(options) for camera, options in cameras.items()}
     given = InputArguments(opened.destination, source_of(table, opened, where, episodes), list(cameras), decoders)
 
     columns = {camera: frames_column(opened, camera, options) for camera, options in cameras.items()}
@@ -80,10 +63,13 @@ def materialize(
         return [{name: jpegs[camera_of[name]] for name in portion.part.lacking}]
 
     inputs, parts = planned(given, plan)
-    read = partial(_read_jpegs, cameras)
-    portions = read_in_order(inputs, partial(_portions, parts, camera_of), read, place.world_size)
+    if not parts:
+        return Derived([], 0)
     landing = Landing(inputs.table, dict(columns.values()))
-    return compute_and_store("Storing frames", opened, parts, portions, by_column, landing)
+    readers, most_frames = jpeg_readers(cameras, inputs, parts, place.world_size)
+    with closing(readers):
+        portions = read_in_order(inputs, partial(_portions, parts, most_frames, camera_of), readers)
+        return compute_and_store("Storing frames", opened, parts, portions, by_column, landing)
 
 
 def _checked_cameras(table: OpenTable, decode: Mapping[str, EncodedImage]) -> dict[str, EncodedImage]:
@@ -122,29 +108,6 @@ def _require_suits_jpeg(camera: str, frame_spec: FrameSpec) -> None:
         )
 
 
-def _portions(parts: Sequence[EpisodePart], camera_of: Mapping[str, str]) -> Iterator[Portion]:
+def _portions(parts: Sequence[EpisodePart], most_frames: int, camera_of: Mapping[str, str]) -> Iterator[Portion]:
     for part in parts:
-        yield from portions_of(part, _PORTION_FRAMES, [camera_of[name] for name in part.lacking])
-
-
-def _read_jpegs(
-    cameras: Mapping[str, EncodedImage], member: FilledMember, camera: str, windows: range, hints: ReadHints
-) -> list[bytes]:
-    """A frame that is masked gives an empty one."""
-    column = member.columns[camera]
-    quality = cameras[camera].quality
-    assert quality is not None
-    rows = member.frames.rows(np.array(windows))
-    frames, is_masked, _ = column.read(rows, None, hints)
-
-    jpegs = []
-    for slot, frame in enumerate(frames.transpose(0, 2, 3, 1)):
-        runtime.check()
-        if is_masked is not None and is_masked[slot]:
-            jpegs.append(b"")
-            continue
-        try:
-            jpegs.append(pixels.to_jpeg(frame, quality))
-        except BadValue as fault:
-            raise column.info.error_of(rows[slot], fault) from None
-    return jpegs
+        yield from portions_of(part, most_frames, [camera_of[name] for name in part.lacking])

@@ -44,8 +44,7 @@ class WorkerSettings:
         is_worth_it = has_work or worker_type == "process" or (worker_type == "auto" and has_workers_steps(reader))
         count = 0
         if is_worth_it:
-            affordable = machine.memory_bytes() // ranks_on_node(world_size) // (2 * _WORKER_BYTES)
-            count = max(1, min(cores, affordable, MAX_WORKERS))
+            count = min(cores, affordable_workers(world_size))
         return cls(count, True, worker_type, cores)
 
     def takes_processes(self, reader: Reader, world_size: int) -> bool:
@@ -62,6 +61,12 @@ class WorkerSettings:
         if not uses_processes:
             return least
         return max(least, min(_MOST_BATCHES_AHEAD * self.count, _WINDOWS_AHEAD // global_batch_size))
+
+
+def affordable_workers(world_size: int) -> int:
+    """The most that this rank's part of the memory allows for."""
+    fitting = machine.memory_bytes() // ranks_on_node(world_size) // (2 * _WORKER_BYTES)
+    return max(1, min(fitting, MAX_WORKERS))
 
 
 def has_workers_steps(reader: Reader) -> bool:

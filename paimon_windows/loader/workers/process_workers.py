@@ -131,7 +131,7 @@ class ProcessWorkers:
         self._reader = reader
         self._briefing = sent
         if self._first_request is None:
-            self._first_request = self._submit()
+            self._first_request = self._submit(is_for_supervisor=True)
 
     def is_ready(self, waits: bool) -> bool:
         """Whether they have started and loaded the dataset, which takes seconds. Submit nothing before."""
@@ -150,18 +150,23 @@ class ProcessWorkers:
         return self._submit(work=work)
 
     def in_background(self, call: Callable[[Reader], object]) -> Ticket:
+        return self._submit(call=call, is_for_supervisor=True)
+
+    def in_a_worker(self, call: Callable[[Reader], object]) -> Ticket:
         return self._submit(call=call)
 
-    def _submit(self, work: Work | None = None, call: Callable[[Reader], object] | None = None) -> Ticket:
+    def _submit(
+        self, work: Work | None = None, call: Callable[[Reader], object] | None = None, is_for_supervisor: bool = False
+    ) -> Ticket:
         briefing = self._briefing
         assert briefing is not None
         slot = self._take_slot()
-        request = Request((briefing.slot, briefing.number), work, call)
+        request = Request((briefing.slot, briefing.number), work, call, is_for_supervisor)
         ticket = Ticket(self, slot, request, briefing)
         self._under_way[slot.number] = ticket
         try:
             messages.write_plain(slot, request)
-            if work is None:
+            if is_for_supervisor:
                 self._tree.send_to_supervisor(slot.number)
             else:
                 self._tree.send_to_workers(slot.number)
@@ -221,7 +226,7 @@ class ProcessWorkers:
             ticket.is_done = True
             if ticket.slot.row[BoardField.IS_CANCELLED]:
                 self._discard(ticket)
-            elif ticket.request.call is not None:
+            elif ticket.request.call is not None and ticket.request.is_for_supervisor:
                 self.background_counters.counts += self._open(ticket).counters.counts
         return bool(numbers)
 

@@ -63,11 +63,12 @@ class Briefing:
 
 
 class Request(NamedTuple):
-    """For a batch, or for a call in the background. With neither, it only loads the briefing."""
+    """For a batch, or for a call. With neither, it only loads the briefing."""
 
     briefing: tuple[int, int]  # the slot that holds it, and a number that no other briefing has had
     work: Work | None = None
     call: Callable[[Reader], object] | None = None
+    is_for_supervisor: bool = False  # which makes a call in the background. Otherwise a worker takes it
 
 
 @dataclass

@@ -77,6 +77,8 @@ class Server:
             return
         if request.work is not None:
             self._answer(slot, activity, partial(self._make, request.work, slot))
+        elif request.call is not None and not request.is_for_supervisor:
+            self._answer(slot, activity, partial(request.call, self._maker.reader))
         elif request.call is not None:
             answer = partial(self._answer, slot, activity, partial(request.call, self._maker.reader))
             self._thread_group.start("upkeep", runtime.Job(answer, runtime.Activity()))

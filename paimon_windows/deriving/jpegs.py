@@ -1,0 +1,94 @@
+"""Decodes cameras' frames to the JPEGs that `materialize` stores, on all cores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .. import runtime
+from ..dataset.columns.base import Column
+from ..dataset.columns.encoded_image import EncodedImage
+from ..dataset.columns.in_order import Handover, InOrder
+from ..dataset.reader.member import FilledMember
+from ..media import pixels
+from ..media.options import BadValue
+from ..runtime.node import rank_cores
+from .inputs import Inputs
+from .parts import EpisodePart
+from .readers import ColumnReaders, ReaderProcesses, ReaderThreads, bytes_ahead
+from .reading import frame_bytes
+
+STEP_FRAMES = 120  # are decoded at once. It is a multiple of the usual lengths of a group of pictures
+# Over a tenth of a frame's time holds the interpreter's lock, so threads serve only a few cores. Processes take some
+# seconds to start, which so many frames make up for.
+_LEAST_CORES_FOR_PROCESSES = 4
+LEAST_FRAMES_FOR_PROCESSES = 30_000
+_USUAL_PACKING = 8
+
+
+class BeforeJpeg(EncodedImage):
+    """Gives the very frames that an `EncodedImage` with a `quality` passes through JPEG."""
+
+    @classmethod
+    def of(cls, options: EncodedImage) -> BeforeJpeg:
+        return cls(**vars(options) | {"quality": None, "dtype": None})
+
+    @property
+    def takes_shortcuts(self) -> bool:
+        return False
+
+
+def jpeg_readers(
+    cameras: Mapping[str, EncodedImage], inputs: Inputs, parts: Sequence[EpisodePart], world_size: int
+) -> tuple[ColumnReaders[list[bytes]], int]:
+    """Those that suit so much work, and the most frames that they should be given at once."""
+    read = partial(_read_jpegs, cameras)
+    total = sum(len(part.frames) * len(part.lacking) for part in parts)
+    processes = None
+    if rank_cores(world_size) >= _LEAST_CORES_FOR_PROCESSES and total >= LEAST_FRAMES_FOR_PROCESSES:
+        processes = ReaderProcesses.if_usable(read, inputs, world_size)
+    if processes is None:
+        return ReaderThreads(read, inputs, world_size), STEP_FRAMES
+
+    # Whole episodes, unless they are too few for the processes or too long for the memory.
+    jpeg_bytes = max(map(frame_bytes, inputs.member.columns.values())) / _USUAL_PACKING
+    frames_ahead = min(total, bytes_ahead(world_size) / jpeg_bytes)
+    steps = int(frames_ahead / processes.most_reads / STEP_FRAMES)
+    return processes, max(1, steps) * STEP_FRAMES
+
+
+def _read_jpegs(
+    cameras: Mapping[str, EncodedImage], member: FilledMember, camera: str, windows: range, hints: InOrder
+) -> list[bytes]:
+    quality = cameras[camera].quality
+    assert quality is not None
+    jpegs = []
+    before = hints.before
+    for start in range(0, len(windows), STEP_FRAMES):
+        step = windows[start : start + STEP_FRAMES]
+        after = hints.after if step.stop == windows.stop else Handover()
+        with closing(after):
+            rows = member.frames.rows(np.array(step))
+            jpegs += _jpegs_of(member.columns[camera], rows, quality, replace(hints, before=before, after=after))
+        before = after
+    return jpegs
+
+
+def _jpegs_of(column: Column, rows: np.ndarray, quality: int, hints: InOrder) -> list[bytes]:
+    """A frame that is masked gives an empty one."""
+    frames, is_masked, _ = column.read(rows, None, hints)
+    jpegs = []
+    for slot, frame in enumerate(frames.transpose(0, 2, 3, 1)):
+        runtime.check()
+        if is_masked is not None and is_masked[slot]:
+            jpegs.append(b"")
+            continue
+        try:
+            jpegs.append(pixels.to_jpeg(frame, quality))
+        except BadValue as fault:
+            raise column.info.error_of(rows[slot], fault) from None
+    return jpegs
