@@ -10,7 +10,7 @@ import click
 from ..formats.lerobot.exporting.export import Exported, export_lerobot
 from ..formats.lerobot.exporting.layout import FORMATS
 from .options import episodes_option, json_option, source_of, source_options
-from .terminal import echo
+from .terminal import counted, echo
 
 
 @click.group()
@@ -26,13 +26,14 @@ def export() -> None:
     "--format", type=click.Choice(list(FORMATS)), default="3.0", show_default=True, help="2.1 is for openpi and GR00T."
 )
 @click.option("--fps", type=float, help="The frames per second, if the table records none.")
+@click.option("--skip", metavar="COLUMN", multiple=True, help="Leave this column out. Repeatable.")
 @json_option
-def lerobot(folder: str, format: str, fps: float | None, as_json: bool, **options: Any) -> None:
-    """Write a LeRobot dataset, with the tasks and labels of its frames.
+def lerobot(folder: str, format: str, fps: float | None, skip: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Write a LeRobot dataset, with the tasks, labels and derived columns of its frames.
 
     FOLDER must be new, and appears once it is whole. Video is copied wherever the cut allows.
     """
-    result = export_lerobot(source_of(options), folder, format=format, fps=fps)
+    result = export_lerobot(source_of(options), folder, format=format, fps=fps, skip=skip)
     if as_json:
         echo(json.dumps(vars(result)))
     else:
@@ -41,7 +42,7 @@ def lerobot(folder: str, format: str, fps: float | None, as_json: bool, **option
 
 def _print_summary(result: Exported, format: str) -> None:
     count = len(result.source_episodes)
-    episodes = "1 episode" if count == 1 else f"{count:,} episodes"
+    episodes = counted(count, "episode")
     echo(
         f"Exported {result.frames:,} frames at {result.fps:g} fps into {result.folder}, as {episodes} of LeRobot's "
         f"format {format}."

@@ -13,6 +13,13 @@ def echo(text: str = "", err: bool = False) -> None:
     click.echo(printable(text), err=err)
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 episode" or "1,200 episodes"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
+
+
 def table_text(rows: Sequence[Sequence[object]]) -> str:
     """The rows, indented, with their cells lined up in columns."""
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]

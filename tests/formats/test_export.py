@@ -108,7 +108,9 @@ def test_statistics_are_those_of_the_exported_frames(imported, tmp_path, format,
 
         def values(part, name=name):
             stacked = np.array([np.atleast_1d(row[name]) for row in part], np.float64)
-            return np.moveaxis(stacked, 1, 3).reshape(-1, 3, 1, 1) / 255 if stacked.ndim == 4 else stacked
+            if stacked.ndim == 4:
+                return np.moveaxis(stacked, 1, 3).reshape(-1, 3, 1, 1) / 255
+            return stacked.reshape(-1, stacked.shape[-1]) if format == "3.0" else stacked
 
         tolerance = 0.02 if name in ("top", "still") else 1e-9  # whose quantiles are those of a sample
         assert_statistics(with_short_names(meta(folder, "stats.json"))[name], values(rows), len(rows), tolerance)
@@ -123,7 +125,7 @@ def test_quantiles_past_the_room_for_them_are_close(monkeypatch):
     random = np.random.default_rng(0)
     episodes = [random.normal(number % 3, size=(random.integers(100, 9000), 2)) for number in range(40)]
     frames = sum(map(len, episodes))
-    measured = statistics.DatasetStatistics(frames)
+    measured = statistics.DatasetStatistics(frames, "3.0")
     for values in episodes:
         measured.add_numbers("state", values)
     assert measured._totals["state"].sample.values.size < 41_000 < frames
@@ -138,21 +140,24 @@ def test_a_recording_has_its_labels_and_tasks_as_of_the_chosen_version(tmp_path)
     pw.delete_episodes(table, [1])
     with writer_for(table, videos=["top", "wrist"]) as recorder:
         add(recorder, 4, wrist=np.zeros((16, 16, 3), np.uint8))
-    result, said = export(table, tmp_path / "out")
+    with pytest.raises(pw.ArgumentError, match=r"'wrist' is missing in .* episode 0, 2, 3, .*--skip.*--episodes 4 "):
+        export(table, tmp_path / "out")
+    assert "observation.images.wrist" in export(pw.Source(table, episodes=[4]), tmp_path / "last")[0].renamed.values()
+    result, said = export(table, tmp_path / "out", skip="wrist")
     rows = read_folder(tmp_path / "out")
     assert all(abs(row["top"].mean() - shade(row["take"], row["frame_index"])) < 3 for row in rows)
-    names = ["source_episode", "task", "success", "success_is_null", "by", "by_is_null"]
+    names = ["source_episode", "task", "success_is_null", "by", "by_is_null"]
     assert [[row[name] for name in names] for row in rows[::3]] == [
-        [0, "task 0", True, False, "a", False],
-        [2, "reworded", False, True, "", True],
-        [3, "task 0", False, False, "b", False],
-        [4, "task 1", False, True, "", True],
+        [0, "task 0", False, "a", False],
+        [2, "reworded", True, "", True],
+        [3, "task 0", False, "b", False],
+        [4, "task 1", True, "", True],
     ]
+    assert np.array_equal([row["success"] for row in rows[::3]], [1, np.nan, 0, np.nan], equal_nan=True)
     assert np.array_equal([row["score"] for row in rows[::3]], [0.5, np.nan, 2, np.nan], equal_nan=True)
     assert_statistics(meta(tmp_path / "out", "stats.json")["score"], np.repeat([[0.5], [2]], 3, 0), 6)
     assert "'success_is_null'" in said
-    assert (list(result.left_out), result.encoded) == (["wrist"], {})
-    assert "Column 'wrist' is left out, as episode 0 lacks it" in said
+    assert (list(result.left_out), result.encoded) == ([], {})
 
     result, said = export(pw.Source(table, snapshot_id=4), tmp_path / "earlier")
     rows = read_folder(tmp_path / "earlier")

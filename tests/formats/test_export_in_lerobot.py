@@ -10,6 +10,7 @@ import torch
 
 import paimon_windows as pw
 from tests.support.episodes import record
+from tests.support.every_column import DERIVED, derived_value, table_with_every_column
 from tests.support.exports import assert_rows, export, read_folder, renumbered, with_short_names
 from tests.support.recordings import write_lerobot
 from tests.support.tables import noise
@@ -79,11 +80,37 @@ def test_a_recording_with_labels_makes_batches(tmp_path):
     result, _ = export(table, tmp_path / "out", format=FORMAT)
     assert not result.encoded
     dataset = load(tmp_path / "out")
-    assert_rows(samples_of(dataset), read_folder(tmp_path / "out"))
+    rows = [{name: row[name] for name in row if name != "success"} for row in read_folder(tmp_path / "out")]
+    assert_rows(samples_of(dataset), rows)
     (batch,) = torch.utils.data.DataLoader(dataset, batch_size=15)
     found = [batch[name][::5].tolist() for name in ("source_episode", "success", "success_is_null")]
-    assert found == [[0, 2, 3], [True, False, False], [False, True, False]]
+    assert np.array_equal(found, [[0, 2, 3], [1, np.nan, 0], [False, True, False]], equal_nan=True)
     assert dataset.meta.stats["success"]["mean"] == 0.5
+
+
+def assert_derived(dataset, takes):
+    assert [int(sample["take"]) for sample in samples_of(dataset)[::3]] == takes
+    for sample in samples_of(dataset):
+        for name in DERIVED:
+            assert np.array_equal(sample[name], derived_value(name, int(sample["take"]), int(sample["frame_index"])))
+
+
+def test_derived_columns_are_read_and_lerobots_tools_edit_them(tmp_path):
+    export(pw.Source(table_with_every_column(tmp_path), episodes=[0, 1]), tmp_path / "out", format=FORMAT)
+    dataset = load(tmp_path / "out")
+    assert_derived(dataset, [0, 1])
+    if FORMAT != "3.0":
+        return
+    from lerobot.datasets import dataset_tools as tools
+
+    rest = tools.delete_episodes(dataset, [0], tmp_path / "rest", "local/rest")
+    assert_derived(rest, [1])
+    assert_derived(tools.split_dataset(dataset, {"a": [0], "b": [1]}, tmp_path / "split")["a"], [0])
+    # LeRobot cannot put matrices from two files into one, whoever wrote them.
+    merged = tools.merge_datasets([dataset, dataset], "local/merged", tmp_path / "merged", concatenate_data=False)
+    assert_derived(merged, [0, 1, 0, 1])
+    assert_derived(tools.remove_feature(dataset, "success", tmp_path / "fewer", "local/fewer"), [0, 1])
+    assert tools.recompute_stats(rest).meta.stats["mask"]["mean"].shape == dataset.meta.stats["mask"]["mean"].shape
 
 
 def test_hdf5(tmp_path):

@@ -23,6 +23,7 @@ from paimon_windows.media.video.packet_decoder import PacketDecoder
 from paimon_windows.media.video.playback import Playback
 from paimon_windows.table.snapshot import Snapshot
 from tests.support.episodes import add, record, writer_for
+from tests.support.every_column import derived_value, table_with_every_column
 from tests.support.exports import packets_of
 from tests.support.outside import importable
 from tests.support.programs import code, finish, free_port
@@ -289,3 +290,14 @@ def test_rerun_is_started_on_loopback_without_statistics_and_gets_the_episodes(t
 def holds_episode(path):
     with suppress(RuntimeError, ValueError):  # it is still being written
         return read_back(path)["/timeline/episode", "StateChange:state"] == {0: "episode 2"}
+
+
+def test_derived_numbers_are_plotted_and_no_derived_or_stored_blob_is_a_camera(tmp_path):
+    found, _ = view(table_with_every_column(tmp_path), tmp_path)
+    paths = {key[0] for key in found if key != "time"}
+    assert {path for path in paths if path.startswith("/cameras")} == {"/cameras/top"}
+    for name in ("score", "cluster"):
+        expected = [derived_value(name, episode, frame) for episode in range(2) for frame in range(3)] + [np.nan] * 3
+        assert np.array_equal([*found[f"/values/{name}", "Scalars:scalars"].values()], expected, equal_nan=True)
+    lanes = {path.rpartition("/")[2] for path in paths if path.startswith("/timeline/labels")}
+    assert lanes == {"success", "is_idle", "caption"}

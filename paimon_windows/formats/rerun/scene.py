@@ -15,6 +15,7 @@ from ...table.blobs.reader import BlobReader
 from ...table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
 from ...table.lerobot import TASK
 from ...table.scan.episodes import Rows, Selection
+from ...table.scan.nulls import without_nulls
 
 CAPTION = "/caption"
 _LANES = "/timeline"
@@ -67,12 +68,14 @@ class Scene:
         self._plots: dict[str, str] = {}  # the title of each, by its path
 
     def _add(self, name: str, kind: pa.DataType) -> None:
+        is_derived = name in self._tables.own.derivations
         if numbers.is_binary(kind):
-            self.binary.append(name)
+            if not is_derived:  # such bytes are an array's, however they start
+                self.binary.append(name)
         elif kind in (pa.string(), pa.bool_()):
             self.lanes.append(name)
         elif numbers.number_dtype(kind) is not None:
-            is_label = self._is_label(name, kind)
+            is_label = self._is_label(name, kind) and not is_derived
             if is_label:
                 self.lanes.append(name)
             if not is_label or pa.types.is_floating(kind):
@@ -99,10 +102,7 @@ class Scene:
         return len(self._is_camera) + len(self.shapes) > known
 
     def _discover_camera(self, column: str, stored: pa.Array | list[Place]) -> None:
-        if isinstance(stored, pa.Array):
-            filled = stored.drop_null()
-        else:
-            filled = [place for place in stored if place.uri]
+        filled = without_nulls(stored)
         if len(filled):
             (first,) = self._files.values(column, filled[:1])
             self._is_camera[column] = first is not None and first.startswith(_PICTURES)

@@ -10,6 +10,8 @@ from ....table.scan.episodes import Episode
 from .cameras import SLOW_SEEK_FRAMES, CameraWriter
 from .survey import ExportSurvey
 
+_NOTICEABLE_DRIFT = 0.01  # of an episode's time
+
 
 def survey_cautions(survey: ExportSurvey, episodes: Sequence[Episode]) -> Iterator[str]:
     for column, reason in survey.left_out.items():
@@ -23,11 +25,19 @@ def survey_cautions(survey: ExportSurvey, episodes: Sequence[Episode]) -> Iterat
             "episode of its own, so that no window spans a gap."
         )
 
-    null_names = [feature.null_name for feature in survey.features.values() if feature.has_nulls]
+    null_names = [feature.null_name for feature in survey.features.values() if feature.lacking]
     if null_names:
         yield (
-            "LeRobot has no nulls, so they become NaN, 0, False or empty text. These features say where they were: "
-            f"{arguments.listing(null_names)}."
+            "LeRobot has no nulls, so they become NaN or empty text, and whole numbers and booleans with nulls become "
+            f"floats. These features say where they were: {arguments.listing(null_names)}."
+        )
+
+    drifting = dict.fromkeys(drift.episode for drift in survey.drifts if drift.share > _NOTICEABLE_DRIFT)
+    if drifting:
+        yield (
+            f"The frames' times do not keep to {survey.fps:g} fps in episode {arguments.listing(drifting, 10)}, by up "
+            f"to {max(drift.share for drift in survey.drifts):.0%} of an episode's length. LeRobot spaces the frames "
+            "evenly, so there the motion has another speed than it had."
         )
 
     if "" in survey.tasks:
@@ -36,6 +46,13 @@ def survey_cautions(survey: ExportSurvey, episodes: Sequence[Episode]) -> Iterat
             f"{frames} have no task, and get an empty one. To give them one, run "
             '`paimon-windows label TABLE --episodes ... "task=..."` first.'
         )
+
+
+def image_cautions(survey: ExportSurvey) -> Iterator[str]:
+    """Once the images are written."""
+    for column, feature in survey.features.items():
+        if feature.conversion is not None and feature.conversion.loses_levels:
+            yield f"The colours of {column!r} are rounded to 8 bits, which is all that LeRobot has."
 
 
 def video_cautions(cameras: Sequence[CameraWriter], episodes: int, format: str) -> Iterator[str]:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import io
-
-import numpy as np
 import pyarrow as pa
-from PIL import Image, ImageOps
 
 from ....media.images.decoding import decode_image
 from ....media.options import BadValue, ImageOptions
 from ....table import numbers
 from ....table.blobs.descriptors import Place
 from ....table.blobs.reader import BlobReader
+from ....table.column_descriptions import NUMBERS
+from ....table.derived_columns import TEXT, DerivedValues
 from ....table.scan.episodes import Episode, Rows, Selection
-from ..features import declared_feature
+from ....table.scan.nulls import without_nulls
+from ....table.snapshot import Snapshot
+from ..features import Feature, declared_feature
 from ..names import is_after_the_action
+from ..pictures import described_camera
 from .features import ExportedFeature
+from .images import Conversion
+from .pictures import LEAVE_OUT
 
 _MOST_AXES = 5
+_LONGEST_EXACT = 2**53  # of the integers in a float64
 
 
 class _CannotHold(Exception):
@@ -59,25 +63,44 @@ class ColumnSurvey:
 
     def _examine_column(self, feature: ExportedFeature, episode: Episode, rows: Rows) -> None:
         stored = rows[feature.column]
-        nulls = _null_count(stored)
-        if nulls and feature.declared.is_camera:
-            raise _CannotHold(f"episode {episode.key!r} lacks it, and LeRobot needs a picture in every frame")
-        if nulls and feature.dtype != "language":  # in which a null is a frame without messages
-            feature.has_nulls = True
-        if nulls == len(stored):
+        filled = without_nulls(stored)
+        if len(filled) < len(stored) and feature.dtype != "language":  # in which a null is a frame without messages
+            feature.lacking.append(episode.key)
+        if not len(filled):
             return
-        if feature.declared.is_number:
+        if feature.derived is not None:
+            feature.shape = feature.derived.shape
+        elif feature.declared.is_number:
             _examine_numbers(feature, stored, episode)
-        elif feature.shape is None and feature.dtype == "image":
-            (first,) = self._blobs.values(feature.column, stored[:1])
-            feature.shape = _picture_shape(first or b"")
+        elif feature.dtype == "image":
+            self._examine_images(feature, episode, filled)
         elif feature.shape is None:
             feature.shape = ()  # a video's is set once its first frame is decoded
+
+    def _examine_images(self, feature: ExportedFeature, episode: Episode, filled: pa.Array | list[Place]) -> None:
+        if feature.shape is None:
+            (first,) = self._blobs.values(feature.column, filled[:1])
+            _examine_first_image(feature, first or b"")
+        if feature.conversion is None or feature.lacking:
+            return
+        pictures = []
+        for place in (0, len(filled) // 2):
+            (data,) = self._blobs.values(feature.column, filled[place : place + 1])
+            try:
+                pictures.append(decode_image(data or b"", ImageOptions()))
+            except BadValue as fault:
+                raise episode.error(feature.column, place, fault.cause, LEAVE_OUT) from None
+        try:
+            feature.conversion.examine(pictures)
+        except BadValue as fault:
+            raise episode.error(feature.column, 0, fault.cause, LEAVE_OUT) from None
 
 
 def _feature_of(selection: Selection, column: str, format: str) -> ExportedFeature:
     kind = selection.types[column]
     declared = declared_feature(selection.snapshot, selection.tables.metadata, column, kind)
+    if column in selection.snapshot.derivations:
+        return _derived_feature(selection.snapshot, column, declared)
     if declared is None:
         raise _CannotHold(f"LeRobot has no type for {kind}")
     if format == "2.1" and declared.is_video and declared.is_depth:
@@ -91,11 +114,15 @@ def _feature_of(selection: Selection, column: str, format: str) -> ExportedFeatu
     return ExportedFeature(column, declared, shape=())
 
 
-def _null_count(stored: pa.Array | list[Place]) -> int:
-    """A BLOB or video column has the places of its values, and a null's place names no file."""
-    if isinstance(stored, pa.Array):
-        return int(stored.null_count)
-    return sum(not place.uri for place in stored)
+def _derived_feature(snapshot: Snapshot, column: str, declared: Feature | None) -> ExportedFeature:
+    derived = snapshot.derivations[column]
+    if not isinstance(derived, DerivedValues):
+        raise _CannotHold("a later release has written it")
+    if declared is None or declared.dtype not in (*NUMBERS, TEXT):
+        raise _CannotHold(f"LeRobot has no type for {derived.dtype}")
+    if len(derived.shape) > _MOST_AXES or 0 in derived.shape:
+        raise _CannotHold(f"it has an empty axis, or over {_MOST_AXES} axes")
+    return ExportedFeature(column, declared, derived=derived, is_packed=column in snapshot.blobs)
 
 
 def _examine_numbers(feature: ExportedFeature, stored: pa.Array, episode: Episode) -> None:
@@ -109,24 +136,18 @@ def _examine_numbers(feature: ExportedFeature, stored: pa.Array, episode: Episod
     # A label may have put a value into an unsigned column that only its wider type in the table can hold.
     if values.dtype.kind == "i" and (values.astype(feature.dtype) != values).any():
         feature.change_dtype(values.dtype.name)
+    if values.dtype.kind == "i" and max(int(values.max()), -int(values.min())) > _LONGEST_EXACT:
+        feature.has_long_integers = True
 
 
-def _picture_shape(data: bytes) -> tuple[int, ...]:
-    """LeRobot decodes with Pillow, which has to give what this library does."""
+def _examine_first_image(feature: ExportedFeature, data: bytes) -> None:
     try:
-        ours = decode_image(data, ImageOptions())
+        picture = decode_image(data, ImageOptions())
     except BadValue as fault:
         raise _CannotHold(f"LeRobot has no bytes, and its first value is no picture: {fault.cause}") from None
-    if not _pillow_reads_alike(data, ours):
-        raise _CannotHold(f"LeRobot would not read its pictures as the {ours.dtype} {ours.shape} that they are")
-    return ours.shape
-
-
-def _pillow_reads_alike(data: bytes, ours: np.ndarray) -> bool:
+    feature.shape = picture.shape
+    feature.declared = described_camera(feature.declared, feature.column, picture)
     try:
-        with Image.open(io.BytesIO(data)) as image:
-            theirs = np.atleast_3d(np.asarray(ImageOps.exif_transpose(image)))
-    except (OSError, ValueError):
-        return False
-    loses_bits = theirs.dtype.itemsize < ours.dtype.itemsize or theirs.dtype == bool
-    return theirs.shape == ours.shape and not loses_bits
+        feature.conversion = Conversion.needed_for(data, picture, feature.declared.is_depth)
+    except BadValue as fault:
+        raise _CannotHold(f"its first picture has neither depth nor colours: {fault.cause}") from None

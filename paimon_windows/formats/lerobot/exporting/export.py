@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from .... import arguments, runtime
 from ....errors import ArgumentError, PaimonWindowsWarning
 from ....table.scan.episodes import Episode, Selection
 from ....table.source import Source
-from .cautions import survey_cautions, video_cautions
+from .cautions import image_cautions, survey_cautions, video_cautions
 from .destination import appearing_at, new_folder
 from .layout import FORMATS
 from .survey import ExportSurvey, columns_to_read, survey_export
@@ -56,23 +56,27 @@ def export_lerobot(
     fps: float | None = None,
     catalog: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    skip: str | Iterable[str] = (),
 ) -> Exported:
-    """Writes the selected frames as a LeRobot dataset, with their tasks and labels. The folder appears only whole.
+    """Writes the selected frames as a LeRobot dataset, with their tasks, labels and derived columns.
 
-    In format 3.0, a policy's columns get the names that the plug-in for `lerobot-train` gives them.
+    The folder appears only whole. In format 3.0, a policy's columns get the names that the plug-in for
+    `lerobot-train` gives them.
 
     Args:
         source: A `Source`, or anything that `Source` takes as a table.
         folder: A new folder on this machine.
         format: `"3.0"`, or `"2.1"` for openpi and GR00T.
-        fps: The frame rate of a table that records none.
+        fps: The frame rate of a table that records none. It must suit the frames' times, if they have any.
         catalog: As for `Source`, with a bare table.
         storage_options: The same.
+        skip: Columns to leave out.
     """
     format = str(format).removeprefix("v")
     arguments.choice("format", format, FORMATS)
     if fps is not None:
         fps = _checked_fps(fps)
+    skipped = arguments.names("skip", skip)
     path = new_folder(folder)
     if not isinstance(source, Source):
         source = Source(source, catalog=catalog, storage_options=storage_options)
@@ -81,14 +85,14 @@ def export_lerobot(
 
     selection = Selection(source)
     episodes = _list_episodes(selection)
-    survey = survey_export(selection, episodes, format, fps)
+    survey = survey_export(selection, episodes, format, fps, skipped)
     for caution in survey_cautions(survey, episodes):
         warnings.warn(caution, PaimonWindowsWarning, stacklevel=2)
 
     with appearing_at(path) as hidden, DatasetWriter(hidden, format, selection, survey) as writer:
         _write_episodes(writer, selection, episodes, survey)
         writer.finish()
-        for caution in video_cautions(writer.cameras, len(episodes), format):
+        for caution in (*image_cautions(survey), *video_cautions(writer.cameras, len(episodes), format)):
             warnings.warn(caution, PaimonWindowsWarning, stacklevel=2)
 
     return Exported(

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
+from ....table.derived_columns import DerivedValues
 from ....table.numbers import to_numbers
 from ....table.scan.episodes import Rows
+from ....table.scan.ordering import EpisodeKey
 from ..features import Feature
+from .images import Conversion
 
 IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+_NO_SUBTASK = -1  # as LeRobot's annotation tools have it
 
 
 @dataclass
@@ -21,7 +26,11 @@ class ExportedFeature:
     column: str
     declared: Feature
     shape: tuple[int, ...] | None = None  # of a value, so () for one number. None until one was seen
-    has_nulls: bool = False
+    derived: DerivedValues | None = None  # if `derive` has made the column
+    is_packed: bool = False  # whether each array is a BLOB, which is read only when its part of the episode is written
+    conversion: Conversion | None = None  # of images that cannot be copied
+    lacking: list[EpisodeKey] = field(default_factory=list)  # the episodes in which it has nulls
+    has_long_integers: bool = False  # that no float holds
     name: str = ""  # in the dataset
     null_name: str = ""  # of the feature that says where it was null
 
@@ -38,13 +47,23 @@ class ExportedFeature:
         return self.declared.holding(self.shape)
 
     def numbers(self, stored: pa.Array) -> np.ndarray:
-        """`(frames, *shape)`, where one number has the shape (1,). A null becomes NaN, or else zero."""
+        """`(frames, *shape)`, where one number has the shape (1,). A null becomes NaN, or "no subtask"."""
         assert self.shape is not None
         values, is_null = to_numbers(stored, self.shape)
         values = values.astype(self.dtype).reshape(len(stored), *self.measured().shape)
-        if is_null is not None and values.dtype.kind == "f":
-            values[is_null] = np.nan
+        if is_null is not None:
+            values[is_null] = np.nan if values.dtype.kind == "f" else _NO_SUBTASK
         return values
+
+    def unpacked(self, blobs: Sequence[bytes]) -> np.ndarray:
+        """As `numbers`, for a column that `is_packed`."""
+        assert self.derived is not None
+        data = b"".join(blobs)
+        if self.derived.dtype == "bfloat16":  # the upper half of a float32
+            values = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+        else:
+            values = np.frombuffer(data, np.dtype(self.dtype).newbyteorder("<"))
+        return values.reshape(len(blobs), *self.measured().shape)
 
 
 def values_of(rows: Rows, column: str) -> pa.Array:
@@ -52,20 +71,6 @@ def values_of(rows: Rows, column: str) -> pa.Array:
     values = rows[column]
     assert isinstance(values, pa.Array)
     return values
-
-
-def to_column(values: np.ndarray) -> pa.Array:
-    """Of `(frames, *shape)`. LeRobot has one number bare, a vector as a list of its length, and more axes as lists."""
-    array = pa.array(values.reshape(-1))
-    shape = values.shape[1:]
-    if shape == (1,):
-        return array
-    if len(shape) == 1:
-        return pa.FixedSizeListArray.from_arrays(array, shape[0])
-    for size in reversed(shape):
-        offsets = np.arange(0, len(array) + 1, size, dtype=np.int32)
-        array = pa.ListArray.from_arrays(offsets, array)
-    return array
 
 
 def shifted_messages(stored: pa.Array, start: float) -> pa.Array:

@@ -23,6 +23,7 @@ DATA_MEGABYTES = 100
 VIDEO_MEGABYTES = 200
 
 _LISTED_AT_ONCE = 256
+_WAITING_COMPONENTS = 1 << 16  # of the features, in the episodes that wait. Each has about ten statistics
 
 
 class VideoSpan(NamedTuple):
@@ -48,6 +49,7 @@ class FolderLayout(ABC):
     data_path: str
     video_path: str
     depth_key: str  # under which a video's info says whether it is a depth map
+    picture_shapes: tuple[tuple[int, ...], ...]  # that the statistics of a picture may have
 
     def __init__(self, root: Path, fps: float):
         self.root = root
@@ -67,10 +69,10 @@ class FolderLayout(ABC):
     def video_file(self, camera: str, number: int) -> Path:
         return self._file(self.video_path, number, camera)
 
-    def write_frames(self, parts: Iterable[pa.Table]) -> None:
+    def write_frames(self, parts: Iterable[pa.Table], needs_own_file: bool) -> None:
         """Those of one episode."""
         is_full = self._data_bytes > DATA_MEGABYTES << 20
-        if is_full or not self.shares_files:
+        if is_full or needs_own_file or not self.shares_files:
             self._close_data_file()
         for part in parts:
             if self._data_writer is None:
@@ -93,6 +95,10 @@ class FolderLayout(ABC):
 
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
         self._file(name).write_text(json.dumps(content, indent=4))
+
+    def can_be_joined(self, feature: str, entry: Entry) -> bool:
+        """LeRobot's tools refuse any other statistics than a picture's if "image" is in their feature's name."""
+        return "image" not in feature or np.shape(entry["mean"]) in self.picture_shapes
 
     def close(self) -> None:
         self._close_data_file()
@@ -119,6 +125,7 @@ class Format3(FolderLayout):
     data_path = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
     video_path = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
     depth_key = "is_depth_map"
+    picture_shapes = ((3, 1, 1), (1, 1, 1))
 
     def __init__(self, root: Path, fps: float):
         super().__init__(root, fps)
@@ -144,7 +151,8 @@ class Format3(FolderLayout):
                 row[f"stats/{feature}/{name}"] = value
         row.update(_file_columns("meta/episodes", 0))
         self._waiting.append(row)
-        if len(self._waiting) == _LISTED_AT_ONCE:
+        components = sum(len(entry["mean"]) for entry in episode.statistics.values())
+        if len(self._waiting) == _LISTED_AT_ONCE or len(self._waiting) * components > _WAITING_COMPONENTS:
             self.finish_list()
 
     def finish_list(self) -> None:
@@ -188,6 +196,7 @@ class Format2(FolderLayout):
     data_path = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
     video_path = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
     depth_key = "video.is_depth_map"
+    picture_shapes = ((3, 1, 1),)
 
     def _append(self, name: str, rows: Iterable[Mapping[str, object]]) -> None:
         with self._file(name).open("a") as file:
@@ -196,7 +205,7 @@ class Format2(FolderLayout):
     def list_episode(self, episode: WrittenEpisode) -> None:
         row = {EPISODE: episode.number, "tasks": episode.tasks, "length": len(episode.indices)}
         self._append("meta/episodes.jsonl", [row])
-        statistics = {name: entry for name, entry in episode.statistics.items() if _suits_lerobot_0_3(name, entry)}
+        statistics = {name: entry for name, entry in episode.statistics.items() if entry["count"] != [0]}
         self._append("meta/episodes_stats.jsonl", [{EPISODE: episode.number, "stats": statistics}])
 
     def write_texts(self, kind: str, texts: Mapping[int, str]) -> None:
@@ -209,13 +218,6 @@ class Format2(FolderLayout):
             "total_videos": episodes * video_cameras,
             "total_chunks": math.ceil(episodes / CHUNK_FILES),
         }
-
-
-def _suits_lerobot_0_3(feature: str, entry: Entry) -> bool:
-    """It refuses statistics of any other shape than an RGB picture's if "image" is in their feature's name."""
-    if entry["count"] == [0]:
-        return False
-    return "image" not in feature or np.shape(entry["mean"]) == (3, 1, 1)
 
 
 FORMATS: dict[str, type[FolderLayout]] = {layout.format: layout for layout in (Format3, Format2)}

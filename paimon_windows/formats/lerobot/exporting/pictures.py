@@ -8,6 +8,8 @@ from ....media.depth import DepthScale, depth_settings, has_known_scale
 from ....media.options import BadValue
 from .features import ExportedFeature
 
+LEAVE_OUT = "Leave the episode out with --episodes or --where, or the camera with --skip (skip=)."
+
 # How many frames are looked at: about so many in all episodes together, within these limits for each.
 _FRAMES_IN_ALL = 2000
 _LEAST_FRAMES = 8
@@ -20,8 +22,7 @@ class PictureSample:
         self.feature = feature
         self._frames = min(max(_FRAMES_IN_ALL // episodes, _LEAST_FRAMES), _MOST_FRAMES)
         self._pixels: list[np.ndarray] = []
-        self._is_depth = feature.declared.is_depth
-        self._is_colour_video = feature.declared.is_video and not self._is_depth
+        self._is_colour_video = feature.declared.is_video and not feature.declared.is_depth
         self._depth_scale = None
         entry = feature.declared.entry
         if feature.declared.is_video and has_known_scale(entry):
@@ -62,7 +63,7 @@ class PictureSample:
         if self._is_colour_video:
             rgb = picture.repeat(3 // picture.shape[2], axis=2)
             return rgb / (2**bits - 1)
-        if picture.dtype == np.uint8 and not self._is_depth:
+        if picture.dtype == np.uint8 and not self.feature.declared.is_video:  # whether depth or not
             return picture / 255
         return picture
 

@@ -1,19 +1,47 @@
-"""Finds the frame rate in a table's timestamps, and whether they say any more than that rate does."""
+"""Finds the frame rate in a table's times, and holds a stated rate against them."""
 
 from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ....table import numbers
+from ....table.key_columns import TIMESTAMP
+from ....table.scan.ordering import EpisodeKey
+from ...result import TIME
+
 _TOLERANCE = 1e-4  # LeRobot's, in seconds
 _NTSC = 1.001  # by which 29.97 fps falls short of 30
+_USUAL_FPS = 30
+_JITTER_FRAMES = 2  # by which any frame may be early or late
+
+
+class Drift(NamedTuple):
+    """An episode whose frames move away from the times at which the stated rate puts them."""
+
+    episode: EpisodeKey
+    share: float  # how far at most, of the time that the episode took
+    seconds: float  # that it took
+    intervals: int  # between its frames
+
+
+def time_column(columns: Collection[str]) -> str | None:
+    """The one that has the frames' times, which in a table of bags has another name."""
+    return next((name for name in (TIMESTAMP, TIME) if name in columns), None)
 
 
 class RateSurvey:
     def __init__(self, stated: float | None):
-        self.is_even = True  # whether all timestamps so far keep to the rate
+        self.is_even = True  # whether all times so far are seconds that keep to the rate
+        self.drifts: list[Drift] = []
         self._stated = stated
         self._rate = stated
+        self._intervals = 0
+        self._seconds = 0.0
 
     @property
     def fps(self) -> float | None:
@@ -22,18 +50,58 @@ class RateSurvey:
             return self._rate
         return self._stated
 
-    def examine(self, timestamps: pa.Array | None) -> None:
+    @property
+    def mean_fps(self) -> float | None:
+        """That of all episodes whose times are known."""
+        if not self._intervals:
+            return None
+        return self._intervals / self._seconds
+
+    def examine(self, episode: EpisodeKey, times: pa.Array | None) -> None:
         """Takes those of one episode, if the table has any."""
-        if timestamps is None or not pa.types.is_floating(timestamps.type) or timestamps.null_count:
+        if times is None or times.null_count or not _can_be_times(times.type):
             self.is_even = False
             return
-        times = np.asarray(timestamps)
+        if not pa.types.is_floating(times.type):
+            self.is_even = False
         if len(times) == 1:
             return
-        if self._rate is None:
-            self._rate = _even_rate(times)
-        if self._rate is None or not _keep_to(times, self._rate):
-            self.is_even = False
+        values, _ = numbers.to_numbers(times, ())
+        self._examine_speed(episode, values)
+        if self.is_even:
+            self._rate = self._rate or _even_rate(values)
+            self.is_even = self._rate is not None and _keep_to(values, self._rate)
+
+    def _examine_speed(self, episode: EpisodeKey, times: np.ndarray) -> None:
+        elapsed = _elapsed_seconds(times, self._stated or _USUAL_FPS)
+        if elapsed is None:
+            return
+        seconds = float(elapsed[-1])
+        self._intervals += len(times) - 1
+        self._seconds += seconds
+        if self._stated is None:
+            return
+        farthest = float(np.abs(elapsed - np.arange(len(times)) / self._stated).max())
+        if farthest > _JITTER_FRAMES / self._stated:
+            self.drifts.append(Drift(episode, farthest / seconds, seconds, len(times) - 1))
+
+
+def _can_be_times(kind: pa.DataType) -> bool:
+    return numbers.is_scalar(kind) and numbers.number_dtype(kind) is not None and not pa.types.is_boolean(kind)
+
+
+def _elapsed_seconds(times: np.ndarray, likely_fps: float) -> np.ndarray | None:
+    """Since the first, or None if they do not advance.
+
+    A table does not say whether times are in s, ms, us or ns. These lie so far apart that only one gives a likely rate.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):
+        elapsed = (times - times[0]).astype(np.float64)
+    if not (np.isfinite(elapsed).all() and elapsed[-1] > 0):
+        return None
+    likely_seconds = (len(times) - 1) / likely_fps
+    thousands = round(math.log(elapsed[-1] / likely_seconds, 1000))
+    return elapsed / 1000 ** min(max(thousands, 0), 3)
 
 
 def _even_rate(times: np.ndarray) -> float | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from .... import runtime
+from .... import arguments, runtime
 from ....errors import ArgumentError
 from ....table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
 from ....table.lerobot import TASK
@@ -16,7 +16,10 @@ from ..features import KEYS
 from ..names import SOURCE_EPISODE, claim_camera_name, claim_name, feature_names, lacks_camera_name, policy_names
 from .columns import ColumnSurvey
 from .features import ExportedFeature, values_of
-from .rate import RateSurvey
+from .nulls import settle_nulls
+from .rate import Drift, RateSurvey, time_column
+
+_MOST_DRIFT = 0.05  # of an episode's time, at an fps that the user gives
 
 
 @dataclass(frozen=True)
@@ -27,26 +30,36 @@ class ExportSurvey:
     is_renumbered: bool  # whether some episode has another number in the dataset than in the table
     tasks: list[str]  # by their numbers in the dataset
     features: dict[str, ExportedFeature]  # by column
-    left_out: dict[str, str]  # why each other column is no feature, apart from keys and tasks
+    left_out: dict[str, str]  # why each other column is no feature, apart from keys, tasks and those to skip
+    drifts: list[Drift]
 
 
-def survey_export(selection: Selection, episodes: Sequence[Episode], format: str, fps: float | None) -> ExportSurvey:
+def survey_export(
+    selection: Selection, episodes: Sequence[Episode], format: str, fps: float | None, skip: Collection[str]
+) -> ExportSurvey:
     frames = sum(len(episode.frames) for episode in episodes)
     is_renumbered = any(episode.key != number for number, episode in enumerate(episodes))
-    columns = ColumnSurvey(selection, _carried_columns(selection, is_renumbered), format)
+    carried = _carried_columns(selection, is_renumbered)
+    out_of_reach = _out_of_reach(selection)
+    for column in skip:
+        arguments.require_column("skip", column, [*carried, *out_of_reach])
+    columns = ColumnSurvey(selection, [column for column in carried if column not in skip], format)
     rate = RateSurvey(selection.tables.metadata.checked_fps(fps))
-    if rate.fps is None and TIMESTAMP not in columns.features:
-        raise _no_fps(selection)
+    times = time_column([name for name, feature in columns.features.items() if feature.declared.is_number])
+    if rate.fps is None and times is None:
+        raise _no_fps(selection, None)
 
     texts: dict[str, None] = {}
     with runtime.progress("Checking", frames, "frames") as bar:
         for episode, rows in selection.read(episodes, columns_to_read(selection, columns.features)):
             columns.examine(episode, rows)
-            rate.examine(rows.get(TIMESTAMP))
+            rate.examine(episode.key, values_of(rows, times) if times else None)
             texts.update(dict.fromkeys(tasks_of(selection, episode, rows).unique().to_pylist()))
             bar.update(len(episode.frames))
     if rate.fps is None:
-        raise _no_fps(selection)
+        raise _no_fps(selection, rate.mean_fps)
+    if not selection.tables.metadata.fps:
+        _require_same_speed(rate, times)
     tasks = _listed_tasks(selection, texts, columns.features)
     columns.finish()
 
@@ -54,8 +67,9 @@ def survey_export(selection: Selection, episodes: Sequence[Episode], format: str
     if rate.is_even:
         features.pop(TIMESTAMP, None)  # the dataset's own say the same
     _give_names(features, selection, format, is_renumbered)
-    left_out = _out_of_reach(selection) | columns.left_out
-    return ExportSurvey(len(episodes), frames, rate.fps, is_renumbered, tasks, features, left_out)
+    settle_nulls(features.values(), [episode.key for episode in episodes])
+    left_out = {column: reason for column, reason in out_of_reach.items() if column not in skip} | columns.left_out
+    return ExportSurvey(len(episodes), frames, rate.fps, is_renumbered, tasks, features, left_out, rate.drifts)
 
 
 def columns_to_read(selection: Selection, features: Iterable[str]) -> list[str]:
@@ -124,13 +138,35 @@ def _give_names(
         if has_policy_names and feature.declared.is_camera and lacks_camera_name(feature.name):
             feature.name = claim_camera_name(column, taken)  # one that was added later, or a lookup's
     for feature in features.values():
-        if feature.has_nulls:
+        if feature.lacking:
             feature.null_name = claim_name(f"{feature.name}_is_null", taken)
 
 
-def _no_fps(selection: Selection) -> ArgumentError:
+def _require_same_speed(rate: RateSurvey, times: str | None) -> None:
+    """Each frame becomes one of the dataset, so another fps than that of their times is slow or fast motion."""
+    drifts = [drift for drift in rate.drifts if drift.share > _MOST_DRIFT]
+    if not drifts:
+        return
+    assert rate.fps is not None
+    first = drifts[0]
+    episodes = arguments.listing(dict.fromkeys(drift.episode for drift in drifts), 10)
+    raise ArgumentError(
+        f"fps={rate.fps:g} would change the speed of the motion in episode {episodes}. By the column {times!r}, the "
+        f"first of them takes {first.seconds:.3g} s, at {first.intervals / first.seconds:.3g} frames a second, and in "
+        f"the dataset it would take {first.intervals / rate.fps:.3g} s.",
+        remedy=(
+            f"Give the rate of the recording in --fps (fps=), which is {rate.mean_fps:.3g} on average, and leave out "
+            "episodes with another rate or with drop-outs. If that column has no times, name it in --skip (skip=)."
+        ),
+    )
+
+
+def _no_fps(selection: Selection, mean_fps: float | None) -> ArgumentError:
+    remedy = "Give it with --fps (fps=)."
+    if mean_fps is not None:
+        remedy += f" The frames' times show {mean_fps:.3g} a second on average."
     return ArgumentError(
         f"LeRobot needs a frame rate. {selection.snapshot.location} records none, and has no column timestamp whose "
         "seconds show one even rate.",
-        remedy="Give it with --fps (fps=).",
+        remedy=remedy,
     )

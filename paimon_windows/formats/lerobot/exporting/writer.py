@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import cast
@@ -21,20 +21,28 @@ from ....table.blobs.descriptors import FramePlace
 from ....table.blobs.reader import BlobReader
 from ....table.key_columns import EPISODE, FRAME, INDEX, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
 from ....table.scan.episodes import Episode, Rows, Selection
-from ....table.statistics.entries import Entry
 from ..features import Feature
-from ..names import SOURCE_EPISODE
+from ..names import SOURCE_EPISODE, is_for_policy
+from .arrays import to_column, with_marks
 from .cameras import CameraWriter
-from .features import IMAGE, shifted_messages, to_column, values_of
+from .features import IMAGE, ExportedFeature, shifted_messages, values_of
 from .info import with_video_info, write_info
 from .layout import FORMATS, VideoSpan, WrittenEpisode
-from .pictures import PictureSample
+from .pictures import LEAVE_OUT, PictureSample
 from .statistics import DatasetStatistics
 from .survey import ExportSurvey, tasks_of
 
 _GROUP_PIXELS = 1 << 25  # of the pictures in one row group, which are in memory together
+_PIXELS_A_NUMBER = 16  # as which a number of a large array counts, for its copies in float64
 _MOST_DENOMINATOR = 1001  # as in 30000/1001 fps
-_LEAVE_OUT = "Leave the episode out with --episodes or --where."
+
+
+@contextmanager
+def _locating_faults(episode: Episode, column: str, place: int) -> Iterator[None]:
+    try:
+        yield
+    except BadValue as fault:
+        raise episode.error(column, place, fault.cause, remedy=f"{fault.remedy} {LEAVE_OUT}".lstrip()) from None
 
 
 class DatasetWriter(ExitStack):
@@ -58,9 +66,15 @@ class DatasetWriter(ExitStack):
                 self.cameras.append(camera)
                 self.callback(camera.close)
 
+        self._packed = [feature for feature in survey.features.values() if feature.is_packed]
+        self._matrices = {  # the features of two or more axes
+            feature.name: feature.measured()
+            for feature in survey.features.values()
+            if feature.declared.is_number and len(feature.shape or ()) > 1
+        }
         self._tasks = pa.array(survey.tasks, pa.string())
         self._made_features: dict[str, Feature] = {}  # those that are no column of the table
-        self._statistics = DatasetStatistics(survey.frames)
+        self._statistics = DatasetStatistics(survey.frames, format)
         self._episodes_written = 0
         self._frames_written = 0
 
@@ -68,43 +82,45 @@ class DatasetWriter(ExitStack):
         length = len(episode.frames)
         indices = range(self._frames_written, self._frames_written + length)
         tasks = tasks_of(self._selection, episode, rows)
-        columns, statistics = self._carried_columns(episode, rows)
+        columns = self._carried_columns(episode, rows)
         for name, values in self._made_columns(episode, rows, indices, tasks).items():
             columns[name] = pa.array(values)
             if values.dtype.kind == "U":
                 self._made_features[name] = Feature("string")
             else:
                 self._made_features[name] = Feature(values.dtype.name)
-                statistics[name] = self._statistics.add_numbers(name, values[:, None])
+                self._statistics.add_numbers(name, values[:, None])
 
-        self._layout.write_frames(self._with_images(episode, pa.table(columns), rows))
+        parts = self._with_blobs(episode, pa.table(columns), rows)
+        # LeRobot's tools select an episode's rows with pandas, which fails on a matrix unless it selects all of them.
+        self._layout.write_frames(parts, needs_own_file=bool(self._matrices))
         videos = self._add_videos(episode, rows)
         for sample in [*self._images, *(camera.sample for camera in self.cameras)]:
-            name = sample.feature.name
-            statistics[name] = self._statistics.add_pixels(name, sample.take(), length)
+            self._statistics.add_pixels(sample.feature.name, sample.take(), length)
 
+        entries = self._statistics.end_episode()
+        statistics = {name: entry for name, entry in entries.items() if self._layout.can_be_joined(name, entry)}
         written = WrittenEpisode(self._episodes_written, indices, tasks.unique().to_pylist(), videos, statistics)
         self._layout.list_episode(written)
         self._episodes_written += 1
         self._frames_written += length
 
-    def _carried_columns(self, episode: Episode, rows: Rows) -> tuple[dict[str, pa.Array], dict[str, Entry]]:
-        """The features that are columns of the table, without cameras. Also the statistics of those with numbers."""
+    def _carried_columns(self, episode: Episode, rows: Rows) -> dict[str, pa.Array]:
+        """The features that are columns of the table, without cameras and packed arrays."""
         columns = {}
-        statistics: dict[str, Entry] = {}
         for column, feature in self._survey.features.items():
-            if feature.declared.is_camera:
+            if feature.declared.is_camera or feature.is_packed:
                 continue
             stored = values_of(rows, column)
             if feature.declared.is_number:
                 values = feature.numbers(stored)
                 columns[feature.name] = to_column(values)
-                statistics[feature.name] = self._statistics.add_numbers(feature.name, values[stored.is_valid()])
+                self._statistics.add_numbers(feature.name, values[stored.is_valid()])
             elif feature.dtype == "string":
                 columns[feature.name] = stored.fill_null("")
             elif feature.dtype == "language":
                 columns[feature.name] = shifted_messages(stored, episode.frames.start / self._layout.fps)
-        return columns, statistics
+        return columns
 
     def _made_columns(self, episode: Episode, rows: Rows, indices: range, tasks: pa.Array) -> dict[str, np.ndarray]:
         """LeRobot's keys, and the features that say where an episode came from and where a column was null."""
@@ -119,33 +135,50 @@ class DatasetWriter(ExitStack):
         if self._survey.is_renumbered:
             made[SOURCE_EPISODE] = np.full(length, episode.key)
         for column, feature in self._survey.features.items():
-            if feature.has_nulls:
+            if feature.lacking:
                 made[feature.null_name] = np.asarray(values_of(rows, column).is_null())
         return made
 
-    def _with_images(self, episode: Episode, table: pa.Table, rows: Rows) -> Iterator[pa.Table]:
-        """The table in parts whose pictures fit in memory."""
+    def _with_blobs(self, episode: Episode, table: pa.Table, rows: Rows) -> Iterator[pa.Table]:
+        """The table in parts whose pictures and packed arrays fit in memory."""
         pixels = sum(math.prod(sample.feature.shape or ()) for sample in self._images)
+        pixels += _PIXELS_A_NUMBER * sum(math.prod(feature.shape or ()) for feature in self._packed)
         part_rows = max(1, _GROUP_PIXELS // max(pixels, 1))
         for start in range(0, len(table), part_rows):
             places = range(start, start + part_rows)
             part = table[places.start : places.stop]
             for sample in self._images:
                 part = part.append_column(sample.feature.name, self._image_column(sample, episode, rows, places))
-            yield part
+            for feature in self._packed:
+                part = part.append_column(feature.name, self._packed_column(feature, rows, places))
+            yield with_marks(part, self._matrices)
+
+    def _packed_column(self, feature: ExportedFeature, rows: Rows, places: range) -> pa.Array:
+        blobs = self._blobs.values(feature.column, rows[feature.column][places.start : places.stop])
+        values = feature.unpacked(cast(list[bytes], blobs))
+        self._statistics.add_numbers(feature.name, values)
+        return to_column(values)
 
     def _image_column(self, sample: PictureSample, episode: Episode, rows: Rows, places: range) -> pa.Array:
         """Of the frames at those places in the episode. Some of them go into the sample."""
         column = sample.feature.column
         images = self._blobs.values(column, rows[column][places.start : places.stop])
+        by_place = dict(zip(places, cast(list[bytes], images), strict=False))
+        conversion = sample.feature.conversion
+        if conversion is not None:
+
+            def converted(place: int) -> bytes:
+                with _locating_faults(episode, column, place):
+                    return conversion.image(by_place[place])
+
+            new_images = runtime.each(converted, list(by_place), machine.cores(), "Converting", 0, timed=False)
+            by_place = dict(zip(by_place, new_images, strict=True))
+
         for place in sample.places(len(episode.frames)):
-            if place not in places:
-                continue
-            try:
-                sample.add(decode_image(images[place - places.start], ImageOptions()))
-            except BadValue as fault:
-                raise episode.error(column, place, fault.cause, remedy=fault.remedy or _LEAVE_OUT) from None
-        return pa.array([(image, None) for image in images], IMAGE)
+            if place in by_place:
+                with _locating_faults(episode, column, place):
+                    sample.add(decode_image(by_place[place], ImageOptions()))
+        return pa.array([(image, None) for image in by_place.values()], IMAGE)
 
     def _add_videos(self, episode: Episode, rows: Rows) -> dict[str, VideoSpan]:
         def add_video(camera: CameraWriter) -> VideoSpan:
@@ -166,7 +199,12 @@ class DatasetWriter(ExitStack):
             subtasks = metadata.subtasks()
             if subtasks:
                 layout.write_texts("subtask", subtasks)
-        layout.write_json("meta/stats.json", self._statistics.entries())
+        statistics = {
+            name: entry
+            for name, entry in self._statistics.entries().items()
+            if layout.can_be_joined(name, entry) or is_for_policy(name)  # which is normalised by them
+        }
+        layout.write_json("meta/stats.json", statistics)
 
         features = {feature.name: feature.measured() for feature in self._survey.features.values()}
         for camera in self.cameras:

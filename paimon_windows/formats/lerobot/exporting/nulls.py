@@ -1,0 +1,62 @@
+"""What becomes of a column that only some of the selected frames have, as LeRobot has no nulls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .... import arguments
+from ....errors import ArgumentError
+from ....table.key_columns import SUBTASK_INDEX
+from ....table.notes import spans_of, spelled
+from ....table.scan.ordering import EpisodeKey
+from ..names import is_for_policy
+from .features import ExportedFeature
+
+_MOST_SPANS = 50  # of episodes in a message
+
+
+def settle_nulls(features: Iterable[ExportedFeature], episodes: Sequence[EpisodeKey]) -> None:
+    """Makes floats of whole numbers with nulls, for only NaN is no value. Raises if nothing can stand for a null."""
+    for feature in features:
+        if not feature.lacking:
+            continue
+        need = _need_for_all_frames(feature)
+        if need is not None:
+            raise _lacking_error(feature, need, episodes)
+        if feature.declared.is_number and feature.column != SUBTASK_INDEX:
+            feature.change_dtype(np.promote_types(feature.dtype, np.float32).name)
+
+
+def _need_for_all_frames(feature: ExportedFeature) -> str | None:
+    if feature.declared.is_camera:
+        return "LeRobot needs a picture in every frame"
+    if feature.derived is not None:
+        return "nothing can stand for values that have not been computed"
+    if is_for_policy(feature.name):
+        return "a policy reads it in every frame"
+    if feature.has_long_integers:
+        return "its numbers are too long for a float, which could be NaN there"
+    return None
+
+
+def _lacking_error(feature: ExportedFeature, need: str, episodes: Sequence[EpisodeKey]) -> ArgumentError:
+    lacking = dict.fromkeys(feature.lacking)
+    remedy = (
+        f"Leave the column out with --skip (skip=), or {_selecting([key for key in episodes if key not in lacking])}."
+    )
+    if feature.derived is not None:
+        remedy += " Or first call `derive` again, which computes only what is missing."
+    return ArgumentError(
+        f"Column {feature.column!r} is missing in some or all frames of episode {arguments.listing(lacking, 10)}, "
+        f"and {need}.",
+        remedy=remedy,
+    )
+
+
+def _selecting(whole: Sequence[EpisodeKey]) -> str:
+    numbers = [key for key in whole if isinstance(key, int)]
+    if 0 < len(spans_of(numbers)) <= _MOST_SPANS:
+        return f"export only the episodes that have it, with --episodes {spelled(numbers, _MOST_SPANS)} (episodes=)"
+    return "select only frames that have it, with --episodes or --where"
