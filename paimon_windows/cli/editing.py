@@ -1,4 +1,4 @@
-"""`paimon-windows label` and `delete`."""
+"""`paimon-windows label`, `delete` and `drop`."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import ArgumentError
+from ..formats import printed_call
 from ..table.key_columns import EPISODE, FRAME
 from ..table.notes import spelled
 from ..table.scan.episodes import Selection
@@ -20,13 +21,14 @@ from ..table.source import Source
 from ..writing.commits import totals
 from ..writing.commits.destination import Destination
 from ..writing.commits.open_table import OpenTable
-from ..writing.edits import deletion
-from ..writing.edits.editing import unknown_episodes
+from ..writing.edits import deletion, dropping
+from ..writing.edits.editing import require_editable, unknown_episodes
 from ..writing.edits.labels import set_labels
+from .added_columns import added_columns, added_columns_text
 from .label_files.cells import parse_cells
 from .label_files.reading import read_label_file
 from .options import episodes_option, json_option, location_options, place_of
-from .terminal import echo
+from .terminal import counted, echo
 
 
 @click.command()
@@ -64,7 +66,7 @@ def label(
     if as_json:
         echo(json.dumps({"snapshot_id": snapshot, "columns": names, "episodes": count}))
         return
-    labelled = "1 episode" if count == 1 else f"{count:,} episodes"
+    labelled = counted(count, "episode")
     if FRAME in rows.column_names:
         labelled = f"{len(rows):,} frames of {labelled}"
     echo(f"Set {', '.join(names)} for {labelled}, as snapshot {snapshot}.")
@@ -116,11 +118,15 @@ def delete(episodes: list[int] | None, where: str | None, dry_run: bool, as_json
     if as_json:
         echo(json.dumps({"snapshot_id": snapshot, "episodes": episodes, "frames": frames}))
     elif snapshot:
-        echo(
-            f"Done, as snapshot {snapshot}. To get them back, read snapshot {snapshot - 1}, which has them until "
-            f"`expire` frees it:\n\n    pw.Source({str(opened)!r}, snapshot_id={snapshot - 1})\n"
-            f"    paimon-windows inspect {shlex.quote(str(opened))} --snapshot-id {snapshot - 1}"
-        )
+        echo(f"Done, as snapshot {snapshot}. {_way_back(opened, snapshot - 1)}")
+
+
+def _way_back(table: OpenTable, snapshot_id: int) -> str:
+    source = printed_call.source(table.destination.location, snapshot_id=snapshot_id)
+    return (
+        f"To get them back, read snapshot {snapshot_id}, which has them until `expire` frees it:\n\n    {source!r}\n"
+        f"    paimon-windows inspect {shlex.quote(str(table))} --snapshot-id {snapshot_id}"
+    )
 
 
 def _lengths_of_named(table: OpenTable, episodes: list[int]) -> Counter[int]:
@@ -150,3 +156,34 @@ def _announcement(table: OpenTable, episodes: list[int], frames: int, dry_run: b
     verb = "Would delete" if dry_run else "Deleting"
     total = totals.notes_of(table).episodes
     return f"{verb} {len(episodes):,} of {total:,} episodes, with {frames:,} frames: {spelled(episodes, 100)}."
+
+
+@click.command()
+@location_options
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@json_option
+def drop(names: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) -> None:
+    """Remove labels, derived columns and stored frames.
+
+    `inspect` lists their names. Earlier versions of the table still have them, until `expire` frees those.
+    """
+    opened = OpenTable.open(Destination.of(options["table"], **place_of(options)))
+    wanted = list(dict.fromkeys(names))
+    require_editable(opened, remedy="Drop the column with Flink or Spark.")
+    for name in wanted:
+        dropping._require_droppable(opened, name)
+    columns = added_columns(opened, wanted)
+
+    if not as_json:
+        verb = "Would drop" if dry_run else "Dropping"
+        echo(f"{verb} {counted(len(columns), 'column')}:\n{added_columns_text(columns)}")
+    snapshot = None
+    if not dry_run:
+        opened.require_exclusive()
+        snapshot = dropping.drop_from(opened, wanted).id
+    if as_json:
+        echo(json.dumps({"snapshot_id": snapshot, "earlier_snapshot_id": opened.id, "columns": columns}))
+    elif snapshot:
+        # Not the snapshot before the new one, which another writer may have made after the columns were gone.
+        echo(f"Done, as snapshot {snapshot}. {_way_back(opened, opened.id)}")

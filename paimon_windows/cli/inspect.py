@@ -14,7 +14,7 @@ import click
 
 from ..formats.result import bag_call
 from ..writing.commits.destination import Destination
-from .inspection.bad_frames import check_labels
+from .inspection.bad_frames import check_added_columns
 from .inspection.survey import survey
 from .inspection.text import as_text
 from .options import json_option, place_of, table_options
@@ -40,7 +40,7 @@ def inspect(check: bool, as_json: bool, **options: Any) -> None:
         target = Target.of(options, decoded=False)
         found = survey(target, check)
     if check and not options["columns"]:
-        check_labels(target.source)
+        check_added_columns(target.source)
 
     info = target.metadata.info
     is_from_bags = "topics" in info

@@ -15,10 +15,11 @@ from .terminal import echo
 _MODULES = {
     "caching": ["cache", "warm"],
     "demo": ["demo"],
-    "editing": ["delete", "label"],
+    "editing": ["delete", "drop", "label"],
     "exporting": ["export"],
     "importing": ["import"],
     "inspect": ["inspect"],
+    "materializing": ["materialize"],
     "plan": ["plan"],
     "preview": ["preview"],
     "upkeep": ["compact", "expire", "history", "unpin"],

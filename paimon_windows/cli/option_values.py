@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ..dataset.columns.raw_array import RawArray
 
 _BYTE_COUNT = re.compile(r"(?P<number>\d+(?:\.\d*)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?")
+_SIZE = re.compile(r"[(\[]?\s*(?P<height>\d{1,9})(\s*[xX\N{MULTIPLICATION SIGN}*, ]\s*(?P<width>\d{1,9}))?\s*[)\]]?")
 _POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
 _EPISODE_RANGE = re.compile(r"\s*(?P<first>\d{1,18})\s*(?:(?:\.\.|-)\s*(?P<last>\d{1,18})\s*)?")
 
@@ -87,8 +88,8 @@ def encoded_image(text: str) -> EncodedImage:
         name, _, value = part.partition("=")
         if part in MODE_CHANNELS:
             given["mode"] = part
-        elif re.fullmatch(r"\d+(x\d+)*", part):
-            given["size"] = _extents(part)
+        elif size := _size_in(part):
+            given["size"] = size
         elif name in ("fit", "interpolation", "quality", "unit"):
             given[name] = int(value) if value.isdecimal() else value
         elif name == "dtype":
@@ -102,6 +103,24 @@ def encoded_image(text: str) -> EncodedImage:
                 remedy="Put a colon between them.",
             )
     return EncodedImage(**given)
+
+
+def picture_size(context: click.Context, option: click.Option, text: str | None) -> tuple[int, int] | None:
+    """A callback for click, from 224x224."""
+    if text is None:
+        return None
+    size = _size_in(text)
+    if size is None:
+        raise click.BadParameter("it must be a height and a width, such as 224x224.")
+    return size
+
+
+def _size_in(text: str) -> tuple[int, int] | None:
+    """However people type it, as in 224x224, 224X224 or (224, 224). One number is a square."""
+    match = _SIZE.fullmatch(text.strip())
+    if match is None:
+        return None
+    return int(match["height"]), int(match["width"] or match["height"])
 
 
 def _extents(text: str) -> list[int]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 from datetime import datetime
+from functools import partial
 from typing import Any, TypedDict
 
 import click
 
+from ..table.derived_columns import derivations_in, holds_frames
 from ..table.key_columns import TASK_INDEX
 from ..table.lerobot import TASK
 from ..table.notes import Notes, spelled
@@ -62,7 +64,7 @@ def _history_of(table: OpenTable) -> list[_HistoryLine]:
     tags = read_tags(table)
     unexpired, _ = lineage.snapshots(table)
     tagged = [tag.snapshot for tag in tags.values()]
-    lines = {fingerprint(snapshot): _history_line(snapshot) for snapshot in (*tagged, *unexpired)}
+    lines = {fingerprint(snapshot): _history_line(table, snapshot) for snapshot in (*tagged, *unexpired)}
     for name, tag in tags.items():
         line = lines[fingerprint(tag.snapshot)]
         if tag.held_until is None:
@@ -72,7 +74,7 @@ def _history_of(table: OpenTable) -> list[_HistoryLine]:
     return sorted(lines.values(), key=lambda line: line["snapshot_id"])
 
 
-def _history_line(snapshot: PaimonSnapshot) -> _HistoryLine:
+def _history_line(table: OpenTable, snapshot: PaimonSnapshot) -> _HistoryLine:
     line = _HistoryLine(
         snapshot_id=snapshot.id,
         time=_moment(snapshot.time_millis / 1000),
@@ -86,17 +88,30 @@ def _history_line(snapshot: PaimonSnapshot) -> _HistoryLine:
     if notes is not None:
         line["episodes"] = notes.episodes
         line["frames"] = notes.frames
-        line["change"] = _described(notes)
+        line["change"] = _described(_action(table, snapshot, notes), notes)
     return line
 
 
-def _described(notes: Notes) -> str:
+def _action(table: OpenTable, snapshot: PaimonSnapshot, notes: Notes) -> str:
+    """`derive` and `materialize` make the same commits. The columns of that time tell them apart."""
+    if notes.action != "derive":
+        return notes.action
+    schema = table.call("read the schema of", partial(table.table.schema_manager.get_schema, snapshot.schema_id))
+    derivations = derivations_in(schema.fields)
+    if all(holds_frames(derivations.get(name)) for name in notes.columns):
+        return "materialize"
+    return notes.action
+
+
+def _described(action: str, notes: Notes) -> str:
     """Such as "label success of episodes 3..5"."""
-    text = notes.action
+    text = action
     if notes.columns:
         columns = [TASK if name == TASK_INDEX else name for name in notes.columns]
-        text += f" {', '.join(columns)} of"
+        text += f" {', '.join(columns)}"
     episodes = notes.touched
+    if notes.columns and episodes:
+        text += " of"
     if episodes:
         noun = "episodes" if len(episodes) > 1 else "episode"
         text += f" {noun} {spelled(episodes, 4)}"

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from ...plan.spec import mask_name
@@ -51,7 +52,7 @@ def _draw_window(
             else:
                 parts.append(paragraph)
             continue
-        values = sample[name].numpy()
+        values = _as_array(sample[name])
         is_pad = sample[mask_name(name)].numpy()
         frames = _as_frames(values, is_image=name in images)
         if frames is not None:
@@ -61,6 +62,12 @@ def _draw_window(
     for start in range(0, len(plots), PLOTS_ACROSS):
         parts.append(_side_by_side(plots[start : start + PLOTS_ACROSS]))
     return _above_each_other(parts, _GAP_BETWEEN_PARTS)
+
+
+def _as_array(values: torch.Tensor) -> np.ndarray:
+    if values.dtype == torch.bfloat16:  # which NumPy lacks
+        values = values.float()
+    return values.numpy()
 
 
 def _distinct_values(values: Sequence[object]) -> str:

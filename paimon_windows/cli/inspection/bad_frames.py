@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ... import runtime
 from ...cache.store.hints import ReadHints
 from ...dataset.columns.base import Column
 from ...dataset.reader.table_member import TableMember
 from ...errors import DataError
+from ...table.blobs.descriptors import Place, places_in
+from ...table.blobs.reader import BlobReader
 from ...table.scan.splits import stream_split
 from ...table.source import Source
 from .findings import BadFrame, BadRun
@@ -19,6 +22,7 @@ from .findings import BadFrame, BadRun
 # Rows that fail together are read again in this many parts. A chunk of images is small, so it falls into single frames
 # at once, and each is decoded only twice. A chunk of numbers is large, and takes a few rounds.
 _PARTS = 32
+_CHECKED_BYTES = 16 << 20  # of BLOBs at once
 
 
 class _BadRow(NamedTuple):
@@ -53,15 +57,27 @@ def _continues(run: BadRun, bad: BadFrame) -> bool:
     return bad["column"] == run["column"] and bad["group"] == run["group"] and bad["frame"] == run["last"] + 1
 
 
-def check_labels(source: Source) -> None:
-    """Reads the columns that were added later, so that a damaged file of theirs raises. They may well have nulls."""
+def check_added_columns(source: Source) -> None:
+    """Reads labels, derived columns and stored frames, so that a damaged file raises. They may well have nulls."""
     snapshot = source.open()
-    labels = sorted(snapshot.optional - snapshot.blobs)
-    if not labels:
+    blobs = snapshot.blobs.intersection(snapshot.derivations)
+    names = sorted((snapshot.optional - snapshot.blobs) | blobs)
+    if not names:
         return
-    for split in snapshot.plan(labels):
-        for _ in stream_split(snapshot, split, labels):
+    files = BlobReader(snapshot)
+    for split in snapshot.plan(names):
+        for batch in stream_split(snapshot, split, names):
             runtime.check()
+            for name in blobs:
+                _check_blobs(files, name, places_in(pa.chunked_array([batch[name]])))
+
+
+def _check_blobs(files: BlobReader, column: str, places: Sequence[Place]) -> None:
+    largest = max((place.length for place in places), default=0)
+    at_once = 1 + _CHECKED_BYTES // max(largest, 1)
+    for start in range(0, len(places), at_once):
+        runtime.check()
+        files.values(column, places[start : start + at_once])
 
 
 def _bad_rows(column: Column) -> Iterator[_BadRow]:

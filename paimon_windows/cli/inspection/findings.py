@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NotRequired, TypedDict
 
+from ..added_columns import AddedColumn
+
 
 class ColumnFindings(TypedDict):
     name: str
@@ -58,6 +60,7 @@ class Inspection(TypedDict):
     fps: float | None
     tasks: list[str]
     columns: list[ColumnFindings]
+    added_columns: list[AddedColumn]  # labels, derived columns and stored frames, of the whole version
     episodes: EpisodeLengths | None  # None if each row is a sample of its own
     gap_count: int
     gaps: list[MissingFrames]  # only the first ones, if there are very many

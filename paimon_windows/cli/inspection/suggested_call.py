@@ -33,7 +33,7 @@ def suggested_call(target: Target, member: TableMember, has_gaps: bool) -> str:
     if has_gaps:
         arguments["gaps"] = "split"
     if target.decode:
-        arguments["decode"] = {name: _decoder(decode) for name, decode in target.decode.items()}
+        arguments["decode"] = {name: printed_decoder(decode) for name, decode in target.decode.items()}
     return printed_call.dataset(_source(target), arguments)
 
 
@@ -72,7 +72,7 @@ def _join(join: Join) -> Code:
     return printed_call.call("Join", str(join.source.location), **arguments)
 
 
-def _decoder(decode: Decode) -> Code:
+def printed_decoder(decode: Decode) -> Code:
     if decode is bytes:
         return Code("bytes")
     if isinstance(decode, Ragged):

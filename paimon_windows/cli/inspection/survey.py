@@ -7,9 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from ...dataset.columns.encoded_image import EncodedImage
+from ...dataset.columns.stored_frames import StoredFramesColumn
 from ...dataset.reader.table_member import TableMember
-from ...errors import DataError
+from ...errors import DataError, TableError
+from ...table.key_columns import EPISODE
 from ...table.lerobot import TASK
+from ...table.snapshot import Snapshot
+from ...writing.commits.destination import Destination
+from ...writing.commits.open_table import OpenTable
+from ..added_columns import AddedColumn, added_columns, added_names
 from ..target import NO_KEYS, Target, readable
 from .bad_frames import find_bad_frames, runs_of
 from .findings import ColumnFindings, EpisodeLengths, Inspection, MissingFrames
@@ -41,6 +47,11 @@ def survey(target: Target, check: bool) -> Inspection:
     problems = uneven_images | uneven_lists | unreadable
     names = dict.fromkeys([*snapshot.column_names, *member.columns, *unreadable])
     gap_count, gaps = _gaps(member)
+    added = []
+    try:
+        added = _added_columns(snapshot)
+    except TableError as error:
+        notes.append(f"The labels, derived columns and stored frames cannot be counted. {error.cause}")
 
     found = Inspection(
         table=str(snapshot.location),
@@ -53,6 +64,7 @@ def survey(target: Target, check: bool) -> Inspection:
         fps=target.metadata.fps,
         tasks=_tasks(target, member),
         columns=[_column(target, member, name, problems.get(name)) for name in names],
+        added_columns=added,
         episodes=_episode_lengths(member),
         gap_count=gap_count,
         gaps=gaps,
@@ -62,9 +74,30 @@ def survey(target: Target, check: bool) -> Inspection:
     )
     if check:
         found["unchecked_columns"] = list(unreadable)
-        found["bad_frames"] = find_bad_frames(member)
+        found["bad_frames"] = find_bad_frames(_of_originals(target, member))
         found["bad_runs"] = runs_of(found["bad_frames"])
     return found
+
+
+def _of_originals(target: Target, member: TableMember) -> TableMember:
+    """Stored frames would hide damage to their camera. Without a `quality`, none stand in for it."""
+    decode = dict(target.decode)
+    for name, decoder in target.decode.items():
+        if isinstance(decoder, EncodedImage) and isinstance(member.columns[name].stored, StoredFramesColumn):
+            decode[name] = replace(decoder, quality=None)
+    if decode == target.decode:
+        return member
+    return replace(target, decode=decode).member()
+
+
+def _added_columns(snapshot: Snapshot) -> list[AddedColumn]:
+    if not snapshot.optional or EPISODE not in snapshot.column_names:
+        return []
+    only_to_read = Destination(snapshot.location, database="", name="")  # `Destination.of` takes no branch
+    table = OpenTable(only_to_read, snapshot.paimon_table, snapshot.stored)
+    if not table.is_plain:
+        return []
+    return added_columns(table, added_names(table))
 
 
 def _stored_bytes(member: TableMember) -> int:
@@ -121,7 +154,8 @@ def _reads_as(member: TableMember, name: str, is_tensor: bool) -> str:
     decoder = member.decoders.get(name)
     if isinstance(decoder, EncodedImage):
         return "video" if member.columns.is_video(name) else "image"
-    if decoder is bytes:
+    is_derived_bytes = decoder is not None and name in member.snapshot.derivations and not is_tensor
+    if decoder is bytes or is_derived_bytes:
         return "bytes"
     if is_tensor:
         return "tensor"

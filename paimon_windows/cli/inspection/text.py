@@ -8,6 +8,7 @@ from ...arguments import listing
 from ...formats.printed_call import IMPORT_LINE, LOADER_LINE
 from ...loader.report import size_text
 from ...table.notes import spans_of, spelled
+from ..added_columns import added_columns_text
 from ..terminal import table_text
 from .findings import BadRun, ColumnFindings, EpisodeLengths, Inspection, MissingFrames
 
@@ -25,6 +26,9 @@ def _sections(found: Inspection) -> Iterator[str]:
 
     header = ("NAME", "STORED AS", "READS AS", "ONE FRAME")
     yield "Columns\n" + table_text([header, *map(_column_cells, columns)])
+
+    if found["added_columns"]:
+        yield "Labels, derived columns and stored frames\n" + added_columns_text(found["added_columns"])
 
     components = [f"{column['name']}: {', '.join(column['components'])}" for column in columns if column["components"]]
     if components:
