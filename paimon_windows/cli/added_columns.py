@@ -19,6 +19,7 @@ from ..table.scan.groups import FileGroup
 from ..writing.commits.fields import is_optional
 from ..writing.commits.open_table import OpenTable
 from ..writing.derived.coverage import has_values
+from ..writing.edits.rewriting import held_columns
 from .terminal import table_text
 
 LABEL = "label"
@@ -88,13 +89,13 @@ def added_columns(table: OpenTable, names: Sequence[str]) -> list[AddedColumn]:
     return found
 
 
-def _tallies(table: OpenTable, names: Iterable[str], group: FileGroup) -> dict[str, _Tally]:
+def _tallies(table: OpenTable, names: Sequence[str], group: FileGroup) -> dict[str, _Tally]:
     """Under `EPISODE` is that of all the group's frames."""
     contents = table.contents
     blobs = [name for name in names if table.schema.field(name).type == pa.large_binary()]
-    ordinary = [name for name in names if name not in blobs]
+    ordinary = [name for name in held_columns(table, [group]) if name in names]
     is_live = contents.is_live(group)
-    rows = contents.read(group, [EPISODE, *ordinary]).filter(is_live)
+    rows = _rows(table, group, ordinary).filter(is_live)
     episodes = np.asarray(rows[EPISODE])
 
     tallies = {EPISODE: _Tally.of(episodes)}
@@ -106,6 +107,15 @@ def _tallies(table: OpenTable, names: Iterable[str], group: FileGroup) -> dict[s
         size = sum(file.file_size for file in contents.side_files(group, name))
         tallies[name] = _Tally.of(episodes[has_value], size)
     return tallies
+
+
+def _rows(table: OpenTable, group: FileGroup, columns: Sequence[str]) -> pa.Table:
+    """With their episodes. A recording has a group for each episode, whose number alone needs no read."""
+    if not columns and table.contents.has_true_bounds and group.episode_bounds is not None:
+        least, greatest = group.episode_bounds
+        if least == greatest:
+            return pa.table({EPISODE: np.full(group.row_count, least)})
+    return table.contents.read(group, [EPISODE, *columns])
 
 
 def _kind_and_details(table: OpenTable, name: str) -> tuple[str, dict[str, Any]]:

@@ -1,5 +1,7 @@
 """The commands on a table with labels, derived columns and stored frames."""
 
+import json
+import re
 import shutil
 
 import numpy as np
@@ -7,8 +9,9 @@ import pytest
 
 import paimon_windows as pw
 from tests.cli.test_cli import command, pasted
-from tests.support.episodes import add, files_in, writer_for
+from tests.support.episodes import add, files_in, record, writer_for
 from tests.support.every_column import DERIVED, STORED, table_with_every_column
+from tests.support.programs import finish, torchrun
 from tests.support.tables import encode, noise
 
 ADDED = ["success", STORED, *DERIVED, "thumbnail"]
@@ -168,16 +171,26 @@ def test_materialize_stores_the_colour_cameras_and_says_how_to_read_them(cameras
 
 
 @pytest.mark.slow
-def test_materialize_takes_one_camera_and_a_share_of_the_episodes(cameras, monkeypatch):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    shares = []
-    for rank in range(2):
-        monkeypatch.setenv("RANK", str(rank))
-        done = command("materialize", cameras, "--image", "overlay=8:RGB", "--quality", 80, "--json")
-        shares.append(done["episodes"])
-    assert sorted(shares) == [[0], [1]]
-    assert done["decode"] == "{'overlay': pw.EncodedImage(mode='RGB', size=(8, 8), quality=80)}"
-    assert ([column["episodes"] for column in done["columns"]], done["lerobot_storage_options"]) == ([2], None)
+def test_materialize_takes_one_camera_and_shares_the_episodes_under_torchrun(cameras):
+    arguments = ("materialize", cameras, "--image", "overlay=8:RGB", "--quality", 80, "--json")
+    said = finish(torchrun(2, "-m", "paimon_windows", *arguments))
+    ranks = [json.loads(line) for line in re.findall(r'\{"episodes".*', said)]
+    assert sorted(done["episodes"] for done in ranks) == [[0], [1]]
+    assert ranks[0]["decode"] == "{'overlay': pw.EncodedImage(mode='RGB', size=(8, 8), quality=80)}"
+    assert ranks[0]["lerobot_storage_options"] is None
+    assert [column["episodes"] for column in listed(cameras, "--columns", "top").values()] == [2]
+
+
+@pytest.mark.slow
+def test_a_table_on_s3(s3):
+    table = "s3://bucket/added/robots.db/arm"
+    record(table, range(2), storage_options=s3.options)
+    place = [part for key, value in s3.options.items() for part in ("--storage-option", f"{key}={value}")]
+    assert "Stored 3 frames" in command("materialize", table, *place, "--size", "8x8", "--episodes", 1)
+    assert listed(table, *place)["top_8x8_q95"]["episodes"] == 1
+    said = command("drop", table, *place, "top_8x8_q95")
+    assert "storage_options=" in said
+    assert not any(value in said for key, value in s3.options.items() if "secret" in key)
 
 
 def test_materialize_refuses_what_it_cannot_store(every):

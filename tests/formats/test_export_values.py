@@ -57,7 +57,9 @@ def test_what_only_some_episodes_have_derived_is_refused_until_it_is_left_out(ta
     for kept in ("mask", "score"):
         with pytest.raises(pw.ArgumentError, match=rf"'{kept}' is missing in .* episode 2, .*--episodes 0\.\.1 "):
             export(table, tmp_path / "out", skip=DERIVED.keys() - {kept})
-    with pytest.raises(pw.ArgumentError, match="skip names 'maks'.*'mask'"):
+    with pytest.raises(pw.ArgumentError, match=r"Some frames also lack 'cluster', .* 'latent'\."):
+        export(table, tmp_path / "out")
+    with pytest.raises(pw.ArgumentError, match=r"skip names 'maks'.*'mask'"):
         export(table, tmp_path / "out", skip="maks")
     assert not list(tmp_path.iterdir())
 

@@ -19,12 +19,11 @@ _MOST_SPANS = 50  # of episodes in a message
 
 def settle_nulls(features: Iterable[ExportedFeature], episodes: Sequence[EpisodeKey]) -> None:
     """Makes floats of whole numbers with nulls, for only NaN is no value. Raises if nothing can stand for a null."""
-    for feature in features:
-        if not feature.lacking:
-            continue
-        need = _need_for_all_frames(feature)
-        if need is not None:
-            raise _lacking_error(feature, need, episodes)
+    with_nulls = [feature for feature in features if feature.lacking]
+    refused = [feature for feature in with_nulls if _need_for_all_frames(feature)]
+    if refused:
+        raise _lacking_error(refused, episodes)
+    for feature in with_nulls:
         if feature.declared.is_number and feature.column != SUBTASK_INDEX:
             feature.change_dtype(np.promote_types(feature.dtype, np.float32).name)
 
@@ -41,22 +40,25 @@ def _need_for_all_frames(feature: ExportedFeature) -> str | None:
     return None
 
 
-def _lacking_error(feature: ExportedFeature, need: str, episodes: Sequence[EpisodeKey]) -> ArgumentError:
-    lacking = dict.fromkeys(feature.lacking)
-    remedy = (
-        f"Leave the column out with --skip (skip=), or {_selecting([key for key in episodes if key not in lacking])}."
+def _lacking_error(features: Sequence[ExportedFeature], episodes: Sequence[EpisodeKey]) -> ArgumentError:
+    first, *others = features
+    cause = (
+        f"Column {first.column!r} is missing in some or all frames of episode "
+        f"{arguments.listing(dict.fromkeys(first.lacking), 10)}, and {_need_for_all_frames(first)}."
     )
-    if feature.derived is not None:
+    if others:
+        cause += f" Some frames also lack {arguments.listing(feature.column for feature in others)}."
+
+    lacking = {key for feature in features for key in feature.lacking}
+    whole = [key for key in episodes if key not in lacking]
+    remedy = f"Leave such columns out with --skip (skip=), or {_selecting(whole)}."
+    if any(feature.derived for feature in features):
         remedy += " Or first call `derive` again, which computes only what is missing."
-    return ArgumentError(
-        f"Column {feature.column!r} is missing in some or all frames of episode {arguments.listing(lacking, 10)}, "
-        f"and {need}.",
-        remedy=remedy,
-    )
+    return ArgumentError(cause, remedy=remedy)
 
 
 def _selecting(whole: Sequence[EpisodeKey]) -> str:
     numbers = [key for key in whole if isinstance(key, int)]
     if 0 < len(spans_of(numbers)) <= _MOST_SPANS:
-        return f"export only the episodes that have it, with --episodes {spelled(numbers, _MOST_SPANS)} (episodes=)"
-    return "select only frames that have it, with --episodes or --where"
+        return f"export only the episodes that have them, with --episodes {spelled(numbers, _MOST_SPANS)} (episodes=)"
+    return "select only frames that have them, with --episodes or --where"
