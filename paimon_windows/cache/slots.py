@@ -74,8 +74,8 @@ class Slots:
         return 0 < length <= self.room
 
     def was_decoded(self, slot: int) -> bool:
-        """By any process or run."""
-        return self.has(slot) or self._checksums[slot] != _EMPTY
+        """By any process or run, as far as `has` has last seen."""
+        return self._checksums[slot] != _EMPTY
 
     def load_checksums(self) -> None:
         with suppress(OSError):
@@ -97,7 +97,7 @@ class Slots:
         """Whether that is what was written to the slot."""
         if self._checksum_of(slot, frame) == self._checksums[slot]:
             return True
-        self._checksums[slot] = _EMPTY
+        self._checksums[slot] = _DECODED_ONCE
         return False
 
     def read(self, slot: int) -> memoryview | None:
@@ -146,6 +146,10 @@ class SlotFiles:
             self._open.keep(name, slots)
         slots.note_use(policy.pass_start)
         return slots
+
+    def held(self, name: str) -> Slots | None:
+        """The entry if it is open, without a look at whether it is still there."""
+        return self._open.get(name)
 
     def forget_if_gone(self, name: str) -> bool:
         """After a miss, since another entry of that name may have taken the place of the one that is open."""

@@ -158,11 +158,19 @@ class FrameStore:
         return self._files.for_writing(address.name, address.slots, frame_bytes, self._is_fixed)
 
     def write(self, address: Address, frame: memoryview | bytes) -> None:
-        slots = self._for_writing(address, len(frame))
-        if slots is None:
-            return
         awaits_second_read = self._owner in self._blocks.disk.policy.awaiting_second_read
-        if awaits_second_read and not slots.was_decoded(address.slot):
-            self._files.write(slots, address.slot, None)
-        else:
+        if awaits_second_read and self._is_first_read(address, len(frame)):
+            return
+        slots = self._for_writing(address, len(frame))
+        if slots is not None:
             self._files.write(slots, address.slot, frame)
+
+    def _is_first_read(self, address: Address, frame_bytes: int) -> bool:
+        """It leaves the mark by which the next one is known. The read has just looked for the frame in its entry."""
+        slots = self._files.held(address.name) or self._for_writing(address, frame_bytes)
+        if slots is None:
+            return True
+        if slots.was_decoded(address.slot):
+            return False
+        self._files.write(slots, address.slot, None)
+        return True
