@@ -17,7 +17,8 @@ from ..writing.commits.open_table import OpenTable
 from ..writing.derived.columns import frames_column
 from ..writing.derived.landing import Landing
 from .inputs import InputArguments, Inputs, planned, source_of, table_to_add_to
-from .jpegs import BeforeJpeg, jpeg_readers
+from .jpeg_columns import IF_TOO_DEEP, AsJpeg
+from .jpeg_readers import jpeg_readers
 from .parts import EpisodePart, RankPlace, find_parts
 from .reading import Portion, portions_of, read_in_order
 from .running import Derived, compute_and_store
@@ -47,7 +48,7 @@ def materialize(
     place = RankPlace.of(rank, world_size)
     opened = table_to_add_to(table, catalog, storage_options)
     cameras = _checked_cameras(opened, decode)
-    decoders = {camera: BeforeJpeg.of(options) for camera, options in cameras.items()}
+    decoders = {camera: AsJpeg(options) for camera, options in cameras.items()}
     given = InputArguments(opened.destination, source_of(table, opened, where, episodes), list(cameras), decoders)
 
     columns = {camera: frames_column(opened, camera, options) for camera, options in cameras.items()}
@@ -66,7 +67,7 @@ def materialize(
     if not parts:
         return Derived([], 0)
     landing = Landing(inputs.table, dict(columns.values()))
-    readers, most_frames = jpeg_readers(cameras, inputs, parts, place.world_size)
+    readers, most_frames = jpeg_readers(inputs, parts, place.world_size)
     with closing(readers):
         portions = read_in_order(inputs, partial(_portions, parts, most_frames, camera_of), readers)
         return compute_and_store("Storing frames", opened, parts, portions, by_column, landing)
@@ -99,7 +100,7 @@ def _require_suits_jpeg(camera: str, frame_spec: FrameSpec) -> None:
     if frame_spec.dtype != torch.uint8:
         raise ArgumentError(
             f"The frames of {camera!r} are {frame_spec}, as a depth map's are, and JPEG would lose all but 8 bits.",
-            remedy="Leave it out here. A dataset still reads it from the original.",
+            remedy=f"Leave it out here. {IF_TOO_DEEP}",
         )
     if frame_spec.shape[0] not in (1, 3):
         raise ArgumentError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
@@ -74,10 +74,17 @@ class Converter:
     def __init__(self) -> None:
         self._reformatter = require_av().video.reformatter.VideoReformatter()
         self._ignores_tags = av_release() < 17
+        self._conversions: dict[tuple[str, int, int], dict[str, Any]] = {}  # by a frame's format and tags
 
     def pixels(self, frame: av.VideoFrame) -> np.ndarray:
         check_pixels(frame.height, frame.width)
-        converted = self._reformatter.reformat(frame, format=pixel_format_for(frame), **self._options(frame))
+        kind = (frame.format.name, frame.colorspace, frame.color_range)
+        if kind not in self._conversions:
+            self._conversions[kind] = {"format": pixel_format_for(frame), **self._options(frame)}
+        conversion = self._conversions[kind]
+        converted = self._reformatter.reformat(frame, **conversion)
+        if conversion["format"] == "rgb24":
+            return _rgb_of(converted)
         array: np.ndarray = converted.to_ndarray()
         return array.reshape(frame.height, frame.width, -1)
 
@@ -105,6 +112,14 @@ class Converter:
             "src_color_range": _FULL_RANGE if is_full else _UNSPECIFIED_RANGE,
             "dst_colorspace": _UNSPECIFIED,
         }
+
+
+def _rgb_of(frame: av.VideoFrame) -> np.ndarray:
+    """As `to_ndarray`, whose search among all formats takes a fiftieth of the time to decode a frame."""
+    plane: Any = frame.planes[0]
+    if plane.line_size < 0:  # it is stored from the bottom up
+        return frame.to_ndarray()
+    return np.ndarray((frame.height, frame.width, 3), np.uint8, plane, strides=(plane.line_size, 3, 1))
 
 
 def _bits_of(frame: av.VideoFrame) -> int:

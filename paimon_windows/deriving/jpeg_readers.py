@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from .. import runtime
-from ..dataset.columns.base import Column
-from ..dataset.columns.encoded_image import EncodedImage
 from ..dataset.columns.in_order import Handover, InOrder
 from ..dataset.reader.member import FilledMember
-from ..media import pixels
-from ..media.options import BadValue
 from ..runtime.node import rank_cores
 from .inputs import Inputs
 from .parts import EpisodePart
@@ -30,29 +24,16 @@ LEAST_FRAMES_FOR_PROCESSES = 30_000
 _USUAL_PACKING = 8
 
 
-class BeforeJpeg(EncodedImage):
-    """Gives the very frames that an `EncodedImage` with a `quality` passes through JPEG."""
-
-    @classmethod
-    def of(cls, options: EncodedImage) -> BeforeJpeg:
-        return cls(**vars(options) | {"quality": None, "dtype": None})
-
-    @property
-    def takes_shortcuts(self) -> bool:
-        return False
-
-
 def jpeg_readers(
-    cameras: Mapping[str, EncodedImage], inputs: Inputs, parts: Sequence[EpisodePart], world_size: int
+    inputs: Inputs, parts: Sequence[EpisodePart], world_size: int
 ) -> tuple[ColumnReaders[list[bytes]], int]:
     """Those that suit so much work, and the most frames that they should be given at once."""
-    read = partial(_read_jpegs, cameras)
     total = sum(len(part.frames) * len(part.lacking) for part in parts)
     processes = None
     if rank_cores(world_size) >= _LEAST_CORES_FOR_PROCESSES and total >= LEAST_FRAMES_FOR_PROCESSES:
-        processes = ReaderProcesses.if_usable(read, inputs, world_size)
+        processes = ReaderProcesses.if_usable(_read_jpegs, inputs, world_size)
     if processes is None:
-        return ReaderThreads(read, inputs, world_size), STEP_FRAMES
+        return ReaderThreads(_read_jpegs, inputs, world_size), STEP_FRAMES
 
     # Whole episodes, unless they are too few for the processes or too long for the memory.
     jpeg_bytes = max(map(frame_bytes, inputs.member.columns.values())) / _USUAL_PACKING
@@ -61,34 +42,14 @@ def jpeg_readers(
     return processes, max(1, steps) * STEP_FRAMES
 
 
-def _read_jpegs(
-    cameras: Mapping[str, EncodedImage], member: FilledMember, camera: str, windows: range, hints: InOrder
-) -> list[bytes]:
-    quality = cameras[camera].quality
-    assert quality is not None
+def _read_jpegs(member: FilledMember, camera: str, windows: range, hints: InOrder) -> list[bytes]:
     jpegs = []
     before = hints.before
     for start in range(0, len(windows), STEP_FRAMES):
         step = windows[start : start + STEP_FRAMES]
         after = hints.after if step.stop == windows.stop else Handover()
+        rows = member.frames.rows(np.array(step))
         with closing(after):
-            rows = member.frames.rows(np.array(step))
-            jpegs += _jpegs_of(member.columns[camera], rows, quality, replace(hints, before=before, after=after))
+            jpegs += member.columns[camera].read(rows, None, replace(hints, before=before, after=after)).data
         before = after
-    return jpegs
-
-
-def _jpegs_of(column: Column, rows: np.ndarray, quality: int, hints: InOrder) -> list[bytes]:
-    """A frame that is masked gives an empty one."""
-    frames, is_masked, _ = column.read(rows, None, hints)
-    jpegs = []
-    for slot, frame in enumerate(frames.transpose(0, 2, 3, 1)):
-        runtime.check()
-        if is_masked is not None and is_masked[slot]:
-            jpegs.append(b"")
-            continue
-        try:
-            jpegs.append(pixels.to_jpeg(frame, quality))
-        except BadValue as fault:
-            raise column.info.error_of(rows[slot], fault) from None
     return jpegs
