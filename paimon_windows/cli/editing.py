@@ -22,7 +22,7 @@ from ..writing.commits import totals
 from ..writing.commits.destination import Destination
 from ..writing.commits.open_table import OpenTable
 from ..writing.edits import deletion, dropping
-from ..writing.edits.editing import require_editable, unknown_episodes
+from ..writing.edits.editing import unknown_episodes
 from ..writing.edits.labels import set_labels
 from .added_columns import added_columns, added_columns_text
 from .label_files.cells import parse_cells
@@ -170,9 +170,7 @@ def drop(names: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) -
     """
     opened = OpenTable.open(Destination.of(options["table"], **place_of(options)))
     wanted = list(dict.fromkeys(names))
-    require_editable(opened, remedy="Drop the column with Flink or Spark.")
-    for name in wanted:
-        dropping._require_droppable(opened, name)
+    dropping.require_droppable(opened, wanted)
     columns = added_columns(opened, wanted)
 
     if not as_json:

@@ -1,4 +1,4 @@
-"""Writers, labellers, a deleter, upkeep and a pinned reader at once, with kills, failures and wrong clocks.
+"""Writers, labellers, derivers, a deleter, upkeep and a pinned reader at once, with kills, failures and wrong clocks.
 
 After each round the table is held against a model of what was acknowledged, and against paimon-rust's reading.
 
@@ -27,6 +27,7 @@ from paimon_windows.writing.commits.destination import Destination
 from paimon_windows.writing.commits.open_table import OpenTable
 from paimon_windows.writing.upkeep import history
 from tests.support.clocks import clock_off, let_pass
+from tests.support.derived_chaos import DerivedModel, derive, materialize
 from tests.support.episodes import add, assert_whole, ours, takes_in, writer_for
 from tests.support.second_reader import assert_rust_reads_the_same
 
@@ -180,6 +181,7 @@ class Model:
     def __init__(self, table, place, rng):
         self.table, self.place, self.rng = table, place, rng
         self.episodes, self.pins, self.takes, self.next_number = {}, {}, itertools.count(), 0
+        self.derived = DerivedModel(table, place)
         self.merged, self.labelled = set(), set()  # the files that compactions have made, and the columns
 
     def _some_episodes(self):
@@ -207,6 +209,8 @@ class Model:
             actors += [(label, self._labels(columns[:3])), (label, self._labels(columns[3:]))]
             actors += [(delete, self._some_episodes()), (compact,), (upkeep,), (upkeep,)]
             actors = rng.sample([*actors, (pin, f"run{next(self.takes)}")], 4)
+            ranks = [(derive, 0, 2), (derive, 1, 2)]
+            actors += rng.choice([[], [(derive, 0, 1)], ranks, [(materialize,)], self.derived.drops(rng)])
         faults = [None] * 4 + ["kill", "full", "refused", "unanswered"] * has_local_faults
         cast = []
         for actor in actors:
@@ -232,6 +236,7 @@ class Model:
             elif work is pin and answer is not None:
                 self.pins[arguments[0]] = answer
         assert now == expected
+        self.derived.check(actors, results, self.episodes, now)
         self.episodes, self.next_number = now, max(self.next_number, max(now, default=-1) + 1)
         for name, episodes in self.pins.items():
             assert episodes_in(pw.Source(self.table, pin=name, **self.place)) == episodes
@@ -268,7 +273,7 @@ class Model:
 
 def play(folder, rounds, seed=0, s3=None):
     """Returns how often the actors ended in each way, and what their compactions and labels have reached."""
-    CONTEXT.set_forkserver_preload(_PRELOADED)
+    CONTEXT.set_forkserver_preload([*_PRELOADED, "paimon_windows.deriving.derived_values"])
     rng, outcomes, place = random.Random(seed), Counter(), {"storage_options": s3 and s3.options}
     for first in range(0, rounds, ROUNDS_OF_A_TABLE):
         model = Model(f"{folder}/robots.db/arm{first}", place, rng)
@@ -286,7 +291,7 @@ def play(folder, rounds, seed=0, s3=None):
                 raise
             model.tidy()
             outcomes.update(end if isinstance(end, str) else "failed" for _, end in results)
-        outcomes.update({"merged files": len(model.merged)})
+        outcomes.update({"merged files": len(model.merged), **model.derived.counts})
         outcomes.update(f"tables with {name}" for name in model.labelled)
         with writer_for(model.table, **place) as writer:
             add(writer, take := next(model.takes), **RECORDED)

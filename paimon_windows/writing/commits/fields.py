@@ -117,6 +117,7 @@ def is_reserved(name: str) -> bool:
 
 def require_same_columns(table: OpenTable, recording: Recording) -> None:
     """The order of the columns is free, but not that of the joints in one."""
+    _refuse_computed_columns(table, recording)
     faults = []
     if not (recording.may_differ and table.is_evolving):
         faults += _unshared_columns(table, recording)
@@ -132,6 +133,20 @@ def require_same_columns(table: OpenTable, recording: Recording) -> None:
     raise TableError(
         f"{recording.name} cannot be appended to {table}, as their schemas differ: {'; '.join(faults)}.", remedy=remedy
     )
+
+
+def _refuse_computed_columns(table: OpenTable, recording: Recording) -> None:
+    """Nothing says that the recording's values come from the table's model."""
+    for name in recording.schema.names:
+        if name not in table.derivations:
+            continue
+        remedy = "Record it under another name, or remove the table's with drop_columns."
+        if recording.is_import:
+            remedy = "Leave it out with skip= (--skip), and call derive afterwards."
+        raise TableError(
+            f"{recording.name} cannot be appended to {table}, as {name!r} is computed in the table, but recorded here.",
+            remedy=remedy,
+        )
 
 
 def _unshared_columns(table: OpenTable, recording: Recording) -> list[str]:
@@ -154,9 +169,6 @@ def _differing_columns(table: OpenTable, recording: Recording) -> list[str]:
         if own.name not in table.schema.names:
             continue
         stored = table.schema.field(own.name)
-        if own.name in table.derivations:
-            faults.append(f"{own.name!r} is computed in the table, but recorded here")
-            continue
         theirs = _meaning(stored)
         ours = _meaning(own)
         if theirs is None or ours is None or theirs == ours:

@@ -35,9 +35,7 @@ def drop_columns(
     """
     wanted = _checked_names(names)
     opened = OpenTable.open(Destination.of(table, catalog, storage_options))
-    require_editable(opened, remedy="Drop the column with Flink or Spark.")
-    for name in wanted:
-        _require_droppable(opened, name)
+    require_droppable(opened, wanted)
     if not wanted:
         return opened.id
     opened.require_exclusive()
@@ -52,6 +50,12 @@ def _checked_names(names: object) -> list[str]:
         if all(isinstance(name, str) for name in listed):
             return list(dict.fromkeys(listed))
     raise ArgumentError(f"names must be a list of texts, not {names!r}.", remedy='Give one such as ["embedding"].')
+
+
+def require_droppable(table: OpenTable, names: Iterable[str]) -> None:
+    require_editable(table, remedy="Drop the column with Flink or Spark.")
+    for name in names:
+        _require_droppable(table, name)
 
 
 def _droppable(table: OpenTable) -> list[str]:
