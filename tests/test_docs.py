@@ -14,6 +14,8 @@ from click.testing import CliRunner
 
 import paimon_windows as pw
 from paimon_windows.cli.main import main
+from tests.support.episodes import FAST
+from tests.support.manual import example
 from tests.support.programs import ROOT, finish, start, torchrun
 from tests.support.tables import Table, encode, noise
 
@@ -81,6 +83,11 @@ def write_episodes(warehouse, episodes):
 @pytest.fixture(scope="module")
 def warehouse(tmp_path_factory):
     write_episodes(folder := tmp_path_factory.mktemp("docs"), range(8))
+    with pw.EpisodeWriter(folder / "robots.db/pick", fps=30, videos=["top"], video_options=FAST) as writer:
+        for episode in range(4):
+            for index in range(6):
+                writer.add_frame({"top": noise(episode + index, (48, 64, 3)), "action": np.ones(7, np.float32)})
+            writer.end_episode()
     return folder
 
 
@@ -166,11 +173,17 @@ def test_recipes_resume_mid_epoch_on_a_grown_table(workplace, name, ranks):
     assert all(map(torch.equal, weights, resumed_weights))
 
 
+@pytest.mark.slow
+def test_the_recipe_for_deriving_runs_on_two_ranks(workplace):
+    (workplace / "features.py").write_text(example("# features.py", "deriving.md"))
+    assert finish(torchrun(2, "features.py")).count("24 frames have features") == 2
+
+
 def test_the_reference_has_every_public_name_and_signature():
     text = (ROOT / "docs" / "api.md").read_text()
     assert [name for name in pw.__all__ if f"`{name}" not in text] == []
     documented = dict(re.findall(r"\*\*`(\w+)(\(.*?\))`\*\*", text))
-    assert len(documented) == 25
+    assert len(documented) == 28
     for name, spelled in documented.items():
         parameters = inspect.signature(getattr(pw, name)).parameters.values()
         assert spelled == str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))

@@ -20,12 +20,15 @@ from ..dataset.window_dataset import WindowDataset
 from ..device.copies import BatchDict, parse_device, with_index
 from ..errors import ArgumentError
 from ..table.derived_columns import DerivedValues
+from ..table.scan.groups import FileGroup
 from ..transforms.stages import Transform
 from ..writing.commits.open_table import OpenTable
 from ..writing.derived.columns import require_derivable
+from ..writing.derived.coverage import has_values
 from ..writing.derived.landing import Landing
 from ..writing.edits.label_rows import require_name
 from .drafts import FrameValues
+from .frameless import for_single_frames
 from .inputs import InputArguments, Inputs, planned, source_of, table_to_add_to
 from .parts import EpisodePart, RankPlace, find_parts
 from .readers import ReaderThreads
@@ -86,12 +89,13 @@ def derive(
     place = RankPlace.of(rank, world_size)
 
     opened = table_to_add_to(table, catalog, storage_options)
-    given = InputArguments(opened.destination, source_of(table, opened, where, episodes), read, decode, transform)
-    replaces_all = bool(overwrite) and given.source.where is None and given.source.episodes is None
+    source = source_of(table, opened, where, episodes)
+    given = InputArguments(opened.destination, source, read, decode, for_single_frames(transform))
+    replaces_all = bool(overwrite) and source.where is None and source.episodes is None
 
     def plan(inputs: Inputs) -> list[EpisodePart]:
         require_derivable(inputs.table, names, recipe, replaces_all)
-        return find_parts(inputs, place, names, overwrite)
+        return find_parts(inputs, place, partial(_lacking_values, names, overwrite))
 
     inputs, parts = planned(given, plan)
     if not parts:
@@ -122,6 +126,12 @@ def _checked_columns(columns: object, names: Sequence[str]) -> list[str]:
                 f"{name!r} is both in columns= and the column to derive.", remedy="Give the result another name."
             )
     return read
+
+
+def _lacking_values(names: Sequence[str], overwrite: bool, table: OpenTable, group: FileGroup) -> dict[str, np.ndarray]:
+    if overwrite:
+        return {name: np.ones(group.row_count, bool) for name in names}
+    return {name: ~has_values(table, group, name) for name in names}
 
 
 def _derived_columns(table: OpenTable, names: Sequence[str]) -> dict[str, DerivedValues]:

@@ -2,39 +2,52 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from ..cache.store.frames import Address
 from ..cache.store.hints import ReadHints
-from ..dataset.columns.base import Column, Values
+from ..dataset.columns.base import Column, FrameSpec, Values
 from ..dataset.columns.decoders import StoredColumn
 from ..dataset.columns.encoded_image import EncodedImage
 from ..dataset.columns.images import ImageColumn
 from ..dataset.columns.pixels import PixelColumn
 from ..dataset.columns.video import VideoColumn
+from ..errors import ArgumentError
 from ..media import pixels
-from ..media.options import BadValue
-
-IF_TOO_DEEP = "A dataset still reads it from the original."
+from ..media.depth import DepthScale
 
 
 @dataclass(frozen=True)
 class AsJpeg:
-    """A value of `decode=`. Its column's `frame_spec` is that of the frames, but `read` gives a list of bytes."""
+    """A value of `decode=`. Its column reads to a list of bytes."""
 
     options: EncodedImage
 
     def open_column(self, stored: StoredColumn) -> Column:
         depth = self.options._depth_of(stored)
-        options = replace(self.options, dtype=None)  # which would only widen what the JPEG gives
+        if isinstance(depth, DepthScale):
+            raise _too_deep(stored.info.name, "is a depth map")
         if stored.store is not None and stored.is_video:
-            return _VideoJpegs(stored.info, options, depth, None, stored.store)
-        return _ImageJpegs(stored.info, options, depth, None, stored.require_payloads())
+            return _VideoJpegs(stored.info, self.options, depth, None, stored.store)
+        return _ImageJpegs(stored.info, self.options, depth, None, stored.require_payloads())
+
+
+def _too_deep(camera: str, problem: str) -> ArgumentError:
+    return ArgumentError(
+        f"{camera!r} {problem}, of which JPEG would lose all but 8 bits.",
+        remedy="Leave it out here. A dataset still reads it from the original.",
+    )
 
 
 class _Jpegs(PixelColumn):
+    def _find_frame_spec(self) -> FrameSpec:
+        """The largest that a frame may be. None is decoded for this, as the first episodes may lack the camera."""
+        assert self._options.size is not None
+        return FrameSpec((3, *self._options.size), torch.uint8)
+
     def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         """`rows` are distinct. One that is masked gives empty bytes."""
         slots = np.full((len(rows), 1), b"", object)
@@ -49,11 +62,12 @@ class _Jpegs(PixelColumn):
         assert out is not None
         assert self._options.quality is not None
         if frame.dtype != np.uint8:
-            raise BadValue(
-                f"the frame is {frame.dtype}, and JPEG would lose all but 8 bits",
-                remedy=f"Leave its episode out here. {IF_TOO_DEEP}",
+            raise _too_deep(self.info.name, f"has frames of {frame.dtype}")
+        if frame.shape[2] not in (1, 3):
+            raise ArgumentError(
+                f"{self.info.name!r} has frames of {frame.shape[2]} channels, and JPEG holds one or three.",
+                remedy='Give its EncodedImage mode="RGB" or mode="L", here and to the dataset.',
             )
-        pixels.require_fit(frame, *self._frame)
         out[0] = pixels.to_jpeg(frame, self._options.quality)
 
 

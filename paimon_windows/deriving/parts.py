@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
@@ -17,8 +17,10 @@ from ..table.key_columns import EPISODE, FRAME
 from ..table.paimon import data_files
 from ..table.scan.groups import FileGroup
 from ..writing.commits.open_table import OpenTable
-from ..writing.derived.coverage import has_values
 from .inputs import Inputs
+
+# Gives for each column, and each position in the group, whether a value is to be computed.
+FindLacking = Callable[[OpenTable, FileGroup], dict[str, np.ndarray]]
 
 
 class RankPlace(NamedTuple):
@@ -55,21 +57,21 @@ class _RowRun(NamedTuple):
     episode: int
     first_frame: int
     row_ids: range
-    has_values: dict[str, np.ndarray]  # by column, for each row
+    is_lacking: dict[str, np.ndarray]  # by column, for each row
 
     def within(self, frames: range) -> _RowRun:
         rows = slice(max(0, frames.start - self.first_frame), max(0, frames.stop - self.first_frame))
-        has_values = {column: has[rows] for column, has in self.has_values.items()}
-        return _RowRun(self.episode, self.first_frame + rows.start, self.row_ids[rows], has_values)
+        is_lacking = {column: each[rows] for column, each in self.is_lacking.items()}
+        return _RowRun(self.episode, self.first_frame + rows.start, self.row_ids[rows], is_lacking)
 
 
-def find_parts(inputs: Inputs, place: RankPlace, columns: Sequence[str], overwrite: bool) -> list[EpisodePart]:
-    """In the order of the episodes. With `overwrite`, each counts as lacking all of `columns`."""
+def find_parts(inputs: Inputs, place: RankPlace, find_lacking: FindLacking) -> list[EpisodePart]:
+    """In the order of the episodes."""
     sequences = inputs.sequences()
     own = _share_of(place, {episode for episode, _ in sequences}, inputs.source.episodes)
     if not own:
         return []
-    runs = _runs_by_episode(inputs.table, own, () if overwrite else columns)
+    runs = _runs_by_episode(inputs.table, own, find_lacking)
 
     parts = []
     for episode, frames in sequences:
@@ -77,9 +79,8 @@ def find_parts(inputs: Inputs, place: RankPlace, columns: Sequence[str], overwri
             continue
         pieces = [piece for run in runs[episode] if (piece := run.within(frames)).row_ids]
         _require_single_rows(episode, frames, pieces)
-        lacking = list(columns)
-        if not overwrite:
-            lacking = [column for column in columns if not all(piece.has_values[column].all() for piece in pieces)]
+        columns = pieces[0].is_lacking
+        lacking = [column for column in columns if any(piece.is_lacking[column].any() for piece in pieces)]
         if lacking:
             parts.append(EpisodePart(episode, frames, [piece.row_ids for piece in pieces], lacking))
     return parts
@@ -92,11 +93,14 @@ def _share_of(place: RankPlace, selected: set[int], listed: Sequence[int | str] 
     return selected.intersection(listed[place.rank :: place.world_size])
 
 
-def _runs_by_episode(table: OpenTable, episodes: Collection[int], columns: Sequence[str]) -> dict[int, list[_RowRun]]:
+def _runs_by_episode(
+    table: OpenTable, episodes: Collection[int], find_lacking: FindLacking
+) -> dict[int, list[_RowRun]]:
     """Each episode's are in the order of its frames."""
     groups = table.contents.groups(episodes)
     threads = data_files.useful_threads(table.table)
-    found = runtime.each(partial(_runs_in, table, columns), groups, threads, "Looking for values", 0, timed=False)
+    runs_in = partial(_runs_in, table, find_lacking)
+    found = runtime.each(runs_in, groups, threads, "Looking for values", 0, timed=False)
     runs: dict[int, list[_RowRun]] = {episode: [] for episode in episodes}
     for run in sorted(chain.from_iterable(found), key=lambda run: run.first_frame):
         if run.episode in runs:
@@ -104,19 +108,19 @@ def _runs_by_episode(table: OpenTable, episodes: Collection[int], columns: Seque
     return runs
 
 
-def _runs_in(table: OpenTable, columns: Sequence[str], group: FileGroup) -> list[_RowRun]:
+def _runs_in(table: OpenTable, find_lacking: FindLacking, group: FileGroup) -> list[_RowRun]:
     keys = table.contents.read(group, [EPISODE, FRAME])
     episodes = np.asarray(keys[EPISODE])
     frames = np.asarray(keys[FRAME])
     is_live = table.contents.is_live(group)
-    has = {column: has_values(table, group, column) for column in columns}
+    is_lacking = find_lacking(table, group)
 
     goes_on = (np.diff(episodes) == 0) & (np.diff(frames) == 1) & (is_live[1:] == is_live[:-1])
     starts = np.flatnonzero(np.append(True, ~goes_on)).tolist()
     runs = []
     for start, stop in pairwise([*starts, group.row_count]):
         if is_live[start]:
-            own = {column: each[start:stop] for column, each in has.items()}
+            own = {column: each[start:stop] for column, each in is_lacking.items()}
             runs.append(_RowRun(int(episodes[start]), int(frames[start]), group.row_ids[start:stop], own))
     return runs
 

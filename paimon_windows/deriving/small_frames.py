@@ -7,17 +7,18 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-import torch
+import numpy as np
 
 from .. import arguments
-from ..dataset.columns.base import FrameSpec
 from ..dataset.columns.encoded_image import EncodedImage
 from ..errors import ArgumentError
+from ..table.scan.groups import FileGroup
 from ..writing.commits.open_table import OpenTable
 from ..writing.derived.columns import frames_column
+from ..writing.derived.coverage import has_values
 from ..writing.derived.landing import Landing
-from .inputs import InputArguments, Inputs, planned, source_of, table_to_add_to
-from .jpeg_columns import IF_TOO_DEEP, AsJpeg
+from .inputs import InputArguments, planned, source_of, table_to_add_to
+from .jpeg_columns import AsJpeg
 from .jpeg_readers import jpeg_readers
 from .parts import EpisodePart, RankPlace, find_parts
 from .reading import Portion, portions_of, read_in_order
@@ -54,16 +55,10 @@ def materialize(
     columns = {camera: frames_column(opened, camera, options) for camera, options in cameras.items()}
     camera_of = {name: camera for camera, (name, _) in columns.items()}
 
-    def plan(inputs: Inputs) -> list[EpisodePart]:
-        if not inputs.is_empty:
-            for camera, frame_spec in inputs.member.columns.frame_specs().items():
-                _require_suits_jpeg(camera, frame_spec)
-        return find_parts(inputs, place, list(camera_of), overwrite=False)
-
     def by_column(portion: Portion, jpegs: Mapping[str, list[bytes]]) -> list[dict[str, list[bytes]]]:
         return [{name: jpegs[camera_of[name]] for name in portion.part.lacking}]
 
-    inputs, parts = planned(given, plan)
+    inputs, parts = planned(given, lambda inputs: find_parts(inputs, place, partial(_lacking_frames, camera_of)))
     if not parts:
         return Derived([], 0)
     landing = Landing(inputs.table, dict(columns.values()))
@@ -96,17 +91,20 @@ def _checked_cameras(table: OpenTable, decode: Mapping[str, EncodedImage]) -> di
     return dict(decode)
 
 
-def _require_suits_jpeg(camera: str, frame_spec: FrameSpec) -> None:
-    if frame_spec.dtype != torch.uint8:
-        raise ArgumentError(
-            f"The frames of {camera!r} are {frame_spec}, as a depth map's are, and JPEG would lose all but 8 bits.",
-            remedy=f"Leave it out here. {IF_TOO_DEEP}",
-        )
-    if frame_spec.shape[0] not in (1, 3):
-        raise ArgumentError(
-            f"The frames of {camera!r} have {frame_spec.shape[0]} channels, and JPEG holds one or three.",
-            remedy='Give its EncodedImage mode="RGB" or mode="L", here and to the dataset.',
-        )
+def _lacking_frames(camera_of: Mapping[str, str], table: OpenTable, group: FileGroup) -> dict[str, np.ndarray]:
+    """Episodes that were recorded without a camera lack nothing of it."""
+    lacking = {}
+    for name, camera in camera_of.items():
+        lacking[name] = _has_camera(table, group, camera) & ~has_values(table, group, name)
+    return lacking
+
+
+def _has_camera(table: OpenTable, group: FileGroup, camera: str) -> np.ndarray:
+    points_elsewhere = any(camera in table.contents.columns_in(file) for file in group.row_files)
+    has_camera = np.full(group.row_count, points_elsewhere)
+    for file in table.contents.side_files(group, camera):
+        has_camera[group.positions_of(file)] = True
+    return has_camera
 
 
 def _portions(parts: Sequence[EpisodePart], most_frames: int, camera_of: Mapping[str, str]) -> Iterator[Portion]:

@@ -1,4 +1,4 @@
-"""Runs the manual's Ray Train script with two workers, of which one keeps being lost, and then with one."""
+"""Runs the manual's Ray Train scripts. Training has two workers, of which one keeps being lost, and then one."""
 
 import os
 import runpy
@@ -58,11 +58,21 @@ def run(folder, workers):
         runpy.run_path("with_ray.py", run_name="__main__")
 
 
-def main():
+def start():
     require_only_loopback()
     assert (Path.home() / "ray_bootstrap_config.yaml").exists()
     assert os.environ["RAY_USAGE_STATS_ENABLED"] == os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=10**8)
+
+
+def derive():
+    start()
+    runpy.run_path("features_with_ray.py", run_name="__main__")
+    ray.shutdown()
+
+
+def main():
+    start()
     try:
         run(Path.cwd(), workers=2)
     except ray.train.WorkerGroupError:  # after the second loss

@@ -1,0 +1,114 @@
+"""Beside other writers, upkeep, other ranks and kills, nothing is lost and nothing is computed twice."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+import paimon_windows as pw
+from paimon_windows.deriving import derived_values, inputs, readers
+from tests.support.computing import Model, data_files, derived_frames, frames_of
+from tests.support.episodes import assert_whole, record
+from tests.support.programs import code, finish, torchrun
+from tests.support.second_reader import assert_rust_reads_the_same
+
+
+@pytest.mark.slow
+def test_it_lands_beside_appends_labels_deletions_and_compaction(arm):
+    model = Model(
+        {
+            (1, 0): lambda: record(arm, [4], length=5),
+            (2, 0): lambda: pw.set_labels(arm, [{"episode_index": 0, "success": True}]),
+            (2, 4): lambda: pw.delete_episodes(arm, [1]),
+            (3, 2): lambda: pw.compact(arm),
+        }
+    )
+    assert model.derive(arm, batch_size=2) == pw.Derived([0, 2, 3], 15)
+    assert model.frames == frames_of(range(4), 5)
+    assert derived_frames(arm) == frames_of([0, 2, 3], 5)
+    assert pw.WindowDataset(pw.Source(arm, where="success")).episodes == [0]
+    assert_whole(arm, {0: 0, 2: 2, 3: 3, 4: 4})
+    assert_rust_reads_the_same(arm)
+
+
+@pytest.mark.parametrize("deleted", [[2], pytest.param([1, 2, 3], marks=pytest.mark.slow)])
+def test_it_goes_on_in_the_latest_version_if_its_own_expires(arm, deleted, monkeypatch):
+    def expire():
+        pw.delete_episodes(arm, deleted)
+        pw.compact(arm)
+        pw.expire(arm, older_than="0s")
+
+    monkeypatch.setattr(derived_values, "_LEAST_PORTION_FRAMES", 1)
+    monkeypatch.setattr(readers, "AHEAD_BYTES", 1)
+    reopened, latest_from = [], inputs.Inputs.latest_from
+    monkeypatch.setattr(inputs.Inputs, "latest_from", lambda *given: reopened.append(0) or latest_from(*given))
+    model = Model({(1, 2): expire})
+    kept = [episode for episode in range(4) if episode not in deleted]
+    assert model.derive(arm, columns=["state", "top"], batch_size=2).episodes == kept
+    assert reopened
+    assert [key for key in model.frames if key[0] in kept] == derived_frames(arm) == frames_of(kept, 5)
+    assert sum("full" in name for name in data_files(arm)) == len(kept)
+
+
+def test_a_file_that_is_gone_from_the_latest_version_is_an_error(arm):
+    max(arm.glob("bucket-0/*.video"), key=lambda path: path.stat().st_mtime).unlink()
+    with pytest.raises(pw.StorageError, match=r"\.video"):
+        Model().derive(arm, columns=["state", "top"])
+
+
+@pytest.mark.slow
+def test_the_same_call_goes_on_after_a_kill(arm):
+    program = """
+        import os, signal, sys, time
+        import paimon_windows as pw
+        from paimon_windows.deriving import committer
+        from tests.support.computing import Model
+
+        def die_once_two_have_landed():
+            while True:
+                time.sleep(0.3)
+                source = pw.Source(sys.argv[1], where="score IS NOT NULL")
+                if "score" in source.open().fields:
+                    if pw.WindowDataset(source, columns="take", allow_empty=True).episodes == [0, 1]:
+                        os.kill(os.getpid(), signal.SIGKILL)
+
+        committer.COMMIT_SECONDS = 0.2
+        Model({(2, 2): die_once_two_have_landed}).derive(sys.argv[1], batch_size=2)
+    """
+    process = code(program, arm)
+    finish(process, succeeds=False)
+    assert process.returncode == -9
+    model = Model()
+    assert model.derive(arm) == pw.Derived([2, 3], 10)
+    assert model.frames == frames_of([2, 3], 5)
+    assert derived_frames(arm) == frames_of(range(4), 5)
+
+
+@pytest.mark.slow
+def test_two_ranks_under_torchrun_share_the_episodes_on_s3(arm, bucket, tmp_path):
+    (tmp_path / "job.py").write_text(
+        """
+import json, sys
+import torch.distributed as dist
+import paimon_windows as pw
+from tests.support.computing import Model
+
+dist.init_process_group("gloo")
+table, options, model = sys.argv[1], json.loads(sys.argv[2]), Model()
+small = pw.materialize(table, {"top": pw.EncodedImage(size=(8, 16), quality=90)}, storage_options=options)
+derived = model.derive(table, storage_options=options)
+print(json.dumps([dist.get_rank(), small.episodes, derived.episodes, len(model.frames)]) + "\\n", end="")
+"""
+    )
+    uri = bucket.upload(SimpleNamespace(path=str(arm.parent)), "ranks/robots.db") + "/arm"
+    printed = finish(torchrun(2, tmp_path / "job.py", uri, json.dumps(bucket.options)))
+    assert sorted(map(json.loads, printed.splitlines())) == [[0, [0, 2], [0, 2], 10], [1, [1, 3], [1, 3], 10]]
+    assert derived_frames(uri, bucket.options) == frames_of(range(4), 5)
+
+
+@pytest.mark.slow
+def test_storage_without_exclusive_commits_is_refused_before_any_computing(arm, bucket):
+    uri = bucket.upload(SimpleNamespace(path=str(arm.parent)), "careless/robots.db") + "/arm"
+    bucket.control(ignores_conditions=True)
+    with pytest.raises(pw.PaimonWindowsError, match="single-writer"):
+        pw.derive(uri, "x", pytest.fail, columns="state", storage_options=bucket.options)
