@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import closing
 from functools import partial
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from ..writing.commits.publishing import publish
 from ..writing.commits.staged import StagedEpisodes
 from ..writing.recording import EpisodesAndFindings, Recording
 from .intake import Intake, warn
+from .reshaping.episodes import InputEpisodes, Timing
 from .result import Imported, summarise
 
 
@@ -29,10 +31,11 @@ class Input(ABC):
     name: str  # for messages
     intake: Intake
     episode_count: int  # some of which may yet be left out
+    timing = Timing()  # it holds once `read` has returned
     detail_schema = pa.schema([])  # further columns for the companion that lists the episodes
 
     @abstractmethod
-    def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
+    def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
         """Describes the episodes as they suit that table. Their frames are read as the generator is."""
 
     def details(self) -> Iterable[pa.Table]:
@@ -55,7 +58,9 @@ def run(source: Input, destination: Destination, may_extend: bool) -> Imported:
     try:
         recording, episodes = source.read(before)
         with runtime.progress("Importing", source.episode_count, "episodes", at_once=True) as bar:
-            staged = stage(recording, episodes, before, may_extend, after_each=partial(bar.update, 1))
+            staged = stage(
+                recording, _admitted(episodes, intake), before, may_extend, after_each=partial(bar.update, 1)
+            )
         committed = _commit(source, staged, before)
     except BaseException:
         source.discard()
@@ -75,6 +80,16 @@ def run(source: Input, destination: Destination, may_extend: bool) -> Imported:
             "`Imported.skipped` give the reasons."
         )
     return summarise(committed.table, staged, numbers, intake)
+
+
+def _admitted(episodes: InputEpisodes, intake: Intake) -> EpisodesAndFindings:
+    with closing(episodes):
+        while True:
+            try:
+                episode = next(episodes)
+            except StopIteration as end:
+                return end.value
+            yield from intake.admitted(episode.number, episode.chunks)
 
 
 def _commit(source: Input, staged: StagedEpisodes, before: Before) -> Committed:

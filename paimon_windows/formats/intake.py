@@ -109,22 +109,24 @@ class Intake:
         remedy = next(iter(self.skipped.values()), "Give other files.")
         raise DataError(f"{where} has no episode that can be imported.", remedy=remedy)
 
-    def admitted(self, episodes: Iterable[tuple[int, Iterable[Chunk]]]) -> Episodes:
-        """The episodes, renamed. Staging cannot take one back, so one that may be left out is first read to its end."""
-        for number, chunks in episodes:
-            if self.skips_errors:
-                with Spool() as spool:
-                    for chunk in self._renamed(number, chunks):
-                        spool.add(chunk)
-                    if number not in self.skipped:
-                        yield spool.chunks()
-            else:
-                yield self._renamed(number, chunks)
+    def admitted(self, number: int, chunks: Iterable[Chunk]) -> Episodes:
+        """The episode, unless it is left out. Staging cannot take one back, so it may first be read to its end."""
+        if not self.skips_errors:
+            yield self._read(number, chunks)
+            return
+        with Spool() as spool:
+            for chunk in self._read(number, chunks):
+                spool.add(chunk)
+            if number not in self.skipped:
+                yield spool.chunks()
 
-    def _renamed(self, number: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    def _read(self, number: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         with self.reading(number):
-            for values, clips in chunks:
-                yield Chunk(self.renamed(values), self.renamed(clips))
+            yield from chunks
+
+    def renamed_chunks(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        for values, clips in chunks:
+            yield Chunk(self.renamed(values), self.renamed(clips))
 
     def name_of(self, name: str) -> str:
         """Renaming `a` also renames `a/b`."""

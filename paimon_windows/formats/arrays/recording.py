@@ -17,11 +17,12 @@ from ...table.key_columns import EPISODE, FRAME
 from ...table.lerobot import TASK
 from ...writing.appends.staging import Before
 from ...writing.commits.fields import field_of, optional
-from ...writing.recording import CHUNK_BYTES, Chunk, Clip, EpisodesAndFindings, Findings, Recording
+from ...writing.recording import CHUNK_BYTES, Chunk, Clip, Findings, Recording
 from ..faults import BadInput
 from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described
+from ..reshaping.episodes import InputEpisode, InputEpisodes
 from .attributes import plain
 from .boundaries import ArrayEpisode
 from .columns import TEXT
@@ -122,7 +123,7 @@ class ArrayInput(Input):
             labels[f"mask_{mask}"] = group in masks.get(mask, ())
         return labels
 
-    def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
+    def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
         for name in odd_columns(self._layout, self._files, before, self.intake):
             del self._columns[name]
             self._schema = self._schema.remove(self._schema.get_field_index(self.intake.name_of(name)))
@@ -138,10 +139,12 @@ class ArrayInput(Input):
         types = self.intake.renamed(attributes.types())
         return pa.schema(field.with_type(types.get(field.name, field.type)) for field in self._schema)
 
-    def _episodes(self) -> EpisodesAndFindings:
+    def _episodes(self) -> InputEpisodes:
         for path, outlines in groupby(self._layout.outlines.items(), key=lambda item: item[1].episode.path):
             with self._files.opened(path) as file:
-                yield from self.intake.admitted((number, self._chunks(file, each)) for number, each in outlines)
+                for number, outline in outlines:
+                    chunks = self.intake.renamed_chunks(self._chunks(file, outline))
+                    yield InputEpisode(number, str(outline.episode), chunks)
         found = self._files.file_attributes.items()
         files = [{"name": self._file_names[path], "attributes": attributes} for path, attributes in found if attributes]
         return Findings(self._files.fps, partial(_info_update, files))

@@ -26,10 +26,11 @@ from ...writing.commits.commit import Commit
 from ...writing.commits.committing import commit
 from ...writing.commits.destination import Destination
 from ...writing.commits.fields import field_of
-from ...writing.recording import Chunk, EpisodesAndFindings, Findings, Recording
+from ...writing.recording import Chunk, Findings, Recording
 from ..importer import Input
 from ..intake import Doubts, Intake
 from ..paths import described, find_files
+from ..reshaping.episodes import InputEpisode, InputEpisodes, Readings, Stream, Timing
 from ..result import BAG, TIME, unprinted_note
 from ..spool import Spool
 from . import bags, clocks
@@ -89,16 +90,18 @@ class BagInput(Input):
         self._topics_read: dict[str, Topic] = {}  # those that some episode has
         self._doubts = Doubts("bags")
 
-    def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
+    def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
         leave_out_large_integers(self._catalogue, before)
         self._clock = self._catalogue.clock(self._given_clock, before.info.get("clock"))
         _require_same_clock(self._clock.name, before.info, str(self._destination))
         stored_topics = before.info.get("topics", {})
         for name, topic in self._catalogue.topics.items():
             topic.joints = stored_topics.get(name, {}).get("joints")
+        streams = {name: Stream(topic.fields, topic.kind.is_camera) for name, topic in self._catalogue.topics.items()}
+        self.timing = Timing(streams, self._clock.name, "timestamp", TIME)
         return Recording(self.name, pa.schema([*self._clock.fields, *_OWN, *_KEYS])), self._episodes()
 
-    def _episodes(self) -> EpisodesAndFindings:
+    def _episodes(self) -> InputEpisodes:
         for number, path in self._catalogue.bags.items():
             with ExitStack() as spools:
                 with self.intake.reading(number):
@@ -106,12 +109,16 @@ class BagInput(Input):
                 if number in self.intake.skipped:
                     continue
                 bag = secrets.randbits(62)
+                streams = {name: _readings(reader, times[name], bag) for name, reader in readers.items()}
+                frames = self._frames(readers[self._clock.name], times[self._clock.name], bag, path)
+                yield InputEpisode(number, f"The bag {path}", frames, streams[self._clock.name].times, streams)
+                if number in self.intake.skipped:
+                    continue
                 for name, reader in readers.items():
                     self._topics_read[name] = reader.topic
                     reader.topic.lengths = merged_lengths(reader.topic.lengths, reader.lengths)
                     if reader.topic is not self._clock:
                         self._stream(reader.topic).add(_chunks(reader, times[name], bag))
-                yield self._frames(readers[self._clock.name], times[self._clock.name], bag, path)
         self._doubts.warn()
         self._note_what_is_not_printed()
         return self._findings()
@@ -272,6 +279,17 @@ def _info_update(
             if own and lengths.get(column, [0])[-1] == len(own):
                 features[column] = {"dtype": "float64", "shape": [len(own)], "names": own}
     return {"clock": clock, "topics": topics, "optional_features": features}
+
+
+def _readings(reader: TopicReader, times: np.ndarray, bag: int) -> Readings:
+    topic = reader.topic
+    names = {}
+    for column, leaf in topic.columns.items():
+        if leaf.names:
+            names[column] = list(leaf.names)
+        elif topic.joints and pa.types.is_list(leaf.type) and "int64" not in str(leaf.type):
+            names[column] = topic.joints
+    return Readings(clocks.strictly_rising(np.sort(times)), partial(_chunks, reader, times, bag), names)
 
 
 def _chunks(reader: TopicReader, times: np.ndarray, bag: int) -> Iterator[Chunk]:

@@ -17,10 +17,11 @@ from ...table.info import Info
 from ...table.key_columns import EPISODE, FRAME
 from ...writing.appends.staging import Before
 from ...writing.commits.fields import field_of
-from ...writing.recording import Chunk, Clip, EpisodesAndFindings, Findings, Recording
+from ...writing.recording import Chunk, Clip, Findings, Recording
 from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described, find_files, require_content
+from ..reshaping.episodes import InputEpisode, InputEpisodes
 from .surveys import Surveys
 
 _CONTAINER_SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".ogv")
@@ -50,14 +51,13 @@ class VideoInput(Input):
         self._recording = Recording(self.name, intake.schema(columns, ["video"]), (intake.name_of("video"),), fps)
         self.episode_count = len(self._files)
 
-    def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
+    def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
         return self._recording, self._episodes(before)
 
-    def _episodes(self, before: Before) -> EpisodesAndFindings:
-        yield from self.intake.admitted(
-            (number, self._chunks(f"Episode {number}", path, name, before))
-            for number, (path, name) in self._files.items()
-        )
+    def _episodes(self, before: Before) -> InputEpisodes:
+        for number, (path, name) in self._files.items():
+            user = f"Episode {number}"
+            yield InputEpisode(number, user, self.intake.renamed_chunks(self._chunks(user, path, name, before)))
         return Findings(self._common_fps(), partial(_info_update, list(self._sizes)))
 
     def _common_fps(self) -> float | None:

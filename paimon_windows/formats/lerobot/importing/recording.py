@@ -16,9 +16,10 @@ from ....table.key_columns import EPISODE, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
 from ....table.statistics.entries import Entries
 from ....writing.appends.staging import Before
 from ....writing.commits.fields import optional
-from ....writing.recording import Chunk, EpisodesAndFindings, Findings, Recording
+from ....writing.recording import Chunk, Findings, Recording
 from ...importer import Input
 from ...intake import Intake, warn
+from ...reshaping.episodes import InputEpisode, InputEpisodes
 from ..features import KEYS
 from ..names import SOURCE_EPISODE
 from .depth import require_same_scales
@@ -78,7 +79,7 @@ class LeRobotInput(Input):
         if folder.is_v3 and self._usable:
             self.detail_schema = detail_schema(folder, intake)
 
-    def read(self, before: Before) -> tuple[Recording, EpisodesAndFindings]:
+    def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
         schema = self._schema
         entries = {name: entry for name, entry in described_features(self._folder).items() if name in self._features}
         entries = self.intake.renamed(entries)
@@ -117,12 +118,13 @@ class LeRobotInput(Input):
         only_the_table_has_it = SOURCE_EPISODE in before.schema.names and SOURCE_EPISODE not in self._schema.names
         return self.intake.wanted is not None or only_the_table_has_it
 
-    def _read_episodes(self, before: Before, entries: dict[str, Any], adds_numbers: bool) -> EpisodesAndFindings:
+    def _read_episodes(self, before: Before, entries: dict[str, Any], adds_numbers: bool) -> InputEpisodes:
         """`entries` are those of the table's `features`, by column."""
         require_same_scales(entries, before.info.get("features", {}), self.name)
         with closing(self._reader.rows):
-            episodes = ((episode.number, self._chunks(episode, adds_numbers)) for episode in self._usable)
-            yield from self.intake.admitted(episodes)
+            for episode in self._usable:
+                chunks = self.intake.renamed_chunks(self._chunks(episode, adds_numbers))
+                yield InputEpisode(episode.number, f"{episode} of {self.name}", chunks)
         if self.intake.wanted is None:
             self._fail_unlisted_episodes()
         taken = self._taken()

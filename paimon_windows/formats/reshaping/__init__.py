@@ -1,0 +1,1 @@
+"""The one step between a format's episodes and their destination: `features=`, `fps=` and `videos=`."""
