@@ -27,7 +27,7 @@ from ..settings import Settings
 from ..tables import table_text
 from . import data
 from .shapes import CAMERAS, CODECS, EPISODES, FPS, LENGTH, QUALITY, SIZE, resized
-from .sides import installed
+from .sides import STORED_TABLE, installed
 
 T = TypeVar("T")
 Cost = dict[str, float]  # cpu_ms, wall_ms and kilobytes, each for one frame of one camera
@@ -112,8 +112,8 @@ def _bare_decoding(folder: Path, codec: str) -> Cost:
 
 
 def _store_frames(folder: Path, episodes: int) -> dict[str, Cost]:
-    table = folder / "bench.db/stored"
-    shutil.rmtree(table, ignore_errors=True)
+    table = folder / STORED_TABLE
+    shutil.rmtree(table.parent, ignore_errors=True)  # with the table's companions
     small = dict.fromkeys(CAMERAS, pw.EncodedImage(size=SIZE, quality=QUALITY))
     frames = episodes * LENGTH * len(CAMERAS)
     return {

@@ -35,16 +35,15 @@ TITLES = {
 _EPISODES = 2
 _FRAMES = 2
 _WIDTH = 512  # of one picture's features
-_TABLE = "bench.db/features"
+_TABLE = "features.db/video"
 
 
 class _Encoder:
-    """ResNet-18 without its last layer, with the same random weights in every process."""
+    """SqueezeNet 1.1 without its classifier, with the same random weights in every process."""
 
     def __init__(self, device: str):
         torch.manual_seed(0)
-        self._model = torchvision.models.resnet18()
-        self._model.fc = nn.Identity()
+        self._model = nn.Sequential(torchvision.models.squeezenet1_1().features, nn.AdaptiveAvgPool2d(1))
         self._model.eval().to(device, memory_format=torch.channels_last)
 
     @torch.no_grad()
@@ -57,8 +56,8 @@ class _Encoder:
 
 def _derive(case: Case) -> Cost:
     table = case.folder / _TABLE
-    shutil.rmtree(table, ignore_errors=True)
-    shutil.copytree(case.folder / case.store, table, copy_function=os.link)
+    shutil.rmtree(table.parent, ignore_errors=True)
+    shutil.copytree((case.folder / case.store).parent, table.parent, copy_function=os.link)
     encoder = _Encoder(case.device)
 
     def derive() -> None:
@@ -175,7 +174,7 @@ def render(results: dict[str, Any]) -> Iterator[str]:
         for side, figures in results["sides"].items()
     ]
     header = ["", "Windows/s", "Derived over that", "CPU ms a window", "Epochs until `derive` pays"]
-    yield table_text(f"Training a head on a frozen ResNet-18 ({results['about']})", header, rows)
+    yield table_text(f"Training a head on a frozen SqueezeNet ({results['about']})", header, rows)
     cost = results["derive"]
     yield (
         f"For each frame of three cameras, `derive` took {cost['wall_ms']:.1f} ms and {cost['cpu_ms']:.1f} ms of CPU. "

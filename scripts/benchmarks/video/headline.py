@@ -24,6 +24,8 @@ from .shapes import CAMERAS, CODECS, EPISODES
 from .sides import FIRST_EPOCHS, STORED, Case, installed, measure, prepare_cache, remove_caches, scale_model, title_of
 
 _SIDES = ("stored", "uniform", "torchcodec", "small", "lerobot", "lance", "streaming", "first")
+# Timed in every round and in this order, which keeps those close that are compared. The rest is timed once.
+_REPEATED = ("small", "torchcodec", "stored", "stored from S3", "uniform")
 _FRAMES = 2
 _SHARE_WITHOUT_STORED_FRAMES = 0.3  # of the episodes, as that epoch is so much slower
 _WORKERS_A_CORE_ON_S3 = {"torchcodec": 4, "small": 4, "lance": 2}  # their workers wait for each request
@@ -49,13 +51,6 @@ def _cases(sides: Sequence[str], folder: Path, episodes: int, places: Sequence[s
         for case in able:
             cases.append(replace(case, s3=s3, workers=rank_cores(1) * _WORKERS_A_CORE_ON_S3.get(case.side, 1)))
     return [scale_model(case) for case in cases]
-
-
-def _is_slow(case: Case) -> bool:
-    """Those are timed in the first round only."""
-    if case.s3:
-        return case.side != "stored"
-    return case.side == "first"
 
 
 def _measure(case: Case, seconds: float) -> Figures:
@@ -87,9 +82,10 @@ def _compare(codec: str, root: Path, settings: Settings) -> dict[str, Any]:
         stack.callback(remove_caches, root)
         cases = _cases(sides, folder, episodes, settings.places, stack)
         decibels = check_frames(cases)
-        rounds = [_one_round(cases, settings.seconds)]
-        quick = [case for case in cases if not _is_slow(case)]
-        rounds += [_one_round(quick, settings.seconds) for _ in range(settings.rounds - 1)]
+        repeated = [case for name in _REPEATED for case in cases if case.name == name]
+        others = [case for case in cases if case not in repeated]
+        rounds = [_one_round(repeated + others, settings.seconds)]
+        rounds += [_one_round(repeated, settings.seconds) for _ in range(settings.rounds - 1)]
     found = {}
     for case in cases:
         about = {"decibels": decibels[case.name], "workers": case.workers, "table": _table_and_cache(case)}
@@ -136,6 +132,7 @@ _SPEED = {
 }
 _COST = {
     "Episodes, GB of cache": lambda figures: figures["table"],
+    "GB open": if_measured("open_gb"),
     "Workers": lambda figures: str(figures["workers"]),
     "Cores busy": lambda figures: median_text(figures["cores"]),
     "Peak MB": lambda figures: median_text(figures["memory"]),

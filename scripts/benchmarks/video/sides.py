@@ -42,8 +42,9 @@ TITLES = {
 }
 STORED = ("stored", "uniform")
 FIRST_EPOCHS = (*STORED, "first")  # each starts from an empty cache
+STORED_TABLE = "stored.db/video"
 _STORES = {
-    **dict.fromkeys(STORED, "bench.db/stored"),
+    **dict.fromkeys(STORED, STORED_TABLE),
     **dict.fromkeys(("torchcodec", "lerobot", "streaming"), "lerobot"),
     "small": "small",
     "lance": "lance",
@@ -200,4 +201,6 @@ def measure(case: Case, seconds: float | None) -> dict[str, float]:
     page_in(case.files())
     figures, loader = timed(case.loader, case.workers or 0, seconds)
     require_stored_frames(case, loader)
+    if case.side in FIRST_EPOCHS:
+        figures["open_gb"] = loader.report().cache_open_bytes / 1e9
     return figures
