@@ -150,6 +150,7 @@ def cameras(tmp_path):
     return table
 
 
+@pytest.mark.slow
 def test_materialize_stores_the_colour_cameras_and_says_how_to_read_them(cameras):
     said = command("materialize", cameras, "--size", "8\N{MULTIPLICATION SIGN}12", "--episodes", 1)
     assert "Stored 3 frames of 1 episode." in said
