@@ -109,8 +109,11 @@ def test_derived_columns_are_read_and_lerobots_tools_edit_them(tmp_path):
     # LeRobot cannot put matrices from two files into one, whoever wrote them.
     merged = tools.merge_datasets([dataset, dataset], "local/merged", tmp_path / "merged", concatenate_data=False)
     assert_derived(merged, [0, 1, 0, 1])
-    assert_derived(tools.remove_feature(dataset, "success", tmp_path / "fewer", "local/fewer"), [0, 1])
-    assert tools.recompute_stats(rest).meta.stats["mask"]["mean"].shape == dataset.meta.stats["mask"]["mean"].shape
+    fewer = tools.remove_feature(dataset, "image_embedding", tmp_path / "fewer", "local/fewer")
+    theirs, ours = tools.recompute_stats(fewer).meta.stats["corners"], dataset.meta.stats["corners"]
+    for name in ("min", "max", "mean", "count"):
+        assert theirs[name].shape == ours[name].shape
+        assert np.allclose(theirs[name], ours[name]), name
 
 
 def test_hdf5(tmp_path):
