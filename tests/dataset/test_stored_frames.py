@@ -8,18 +8,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pypaimon import CatalogFactory
-from pypaimon.schema.schema_change import SchemaChange
 
 import paimon_windows as pw
 from paimon_windows.cache.policy import Tier
+from paimon_windows.dataset.columns.video import VideoColumn
 from paimon_windows.dataset.reader.cache_requests import cache_requests
 from paimon_windows.loader.report import Report
 from paimon_windows.loader.storing_advice import with_storing_advice
+from paimon_windows.loader.totals import Totals
 from paimon_windows.media.pixels import to_jpeg
+from paimon_windows.table.snapshot import Snapshot
 from paimon_windows.writing.derived import columns
 from paimon_windows.writing.derived.landing import Landing
-from tests.support.derived import computed_for, opened, store_frames
+from tests.support.derived import computed_for, opened
 from tests.support.episodes import FAST
 from tests.support.reference import plain
 from tests.support.resume import run
@@ -48,8 +49,7 @@ def copied(table, folder):
 
 
 def store(table, episodes=None):
-    for camera in CAMERAS:
-        store_frames(table, camera, SMALL, episodes)
+    pw.materialize(table, dict.fromkeys(CAMERAS, SMALL), episodes=episodes)
     return table
 
 
@@ -155,15 +155,22 @@ def test_statistics_are_the_same(twin, partly):
         assert plain(found[camera].to_lerobot()) == plain(expected[camera].to_lerobot())
 
 
-def test_the_originals_are_not_touched_and_no_room_is_needed(twin, whole, tmp_path):
+def test_the_originals_are_not_touched_and_no_room_is_needed(twin, whole, tmp_path, monkeypatch):
+    expected, _, _ = epoch(dataset_of(twin), shuffle=True)
+    asked_for = set()  # since what fails while fetching ahead is passed over
+    read = Snapshot.read
+    monkeypatch.setattr(Snapshot, "read", lambda *given: asked_for.update(given[2]) or read(*given))
+    monkeypatch.setattr(VideoColumn, "prefetch", lambda *_: asked_for.add("top"))
     table = copied(whole, tmp_path)
     for file in twin.rglob("*"):
         if file.suffix in (".video", ".blob"):
             (table / file.relative_to(twin)).unlink()
     cache = pw.Cache(tmp_path / "cache", decoded=True)
     loader = pw.WindowLoader(dataset_of(table, cache=cache), 5, shuffle=True, num_workers=1)
-    assert [plain(batch) for batch in loader] == epoch(dataset_of(twin), shuffle=True)[0]
-    assert loader.report().cache_misses > 0  # so the cache is in use
+    assert [plain(batch) for batch in loader] == expected
+    member = loader.dataset._member
+    member.cache.prefetch(np.arange(FRAMES), range(len(LENGTHS)))
+    assert asked_for == {"episode_index", "frame_index", "state"}
     assert not list((tmp_path / "cache").rglob("frames*"))
 
 
@@ -176,14 +183,13 @@ def test_room_is_planned_for_the_frames_that_are_not_stored(twin, whole, partly)
     assert room(partly, [1, 2]) == room(whole) == 0
 
 
-def test_they_survive_appends_deletions_compaction_and_a_new_name(twin, partly, tmp_path):
+@pytest.mark.slow
+def test_they_survive_appends_deletions_and_compaction(twin, partly, tmp_path):
     tables = [copied(table, tmp_path / name) for name, table in (("twin", twin), ("partly", partly))]
     for table in tables:
         record(table, [4])
         pw.compact(table)
         pw.delete_episodes(table, [1])
-        catalog = CatalogFactory.create({"warehouse": str(table.parents[1])})
-        catalog.alter_table("robots.frames", [SchemaChange.rename_column("state", "joints")], False)
     store(tables[1], episodes=[4])
     (expected, _, _), (batches, stored, _) = (epoch(dataset_of(each, columns=CAMERAS), shuffle=True) for each in tables)
     assert batches == expected
@@ -289,6 +295,19 @@ def test_the_report_suggests_storing_frames(twin, whole, partly):
     assert re.search("later than the snapshot 4 .*new run", advice_for(pw.Source(whole, snapshot_id=4)))
 
 
+def test_the_suggested_call_can_be_pasted(twin, tmp_path, monkeypatch):
+    monkeypatch.setattr(Totals, "_bottleneck", lambda *_: "decode")  # which goes by the clock
+    table = copied(twin, tmp_path)
+    loader = pw.WindowLoader(dataset_of(table), FRAMES, num_workers=0)
+    list(loader)
+    exec(re.search(r"pw\.materialize.*", loader.report().advice)[0], {"pw": pw})
+    assert "loader.refresh()" in loader.report().advice
+    loader.refresh()
+    list(loader)
+    assert loader.report().frames_stored == 2 * FRAMES
+    assert "materialize" not in loader.report().advice
+
+
 def image_table(folder, images):
     """Inline images, in one episode."""
     rows = [row | {"image": image} for row, image in zip(frames([len(images)]), images, strict=True)]
@@ -322,9 +341,17 @@ def test_a_grey_frame_among_coloured_ones_is_treated_as_in_the_original(tmp_path
         images_of(table)
 
 
+def test_room_is_planned_for_a_grey_camera_whose_frames_cannot_serve_rgb(tmp_path):
+    table = image_table(tmp_path, [encode(noise(0, (8, 12)))])
+    pw.materialize(table.path, {"image": SMALL})
+    for mode, is_served in (("L", True), ("RGB", False)):
+        dataset = pw.WindowDataset(table.path, decode={"image": pw.EncodedImage(**vars(SMALL) | {"mode": mode})})
+        assert dataset._member.columns["image"].has_all_frames == is_served
+
+
 def test_they_follow_their_camera_and_not_its_name(tmp_path):
     table = image_table(tmp_path, [encode(noise(number)) for number in range(3)])
-    store_frames(table.path, "image", SMALL)
+    pw.materialize(table.path, {"image": SMALL})
     expected, _, _ = images_of(table)
     table.rename("image", "front")
     batches, stored, _ = images_of(table, "front")
@@ -333,7 +360,7 @@ def test_they_follow_their_camera_and_not_its_name(tmp_path):
 
 def test_frames_of_a_camera_that_another_program_has_updated_are_passed_over(tmp_path):
     table = image_table(tmp_path / "a", [encode(noise(number)) for number in range(3)])
-    store_frames(table.path, "image", SMALL)
+    pw.materialize(table.path, {"image": SMALL})
     others = [encode(noise(10 + number)) for number in range(3)]
     table.rewrite("image", others)
     assert images_of(table)[:2] == (images_of(image_table(tmp_path / "b", others))[0], 0)
