@@ -20,7 +20,7 @@ from paimon_windows.media.pixels import to_jpeg
 from paimon_windows.table.snapshot import Snapshot
 from paimon_windows.writing.derived import columns
 from paimon_windows.writing.derived.landing import Landing
-from tests.support.derived import computed_for, opened
+from tests.support.derived import computed_for, opened, store_frames
 from tests.support.episodes import FAST
 from tests.support.reference import plain
 from tests.support.resume import run
@@ -308,10 +308,10 @@ def test_the_suggested_call_can_be_pasted(twin, tmp_path, monkeypatch):
     assert "materialize" not in loader.report().advice
 
 
-def image_table(folder, images):
-    """Inline images, in one episode."""
+def image_table(folder, images, blob=True):
+    """In one episode."""
     rows = [row | {"image": image} for row, image in zip(frames([len(images)]), images, strict=True)]
-    return Table(folder, options=EDITABLE).write(rows)
+    return Table(folder, blob=blob, options=EDITABLE).write(rows)
 
 
 def images_of(table, name="image", **options):
@@ -350,17 +350,19 @@ def test_room_is_planned_for_a_grey_camera_whose_frames_cannot_serve_rgb(tmp_pat
 
 
 def test_they_follow_their_camera_and_not_its_name(tmp_path):
-    table = image_table(tmp_path, [encode(noise(number)) for number in range(3)])
-    pw.materialize(table.path, {"image": SMALL})
+    table = image_table(tmp_path, [encode(noise(number)) for number in range(3)], blob=False)
+    store_frames(table.path, "image", SMALL)
     expected, _, _ = images_of(table)
     table.rename("image", "front")
     batches, stored, _ = images_of(table, "front")
     assert (batches[0]["front"], stored) == (expected[0]["image"], 3)
 
 
-def test_frames_of_a_camera_that_another_program_has_updated_are_passed_over(tmp_path):
-    table = image_table(tmp_path / "a", [encode(noise(number)) for number in range(3)])
-    pw.materialize(table.path, {"image": SMALL})
+@pytest.mark.parametrize("blob", [True, False])
+def test_frames_of_a_camera_that_another_program_has_updated_are_passed_over(tmp_path, blob):
+    table = image_table(tmp_path / "a", [encode(noise(number)) for number in range(3)], blob)
+    store_frames(table.path, "image", SMALL)
+    assert images_of(table)[1] == 3
     others = [encode(noise(10 + number)) for number in range(3)]
     table.rewrite("image", others)
     assert images_of(table)[:2] == (images_of(image_table(tmp_path / "b", others))[0], 0)

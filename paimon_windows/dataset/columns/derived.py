@@ -19,9 +19,9 @@ from ...plan.frames import Ranges
 from ...table.derived_columns import DerivedValues, LaterFormat
 from ...table.filter_syntax import quoted
 from ...table.snapshot import Snapshot
-from .base import Column, ColumnInfo, FrameSpec, Values, bits_dtype, to_numpy, wanted_rows
+from .base import Column, ColumnInfo, FrameSpec, Values, WrappingColumn, bits_dtype, to_numpy
 from .decoders import StoredColumn
-from .values import NumberColumn, ObjectColumn
+from .values import BytesColumn, NumberColumn, ObjectColumn
 
 NOT_DERIVED = "derive has not computed it yet, in this version of the table."
 
@@ -85,42 +85,28 @@ class DerivedPayloads(Payloads):
         return self._inner.frame_entries(frames)
 
 
-class DerivedArrays(Column):
+class DerivedArrays(WrappingColumn):
     """Large arrays, each of which is a BLOB of its bytes."""
 
     def __init__(self, info: ColumnInfo, payloads: Payloads, derivation: DerivedValues):
-        super().__init__(info)
-        self._payloads = payloads
+        super().__init__(info, BytesColumn(info, payloads, copies=False))
         self._derivation = derivation
 
     def _find_frame_spec(self) -> FrameSpec:
         return _frame_spec(self._derivation)
-
-    def prefetch(self, rows: np.ndarray) -> None:
-        self._payloads.prefetch(rows)
-
-    def footprints(self) -> list[Footprint]:
-        return self._payloads.footprints()
-
-    def frame_entries(self, frames: Ranges) -> set[str]:
-        return self._payloads.frame_entries(frames)
 
     def read(self, rows: np.ndarray, skip: np.ndarray | None, hints: ReadHints) -> Values:
         shape, dtype = self.frame_spec()
         assert dtype is not None
         out = hints.allocate((len(rows), *shape), bits_dtype(dtype))
         size = math.prod(shape) * out.itemsize
-        distinct = wanted_rows(rows, skip)
-        payloads = dict(zip(distinct, self._payloads.read(distinct, hints), strict=True))
-
         memory = out.reshape(-1).view(np.uint8).data
-        for slot, row in enumerate(rows.tolist()):
-            payload = payloads.get(row)
+        for slot, payload in enumerate(self._inner.read(rows, skip, hints).data):
             if payload is None:  # its slot is skipped
                 continue
             if len(payload) != size:
                 raise self.info.error(
-                    row,
+                    rows[slot],
                     f"it has {len(payload):,} bytes, but the column was derived as {self.frame_spec()}, of {size:,}.",
                     remedy="Another program has changed it. Derive it again with overwrite=True.",
                 )
