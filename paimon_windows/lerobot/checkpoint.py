@@ -20,7 +20,7 @@ from .description import Description
 STATE_FILE = "paimon_windows.json"
 RANDOM_FILE = "paimon_windows_random.pt"
 START_ANEW = "To train these weights on other data, start a new run with --policy.path=CHECKPOINT/pretrained_model."
-_STATE_VERSION = 2
+_STATE_VERSION = 3
 
 # Of one rank: LeRobot's own, and that of its augmentation on the GPU if it has one.
 RandomState = TypedDict("RandomState", {"global": dict[str, torch.Tensor], "augmentation": torch.Tensor | None})
@@ -61,6 +61,8 @@ def load_state(folder: Path) -> RunState:
         raise CheckpointMismatch(f"{path} cannot be read: {error}.", remedy="Resume from another checkpoint.") from None
     if version == 1:  # whose policy has learnt from videos as they are stored
         description = replace(description, is_upright=False)
+    if version <= 2:
+        description = replace(description, filters_frames=False)
     return RunState(description, loader)
 
 

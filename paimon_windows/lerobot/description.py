@@ -3,38 +3,34 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import tempfile
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from lerobot.datasets.utils import DatasetInfo
 from lerobot.utils.constants import HF_LEROBOT_HOME
 
-from ..cache.settings import Cache
+from ..dataset.columns.encoded_image import EncodedImage
 from ..digests import digest
 from ..errors import ArgumentError, TableError
 from ..formats.lerobot.features import Feature
-from ..table.key_columns import INDEX, TASK_INDEX
+from ..table import versions
+from ..table.key_columns import TASK_INDEX
 from ..table.lerobot import TASK
-from ..table.metadata import Metadata
 from ..table.notes import spelled
 from ..table.source import Source
 from ..table.statistics.entries import Entry
-from .episodes import episode_lengths, list_episodes
-from .features import features_of
-from .options import WHERE, cache_of, for_storage, holds_secret
-from .statistics import Measurer
+from .entries import ANCHORS, WHERE, cache_of, entry, for_storage, small_frames_of
+from .frames import SelectedFrames
 
 STORAGE_FORMAT = "paimon"
 _FILE = "meta/table.json"
-_NOMINAL_FPS = 30
 
-logger = logging.getLogger("paimon_windows")
+Secrets = Mapping[str, str] | None  # options for the storage, which a description does not hold
 
 
 @dataclass(frozen=True)
@@ -52,8 +48,14 @@ class Description:
     tasks: list[tuple[int, str]]  # each as its number and its text
     episodes: dict[str, list[Any]]  # by column, as in LeRobot's meta/episodes
     is_upright: bool = True  # whether videos are turned as their metadata says
+    filters_frames: bool = True  # or else `where` keeps only the episodes of which every frame passes
+    held_out: list[int] = field(default_factory=list)  # the selected episodes that the statistics leave out
+    whites: dict[str, int] = field(default_factory=dict)  # of the colour cameras whose pictures are not uint8
+    # What the entry `columns` adds: features of the policy, and what only goes along in its batches.
+    added_features: list[str] = field(default_factory=list)
+    added_extras: list[str] = field(default_factory=list)
 
-    def source(self, secrets: Mapping[str, str] | None = None, **selection: Any) -> Source:
+    def source(self, secrets: Secrets = None, **selection: Any) -> Source:
         options = for_storage({**self.options, **(secrets or {})})
         source = Source(self.table, storage_options=options, snapshot_id=self.snapshot_id, **selection)
         if source.open().version.fingerprint != self.fingerprint:
@@ -64,28 +66,69 @@ class Description:
             )
         return source
 
+    def frames(self, episodes: Iterable[int] | None, secrets: Secrets = None) -> SelectedFrames:
+        """Those of the episodes that pass `where`."""
+        where = None
+        if self.filters_frames:
+            where = entry(self.options, WHERE)
+        return self.filtered(where, episodes, secrets)
+
+    def filtered(self, where: str | None, episodes: Iterable[int] | None, secrets: Secrets) -> SelectedFrames:
+        return SelectedFrames(self.source(secrets, where=where, episodes=episodes), cache_of(self.options))
+
+    def pin(self, secrets: Secrets = None) -> None:
+        """Makes the pin that `revision` names, if it is new."""
+        if self.revision is None or self.revision.isdecimal():
+            return
+        source = self.source(secrets)
+        location = source.location
+        pin = partial(versions.pin_at, location.open(), location, self.revision, source.open().stored)
+        pinned = location.attempt("tag the snapshot", pin)
+        if pinned.id != self.snapshot_id:
+            raise TableError(
+                f"While this run was starting on snapshot {self.snapshot_id} of {location}, another has made the pin "
+                f"{self.revision!r} at snapshot {pinned.id}.",
+                remedy="Start it again, and it reads that one.",
+            )
+
     @property
-    def cache(self) -> Cache:
-        return cache_of(self.options)
+    def small(self) -> EncodedImage | None:
+        return small_frames_of(self.options)
+
+    @property
+    def anchors(self) -> str | None:
+        return entry(self.options, ANCHORS)
 
     @property
     def features(self) -> dict[str, Feature]:
-        return {name: Feature.of_entry(entry) for name, entry in self.info["features"].items()}
+        return {name: Feature.of_entry(each) for name, each in self.info["features"].items()}
+
+    @property
+    def colour_cameras(self) -> list[str]:
+        return [name for name, feature in self.features.items() if feature.is_colour]
 
     @property
     def lengths(self) -> dict[int, int]:
         """Of the episodes that this version has."""
         return {number: length for number, length in enumerate(self.episodes["length"]) if length}
 
-    def select(self, requested: Iterable[int] | None, secrets: Mapping[str, str] | None = None) -> list[int]:
-        """Those episodes, or all, that this version has, and of which every frame passes the option `where`."""
+    def select(self, requested: Iterable[int] | None, secrets: Secrets = None) -> list[int]:
+        """Those episodes, or all, that this version has, and in which `where` and `anchors` leave a window."""
         lengths = self.lengths
         condition = f"exist at snapshot {self.snapshot_id}"
-        where = self.options.get(WHERE)
+        where = entry(self.options, WHERE)
         if where:
-            passing = episode_lengths(self.source(secrets, where=where), self.cache, gaps="split")
-            lengths = {number: length for number, length in lengths.items() if passing.get(number) == length}
-            condition += f" and pass where={where!r} in every frame"
+            passing = self.filtered(where, None, secrets).episode_lengths()
+            if not self.filters_frames:
+                passing = {number: length for number, length in passing.items() if length == lengths[number]}
+            lengths = passing
+            condition += f" and pass where={where!r}"
+        if self.anchors:
+            selected = self.frames(None, secrets)
+            selected.cheapest(anchors=self.anchors)  # for errors that speak of anchors
+            anchored = selected.episodes_with(self.anchors)
+            lengths = {number: length for number, length in lengths.items() if number in anchored}
+            condition += f" and have anchors={self.anchors!r}"
         if requested is None:
             requested = lengths
         selected = [number for number in requested if number in lengths]
@@ -125,78 +168,3 @@ class Description:
     @classmethod
     def of_folder(cls, root: Path) -> Description:
         return cls(**json.loads((root / _FILE).read_text()))
-
-
-def describe(
-    table: str,
-    revision: str | None,
-    options: Mapping[str, str],
-    *,
-    episodes: Iterable[int] | None = None,
-    excluded: Collection[int] = (),
-    renamed: Collection[str] = (),
-    needs_rgb_statistics: bool = True,
-) -> Description:
-    """Of the latest version, or of that which `revision` names: a snapshot by its id, or else a pin.
-
-    Statistics cover the whole version. Only where that has nulls or NaNs do `episodes` and `excluded` matter.
-    `renamed` are the columns that `--rename_map` names.
-    """
-    source = _open(table, revision, options)
-    description = _without_features(source, revision, options)
-    if episodes is None:
-        episodes = description.lengths
-    selected = description.select(set(episodes).difference(excluded), options)
-    selection = description.source(options, episodes=selected)
-
-    cache = description.cache
-    features = features_of(source, selection, cache, renamed)
-    measurer = Measurer(source, selection, description.info["total_frames"], cache, needs_rgb_statistics)
-    statistics = measurer.statistics(features)
-    usable = {name: each for name, each in features.items() if name in statistics}
-    return replace(
-        description,
-        columns={name: each.column for name, each in usable.items()},
-        info=description.info | {"features": {name: each.feature.entry for name, each in usable.items()}},
-        stats={name: entry for name, entry in statistics.items() if entry},
-    )
-
-
-def _open(table: str, revision: str | None, options: Mapping[str, str]) -> Source:
-    if revision and revision.isdecimal():
-        return Source(table, storage_options=for_storage(options), snapshot_id=int(revision))
-    return Source(table, storage_options=for_storage(options), pin=revision)
-
-
-def _without_features(source: Source, revision: str | None, options: Mapping[str, str]) -> Description:
-    """It has what it takes to select episodes."""
-    stored = Metadata(source, source.open()).info
-    tasks, episodes = list_episodes(source, cache_of(options), has_index=INDEX in stored.get("features", {}))
-    version = source.open().version  # after the first dataset, which moves on if the latest version has just expired
-    fps = stored.get("fps")
-    if not fps:
-        fps = _NOMINAL_FPS
-        logger.info(f"{source.location} has no fps, so LeRobot is told {fps}.")
-    info = {
-        **{key: value for key, value in stored.items() if key in DatasetInfo.__dataclass_fields__},
-        "codebase_version": "v3.0",
-        "storage_format": STORAGE_FORMAT,
-        "fps": fps,
-        "total_episodes": len(episodes["length"]),
-        "total_frames": sum(episodes["length"]),
-        "total_tasks": len(tasks),
-        "features": {},
-        "splits": {},
-    }
-    return Description(
-        table=str(source.location),
-        options={key: value for key, value in options.items() if not holds_secret(key, value)},
-        revision=revision,
-        snapshot_id=version.snapshot_id,
-        fingerprint=version.fingerprint,
-        columns={},
-        info=info,
-        stats={},
-        tasks=tasks,
-        episodes=episodes,
-    )

@@ -2,65 +2,40 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..cache.settings import Cache
-from ..dataset.window_dataset import WindowDataset
-from ..errors import TableError
-from ..loader.window_loader import WindowLoader
+from ..errors import ArgumentError, TableError
 from ..table.key_columns import EPISODE, INDEX, TASK_INDEX
 from ..table.lerobot import TASK, task_join
-from ..table.source import Source
-from .features import WINDOW_KEYS
+from .frames import SelectedFrames
 
 _MOST_EPISODE_NUMBER = 5_000_000
-_FRAMES_AT_ONCE = 1 << 16
 
 
-def read_column(source: Source, column: str, cache: Cache) -> np.ndarray:
-    """A number or a text for each frame, by episode and then by frame."""
-    parts = []
-    for batch in WindowLoader(_single_frames(source, column, cache), _FRAMES_AT_ONCE, world_size=1, num_workers=0):
-        values = batch[column]
-        if isinstance(values, list):
-            parts.append(np.array(values, object))
-        else:
-            parts.append(values.numpy())
-    return np.concatenate(parts)
-
-
-def episode_lengths(source: Source, cache: Cache, gaps: str = "error") -> dict[Any, int]:
-    snapshot = source.open()
-    # A dataset needs a column, though none is read. One that is no BLOB is the cheapest to open.
-    columns = [name for name in snapshot.column_names if name not in WINDOW_KEYS]
-    columns.sort(key=lambda name: name in snapshot.blobs)
-    frames = WindowDataset(source, columns=columns[:1], gaps=gaps, cache=cache)
-    frames._reader.require_windows()
-    return dict(zip(frames.episodes, frames.episode_lengths, strict=True))
-
-
-def list_episodes(source: Source, cache: Cache, has_index: bool) -> tuple[list[tuple[int, str]], dict[str, list[Any]]]:
+def list_episodes(whole: SelectedFrames, has_index: bool) -> tuple[list[tuple[int, str]], dict[str, list[Any]]]:
     """Each task as its number and its text, and the columns of LeRobot's `meta/episodes`.
 
     LeRobot finds an episode by its place in that list, so a deleted one keeps a row, with the length 0.
     `has_index` says that the column `index` counts the frames as LeRobot does.
     """
-    found = episode_lengths(source, cache)
+    found = whole.episode_lengths()
     numbers = np.array(list(found))
     if numbers.dtype.kind not in "iu" or numbers[0] < 0 or numbers[-1] > _MOST_EPISODE_NUMBER:
         raise TableError(
-            f"LeRobot counts episodes from 0, and those of {source.location} run from {min(found)!r} to "
+            f"LeRobot counts episodes from 0, and those of {whole.source.location} run from {min(found)!r} to "
             f"{max(found)!r}.",
             remedy=f"Number them from 0 to at most {_MOST_EPISODE_NUMBER:,}.",
         )
     lengths = np.array(list(found.values()))
     starts = np.cumsum(lengths) - lengths
-    texts, task_of_frame = _tasks(source, cache, int(lengths.sum()))
+    texts, task_of_frame = _tasks(whole, int(lengths.sum()))
     first_indices = starts
     if has_index:
-        first_frames = _single_frames(source, INDEX, cache).__getitems__(starts)
+        first_frames = whole.single(INDEX).__getitems__(starts)
         first_indices = np.array([frame[INDEX].item() for frame in first_frames])
 
     rows = int(numbers[-1]) + 1
@@ -80,19 +55,37 @@ def list_episodes(source: Source, cache: Cache, has_index: bool) -> tuple[list[t
     }
 
 
-def _single_frames(source: Source, column: str, cache: Cache) -> WindowDataset:
-    return WindowDataset(source, columns=[column], frame_offsets={column: 0}, cache=cache)
-
-
-def _tasks(source: Source, cache: Cache, frames: int) -> tuple[dict[int, str], np.ndarray]:
+def _tasks(whole: SelectedFrames, frames: int) -> tuple[dict[int, str], np.ndarray]:
     """The text of each task's number, and each frame's number."""
-    snapshot = source.open()
+    snapshot = whole.source.open()
     if TASK in snapshot.column_names:
-        texts, numbers = np.unique(read_column(source, TASK, cache), return_inverse=True)
+        texts, numbers = numbered_tasks(whole.read(TASK))
         return dict(enumerate(texts.tolist())), numbers
-    if task_join(source, snapshot) is None:
+    if task_join(whole.source, snapshot) is None:
         return {0: ""}, np.zeros(frames, np.int64)
-    numbers = read_column(source, TASK_INDEX, cache)
+    numbers = whole.read(TASK_INDEX)
     used, first_frames = np.unique(numbers, return_index=True)
-    samples = _single_frames(source, TASK, cache).__getitems__(first_frames)
+    samples = whole.single(TASK).__getitems__(first_frames)
     return {int(number): sample[TASK] for number, sample in zip(used, samples, strict=True)}, numbers
+
+
+def numbered_tasks(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct ones, and the number of each among those. A frame without a task has the empty text."""
+    return np.unique(np.array([text or "" for text in texts], object), return_inverse=True)
+
+
+def held_out_episodes(selected: Sequence[int], tasks: Sequence[Sequence[str]], share: float) -> set[int]:
+    """Those that LeRobot will keep for evaluation, which the statistics must know first: the last of each task."""
+    by_task: dict[str, list[int]] = {}
+    for number in selected:
+        by_task.setdefault(tasks[number][0], []).append(number)
+    held_out: set[int] = set()
+    for numbers in by_task.values():
+        trained = len(numbers) - math.ceil(share * len(numbers))
+        held_out.update(numbers[trained:])
+    if held_out.issuperset(selected):
+        raise ArgumentError(
+            f"--dataset.eval_split={share} holds out all {len(held_out)} episodes, as it takes some of each task.",
+            remedy="Lower it, or select more episodes.",
+        )
+    return held_out

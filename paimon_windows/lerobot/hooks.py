@@ -22,6 +22,7 @@ from .checkpoint import START_ANEW, STATE_FILE, state_folder
 from .compatibility import require_functions
 from .description import STORAGE_FORMAT
 from .options import names_table, refuse_secrets, refuse_unsupported
+from .preprocessing import accept_own_step
 from .run import Datasets, Loaders, TrainingRun
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ REPLACED = {
     "submit_to_hf": ("cfg",),
     "make_accelerator": ("cfg",),
     "make_train_eval_datasets": ("cfg",),
+    "make_reward_pre_post_processors": ("reward_cfg", "kwargs"),
+    "make_pre_post_processors": ("policy_cfg", "pretrained_path", "pretrained_revision", "kwargs"),
     "_make_image_augmentation": ("cfg", "dataset", "device", "process_index"),
     "make_dataloaders": ("cfg", "dataset", "eval_dataset", "step", "parallel_dims"),
     "save_checkpoint": ("checkpoint_dir", "step", "cfg", *_CHECKPOINT_PARTS),
@@ -79,6 +82,14 @@ class Hooks:
             return original(cfg)
         return self._run.make_datasets(original)
 
+    def make_pre_post_processors(self, original: Original, *arguments: object, **named: object) -> object:
+        preprocessor, postprocessor = original(*arguments, **named)
+        if self._run is not None:
+            self._run.fit(preprocessor)
+        return preprocessor, postprocessor
+
+    make_reward_pre_post_processors = make_pre_post_processors
+
     def _make_image_augmentation(self, original: Original, *arguments: object, **named: object) -> object:
         step = original(*arguments, **named)
         if self._run is not None:
@@ -121,4 +132,5 @@ def install() -> None:
             original = getattr(script, name)
             replacement = functools.partial(getattr(hooks, name), original)
             setattr(script, name, functools.update_wrapper(replacement, original))
+    accept_own_step()
     register_dataset_reader(STORAGE_FORMAT, reader.__name__)

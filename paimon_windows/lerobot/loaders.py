@@ -30,10 +30,12 @@ class TrainingLoader(WindowLoader):
 class HeldOut(torch.utils.data.Dataset[LeRobotSample]):
     """The evaluation's dataset, with the `hf_dataset` without which LeRobot would ignore --max_eval_samples."""
 
-    def __init__(self, dataset: LeRobotDataset):
+    absolute_to_relative_idx = None  # which LeRobot asks for, and uses only to drop frames
+
+    def __init__(self, dataset: LeRobotDataset, reader: TableReader):
         self.meta = dataset.meta
         self.episodes = dataset.episodes
-        self._reader: TableReader = dataset.reader
+        self._reader = reader
 
     def __len__(self) -> int:
         return len(self._reader)
@@ -43,10 +45,6 @@ class HeldOut(torch.utils.data.Dataset[LeRobotSample]):
 
     def __getitems__(self, indices: list[int]) -> list[LeRobotSample]:
         return self._reader.get_items(indices)
-
-    @property
-    def absolute_to_relative_idx(self) -> dict[int, int]:
-        return self._reader.absolute_to_relative_idx
 
     @property
     def hf_dataset(self) -> datasets.Dataset:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,10 @@ from lerobot.configs import parser
 from lerobot.configs.train import TrainPipelineConfig
 
 from .. import arguments
-from ..cache.settings import Cache
 from ..errors import ArgumentError
 from ..table.storage.names import local_path
 from ..table.storage.secrets import is_secret
-
-# The entries of --dataset.storage_options that are for this library, and not for the storage.
-WHERE = "where"
-CACHE_DIRECTORY = "cache.directory"
-CACHE_BYTES = "cache.max_bytes"
-OWN_OPTIONS = (WHERE, CACHE_DIRECTORY, CACHE_BYTES)
+from .entries import ANCHORS, COLUMNS, OWN_OPTIONS, WHERE, for_storage
 
 # Any other field of --dataset, such as one of a later version, must keep its default.
 _HONOURED = {
@@ -71,26 +65,9 @@ def storage_options_of(cfg: TrainPipelineConfig) -> dict[str, str]:
     return dict(getattr(cfg.dataset, "storage_options", None) or {})  # lerobot 0.7.0 has none
 
 
-def for_storage(options: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in options.items() if key not in OWN_OPTIONS}
-
-
-def cache_of(options: Mapping[str, str]) -> Cache:
-    max_bytes = None
-    if CACHE_BYTES in options:
-        try:
-            max_bytes = int(float(options[CACHE_BYTES]))
-        except (ValueError, OverflowError):
-            raise ArgumentError(
-                f"{CACHE_BYTES} must be a number of bytes, not {options[CACHE_BYTES]!r}.",
-                remedy="Give one such as 200e9.",
-            ) from None
-    return Cache(options.get(CACHE_DIRECTORY), max_bytes)
-
-
 def holds_secret(key: str, value: str) -> bool:
     """By its name, or as an address with a password or a signature."""
-    if key == WHERE:
+    if key in (WHERE, ANCHORS, COLUMNS):
         return False
     return is_secret(key) or bool(_SECRET_ADDRESS.search(value))
 

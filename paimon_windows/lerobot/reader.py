@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -13,14 +14,17 @@ from lerobot.datasets.feature_utils import check_delta_timestamps, get_delta_ind
 
 from ..dataset.window_dataset import WindowDataset
 from ..errors import TableError
+from ..formats.lerobot.decoders import decoder_of
+from ..formats.lerobot.processor import prepared_key
 from ..plan.spec import mask_name
 from ..table.key_columns import EPISODE, TASK_INDEX
 from ..table.lerobot import TASK
 from ..transforms.in_workers import InWorkers
 from ..transforms.per_window import PerWindow
-from .description import Description, describe
-from .episodes import read_column
-from .features import WINDOW_KEYS, decoder_of, require_eight_bits
+from .describing import describe
+from .description import Description
+from .episodes import numbered_tasks
+from .frames import WINDOW_KEYS
 from .options import names_table
 
 if TYPE_CHECKING:
@@ -46,50 +50,56 @@ class TableReader(BaseDatasetReader):
     ):
         self._description = Description.of_folder(meta.root)
         self._features = self._description.features
-        self._rgb_cameras = [name for name, each in self._features.items() if each.is_camera and not each.is_depth]
+        self._rgb_cameras = self._description.colour_cameras
+        self._small = self._description.small
         self._task_texts = dict(self._description.tasks)
         self._return_uint8 = return_uint8
         self._depth_unit = depth_output_unit
         self.set_image_transforms(image_transforms)
         self.episodes = self._description.select(episodes, storage_options)
-        self._source = self._description.source(storage_options, episodes=self.episodes)
-        self._has_task_column = TASK in self._source.open().column_names
+        self._selected = self._description.frames(self.episodes, storage_options)
+        self._unfiltered = self._description.filtered(None, self.episodes, storage_options)
+        self._rules: dict[str, Any] = {"anchors": self._description.anchors}  # for the frames that anchor a window
+        self._has_task_column = TASK in self._selected.source.open().column_names
         check_delta_timestamps(delta_timestamps or {}, meta.fps, tolerance_s)
         self._offsets: dict[str, list[int]] = get_delta_indices(delta_timestamps or {}, meta.fps)
         self._samples = self._windows()
-        require_eight_bits(self._samples, self._features)
 
-    def _windows(self, **more: Any) -> WindowDataset:
+    def _windows(self) -> WindowDataset:
         columns = {name: column for name, column in self._description.columns.items() if name not in WINDOW_KEYS}
         if self._has_task_column:
             columns[TASK] = TASK
+        whites = self._description.whites
         decode = {
-            name: decoder_of(feature, self._depth_unit, self._description.is_upright)
+            name: decoder_of(feature, self._depth_unit, self._small, whites.get(name), self._description.is_upright)
             for name, feature in self._features.items()
             if feature.is_camera
         }
-        return WindowDataset(
-            self._source,
+        return self._selected.windows(
             columns=list(columns),
             aliases={name: column for name, column in columns.items() if name != column},
             frame_offsets={**dict.fromkeys(columns, 0), **self._offsets},
             boundary="pad",
             decode=decode,
-            cache=self._description.cache,
-            **more,
+            **self._rules,
         )
 
-    def training_windows(self, drop_n_first_frames: int, drop_n_last_frames: int) -> WindowDataset:
+    def dropping(self, first: int, last: int) -> Self:
+        """A reader in which so many frames at the start and at the end of each episode anchor no window."""
+        if not first and not last:
+            return self
+        twin = copy.copy(self)
+        twin._rules = self._rules | {"drop_n_first_frames": first, "drop_n_last_frames": last}
+        twin._samples = twin._windows()
+        return twin
+
+    def training_windows(self) -> WindowDataset:
         """For a `WindowLoader`, whose batches then need `as_lerobot`. As on a folder, each camera has its own draws."""
         augmentations = {}
         if self._image_transforms:
             for view, camera in enumerate(self._rgb_cameras):
                 augmentations[camera] = InWorkers(PerWindow(self._image_transforms, view))
-        return self._windows(
-            transform=augmentations or None,
-            drop_n_first_frames=drop_n_first_frames,
-            drop_n_last_frames=drop_n_last_frames,
-        )
+        return self._samples.with_transform(augmentations or None)
 
     def as_lerobot(self, windows: Mapping[str, Any], is_batch: bool) -> LeRobotSample:
         """A batch or a sample of `_windows`, with LeRobot's keys, shapes and dtypes."""
@@ -100,22 +110,32 @@ class TableReader(BaseDatasetReader):
         for name in self._offsets:
             result[mask_name(name)] = windows[mask_name(name)]
         result[TASK] = self._tasks_of(windows, is_batch)
+        if self._small is not None:
+            result[prepared_key(self._small)] = torch.ones_like(windows[EPISODE], dtype=torch.bool)
         return result
 
     def _tasks_of(self, windows: Mapping[str, Any], is_batch: bool) -> str | list[str]:
         if self._has_task_column:
-            return windows[TASK]
-        numbers = windows.get(TASK_INDEX)
-        if numbers is None:
-            numbers = torch.zeros_like(windows[EPISODE])
-        texts = [self._task_texts.get(number, "") for number in numbers.reshape(-1).tolist()]
+            stored = windows[TASK] if is_batch else [windows[TASK]]
+            texts = [text or "" for text in stored]
+        else:
+            numbers = windows.get(TASK_INDEX, torch.zeros_like(windows[EPISODE]))
+            texts = [self._task_texts.get(number, "") for number in numbers.reshape(-1).tolist()]
         return texts if is_batch else texts[0]
 
     def _converted(self, name: str, values: object, is_batch: bool) -> object:
-        if not isinstance(values, torch.Tensor) or values.dtype == torch.bool:
+        if not isinstance(values, torch.Tensor):
             return values
-        if self._features[name].is_camera:
+        feature = self._features[name]
+        if feature.is_camera:
             return self._converted_pictures(name, values, is_batch)
+        if name in self._description.added_features:
+            # A single number gets the axis that its feature has, and that a policy's layers expect.
+            leading = int(is_batch) + int(name in self._offsets)
+            return values.float().reshape(*values.shape[:leading], *feature.shape)
+        is_mask = values.dtype == torch.uint8 and name in self._description.added_extras
+        if values.dtype == torch.bool or is_mask:
+            return values
         if values.is_floating_point():
             return values.float()
         return values.long()
@@ -125,6 +145,9 @@ class TableReader(BaseDatasetReader):
         if is_video and len(self._offsets.get(camera, ())) == 1:  # as LeRobot does, though not for images
             frame_axis = int(is_batch)
             pictures = pictures.squeeze(frame_axis)
+        is_grey_video = is_video and camera in self._rgb_cameras and pictures.shape[-3] == 1
+        if is_grey_video:  # its stored frames are grey too, and LeRobot's decoders give RGB
+            pictures = pictures.repeat_interleave(3, dim=-3)
         if pictures.device.type != "cpu":  # where it would be a slow copy on the trainer's thread
             pictures = pictures.contiguous()
         if pictures.dtype != torch.uint8:
@@ -161,15 +184,17 @@ class TableReader(BaseDatasetReader):
         indices: list[int] = []
         for number in sorted(self.episodes):
             indices.extend(range(starts[number], stops[number]))
+        if self._selected.source.where or any(self._rules.values()):
+            index_of = dict(zip(self._unfiltered.keys(), indices, strict=True))
+            indices = [index_of[key] for key in self._selected.keys(**self._rules)]
         return {index: place for place, index in enumerate(indices)}
 
     def task_numbers(self) -> np.ndarray:
-        """Of each frame."""
+        """Of each sample."""
         if self._has_task_column:
-            texts = read_column(self._source, TASK, self._description.cache)
-            return np.unique(texts, return_inverse=True)[1]
+            return numbered_tasks(self._selected.read(TASK, **self._rules))[1]
         if TASK_INDEX in self._features:
-            return read_column(self._source, TASK_INDEX, self._description.cache)
+            return self._selected.read(TASK_INDEX, **self._rules)
         return np.zeros(self.num_frames, np.int64)
 
 
@@ -186,7 +211,10 @@ def localize_root(
     """For `LeRobotDataset(root=URI)` outside of `lerobot-train`. A `FileNotFoundError` lets LeRobot ask elsewhere."""
     if not names_table(str(root)):
         raise FileNotFoundError("it is no Paimon table")
+    options = {key: str(value) for key, value in (storage_options or {}).items()}
     try:
-        return describe(str(root), revision, storage_options or {}).as_folder()
+        description = describe(str(root), revision, options)
     except TableError as error:
         raise FileNotFoundError(str(error)) from error
+    description.pin(options)
+    return description.as_folder()

@@ -14,20 +14,26 @@ import torch
 from accelerate import Accelerator
 from lerobot.configs.train import TrainPipelineConfig
 from lerobot.datasets import LeRobotDataset
+from lerobot.processor import DataProcessorPipeline
 from lerobot.utils.random_utils import deserialize_rng_state, serialize_rng_state
 from torch.utils.data import DataLoader
 
-from ..errors import ArgumentError, CheckpointMismatch, StorageError, TableError
-from ..formats.lerobot.names import ACTION
+from ..errors import CheckpointMismatch, StorageError, TableError
 from ..loader.ranks import Ranks
 from ..table.key_columns import EPISODE
 from ..table.notes import spelled
 from ..table.versions import Expired
 from .checkpoint import START_ANEW, RandomState, RunState, load_random_states, load_state, save_state, state_folder
 from .compatibility import changed
-from .description import Description, describe
+from .describing import describe
+from .description import Description
+from .entries import for_storage
 from .loaders import HeldOut, TrainingLoader
 from .options import storage_options_of
+from .preprocessing import fit_input_features, fit_preprocessor
+from .reader import TableReader
+from .requirements import require_features, require_same_entries
+from .stored_frames import stored_frames_note
 
 if TYPE_CHECKING:
     from lerobot.distributed import ParallelDims
@@ -35,6 +41,7 @@ if TYPE_CHECKING:
 Datasets = tuple[LeRobotDataset, LeRobotDataset | None]  # to train on, and to evaluate on
 Loaders = tuple[TrainingLoader, DataLoader | None]
 _ALL_RANKS = Ranks(None, None, None)
+_DROPPED = ("drop_n_first_frames", "drop_n_last_frames")  # which the configurations of some policies have
 
 logger = logging.getLogger("paimon_windows")
 
@@ -66,9 +73,11 @@ class TrainingRun:
             storage_options_of(self._cfg),
             episodes=given.episodes,
             excluded=given.exclude_episodes or (),
+            eval_split=given.eval_split,
             renamed=self._cfg.rename_map,
             needs_rgb_statistics=not given.use_imagenet_stats,
         )
+        require_features(self._cfg, description)
         return description, None
 
     def _found_again(self, saved: Description) -> Description:
@@ -80,6 +89,7 @@ class TrainingRun:
                 f"snapshot {saved.snapshot_id}.",
                 remedy=START_ANEW,
             )
+        require_same_entries(saved.options, storage_options_of(self._cfg))
         description = replace(saved, table=given.root, options=storage_options_of(self._cfg))
         try:
             description.source()
@@ -101,15 +111,25 @@ class TrainingRun:
         ignored = deleted.intersection(given.episodes or ())
         if ignored:
             logger.info(f"Ignoring episodes that were deleted from the table: {spelled(ignored)}.")
-        names = [self._cfg.rename_map.get(name, name) for name in description.columns]
-        if self._cfg.policy is not None and ACTION not in names:
-            raise ArgumentError(
-                f"A policy learns the column {ACTION!r}, and the table has only {', '.join(names)}.",
-                remedy=f"Import the data with --rename COLUMN={ACTION}. A pretrained policy also takes --rename_map.",
-            )
+        self._log_stored_frames()
+        fit_input_features(self._cfg.trainable_config.input_features or {}, description, self._cfg.rename_map)
         on_folder = copy.copy(self._cfg)
         on_folder.dataset = replace(given, root=str(description.as_folder()), revision=None)
-        return original(on_folder)
+        dataset, eval_dataset = original(on_folder)
+        is_new_run = self._saved_loader is None
+        if is_new_run and eval_dataset is not None and set(eval_dataset.episodes) != set(description.held_out):
+            raise changed("--dataset.eval_split holds out other episodes")
+        return dataset, eval_dataset
+
+    def _log_stored_frames(self) -> None:
+        description = self._description
+        cameras = [description.columns[name] for name in description.colour_cameras if name not in description.whites]
+        if cameras and self._accelerator.is_main_process:
+            snapshot = description.source().open()
+            logger.info(stored_frames_note(snapshot, cameras, description.small, for_storage(description.options)))
+
+    def fit(self, preprocessor: DataProcessorPipeline) -> None:
+        fit_preprocessor(preprocessor, self._description, self._cfg.rename_map)
 
     def note_augmentation(self, step: object | None) -> None:
         """That on the GPU has a generator of its own, which LeRobot does not save."""
@@ -132,23 +152,46 @@ class TrainingRun:
         if folder is not None:
             self._resume_loader()
             self._resume_random_state(folder)
-        if self._accelerator.is_main_process:
-            self._loader.state_dict()  # holds the version from the start, since the first checkpoint may be hours away
-        if eval_dataset is None:
-            return self._loader, None
-        # LeRobot's own loader evaluates, so that the same frames make the same batches as on a folder.
-        held_out = HeldOut(eval_dataset)
-        _, eval_loader = original(self._cfg, held_out, held_out, 0, parallel_dims)
+        eval_loader = None
+        if eval_dataset is not None:
+            eval_loader = self._eval_loader(original, eval_dataset, parallel_dims)
+        _ALL_RANKS.together("hold the table's version", self._hold_version)
         return self._loader, eval_loader
+
+    def _hold_version(self) -> None:
+        """Once nothing can refuse the start any more, since the first checkpoint may be hours away."""
+        if not self._accelerator.is_main_process:
+            return
+        if self._saved_loader is None:
+            self._description.pin()
+        self._loader.state_dict()
+
+    def _reader_for_policy(self, dataset: LeRobotDataset) -> TableReader:
+        config = self._cfg.trainable_config
+        return dataset.reader.dropping(*(getattr(config, name, 0) for name in _DROPPED))
+
+    def _eval_loader(
+        self,
+        original: Callable[..., tuple[DataLoader, DataLoader | None]],
+        dataset: LeRobotDataset,
+        parallel_dims: ParallelDims,
+    ) -> DataLoader | None:
+        """LeRobot's own, so that the same frames make the same batches as on a folder."""
+        held_out = HeldOut(dataset, self._reader_for_policy(dataset))
+        # LeRobot would drop frames once more, and takes every episode for whole.
+        cfg = copy.copy(self._cfg)
+        cfg.policy = copy.copy(cfg.policy)
+        cfg.reward_model = copy.copy(cfg.reward_model)
+        for name in _DROPPED:
+            setattr(cfg.trainable_config, name, 0)
+        _, eval_loader = original(cfg, held_out, held_out, 0, parallel_dims)
+        return eval_loader
 
     def _training_loader(self, dataset: LeRobotDataset, parallel_dims: ParallelDims) -> TrainingLoader:
         cfg = self._cfg
-        windows = dataset.reader.training_windows(
-            drop_n_first_frames=getattr(cfg.trainable_config, "drop_n_first_frames", 0),
-            drop_n_last_frames=getattr(cfg.trainable_config, "drop_n_last_frames", 0),
-        )
+        reader = self._reader_for_policy(dataset)
         loader = TrainingLoader(
-            windows,
+            reader.training_windows(),
             cfg.batch_size,
             shuffle="stratified",  # under the name that its saved states have
             seed=cfg.seed or 0,
@@ -157,7 +200,7 @@ class TrainingRun:
             rank=parallel_dims.dp_rank,
             world_size=parallel_dims.dp_world_size,
         )
-        loader.reader = dataset.reader
+        loader.reader = reader
         loader.keeps_workers = cfg.persistent_workers
         return loader
 

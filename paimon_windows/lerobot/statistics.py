@@ -1,4 +1,4 @@
-"""The statistics by which LeRobot normalises: those that a table keeps for a version, and else measured ones."""
+"""The statistics by which LeRobot normalises. They are those of the frames that are trained on."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..cache.settings import Cache
-from ..dataset.window_dataset import WindowDataset
+from ..dataset.columns.encoded_image import EncodedImage
+from ..dataset.statistics.summary import Statistics
 from ..errors import DataError
+from ..formats.lerobot.decoders import decoder_of
 from ..formats.lerobot.features import TEXTS, Feature
 from ..media.depth import depth_settings
 from ..table.key_columns import EPISODE, FRAME, INDEX, SUBTASK_INDEX, TASK_INDEX
 from ..table.metadata import Metadata
-from ..table.source import Source
+from ..table.snapshot import Snapshot
 from ..table.statistics.entries import MOMENTS, QUANTILES, Entries, Entry
-from .features import ColumnFeature, decoder_of, log_left_out
+from .features import ColumnFeature, log_left_out
+from .frames import SelectedFrames
 
 _NEVER_NORMALISED = (EPISODE, FRAME, INDEX, TASK_INDEX, SUBTASK_INDEX)
 _NEEDED = {*MOMENTS, *QUANTILES}
@@ -24,20 +26,40 @@ _IMAGES = 256  # that are measured, of each camera
 _HOW_TO_EXCLUDE = "For lerobot-train, --dataset.exclude_episodes leaves episodes out."
 
 
+def kept_statistics(
+    snapshot: Snapshot, metadata: Metadata, frames: int, features: Mapping[str, ColumnFeature]
+) -> Entries:
+    """By feature, those that the table keeps and that hold for all `frames` of this very version."""
+    stored = metadata.statistics()
+    # Another program notes no version with its statistics, and may have changed the frames without them.
+    if snapshot.notes is None and [frames] not in [entry.get("count") for entry in stored.values()]:
+        return {}
+    # Those of pictures may go on counting the episodes that were deleted.
+    has_deletions = snapshot.notes is not None and snapshot.notes.episodes < snapshot.notes.next_episode
+    kept = {}
+    for name, each in features.items():
+        entry = stored.get(each.column, {})
+        if each.feature.is_camera:
+            fits = not has_deletions and each.white is None
+        else:
+            fits = np.ndim(entry.get("mean")) <= 1
+        if fits:
+            kept[name] = entry
+    return kept
+
+
 @dataclass(frozen=True)
 class Measurer:
-    whole: Source  # all episodes of the version
-    selection: Source  # those of the run
-    frames: int  # of the whole
-    cache: Cache
+    trained: SelectedFrames
+    held_out: SelectedFrames | None
+    small: EncodedImage | None
     needs_rgb: bool  # False where LeRobot takes ImageNet's statistics for colour cameras
 
-    def statistics(self, features: Mapping[str, ColumnFeature]) -> dict[str, Entry]:
-        """By feature. One that no policy reads is missing if a selected frame lacks it or has a NaN."""
-        stored = self._stored(features)
+    def statistics(self, features: Mapping[str, ColumnFeature], kept: Entries) -> dict[str, Entry]:
+        """By feature, with what `kept` lacks. One that no policy reads is missing if it has a null or a NaN."""
         entries: dict[str, Entry] = {}
         for name, each in features.items():
-            entry = stored.get(each.column, {})
+            entry = kept.get(name, {})
             if self._is_normalised(name, each.feature):
                 try:
                     entry = self._completed(each, entry)
@@ -49,42 +71,37 @@ class Measurer:
             entries[name] = entry
         return entries
 
-    def _stored(self, features: Mapping[str, ColumnFeature]) -> Entries:
-        """By column, those that the table keeps and that hold for this very version."""
-        snapshot = self.whole.open()
-        stored = Metadata(self.whole, snapshot).statistics()
-        if snapshot.notes is None:
-            # Another program notes no version with its statistics, and may have changed the frames without them.
-            counts = [entry.get("count") for entry in stored.values()]
-            return stored if [self.frames] in counts else {}
-        if snapshot.notes.episodes < snapshot.notes.next_episode:
-            # Those of pictures may go on counting the episodes that were deleted.
-            cameras = {each.column for each in features.values() if each.feature.is_camera}
-            return {column: entry for column, entry in stored.items() if column not in cameras}
-        return stored
-
     def _is_normalised(self, name: str, feature: Feature) -> bool:
         """By the dataset's statistics."""
-        if feature.is_camera and not feature.is_depth:
+        if feature.is_colour:
             return self.needs_rgb
         return name not in _NEVER_NORMALISED and feature.dtype not in TEXTS
 
-    def _completed(self, each: ColumnFeature, stored: Entry) -> Entry:
-        if not all(np.isfinite(np.asarray(values, np.float64)).all() for values in stored.values()):
-            stored = {}
-        if stored.keys() >= _NEEDED:
-            return stored
-        try:
-            return {**self._measure(self.whole, each), **stored}
-        except DataError:  # a null or a NaN, which does no harm in an episode that the run leaves out
-            return self._measure(self.selection, each)
-
-    def _measure(self, source: Source, each: ColumnFeature) -> Entry:
-        """A depth map's are in the unit of its recording, from which LeRobot converts them."""
-        decode = None
+    def _completed(self, each: ColumnFeature, kept: Entry) -> Entry:
+        if not all(np.isfinite(np.asarray(values, np.float64)).all() for values in kept.values()):
+            kept = {}
+        if kept.keys() >= _NEEDED:
+            return kept
         if each.feature.is_camera:
-            settings = depth_settings(each.feature.entry) or {}
-            decode = {each.column: decoder_of(each.feature, settings.get("depth_unit", "mm"))}
-        dataset = WindowDataset(source, columns=[each.column], decode=decode, cache=self.cache)
-        measured = dataset.stats(each.column, max_frames=_IMAGES)[each.column]
-        return {name: values.tolist() for name, values in measured.to_lerobot().items()}
+            measured = self._of_pictures(each)
+        else:
+            measured = _of_numbers(self.trained, each)
+            if self.held_out is not None:
+                _of_numbers(self.held_out, each)  # which raises for a null or a NaN now, and not hours later
+        return {name: values.tolist() for name, values in measured.to_lerobot().items()} | kept
+
+    def _of_pictures(self, each: ColumnFeature) -> Statistics:
+        """A depth map's are in the unit of its recording, from which LeRobot converts them."""
+        column = each.column
+        settings = depth_settings(each.feature.entry) or {}
+        decoder = decoder_of(each.feature, settings.get("depth_unit", "mm"), self.small, each.white)
+        return self.trained.single(column, decoder).stats(column, max_frames=_IMAGES, layouts={column: "CHW"})[column]
+
+
+def _of_numbers(selected: SelectedFrames, each: ColumnFeature) -> Statistics:
+    """As in LeRobot, a feature of several axes has those of its last."""
+    column = each.column
+    dataset = selected.single(column)
+    if len(each.feature.shape) == 1:
+        return dataset.stats(column)[column]
+    return dataset.stats({column: lambda batch: batch[column].flatten(end_dim=-2)})[column]

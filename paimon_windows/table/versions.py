@@ -158,6 +158,13 @@ def by_pin(table: PaimonTable, location: Location, name: str) -> PaimonSnapshot 
     return by_tag(table, location, name)
 
 
+def pin_at(table: PaimonTable, location: Location, name: str, snapshot: PaimonSnapshot) -> PaimonSnapshot:
+    """Reads the tag, after creating it at that snapshot if it is missing."""
+    if tag_files.read(table, name) is None:
+        _create_pin(table, location, name, snapshot)
+    return by_tag(table, location, name)
+
+
 def _create_pin(table: PaimonTable, location: Location, name: str, snapshot: PaimonSnapshot) -> None:
     """Of several who try at once, one succeeds, and the others leave its tag alone."""
     properties = dict(snapshot.properties or {})

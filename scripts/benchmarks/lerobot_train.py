@@ -14,6 +14,7 @@ import shutil
 import sys
 import tempfile
 import time
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,119 +23,137 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import paimon_windows as pw
+from paimon_windows.loader.workers.process_workers import ProcessWorkers
 
 from .measuring import cpu_seconds, isolated, page_in, summary
+from .settings import Settings
 from .tables import median_text, spread_text, table_text
 from .video import data
-from .video.shapes import BATCH, CODECS, LENGTH
+from .video.shapes import BATCH, CAMERAS, CODECS, LENGTH, QUALITY, SIZE
 
 EPISODES, WORKERS = 5, 2
 # A title, the frames at the end of an episode that anchor no window, and the flags of a small model.
 POLICIES = {
-    "diffusion": ("Diffusion, 2 frames", 7, ["--policy.down_dims=[32,64]"]),
     "act": ("ACT, 1 frame", 0, ["--policy.dim_model=64", "--policy.dim_feedforward=64"]),
+    "diffusion": ("Diffusion, 2 frames", 7, ["--policy.down_dims=[32,64]"]),
 }
+TITLES = {"folder": "The folder", "table": "Its table", "size": "With `size`", "stored": "With stored frames"}
+_SMALL = {"size": "x".join(map(str, SIZE))}
+_ENTRIES = {"table": {}, "size": _SMALL, "stored": _SMALL | {"quality": str(QUALITY)}}
 
 
-def _write(codec: str, root: Path) -> Path:
-    """The video benchmark's dataset with the statistics that training needs, and its table."""
-    folder = root / f"{codec}-lerobot-train"
+def _write(codec: str, root: Path, episodes: int) -> Path:
+    """The video benchmark's dataset with the statistics that training needs, and its table with stored frames."""
+    folder = root / f"{codec}-lerobot-train-{data.files_for(episodes)}"
     if not (folder / "bench.db/video/snapshot").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(data.write_lerobot(codec, root) / "lerobot", folder / "lerobot", copy_function=os.link)
+        written = data.write_lerobot(codec, root, data.files_for(episodes))
+        shutil.copytree(written / "lerobot", folder / "lerobot", copy_function=os.link)
         rows, stats = pq.read_table(folder / "lerobot/data/chunk-000/file-000.parquet"), {}
         for name in ("observation.state", "action"):
             values = np.array(rows[name].to_pylist())
             stats[name] = {each: getattr(values, each)(0).tolist() for each in ("min", "max", "mean", "std")}
         (folder / "lerobot/meta/stats.json").write_text(json.dumps(stats))
         pw.import_lerobot(folder / "lerobot", folder / "bench.db/video")
+    small = pw.EncodedImage(size=SIZE, quality=QUALITY)
+    pw.materialize(folder / "bench.db/video", dict.fromkeys(CAMERAS, small), episodes=range(episodes))
     return folder
 
 
-def _measure(folder: Path, side: str, policy: str, workers: int) -> dict[str, float]:
-    _, dropped, flags = POLICIES[policy]
-    steps = math.ceil(EPISODES * (LENGTH - dropped) / BATCH)
-    root = folder / ("bench.db/video" if side == "table" else "lerobot")
+@dataclass
+class _Watch:
+    """Times the loading from the moment at which the workers have done their imports."""
+
+    steps: int
+    began: float | None = None
+    cpu: list[float] = field(default_factory=list)  # at that moment, and after the last step
+    waits: list[float] = field(default_factory=list)
+    windows: int = 0
+
+    def begin(self) -> None:
+        if self.began is None:
+            self.cpu.append(cpu_seconds())
+            self.began = time.perf_counter()
+
+    def update_policy(self, tracker: Any, policy: Any, batch: Any, *_: Any, **__: Any) -> tuple[Any, None]:
+        self.steps -= 1
+        if self.began is None:  # a folder's workers tell of their start only by their first batch
+            self.begin()
+        else:
+            logged = tracker.dataloading_s.val  # as data_s
+            self.waits.append(min(logged, time.perf_counter() - self.began))
+            self.windows += len(batch["action"])
+        if not self.steps:
+            self.cpu.append(cpu_seconds())
+        return tracker, None
+
+    def figures(self) -> dict[str, float]:
+        cpu = self.cpu[1] - self.cpu[0]
+        return {"data_ms": 1000 * sum(self.waits) / self.windows, "cpu_ms": 1000 * cpu / self.windows}
+
+
+def _flags(root: Path, side: str, policy: str, episodes: int) -> list[str]:
+    flags = [f"--dataset.root={root}", "--dataset.repo_id=local/bench", f"--dataset.episodes={[*range(episodes)]}"]
+    if side != "folder":
+        flags += ["--dataset.discover_packages_path=paimon_windows.lerobot"]
+        flags += [f"--dataset.storage_options={json.dumps(_ENTRIES[side])}"]
+    flags += [f"--policy.type={policy}", "--policy.device=cpu", "--policy.pretrained_backbone_weights=null"]
+    flags += [*POLICIES[policy][2], "--policy.push_to_hub=false", "--trackio.enable=false", "--save_checkpoint=false"]
+    return [*flags, f"--batch_size={BATCH}", f"--num_workers={WORKERS}", "--log_freq=0"]
+
+
+def _measure(folder: Path, side: str, policy: str, episodes: int) -> dict[str, float]:
+    dropped = POLICIES[policy][1]
+    steps = math.ceil(episodes * (LENGTH - dropped) / BATCH)
+    root = folder / ("lerobot" if side == "folder" else "bench.db/video")
     page_in(path for path in root.rglob("*") if path.is_file())
+    watch = _Watch(steps)
+
+    def once_ready(workers: ProcessWorkers, waits: bool, original: Any = ProcessWorkers.is_ready) -> bool:
+        """Threads would otherwise read the first batches, on the cores on which the workers are importing."""
+        original(workers, waits=True)
+        watch.begin()
+        return True
+
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
         from lerobot.scripts import lerobot_train
 
-        waits, windows, cpu = [], [], []
-        # The folder's first batch waits for its workers' imports. The table's decodes frames that later ones use.
-        skipped = int(side == "folder")
-
-        def update_policy(tracker: Any, policy: Any, batch: Any, *_: Any, **__: Any) -> tuple[Any, None]:
-            waits.append(tracker.dataloading_s.val)  # what the script logs as data_s
-            windows.append(len(batch["action"]))
-            if len(waits) in (skipped, steps):
-                cpu.append(cpu_seconds())
-            return tracker, None
-
-        def cycle(loader: Any, original: Any = lerobot_train.cycle) -> Any:
-            cpu.append(cpu_seconds())
-            return original(loader)
-
-        lerobot_train.update_policy, lerobot_train.cycle = update_policy, cycle
+        ProcessWorkers.is_ready = once_ready
+        lerobot_train.update_policy = watch.update_policy
         lerobot_train._preprocess_dataset_batch = lambda batch, *_: batch
         lerobot_train.inside_slurm = lambda: True  # which turns the progress bar off
         logging.disable(logging.WARNING)
-        sys.argv[1:] = ["--dataset.discover_packages_path=paimon_windows.lerobot"] * (side == "table")
-        sys.argv += [
-            f"--dataset.root={root}",
-            "--dataset.repo_id=local/bench",
-            f"--dataset.episodes={[*range(EPISODES)]}",
-        ]
-        sys.argv += [f"--policy.type={policy}", "--policy.device=cpu", "--policy.pretrained_backbone_weights=null"]
-        sys.argv += [*flags, "--policy.push_to_hub=false", "--trackio.enable=false", "--save_checkpoint=false"]
-        sys.argv += [f"--batch_size={BATCH}", f"--num_workers={workers}", f"--steps={steps}", "--log_freq=0"]
-        sys.argv += [f"--output_dir={scratch}/run"]
+        sys.argv[1:] = [*_flags(root, side, policy, episodes), f"--steps={steps}", f"--output_dir={scratch}/run"]
         os.sync()  # so that no side pays for another's writes
-        start = time.perf_counter()
         lerobot_train.main()
-        seconds = time.perf_counter() - start
-    count = sum(windows[skipped:])
-    figures = {"data_ms": 1000 * sum(waits[skipped:]) / count, "cpu_ms": 1000 * (cpu[-1] - cpu[-2]) / count}
-    return figures | {"first_batch": waits[0], "seconds": seconds}
+    return watch.figures()
 
 
-def run(root: Path, rounds: int) -> dict[str, Any]:
+def run(root: Path, settings: Settings) -> dict[str, Any]:
+    episodes = settings.episodes or EPISODES
     results = {}
-    for policy, codec in itertools.product(POLICIES, CODECS):
-        folder, runs = isolated(_write, codec, root), []
-        for _ in range(rounds):
-            theirs, ours = (isolated(_measure, folder, side, policy, WORKERS) for side in ("folder", "table"))
-            figures = {f"folder_{name}": theirs[name] for name in theirs} | {f"table_{n}": ours[n] for n in ours}
-            runs.append(figures | {f"ratio_{name}": theirs[name] / ours[name] for name in ours})
-            click.echo(f"{policy}, {codec}: { {name: round(value, 2) for name, value in runs[-1].items()} }", err=True)
-        results[f"{POLICIES[policy][0]}; {CODECS[codec][0]}"] = summary(runs)
+    for codec, policy in itertools.product(settings.codecs, settings.policies):
+        folder = isolated(_write, codec, root, episodes)
+        runs: dict[str, list[dict[str, float]]] = {side: [] for side in settings.chosen(TITLES)}
+        for _, side in itertools.product(range(settings.rounds), runs):
+            figures = isolated(_measure, folder, side, policy, episodes)
+            click.echo(f"{policy}, {codec}, {side}: { {n: round(value, 2) for n, value in figures.items()} }", err=True)
+            runs[side].append(figures)
+            if "folder" in runs:
+                figures |= {f"ratio_{name}": runs["folder"][-1][name] / figures[name] for name in figures}
+        results[f"{POLICIES[policy][0]}; {CODECS[codec][0]}"] = {side: summary(each) for side, each in runs.items()}
     return results
 
 
-def render(results: dict[str, Any]) -> str:
-    def both(figures: dict[str, Any], name: str) -> str:
-        return " / ".join(median_text(figures[f"{side}_{name}"]) for side in ("folder", "table"))
+def render(results: dict[str, Any]) -> list[str]:
+    def cells(figures: dict[str, Any], name: str) -> list[str]:
+        ratio = figures.get(f"ratio_{name}")
+        return [median_text(figures[name]), spread_text(ratio) if ratio else ""]
 
-    header = [
-        "Folder / table",
-        "data_s, in ms a window",
-        "Ratio",
-        "CPU ms a window",
-        "Ratio",
-        "Seconds to the first batch",
-    ]
-    rows = [
-        [
-            title,
-            *(
-                cell
-                for name in ("data_ms", "cpu_ms")
-                for cell in (both(each, name), spread_text(each[f"ratio_{name}"]))
-            ),
-            both(each, "first_batch"),
-        ]
-        for title, each in results.items()
-    ]
-    return table_text(
-        f"lerobot-train: one epoch with {WORKERS} workers, without the folder's first batch", header, rows
-    )
+    header = ["", "data_s, in ms a window", "Gain", "CPU ms a window", "Gain"]
+    texts = []
+    for title, sides in results.items():
+        rows = [[TITLES[side], *cells(each, "data_ms"), *cells(each, "cpu_ms")] for side, each in sides.items()]
+        texts.append(table_text(f"lerobot-train with {WORKERS} workers: {title}", header, rows))
+    return texts

@@ -13,12 +13,24 @@ from lerobot.configs.train import TrainPipelineConfig
 import paimon_windows as pw
 from paimon_windows.media.video.survey import survey
 from tests.support.clocks import let_pass
-from tests.support.lerobot_runs import TOP, launch_two, new, places, record, resumed, same_weights, train, weights
+from tests.support.lerobot_runs import (
+    TOP,
+    entries,
+    launch_two,
+    new,
+    places,
+    record,
+    resumed,
+    same_weights,
+    train,
+    weights,
+)
 from tests.support.programs import ROOT, finish
 from tests.support.servers import SECRET
 from tests.support.videos import AS_BY_A_PHONE, TURNS, with_matrix
 
 AUGMENT = "--dataset.image_transforms.enable=true"
+ENTRIES_OF_STATE_3 = entries(size="32x40", quality="90", where="frame_index != 2", columns="observation.t=timestamp")
 
 
 @pytest.fixture
@@ -57,15 +69,18 @@ def test_a_run_holds_its_version_before_its_first_checkpoint(table, tmp_path):
     assert [path.name.split("-")[:3] for path in (table / "tag").iterdir()] == [["tag", "checkpoint", "3"]]
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_saved_state_of_each_version_goes_on_with_its_batches(tmp_path, version):
+@pytest.mark.parametrize(("version", "flags"), [(1, []), (2, []), (3, [ENTRIES_OF_STATE_3])])
+def test_a_saved_state_of_each_version_goes_on_with_its_batches(tmp_path, version, flags):
     """An example has no weights, so a run with another seed lends them, and its own state would be refused."""
     for number in range(1, version + 1):  # the first has the table
         shutil.unpack_archive(ROOT / f"tests/checkpoints/lerobot-train-{number}.zip", tmp_path)
-    train(*new(tmp_path / "robots.db/arm", out := tmp_path / "out"), "--steps=2", "--seed=5")
+    train(*new(tmp_path / "robots.db/arm", out := tmp_path / "out"), *flags, "--steps=2", "--seed=5")
     shutil.copytree(tmp_path / "state", out / "checkpoints/000002/training_state", dirs_exist_ok=True)
     again = train(*resumed(out, 2), "--steps=4", "--seed=1000", learns=False)
     assert list(map(list, places(again.batches))) == json.loads((tmp_path / "next.json").read_text())
+    if version == 2:  # whose filter kept whole episodes, and was no part of the loader's state
+        filtered = train(*resumed(out, 2), "--steps=4", "--seed=1000", entries(where="index < 99"), learns=False)
+        assert places(filtered.batches) == places(again.batches)
     shutil.rmtree(out)
 
 

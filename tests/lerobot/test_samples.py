@@ -15,7 +15,7 @@ from lerobot.datasets import LeRobotDataset
 
 import paimon_windows as pw
 import paimon_windows.lerobot  # which registers the reader
-from paimon_windows.lerobot.description import describe
+from paimon_windows.lerobot.describing import describe
 from tests.support.exports import export
 from tests.support.lerobot_runs import TOP, motion, new, places, record, samples, train
 from tests.support.tables import Table, encode, noise
@@ -89,7 +89,8 @@ def test_an_epoch_has_the_samples_and_statistics_of_the_folder(folder, imported,
     assert len(expected) == frames
     for each in samples(ours.batches):
         assert_same(each, expected[int(each["index"])])
-    assert_same_statistics(ours.meta.stats, theirs.meta.stats)
+    if frames == sum(LENGTHS):
+        assert_same_statistics(ours.meta.stats, theirs.meta.stats)
     assert ours.meta.features == theirs.meta.features
 
 
@@ -206,7 +207,7 @@ def test_a_recorded_and_edited_table_has_its_frames_tasks_and_exact_statistics(e
     [
         (["--dataset.episodes=[6,3,2]"], {2, 6}, set()),
         (["--dataset.exclude_episodes=[0,5]"], {1, 2, 4, 6}, set()),
-        (['--dataset.storage_options={"where": "success IS NOT FALSE"}'], {1, 5, 6}, set()),
+        (['--dataset.storage_options={"where": "success IS NOT FALSE"}'], {1, 4, 5, 6}, set()),
         (["--dataset.revision=2"], {0, 1}, set()),
         (["--dataset.eval_split=0.2", "--eval_steps=8"], {1, 2}, {4, 5, 6}),
     ],

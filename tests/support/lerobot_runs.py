@@ -1,5 +1,6 @@
 """Runs `lerobot-train` on tiny policies, in this process or in its own."""
 
+import json
 import logging
 import sys
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from accelerate.state import AcceleratorState
+from draccus.wrappers import docstring
 from lerobot.scripts import lerobot_train
 from safetensors.torch import load_file
 
@@ -38,18 +40,30 @@ def resumed(output, step):
     ]
 
 
+def tuned(root, output, parent):
+    flags = [f"--dataset.root={root}", f"--output_dir={output}", f"--policy.path={parent}"]
+    return [PLUG_IN, *flags, *_COMMON]
+
+
+def entries(**given):
+    return f"--dataset.storage_options={json.dumps(given)}"
+
+
 def train(*flags, learns=True):
-    """Returns the batches before preprocessing, the dataset's metadata, and the log."""
-    seen = SimpleNamespace(batches=[], held_out=[], meta=None, log=[])
+    """Returns the batches before preprocessing, all of them after it, the dataset's metadata, and the log."""
+    seen = SimpleNamespace(batches=[], held_out=[], processed=[], meta=None, log=[])
     preprocess, make_policy = lerobot_train._preprocess_dataset_batch, lerobot_train.make_policy
 
     def preprocessing(batch, *others):
         copy = {name: each.clone() if isinstance(each, torch.Tensor) else each for name, each in batch.items()}
         (seen.batches if torch.is_grad_enabled() else seen.held_out).append(copy)
-        return preprocess(batch, *others)
+        seen.preprocessor = others[-1]
+        seen.processed.append(preprocess(batch, *others))
+        return seen.processed[-1]
 
     def making_policy(**arguments):
         seen.meta = arguments["ds_meta"]
+        seen.config = arguments["cfg"]
         return make_policy(**arguments)
 
     handler = logging.Handler()
@@ -59,6 +73,8 @@ def train(*flags, learns=True):
         patch.setattr(lerobot_train, "_preprocess_dataset_batch", preprocessing)
         patch.setattr(lerobot_train, "make_policy", making_policy)
         patch.setattr(lerobot_train, "init_logging", lambda **_: logging.root.setLevel(logging.INFO))
+        # Help texts, for which each parse would read LeRobot's source for seconds.
+        patch.setattr(docstring, "get_attribute_docstring", lambda *_: docstring.AttributeDocString())
         patch.setattr(logging.root, "handlers", [handler])
         if not learns:
             patch.setattr(lerobot_train, "update_policy", lambda tracker, *_, **__: (tracker, None))

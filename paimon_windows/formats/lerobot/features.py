@@ -65,6 +65,11 @@ class Feature:
         return depth_settings(self.details) is not None
 
     @property
+    def is_colour(self) -> bool:
+        """Whether it is a camera and no depth map. A grey one counts."""
+        return self.is_camera and not self.is_depth
+
+    @property
     def value_shape(self) -> tuple[int, ...]:
         """Of a frame's value in a table. LeRobot gives a single number or text the shape (1,), and a table none."""
         if self.shape == (1,):

@@ -1,0 +1,130 @@
+"""Makes the `Description` of a new run. It writes nothing to the table, so a refusal leaves no trace there."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from types import MappingProxyType
+
+from lerobot.datasets.utils import DatasetInfo
+
+from ..table.key_columns import INDEX
+from ..table.metadata import Metadata
+from ..table.source import Source
+from ..table.storage.names import plain_name
+from .added_columns import ColumnAdder, is_policy_feature
+from .description import STORAGE_FORMAT, Description
+from .entries import cache_of, columns_of, for_storage
+from .episodes import held_out_episodes, list_episodes
+from .features import recorded_features, whites_of
+from .frames import SelectedFrames
+from .options import holds_secret
+from .statistics import Measurer, kept_statistics
+
+_NOMINAL_FPS = 30
+
+logger = logging.getLogger("paimon_windows")
+
+
+def describe(
+    table: str,
+    revision: str | None,
+    options: Mapping[str, str],
+    *,
+    episodes: Iterable[int] | None = None,
+    excluded: Collection[int] = (),
+    eval_split: float = 0,
+    renamed: Mapping[str, str] = MappingProxyType({}),
+    needs_rgb_statistics: bool = True,
+) -> Description:
+    """Of the latest version, or of that which `revision` names: a snapshot by its id, or else a pin if it exists.
+
+    `renamed` is `--rename_map`, and the other named arguments are those of `--dataset`.
+    """
+    source = _open(table, revision, options)
+    description = _without_features(source, revision, options)
+    small = description.small
+    if episodes is None:
+        episodes = description.lengths
+    excluded = set(excluded)
+    numbers = description.select([number for number in episodes if number not in excluded], options)
+    held_out = held_out_episodes(numbers, description.episodes["tasks"], eval_split)
+    trained = description.frames(sorted(set(numbers) - held_out), options)
+    selected = description.frames(numbers, options)
+
+    snapshot = source.open()
+    metadata = Metadata(source, snapshot)
+    recorded = recorded_features(snapshot, metadata, selected, small, renamed)
+    added = ColumnAdder(snapshot, metadata, selected, small, renamed).features(columns_of(options), recorded)
+    features = recorded | added
+
+    kept = {}
+    all_frames = description.info["total_frames"]
+    if sum(trained.episode_lengths().values()) == all_frames:
+        kept = kept_statistics(snapshot, metadata, all_frames, recorded)
+    evaluated = None
+    if held_out:
+        evaluated = description.frames(sorted(held_out), options)
+    statistics = Measurer(trained, evaluated, small, needs_rgb_statistics).statistics(features, kept)
+
+    usable = {name: each for name, each in features.items() if name in statistics}
+    inputs = [name for name in added if is_policy_feature(renamed.get(name, name))]
+    return replace(
+        description,
+        columns={name: each.column for name, each in usable.items()},
+        info=description.info | {"features": {name: each.feature.entry for name, each in usable.items()}},
+        stats={name: entry for name, entry in statistics.items() if entry},
+        held_out=sorted(held_out),
+        whites=whites_of(usable),
+        added_features=inputs,
+        added_extras=[name for name in added if name not in inputs],
+    )
+
+
+def _open(table: str, revision: str | None, options: Mapping[str, str]) -> Source:
+    storage = for_storage(options)
+    if revision and revision.isdecimal():
+        return Source(table, storage_options=storage, snapshot_id=int(revision))
+    latest = Source(table, storage_options=storage)
+    if revision is None:
+        return latest
+    _, tags = latest.history()
+    if plain_name("--dataset.revision", revision) in tags:
+        return Source(table, storage_options=storage, pin=revision)
+    return latest
+
+
+def _without_features(source: Source, revision: str | None, options: Mapping[str, str]) -> Description:
+    """It has what it takes to select episodes."""
+    stored = Metadata(source, source.open()).info
+    whole = SelectedFrames(source, cache_of(options))
+    tasks, episodes = list_episodes(whole, has_index=INDEX in stored.get("features", {}))
+    version = source.open().version  # after the first dataset, which moves on if the latest version has just expired
+    fps = stored.get("fps")
+    if not fps:
+        fps = _NOMINAL_FPS
+        logger.info(f"{source.location} has no fps, so LeRobot is told {fps}.")
+    info = {
+        **{key: value for key, value in stored.items() if key in DatasetInfo.__dataclass_fields__},
+        "codebase_version": "v3.0",
+        "storage_format": STORAGE_FORMAT,
+        "fps": fps,
+        "total_episodes": len(episodes["length"]),
+        "total_frames": sum(episodes["length"]),
+        "total_tasks": len(tasks),
+        "features": {},
+        "splits": {},
+    }
+    return Description(
+        table=str(source.location),
+        options={key: value for key, value in options.items() if not holds_secret(key, value)},
+        revision=revision,
+        snapshot_id=version.snapshot_id,
+        fingerprint=version.fingerprint,
+        columns={},
+        info=info,
+        stats={},
+        tasks=tasks,
+        episodes=episodes,
+    )

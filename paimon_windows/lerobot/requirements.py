@@ -1,0 +1,66 @@
+"""What a new run's policy needs of its table, and what a resumed run must keep. Each is checked before it starts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from lerobot.configs.train import TrainPipelineConfig
+
+from .. import arguments
+from ..errors import ArgumentError, CheckpointMismatch
+from ..formats.lerobot.names import ACTION, STATE, is_observation
+from .checkpoint import START_ANEW
+from .description import Description
+from .entries import COLUMNS, QUALITY, SIZE, columns_of, entry, small_frames_of
+
+_NEED_A_STATE = ("act", "diffusion")  # whose first step would end in a bare KeyError
+
+
+def require_features(cfg: TrainPipelineConfig, description: Description) -> None:
+    names = [cfg.rename_map.get(name, name) for name in description.columns]
+    needed = []
+    if cfg.policy is not None:
+        needed.append(ACTION)
+        if cfg.policy.type in _NEED_A_STATE:
+            needed.append(STATE)
+    for name in needed:
+        if name not in names:
+            raise ArgumentError(
+                f"The policy needs {name!r}, and the table has only {arguments.listing(names)}.",
+                remedy=(
+                    f'Say which column it is, with "{COLUMNS}": "{name}=COLUMN" in --dataset.storage_options. One of '
+                    "several parts can be made with pw.derive."
+                ),
+            )
+    _require_inputs_read(cfg, description)
+    if description.small is not None and not description.colour_cameras:
+        raise ArgumentError(
+            f"{SIZE} and {QUALITY} are for colour cameras, and the table has none.", remedy="Leave them out."
+        )
+
+
+def _require_inputs_read(cfg: TrainPipelineConfig, description: Description) -> None:
+    """A policy that has its input features already takes no more from the dataset."""
+    inputs = cfg.trainable_config.input_features
+    for added in description.added_features:
+        name = cfg.rename_map.get(added, added)
+        if inputs and is_observation(name) and name not in inputs:
+            raise ArgumentError(
+                f"{COLUMNS} adds {name!r}, but the policy reads only {arguments.listing(inputs)}.",
+                remedy="Give it one of those names, as NEW=OLD, or pass --policy.input_features=null.",
+            )
+
+
+def require_same_entries(saved: Mapping[str, str], given: Mapping[str, str]) -> None:
+    """Those that change what the policy sees. The loader's state covers those that select its windows."""
+    changed = []
+    if small_frames_of(saved) != small_frames_of(given):
+        changed += [SIZE, QUALITY]
+    if columns_of(saved) != columns_of(given):
+        changed.append(COLUMNS)
+    if changed:
+        before, now = (", ".join(f"{key}={entry(each, key)!r}" for key in changed) for each in (saved, given))
+        raise CheckpointMismatch(
+            f"The run began with {before} in --dataset.storage_options, and now has {now}.",
+            remedy=f"Resume with the former. {START_ANEW}",
+        )
