@@ -34,7 +34,7 @@ _MOST_REFERENCES = 32
 _MOST_LISTS = 64
 
 
-class _Bits:
+class Bits:
     """Reads the fields of a unit. Past its end, that is a `ValueError`."""
 
     def __init__(self, data: bytes):
@@ -85,7 +85,7 @@ class _PictureSet(NamedTuple):
     extra_bits: int
 
 
-def _skip_profiles(bits: _Bits, sub_layers: int) -> None:
+def _skip_profiles(bits: Bits, sub_layers: int) -> None:
     bits.take(96)
     present = [bits.take(2) for _ in range(sub_layers)]
     if sub_layers:
@@ -95,14 +95,14 @@ def _skip_profiles(bits: _Bits, sub_layers: int) -> None:
         bits.take(88 * has_profile + 8 * has_level)
 
 
-def _skip_scaling_lists(bits: _Bits) -> None:
+def _skip_scaling_lists(bits: Bits) -> None:
     for matrices, entries in ((6, 16), (6, 64), (6, 65), (2, 65)):
         for _ in range(matrices):
             is_spelled_out = bits.take(1)
             bits.skip_golombs(entries if is_spelled_out else 1)
 
 
-def _short_term_list(bits: _Bits, earlier: list[list[int]], is_in_slice: bool) -> list[int]:
+def _short_term_list(bits: Bits, earlier: list[list[int]], is_in_slice: bool) -> list[int]:
     """st_ref_pic_set. The earlier pictures come first and then the later ones, both from the nearest on."""
     distances = []
     if earlier and bits.take(1):  # inter_ref_pic_set_prediction_flag
@@ -127,7 +127,7 @@ def _short_term_list(bits: _Bits, earlier: list[list[int]], is_in_slice: bool) -
     return distances
 
 
-def _sequence_set(bits: _Bits) -> tuple[int, _Sequence]:
+def _sequence_set(bits: Bits) -> tuple[int, _Sequence]:
     """Its id, and what slices need of it."""
     sub_layers = bits.take(8) >> 1 & 7
     _skip_profiles(bits, sub_layers)
@@ -160,7 +160,7 @@ def _sequence_set(bits: _Bits) -> tuple[int, _Sequence]:
     return number, _Sequence(has_separate_planes, order_bits, most_waiting, short_term_lists, long_term_orders)
 
 
-def _picture_set(bits: _Bits) -> tuple[int, _PictureSet]:
+def _picture_set(bits: Bits) -> tuple[int, _PictureSet]:
     number = bits.golomb()
     sequence = bits.golomb()
     bits.take(1)  # dependent_slice_segments_enabled_flag
@@ -173,7 +173,7 @@ def _recovery_distance(notes: bytes) -> int | None:
     while at + 2 < len(notes) and 255 not in notes[at : at + 2]:
         kind, size = notes[at : at + 2]
         if kind == _RECOVERY_POINT:
-            return signed(_Bits(notes[at + 2 : at + 2 + size]).golomb())
+            return signed(Bits(notes[at + 2 : at + 2 + size]).golomb())
         at += 2 + size
     return None
 
@@ -194,6 +194,7 @@ class References:
         self._skips_leading = False
         self._refresh_distance: int | None = None
         self._refresh_end: int | None = None
+        self.latest: tuple[int, int] | None = None  # a picture's order, and the period of what its header has of it
         with suppress(IndexError, ValueError):
             if self._has_lengths:
                 for unit in parameter_sets("hevc", extradata):
@@ -212,6 +213,10 @@ class References:
             return self._read(unit)
         except (LookupError, ValueError):  # a damaged header, whose picture the next ones then miss
             return False
+
+    def skips(self, first_slice: bytes | memoryview) -> bool:
+        """Whether a decoder passes over that picture, which needs some from before the keyframe that it started at."""
+        return self._skips_leading and first_slice[0] >> 1 & 63 in _SKIPPED_LEADING
 
     def _units(self, packet: memoryview) -> Iterator[memoryview]:
         if self._has_lengths:
@@ -236,8 +241,8 @@ class References:
         return False
 
     @staticmethod
-    def _head_of(unit: memoryview) -> _Bits:
-        return _Bits(_payload(unit[:4096]))
+    def _head_of(unit: memoryview) -> Bits:
+        return Bits(_payload(unit[:4096]))
 
     @staticmethod
     def _notes_of(unit: memoryview) -> bytes:
@@ -247,12 +252,12 @@ class References:
         return _payload(unit)
 
     def _picture(self, kind: int, unit: memoryview) -> bool:
-        if kind in _SKIPPED_LEADING and self._skips_leading:
+        if self.skips(unit):
             return False
         is_keyframe = kind in _KEYFRAMES
         starts_afresh = is_keyframe and (kind != _CRA or self._is_at_start)
         self._is_at_start = False
-        bits = _Bits(_payload(unit[:SLICE_HEAD_BYTES]))
+        bits = Bits(_payload(unit[:SLICE_HEAD_BYTES]))
         sequence = self._up_to_order(bits, is_keyframe)
         order = 0
         needed = []
@@ -262,6 +267,7 @@ class References:
                 order = self._unwrapped(order, sequence)
             needed = self._short_term(bits, sequence, order) + self._long_term(bits, sequence, order)
 
+        self.latest = (order, 1 << sequence.order_bits)
         is_in_lowest_layer = unit[1] & 7 == 1
         may_be_referred_to = is_keyframe or kind % 2 == 1
         if is_in_lowest_layer and may_be_referred_to and kind not in _LEADING:
@@ -300,7 +306,7 @@ class References:
             self._has_begun = order >= self._refresh_end
         return not self._has_begun
 
-    def _up_to_order(self, bits: _Bits, is_keyframe: bool) -> _Sequence:
+    def _up_to_order(self, bits: Bits, is_keyframe: bool) -> _Sequence:
         bits.take(1 + is_keyframe)  # first_slice_segment_in_pic_flag, no_output_of_prior_pics_flag
         picture_set = self._picture_sets[bits.golomb()]
         sequence = self._sequences[picture_set.sequence]
@@ -318,7 +324,7 @@ class References:
         return self._latest_order + step
 
     @staticmethod
-    def _short_term(bits: _Bits, sequence: _Sequence, order: int) -> list[int]:
+    def _short_term(bits: Bits, sequence: _Sequence, order: int) -> list[int]:
         lists = sequence.short_term_lists
         if bits.take(1):  # short_term_ref_pic_set_sps_flag
             distances = lists[bits.index_into(len(lists))]
@@ -326,7 +332,7 @@ class References:
             distances = _short_term_list(bits, lists, is_in_slice=True)
         return [order + distance for distance in distances]
 
-    def _long_term(self, bits: _Bits, sequence: _Sequence, order: int) -> list[int]:
+    def _long_term(self, bits: Bits, sequence: _Sequence, order: int) -> list[int]:
         listed = sequence.long_term_orders
         if listed is None:
             return []
