@@ -35,7 +35,8 @@ class ScannedColumns:
 
     def _add(self, name: str) -> None:
         is_stream = name in self._tables.streamed
-        if self._is_joined_blob(name) or (is_stream and self.clock is None):
+        is_looked_up_blob = self._is_joined_blob(name) and not is_stream
+        if is_looked_up_blob or (is_stream and self.clock is None):
             self.unreadable[name] = "it is a stream or a BLOB of a joined table"
             return
         try:

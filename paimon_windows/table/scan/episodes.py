@@ -23,7 +23,7 @@ from ..index.outlines import FrameRuns
 from ..joined_tables import Tables
 from ..key_columns import EPISODE, FRAME, ROW_ID
 from ..lerobot import TASK
-from ..snapshot import Split
+from ..snapshot import Snapshot, Split
 from ..source import Source
 from .columns import ScannedColumns
 from .cursors import RowReader
@@ -85,6 +85,13 @@ class Selection:
                 f"{FRAME!r}. Its columns are {arguments.listing(names)}.",
                 remedy="Give the table of the frames, with its keys under those names.",
             )
+
+    def snapshot_of(self, column: str) -> tuple[Snapshot, str]:
+        """The table whose files hold a column's values, and its name there."""
+        if column not in self.tables.joined:
+            return self.snapshot, column
+        number, stored = self.tables.joined[column]
+        return self.tables.snapshots[1 + number], stored
 
     def episodes(self) -> Iterator[Episode]:
         """In the order of their keys. It ends with an error if one that was asked for is missing, or there is none."""
@@ -179,10 +186,10 @@ class Selection:
         blobs = self.snapshot.blobs
         arrays = {name: table[name].combine_chunks() for name in table.column_names if name not in blobs}
         arrays = self._with_lookups(arrays)
+        rows: Rows = dict(arrays)
         for stream in streams:
-            arrays |= _at_frames(stream, episode, arrays)
-        places = {name: places_in(table[name]) for name in table.column_names if name in blobs}
-        return {**arrays, **places}
+            rows |= _at_frames(stream, episode, arrays)
+        return rows | {name: places_in(table[name]) for name in table.column_names if name in blobs}
 
     def _require_same_frames(self, episode: Episode, table: pa.Table) -> None:
         has_its_frames = np.array_equal(table[FRAME], episode.frames)
@@ -219,7 +226,7 @@ def _where_stored(episode: Episode) -> tuple[list[Split], np.ndarray, np.ndarray
     return list(splits.values()), numbers.repeat(lengths), Ranges(starts, starts + lengths).members()
 
 
-def _at_frames(stream: StreamAtFrames, episode: Episode, arrays: dict[str, pa.Array]) -> dict[str, pa.Array]:
+def _at_frames(stream: StreamAtFrames, episode: Episode, arrays: dict[str, pa.Array]) -> Rows:
     clock = stream.clock
     times, faults = stored_times(arrays[clock.column], clock)
     if faults.any():

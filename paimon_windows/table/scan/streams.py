@@ -13,6 +13,7 @@ from ...errors import ArgumentError, DataError
 from ...plan.frames import bounds_of, containing
 from ...plan.times import Clock
 from .. import numbers
+from ..blobs.descriptors import BlobPlace, FramePlace, Place, places_in
 from ..index.clocks import stored_times
 from ..index.lookups import joined_filter
 from ..index.outlines import Outline, tested_columns
@@ -53,8 +54,21 @@ class StreamAtFrames:
         self._times = RowReader(snapshot, [join.time_key], keys_only=True)
         self._values = RowReader(snapshot, columns)
 
-    def values(self, keys: Sequence[pa.Array], times: np.ndarray) -> dict[str, pa.Array]:
-        """For frames with those values of `on`, and those times as stored. It is null where a dataset would pad."""
+    def values(self, keys: Sequence[pa.Array], times: np.ndarray) -> dict[str, pa.Array | list[Place]]:
+        """For frames with those values of `on`, and those times as stored. It is null where a dataset would pad.
+
+        A BLOB or video column gives the places of its values, in the stream's own files.
+        """
+        values: dict[str, pa.Array | list[Place]] = {}
+        for name, array in self._arrays(keys, times).items():
+            stored = self._names[name]
+            if stored in self._snapshot.blobs:
+                values[name] = _places(array, is_video=stored in self._snapshot.videos)
+            else:
+                values[name] = array
+        return values
+
+    def _arrays(self, keys: Sequence[pa.Array], times: np.ndarray) -> dict[str, pa.Array]:
         key_numbers = self._index.find(keys)
         nanoseconds = self.clock.nanoseconds(times)
         self._index.require_clock_of(self._own, self.clock, key_numbers, nanoseconds, nanoseconds)
@@ -189,6 +203,16 @@ def _between(earlier: pa.Array, later: pa.Array, shares: np.ndarray) -> pa.Array
     items = _between(earlier.flatten(), later.flatten(), shares.repeat(lengths))
     lists = pa.LargeListArray.from_arrays(bounds_of(lengths), items)
     return _spread(lists.cast(earlier.type), is_known)
+
+
+def _places(descriptors: pa.Array, is_video: bool) -> list[Place]:
+    nowhere: Place = BlobPlace("", 0, 0)
+    if is_video:
+        nowhere = FramePlace("", 0, 0, 0, 0, 0)
+    if descriptors.null_count == len(descriptors):
+        return [nowhere] * len(descriptors)
+    found = iter(places_in(pa.chunked_array([descriptors.drop_null()])))
+    return [next(found) if is_there else nowhere for is_there in descriptors.is_valid().to_pylist()]
 
 
 def _spread(values: pa.Array, is_there: np.ndarray) -> pa.Array:

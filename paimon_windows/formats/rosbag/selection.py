@@ -1,0 +1,55 @@
+"""Reads a table of bags together with its topics. It needs none of the libraries that read bags."""
+
+from __future__ import annotations
+
+import copy
+from contextlib import suppress
+from itertools import chain
+
+from ...errors import TableError
+from ...table.info import Info
+from ...table.joins import Join
+from ...table.scan.episodes import Selection
+from ...table.source import Source
+from ...writing.commits import companions
+from ...writing.commits.destination import Destination
+from ..result import BAG, TIME
+
+
+def with_topics(source: Source) -> Selection:
+    """Each topic gives its latest value at each frame's time, or a null. Any other table is selected as it is."""
+    selection = Selection(source)
+    lacking = lacking_topics(selection)
+    if not lacking:
+        return selection
+
+    frames = Destination.of(source.beside(source.location.name), None, None)
+    joins = list(source.joins)
+    for topic, columns in lacking.items():
+        own = [name for name in columns if name not in selection.tables.joined]
+        if own:
+            table = companions.stream_place(frames, topic).location.name
+            with suppress(TableError):  # the frames were copied without it
+                joins.append(source.opened(Join(table, BAG, columns=own, time_key=TIME, time_unit="ns")))
+    joined = copy.copy(source)
+    joined.joins = joins
+    return Selection(joined, TIME, "ns")
+
+
+def lacking_topics(selection: Selection) -> dict[str, list[str]]:
+    """By topic, the columns that the selection cannot give, neither as they are nor as a part of a feature."""
+    if BAG not in selection.snapshot.column_names:
+        return {}
+    info = selection.tables.metadata.info
+    given = {*selection.types, *chain.from_iterable(info.get("made_of", {}).values())}
+    lacking = {}
+    for topic, entry in info.get("topics", {}).items():
+        columns = [name for name in _filled_columns(entry) if name not in given]
+        if columns:
+            lacking[topic] = columns
+    return lacking
+
+
+def _filled_columns(entry: Info) -> list[str]:
+    """Without the lists that were always empty."""
+    return [name for name in entry["columns"] if entry["lengths"].get(name) != [0, 0]]
