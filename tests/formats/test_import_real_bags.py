@@ -101,9 +101,9 @@ def test_compressed_pictures_by_their_stated_format(tmp_path):
 def test_a_video_stream_and_all_else_that_the_call_does_not_read_are_named(tmp_path):
     bag = Bag()
     bag.define("foxglove_msgs/CompressedVideo", "string frame_id\nuint8[] data\nstring format")
-    bag.add("/cam", "foxglove_msgs/CompressedVideo", 1, frame_id="", data=np.uint8([0, 0, 1]), format="h264")
+    bag.add("/cam", "foxglove_msgs/CompressedVideo", 1, frame_id="", data=np.uint8([0, 0, 1]), format="vp9")
     bag.joints("/arm", 1, 1, {"pan": 1})
-    with pytest.warns(pw.PaimonWindowsWarning, match="camera 'cam' .* is a video stream .* not read as pictures"):
+    with pytest.warns(pw.PaimonWindowsWarning, match="camera 'cam' .* video stream .* not read as pictures.*'vp9'"):
         result = pw.import_rosbag(bag.write(tmp_path / "bag"), tmp_path / "arm")
     assert eval(result.call).columns == ["arm/position"]
     assert result.notes[-1].endswith("does not read them: 'arm/name', 'arm/velocity', 'arm/effort', 'cam'.")

@@ -30,6 +30,9 @@ class Readings(NamedTuple):
     chunks: Callable[[], Iterable[Chunk]]  # with a row for each of the times. It is called at most once
     # By column, the names of the items in its innermost lists, such as joints. Other lists are a fault if they are used.
     names: Mapping[str, Sequence[str]] = {}
+    # If a row keeps some items from earlier ones: by a name such as "the joint 'grip'", when each was new.
+    parts: Mapping[str, np.ndarray] = {}
+    flaw: str = ""  # why no feature can be made of it in this episode, as the end of a sentence
 
 
 @dataclass(frozen=True)

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
 
 from ... import arguments, runtime
 from ...errors import ArgumentError, DataError
-from ..faults import BadInput
+from ...table.info import Info
+from ..faults import BadInput, RefusedByLibrary
 from ..intake import MAX_FRAMES, Doubts, Intake, is_within
-from . import bags
+from . import bags, video_formats
 from .messages import MessageType, message_type
 from .topics import Topic
 
 _MOST_TOPICS = 500
+_OTHER_CODEC = "only colour or grey video in H.264 or H.265 is known here"
 
 
 class Catalogue:
-    """The topics of all bags. `own` are the columns that the import makes."""
+    """The topics of all bags. `own` are the columns that the import makes, and `stored` gives the table's info."""
 
-    def __init__(self, paths: Sequence[Path], intake: Intake, own: Sequence[pa.Field]):
+    def __init__(self, paths: Sequence[Path], intake: Intake, own: Sequence[pa.Field], stored: Callable[[], Info]):
         self._intake = intake
+        self._stored = stored
+        self._why_no_video: dict[str, str | None] = {}  # for the topics that may be one, by their names in the table
         self._doubts = Doubts("bags")
         self.bags: dict[int, Path] = {}  # those that are wanted and open, by their places
         self.topics: dict[str, Topic] = {}  # by their names in the table
@@ -69,9 +74,11 @@ class Catalogue:
         fixed = [field.name for field in own if field.name not in self._names]
         self._intake.require_renamed_among(list(self._names), fixed)
         fields = []
+        videos: list[str] = []
         for topic in self.topics.values():
             fields += topic.fields
-        Intake().schema(fields, made=own)  # one that renames nothing, as these have their new names
+            videos += topic.videos
+        Intake().schema(fields, videos, own)  # one that renames nothing, as these have their new names
 
     def topics_in(self, bag: bags.Bag, path: Path) -> dict[str, tuple[Topic, MessageType]]:
         """Those that are imported, by their names in the bag."""
@@ -88,13 +95,16 @@ class Catalogue:
                 continue
             leaves = {f"{source}/{leaf.path}".strip("/"): leaf for leaf in kind.leaves}
             self._names |= dict.fromkeys(leaves)
+            why_no_video = self._obstacle_to_video(bag, source, kind)
+            if why_no_video is None:
+                kind = message_type(stated, is_video=True)
+                leaves = {source: kind.leaves[0]}
             columns = self._intake.renamed({name: leaf for name, leaf in leaves.items() if not self._is_skipped(name)})
             columns = {name: leaf for name, leaf in columns.items() if name not in self._left_out}
-            if columns and kind.is_video_stream:
+            if columns and kind.has_packets and not kind.is_video:
                 text = (
-                    f"The camera {source!r} of {path} is a video stream ({kind.name}), which is not read as pictures. "
-                    "Its packets are stored as bytes. To train on it, record its decoded pictures into the bag. "
-                    "--skip (skip=) leaves it out."
+                    f"The camera {source!r} of {path} is a video stream ({kind.name}), which is not read as pictures, "
+                    f"as {why_no_video}. Its packets are stored as bytes. --skip (skip=) leaves it out."
                 )
                 self._doubts.add(source, path, text)
             if columns or not leaves:  # a std_msgs/Empty has only its time
@@ -113,6 +123,29 @@ class Catalogue:
             )
         return found
 
+    def _obstacle_to_video(self, bag: bags.Bag, source: str, kind: MessageType) -> str | None:
+        """None if the topic comes in as video. The first bag that has it decides."""
+        if not kind.may_be_video:
+            return _OTHER_CODEC
+        name = self._intake.name_of(source)
+        if name not in self._why_no_video:
+            self._why_no_video[name] = self._find_obstacle_to_video(bag, source, kind)
+        return self._why_no_video[name]
+
+    def _find_obstacle_to_video(self, bag: bags.Bag, source: str, kind: MessageType) -> str | None:
+        stated = ""
+        with suppress(BadInput, RefusedByLibrary, StopIteration):  # which the import itself comes upon again
+            _, _, data = next(bag.messages([source]))
+            stated = video_formats.format_of(kind.parse(data))
+        if video_formats.codec_of(stated) is None:
+            return f"its format is {stated!r}, and {_OTHER_CODEC}"
+        if self._is_skipped(f"{source}/data"):
+            return "its data is skipped"
+        entry = self._stored().get("topics", {}).get(self._intake.name_of(source))
+        if entry is not None and not entry["columns"]:
+            return "the table has it that way. In a new table it would be video"
+        return None
+
     def leave_out(self, topic: Topic, columns: Collection[str]) -> None:
         """From here on, as if they were skipped."""
         self._left_out.update(columns)
@@ -126,7 +159,7 @@ class Catalogue:
 
     def _topic(self, new: Topic, path: Path) -> Topic:
         known = self.topics.setdefault(new.name, new)
-        if known.fields != new.fields:
+        if known.fields != new.fields or known.videos != new.videos:
             raise DataError(
                 f"The topic {new.name!r} of {path} has other fields ({new.kind.name}) than in the bags before it "
                 f"({known.kind.name}).",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from array import array
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ... import arguments
@@ -45,6 +47,26 @@ class Joints:
         self._seen: set[str] = set()
         self.has_parts = False  # whether some message had only some of the joints
         self.miscounted: Counter[str] = Counter()  # by field, the messages that have not one value for each name
+        self.flaw = ""  # why its rows' lists do not all go by the same joints
+        self._senders: dict[frozenset[str], int] = {}  # a number for each set of joints that a state has told of
+        self._sender_of_row = array("i")
+
+    def goes_by_joint(self, path: str) -> bool:
+        """Whether that field may have an item for each joint."""
+        return path in self._by_joint
+
+    def renewals(self) -> dict[str, np.ndarray]:
+        """If states have only some joints: the rows in which a joint is new, for one joint of each sender."""
+        if not (self._is_state and self.has_parts):
+            return {}
+        joint_by_senders: dict[tuple[int, ...], str] = {}
+        for name in self._names:
+            senders = tuple(number for joints, number in self._senders.items() if name in joints)
+            joint_by_senders.setdefault(senders, name)
+        rows = {}
+        for senders, name in joint_by_senders.items():
+            rows[name] = np.union1d(0, np.flatnonzero(np.isin(self._sender_of_row, senders)))
+        return rows
 
     @property
     def unseen(self) -> list[str]:
@@ -61,7 +83,9 @@ class Joints:
         if self._is_state:
             return self._state(own, values)
         if sorted(own) != sorted(self._names):  # a command for other joints keeps its own names and order
-            self.has_parts |= bool(own)
+            if own:
+                self.has_parts = True
+                self.flaw = self.flaw or f"has a message for the joints {own}, and not for {self._names}"
             return values
         order = list(map(own.index, self._names))
         row = dict(values)
@@ -85,6 +109,7 @@ class Joints:
                 row[path] = self._updated(path, own, numbers)
         if len(self._seen) < len(self._names):
             return None
+        self._sender_of_row.append(self._senders.setdefault(frozenset(own), len(self._senders)))
         return row
 
     def _updated(self, path: str, own: list[str], numbers: list[float]) -> list[float]:

@@ -17,7 +17,7 @@ from rosbags.typesys import Stores, get_types_from_idl, get_types_from_msg, get_
 from rosbags.typesys.store import Typestore
 
 from ..faults import BadInput, RefusedByLibrary, complaint, library_call
-from . import pictures
+from . import pictures, video_formats
 from .containers import Kind
 
 # Paimon has no unsigned integers, so those get the next wider type.
@@ -37,8 +37,6 @@ _NEEDED_FIELDS: dict[str, tuple[str, ...]] = {
     pictures.RAW: ("height", "width", "encoding", "is_bigendian", "step", "data"),
     pictures.COMPRESSED: ("format", "data"),
 }
-# Cameras whose messages are the packets of a video.
-_VIDEO_STREAMS = ("/FFMPEGPacket", "/CompressedVideo", "theora_image_transport/msg/Packet")
 _DEPTH_UNIT = struct.Struct("<f")  # in metres, which RealSense's recorder puts after an Image's last field
 _MOST_FIELDS = 1000
 _MOST_DEPTH = 16
@@ -71,9 +69,12 @@ def _as_list(values: list[object] | np.ndarray) -> object:
 
 
 class MessageType:
-    """How to parse a type of message, and its columns. A `BadInput` says why a type cannot be imported."""
+    """How to parse a type of message, and its columns. A `BadInput` says why a type cannot be imported.
 
-    def __init__(self, kind: Kind):
+    With `is_video`, its messages are read as the packets of a video, and not field by field.
+    """
+
+    def __init__(self, kind: Kind, is_video: bool = False):
         if kind.encoding not in ("ros1", "cdr"):
             raise BadInput(f"its messages are {kind.encoding!r} ({kind.type}), and only those of ROS are read")
         self.name = re.sub(r"^(\w+)/(\w+)$", r"\1/msg/\2", kind.type)
@@ -82,9 +83,14 @@ class MessageType:
         if kind.encoding == "ros1":
             self._deserialize = self._store.deserialize_ros1
         fields = dict(self._store.fielddefs[self.name][1])
-        self.has_stamps = fields.get("header") == (Nodetype.NAME, _HEADER)
-        self.is_camera = self.name in (pictures.RAW, pictures.COMPRESSED)
-        self.is_video_stream = self.name.endswith(_VIDEO_STREAMS)
+        self._has_header = fields.get("header") == (Nodetype.NAME, _HEADER)
+        has_timestamp = is_video and fields.get("timestamp") == (Nodetype.NAME, _TIMES[0])  # as Foxglove's has
+        self.has_stamps = self._has_header or has_timestamp
+        self.is_video = is_video
+        self.is_camera = is_video or self.name in (pictures.RAW, pictures.COMPRESSED)
+        self.has_packets = self.name.endswith(video_formats.TYPE_ENDINGS)
+        has_bytes = fields.get("data") == (Nodetype.SEQUENCE, ((Nodetype.BASE, ("uint8", 0)), 0))
+        self.may_be_video = has_bytes and (self.has_packets or self.name == pictures.COMPRESSED)
         self._may_have_depth_unit = self.name == pictures.RAW and kind.encoding == "ros1"
         if self.is_camera:
             self.leaves = [Leaf("", pa.large_binary(), _whole)]
@@ -104,6 +110,14 @@ class MessageType:
             if not self._may_have_depth_unit:
                 raise
         return self._parse_exactly(data[: -_DEPTH_UNIT.size])
+
+    def stamp_of(self, message: Any) -> int:
+        """In nanoseconds, or 0 if the type has none."""
+        if self._has_header:
+            return nanoseconds(message.header.stamp)
+        if self.has_stamps:
+            return nanoseconds(message.timestamp)
+        return 0
 
     def depth_unit(self, data: bytes) -> float | None:
         """The metres for which a pixel's 1 stands, if a message that can be parsed has that after its fields."""
@@ -125,7 +139,7 @@ class MessageType:
 
     def _find_lacking_field(self) -> str | None:
         for name, needed in _NEEDED_FIELDS.items():
-            is_unread = name == _HEADER and not self.has_stamps
+            is_unread = name == _HEADER and not self._has_header
             if is_unread or name not in self._store.fielddefs:
                 continue
             defined = dict(self._store.fielddefs[name][1])
@@ -143,7 +157,7 @@ class MessageType:
             yield Leaf("", pa.list_(pa.float64()), attrgetter(*_VECTORS[name]), _VECTORS[name])
         else:
             for field, (node, detail) in self._store.fielddefs[name][1]:
-                is_own_header = not depth and field == "header" and self.has_stamps
+                is_own_header = not depth and field == "header" and self._has_header
                 is_payload = not depth and field == "data" and not name.startswith("std_msgs/")
                 if not is_own_header and field != "structure_needs_at_least_one_member":
                     yield from (_below(field, leaf) for leaf in self._of_field(node, detail, depth, is_payload))
@@ -204,6 +218,10 @@ def _store_for(name: str, kind: Kind) -> Typestore:
 def _standard_store(name: str, encoding: str) -> Typestore:
     """Bags of ROS 2 up to Humble have no definitions, so that release's standard messages stand in."""
     store = get_typestore(Stores.ROS1_NOETIC if encoding == "ros1" else Stores.ROS2_HUMBLE)
+    if name in video_formats.DEFINITIONS and encoding == "cdr":
+        standard = store.fielddefs
+        store = get_typestore(Stores.EMPTY)
+        store.register(standard | get_types_from_msg(video_formats.DEFINITIONS[name], name))
     if name not in store.fielddefs:
         raise BadInput(
             f"the bag has no definition of {name}. `ros2 bag convert` adds it when it writes MCAP, on a machine "

@@ -60,10 +60,17 @@ def doubt_about_order(message: Any) -> str | None:
     return None
 
 
-def image_of(message: Any, channels: str | None) -> bytes:
-    """`channels` is their order, where the message does not name it."""
+def may_be_compressed_mosaic(message: Any) -> bool:
+    if not hasattr(message, "format"):
+        return False
+    original, compressed = _format_of(message)
+    return bool(_BAYER.fullmatch(original)) and not _COLOUR.fullmatch(compressed)
+
+
+def image_of(message: Any, channels: str | None, keeps_mosaic: bool) -> bytes:
+    """`channels` is their order, where the message does not name it. `keeps_mosaic` is for compressed pictures."""
     if hasattr(message, "format"):
-        return _compressed(message, channels)
+        return _compressed(message, channels, keeps_mosaic)
     return _raw(message, channels)
 
 
@@ -122,7 +129,7 @@ def _demosaiced(mosaic: np.ndarray, pattern: str) -> bytes:
     return _converted(mosaic[..., 0].astype(np.uint16), f"{pattern}16le", "rgb48le")
 
 
-def _compressed(message: Any, channels: str | None) -> bytes:
+def _compressed(message: Any, channels: str | None, keeps_mosaic: bool) -> bytes:
     data: bytes = message.data.tobytes()
     if "compresseddepth" in message.format.lower():
         return _compressed_depth(data, message.format)
@@ -133,7 +140,7 @@ def _compressed(message: Any, channels: str | None) -> bytes:
     is_swapped = compressed.startswith("rgb")
     if doubt_about_order(message):
         is_swapped = channels == "bgr"
-    may_be_mosaic = _BAYER.fullmatch(original) and not _COLOUR.fullmatch(compressed)
+    may_be_mosaic = may_be_compressed_mosaic(message) and not keeps_mosaic
     if not is_swapped and not may_be_mosaic:
         return data
 

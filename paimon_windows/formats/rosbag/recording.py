@@ -9,7 +9,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,17 +28,20 @@ from ...writing.commits.destination import Destination
 from ...writing.commits.fields import field_of
 from ...writing.recording import Chunk, Findings, Recording
 from ..importer import Input
-from ..intake import Doubts, Intake
+from ..intake import Intake
 from ..paths import described, find_files
 from ..reshaping.episodes import InputEpisode, InputEpisodes, Readings, Stream, Timing
 from ..result import BAG, TIME, unprinted_note
 from ..spool import Spool
 from . import bags, clocks
 from .catalogue import Catalogue
-from .joints import Joints, names_field
+from .joints import names_field
 from .large_integers import leave_out_large_integers
 from .messages import MessageType
-from .topics import Topic, TopicReader, merged_lengths
+from .mosaics import keep_mosaics_as_stored
+from .remarks import Remarks
+from .topics import MessageReader, Topic, TopicReader, merged_lengths
+from .video_topics import VideoTopicReader
 
 _KEYS = [field_of(name, "int64") for name in (BAG, TIME, EPISODE, FRAME)]
 _OWN = [field_of("timestamp", "float64"), field_of("source_file", "string")]
@@ -51,6 +54,7 @@ class _TopicTable:
         recording = Recording(
             name=f"The topic {topic.name!r}",
             schema=pa.schema([*topic.fields, *_KEYS]),
+            videos=topic.videos,
             has_info=False,
             first_episode=1 << 40,  # so that a join by episode_index finds nothing, and never another bag's rows
         )
@@ -84,11 +88,12 @@ class BagInput(Input):
         self._destination = destination
         self._channels = channels
         intake.require_wanted_among(range(len(self._file_names)), self.name)
-        self._catalogue = Catalogue(list(self._file_names), intake, [*_KEYS, *_OWN])
+        stored_info = cache(lambda: Before.at(destination).info)
+        self._catalogue = Catalogue(list(self._file_names), intake, [*_KEYS, *_OWN], stored_info)
         self.episode_count = len(self._catalogue.bags)
         self._streams: dict[str, _TopicTable] = {}
         self._topics_read: dict[str, Topic] = {}  # those that some episode has
-        self._doubts = Doubts("bags")
+        self._remarks = Remarks(intake)
 
     def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
         leave_out_large_integers(self._catalogue, before)
@@ -97,29 +102,31 @@ class BagInput(Input):
         stored_topics = before.info.get("topics", {})
         for name, topic in self._catalogue.topics.items():
             topic.joints = stored_topics.get(name, {}).get("joints")
-        streams = {name: Stream(topic.fields, topic.kind.is_camera) for name, topic in self._catalogue.topics.items()}
+        keep_mosaics_as_stored(self._catalogue.topics.values(), before, self.intake)
+        streams = {}
+        for name, topic in self._catalogue.topics.items():
+            streams[name] = Stream(topic.fields, topic.kind.is_camera, topic.kind.is_video)
         self.timing = Timing(streams, self._clock.name, "timestamp", TIME)
-        return Recording(self.name, pa.schema([*self._clock.fields, *_OWN, *_KEYS])), self._episodes()
+        schema = pa.schema([*self._clock.fields, *_OWN, *_KEYS])
+        return Recording(self.name, schema, self._clock.videos), self._episodes()
 
     def _episodes(self) -> InputEpisodes:
         for number, path in self._catalogue.bags.items():
             with ExitStack() as spools:
                 with self.intake.reading(number):
-                    readers, times = self._read_bag(path, spools)
+                    readers, streams = self._read_bag(path, spools)
                 if number in self.intake.skipped:
                     continue
-                bag = secrets.randbits(62)
-                streams = {name: _readings(reader, times[name], bag) for name, reader in readers.items()}
-                frames = self._frames(readers[self._clock.name], times[self._clock.name], bag, path)
-                yield InputEpisode(number, f"The bag {path}", frames, streams[self._clock.name].times, streams)
+                clock = streams[self._clock.name]
+                yield InputEpisode(number, f"The bag {path}", self._frames(clock, path), clock.times, streams)
                 if number in self.intake.skipped:
                     continue
                 for name, reader in readers.items():
                     self._topics_read[name] = reader.topic
                     reader.topic.lengths = merged_lengths(reader.topic.lengths, reader.lengths)
                     if reader.topic is not self._clock:
-                        self._stream(reader.topic).add(_chunks(reader, times[name], bag))
-        self._doubts.warn()
+                        self._stream(reader.topic).add(streams[name].chunks())
+        self._remarks.warn()
         self._note_what_is_not_printed()
         return self._findings()
 
@@ -152,18 +159,15 @@ class BagInput(Input):
             self._streams[topic.name] = _TopicTable(topic, self._destination)
         return self._streams[topic.name].stager
 
-    def _frames(self, reader: TopicReader, times: np.ndarray, bag: int, path: Path) -> Iterator[Chunk]:
-        start = None
-        for values, _ in _chunks(reader, times, bag):
+    def _frames(self, clock: Readings, path: Path) -> Iterator[Chunk]:
+        for values, clips in clock.chunks():
             nanoseconds = np.asarray(values[TIME])
-            if start is None:
-                start = nanoseconds[0]
-            values["timestamp"] = pa.array((nanoseconds - start) / 1e9)
+            values["timestamp"] = pa.array((nanoseconds - clock.times[0]) / 1e9)
             values["source_file"] = pa.repeat(self._file_names[path], len(nanoseconds))
-            yield Chunk(values, {})
+            yield Chunk(values, clips)
 
-    def _read_bag(self, path: Path, spools: ExitStack) -> tuple[dict[str, TopicReader], dict[str, np.ndarray]]:
-        """By their names in the table: each topic's messages, and their times."""
+    def _read_bag(self, path: Path, spools: ExitStack) -> tuple[dict[str, TopicReader], dict[str, Readings]]:
+        """By their names in the table: each topic's messages, and its rows."""
         with bags.opened(path) as bag:
             readers = self._readers(bag, path, spools)
             total = sum(bag.counts[source] for source in readers)
@@ -177,8 +181,10 @@ class BagInput(Input):
         used.sort(key=lambda name: name != self._clock.name)  # the clock comes first
         recorded = {name: reader.end() for name, reader in by_name.items()}
         times, faults = clocks.choose(recorded, used, self._times)
-        self._note_doubts(path, by_name, faults)
-        return by_name, times
+        bag_id = secrets.randbits(62)
+        streams = {name: _of_bag(reader.readings(times[name]), bag_id) for name, reader in by_name.items()}
+        self._remarks.note(path, by_name, faults)
+        return by_name, streams
 
     def _readers(self, bag: bags.Bag, path: Path, spools: ExitStack) -> dict[str, TopicReader]:
         """By the topics' names in the bag."""
@@ -189,46 +195,17 @@ class BagInput(Input):
                 f"{arguments.listing(bag.kinds)}.",
                 remedy="Name another in --clock (clock=), or use --rename (rename=).",
             )
-        readers = {}
+        readers: dict[str, TopicReader] = {}
         for source, (topic, kind) in found.items():
             with bags.reading(f"The topic {source!r} of {path}"):
+                if kind.is_video:
+                    readers[source] = VideoTopicReader(topic, kind, source, path, spools)
+                    continue
                 if topic.joints is None and topic.name not in self._topics_read:
                     topic.joints = _joint_names(bag, source, kind)
                 spool = spools.enter_context(Spool())
-                readers[source] = TopicReader(topic, kind, spool, source, path, self._channels)
+                readers[source] = MessageReader(topic, kind, source, path, spool, self._channels)
         return readers
-
-    def _note_doubts(self, path: Path, readers: Mapping[str, TopicReader], faults: Mapping[str, str]) -> None:
-        for name, fault in faults.items():
-            self._doubts.add(
-                f"stamps {name}",
-                path,
-                f"The header stamps of {name!r} in {path} {fault}, so it gets the times at which the bag received its "
-                "messages. --times header (times=) takes the stamps all the same.",
-            )
-        for name, reader in readers.items():
-            if reader.depth_unit:
-                self.intake.note_once(
-                    f"The depth in {name!r} is stored as recorded, in units of {reader.depth_unit * 1000:.6g} mm."
-                )
-            if reader.joints:
-                self._note_joints(path, reader, reader.joints)
-
-    def _note_joints(self, path: Path, reader: TopicReader, joints: Joints) -> None:
-        name = reader.topic.name
-        for field, count in joints.miscounted.items():
-            odd = f"{reader.source}/{field}"
-            self._doubts.add(
-                f"miscounted {odd}",
-                path,
-                f"{count:,} messages in {path} have not one value for each joint in {odd!r}, so those values count "
-                "as missing. --skip (skip=) leaves that field out quietly.",
-            )
-        if joints.has_parts:
-            how = "Those keep their own joint_names."
-            if reader.topic.kind.name.endswith("/JointState"):
-                how = "Each row has the latest value of every joint, from the first message on by which all have one."
-            self.intake.note_once(f"Some messages of {name!r} lack some joints. {how}")
 
     def before_commit(self) -> None:
         for stream in self._streams.values():
@@ -281,18 +258,11 @@ def _info_update(
     return {"clock": clock, "topics": topics, "optional_features": features}
 
 
-def _readings(reader: TopicReader, times: np.ndarray, bag: int) -> Readings:
-    topic = reader.topic
-    names = {}
-    for column, leaf in topic.columns.items():
-        if leaf.names:
-            names[column] = list(leaf.names)
-        elif topic.joints and pa.types.is_list(leaf.type) and "int64" not in str(leaf.type):
-            names[column] = topic.joints
-    return Readings(clocks.strictly_rising(np.sort(times)), partial(_chunks, reader, times, bag), names)
+def _of_bag(readings: Readings, bag_id: int) -> Readings:
+    """The same, with the bag's number in each row."""
 
+    def chunks() -> Iterator[Chunk]:
+        for values, clips in readings.chunks():
+            yield Chunk(values | {BAG: pa.repeat(bag_id, len(values[TIME]))}, clips)
 
-def _chunks(reader: TopicReader, times: np.ndarray, bag: int) -> Iterator[Chunk]:
-    for values in reader.rows(times):
-        bag_ids = pa.repeat(bag, len(values[TIME]))
-        yield Chunk(values | {BAG: bag_ids}, {})
+    return readings._replace(chunks=chunks)

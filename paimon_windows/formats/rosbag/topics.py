@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,11 +20,12 @@ from ...table.numbers import number_dtype
 from ...table.paimon.data_files import holds_descriptor
 from ...writing.recording import Chunk
 from ..faults import BadInput, RefusedByLibrary, complaint, library_call
+from ..reshaping.episodes import Readings
 from ..result import TIME
 from ..spool import Spool
 from . import clocks, pictures
 from .joints import Joints, names_field
-from .messages import BadField, Leaf, MessageType, nanoseconds
+from .messages import BadField, Leaf, MessageType
 
 _BATCH_ROWS = 4096
 _BATCH_BYTES = 8 << 20
@@ -43,15 +45,23 @@ class Topic:
     columns: dict[str, Leaf]  # by their names in the table
     joints: list[str] | None = None
     lengths: dict[str, list[int]] = field(default_factory=dict)  # of each column of lists, the least and the most
+    keeps_mosaics: Callable[[], bool] = lambda: False  # whether compressed Bayer pictures are stored as they are
 
     @property
     def fields(self) -> list[pa.Field]:
         return [pa.field(name, leaf.type, False) for name, leaf in self.columns.items()]
 
     @property
+    def videos(self) -> tuple[str, ...]:
+        if self.kind.is_video:
+            return tuple(self.columns)
+        return ()
+
+    @property
     def printed(self) -> list[str]:
         """The columns that the printed call names: those that give a tensor or a text as they are."""
-        if self.kind.name.startswith(_CHATTER) or self.kind.is_video_stream:
+        is_stored_as_packets = self.kind.has_packets and not self.kind.is_video
+        if self.kind.name.startswith(_CHATTER) or is_stored_as_packets:
             return []
         names = []
         for name, leaf in self.columns.items():
@@ -85,16 +95,70 @@ def merged_lengths(earlier: Mapping[str, list[int]], later: Mapping[str, list[in
     return merged
 
 
-class TopicReader:
+class TopicReader(ABC):
     """Takes one topic's messages in the order of their arrival, and gives them as rows in the order of their times."""
 
-    def __init__(self, topic: Topic, kind: MessageType, spool: Spool, source: str, bag: Path, channels: str | None):
+    def __init__(self, topic: Topic, kind: MessageType, source: str, bag: Path):
         """`source` is the topic's name in the bag."""
         self.topic = topic
         self.source = source
+        self.lengths: dict[str, list[int]] = {}
         self._kind = kind
-        self._spool = spool
         self._subject = f"The topic {source!r} of {bag}"
+        self._count = 0  # of the messages so far
+        # Of those that give rows.
+        self._received = array("q")
+        self._stamps = array("q")
+
+    def add(self, received: int, data: bytes) -> None:
+        try:
+            self._take(received, self._kind.parse(data), data)
+        except BadField as error:
+            raise self._fault(f"at message {self._count:,}", complaint(error), error.path) from None
+        except (BadInput, RefusedByLibrary) as error:
+            raise self._fault(f"at message {self._count:,}", complaint(error)) from None
+        self._count += 1
+
+    @abstractmethod
+    def _take(self, received: int, message: Any, data: bytes) -> None:
+        """It calls `_add_times` if the message gives a row."""
+
+    def _add_times(self, received: int, message: Any) -> None:
+        stamp = self._kind.stamp_of(message)
+        try:
+            self._stamps.append(stamp)
+            self._received.append(received)
+        except (OverflowError, TypeError):  # a column of SQLite may hold a value of any type
+            raise BadInput("its time is no integer of 64 bits") from None
+
+    def end(self) -> clocks.Times:
+        if not self._received:
+            raise self._fault("in all messages", "the bag counts some, but has none")
+        stamps = None
+        if self._kind.has_stamps:
+            stamps = np.array(self._stamps)
+        return clocks.Times(np.array(self._received), stamps)
+
+    @abstractmethod
+    def readings(self, times: np.ndarray) -> Readings:
+        """`times` are chosen from what `end` gave. The chunks have the rows' times, and can be read more than once."""
+
+    def _fault(self, place: str, cause: str, field_path: str = "") -> DataError:
+        """With `field_path`, the topic's other fields are sound."""
+        odd = f"{self.source}/{field_path}".strip("/")
+        return DataError(
+            f"{self._subject}, {place}: {cause[:500]}.",
+            self.topic.name,
+            remedy=f"Leave out {odd!r} with --skip (skip=).",
+        )
+
+
+class MessageReader(TopicReader):
+    """Each message is a row, which it puts aside in `spool`."""
+
+    def __init__(self, topic: Topic, kind: MessageType, source: str, bag: Path, spool: Spool, channels: str | None):
+        super().__init__(topic, kind, source, bag)
+        self._spool = spool
         self._channels = channels
         self.joints: Joints | None = None
         joints_field = names_field(kind)
@@ -102,44 +166,25 @@ class TopicReader:
             wanted = [leaf.path for leaf in topic.columns.values()]
             self.joints = Joints(kind, joints_field, topic.joints or (), wanted)
         self.depth_unit: float | None = None  # in metres, if the first message states it
-        self.lengths: dict[str, list[int]] = {}
-        self._received = array("q")
-        self._stamps = array("q")
         self._rows: list[Any] = []  # a camera's messages, or else each message's values by their paths
         self._bytes = 0
 
-    def add(self, received: int, data: bytes) -> None:
-        try:
-            message = self._kind.parse(data)
-            if self._kind.is_camera:
-                self._require_known_channels(message)
-                if not self._received:
-                    self.depth_unit = self._kind.depth_unit(data)
-                row = message
-            else:
-                row = {leaf.path: leaf.get(message) for leaf in self._kind.leaves}
-                if self.joints:
-                    row = self.joints.ordered(row)
-            if row is not None:
-                self._add_times(received, message)
-                self._rows.append(row)
-        except BadField as error:
-            raise self._fault(f"at message {len(self._received):,}", complaint(error), error.path) from None
-        except (BadInput, RefusedByLibrary) as error:
-            raise self._fault(f"at message {len(self._received):,}", complaint(error)) from None
+    def _take(self, received: int, message: Any, data: bytes) -> None:
+        if self._kind.is_camera:
+            self._require_known_channels(message)
+            if not self._received:
+                self.depth_unit = self._kind.depth_unit(data)
+            row = message
+        else:
+            row = {leaf.path: leaf.get(message) for leaf in self._kind.leaves}
+            if self.joints:
+                row = self.joints.ordered(row)
+        if row is not None:
+            self._add_times(received, message)
+            self._rows.append(row)
         self._bytes += len(data)
         if len(self._rows) >= _BATCH_ROWS or self._bytes >= _BATCH_BYTES:
             self._put_aside()
-
-    def _add_times(self, received: int, message: Any) -> None:
-        stamp = 0
-        if self._kind.has_stamps:
-            stamp = nanoseconds(message.header.stamp)
-        try:
-            self._stamps.append(stamp)
-            self._received.append(received)
-        except (OverflowError, TypeError):  # a column of SQLite may hold a value of any type
-            raise BadInput("its time is no integer of 64 bits") from None
 
     def _require_known_channels(self, message: Any) -> None:
         if self._channels is not None:
@@ -158,21 +203,7 @@ class TopicReader:
         self._put_aside()
         if self.joints and self.joints.unseen:
             raise self._fault("in all messages", f"it lacks the joints {self.joints.unseen}, which the table has")
-        if not self._received:
-            raise self._fault("in all messages", "the bag counts some, but has none")
-        stamps = None
-        if self._kind.has_stamps:
-            stamps = np.array(self._stamps)
-        return clocks.Times(np.array(self._received), stamps)
-
-    def _fault(self, place: str, cause: str, field_path: str = "") -> DataError:
-        """With `field_path`, the topic's other fields are sound."""
-        odd = f"{self.source}/{field_path}".strip("/")
-        return DataError(
-            f"{self._subject}, {place}: {cause[:500]}.",
-            self.topic.name,
-            remedy=f"Leave out {odd!r} with --skip (skip=).",
-        )
+        return super().end()
 
     def _put_aside(self) -> None:
         rows = self._rows
@@ -195,7 +226,8 @@ class TopicReader:
 
     def _column(self, leaf: Leaf, rows: list[Any]) -> pa.Array:
         if self._kind.is_camera:
-            column = column_of(partial(pictures.image_of, channels=self._channels), rows)
+            keeps_mosaic = any(map(pictures.may_be_compressed_mosaic, rows)) and self.topic.keeps_mosaics()
+            column = column_of(partial(pictures.image_of, channels=self._channels, keeps_mosaic=keeps_mosaic), rows)
         else:
             values = [row[leaf.path] for row in rows]
             if leaf.is_uint64 and is_beyond_int64(values):
@@ -206,11 +238,37 @@ class TopicReader:
             raise BadInput("it holds a Paimon descriptor of another file")
         return column
 
-    def rows(self, times: np.ndarray) -> Iterator[dict[str, pa.Array]]:
-        """In the order of `times`, which has one for each message. Only those that came too early wait in memory."""
+    def readings(self, times: np.ndarray) -> Readings:
         order = np.argsort(times, kind="stable")
-        ranks = np.argsort(order)  # each message's place in the result
+        ranks = np.argsort(order)
         rising = clocks.strictly_rising(times[order])
+        readings = Readings(rising, partial(self._chunks, ranks, rising), self._names())
+        if not self.joints:
+            return readings
+        renewals = self.joints.renewals()
+        parts = {f"the joint {name!r}": rising[np.sort(ranks[rows])] for name, rows in renewals.items()}
+        return readings._replace(parts=parts, flaw=self.joints.flaw)
+
+    def _names(self) -> dict[str, list[str]]:
+        """By column, those of the items in its innermost lists."""
+        names = {}
+        for column, leaf in self.topic.columns.items():
+            if leaf.names:
+                names[column] = list(leaf.names)
+            elif self.topic.joints and self._goes_by_joint(column, len(self.topic.joints)):
+                names[column] = self.topic.joints
+        return names
+
+    def _goes_by_joint(self, column: str, joint_count: int) -> bool:
+        """A type of the user's own may have other lists beside those."""
+        leaf = self.topic.columns[column]
+        if not (self.joints and self.joints.goes_by_joint(leaf.path) and pa.types.is_list(leaf.type)):
+            return False
+        shortest, longest = self.lengths[column]
+        return pa.types.is_list(leaf.type.value_type) or longest == 0 or shortest <= joint_count <= longest
+
+    def _chunks(self, ranks: np.ndarray, rising: np.ndarray) -> Iterator[Chunk]:
+        """`ranks` has each message's place in the result. Only those that came too early wait in memory."""
         # Once n messages are read, all ranks below least_unread[n] are among them.
         least_unread = np.append(clocks.least_from_here_on(ranks), len(ranks))
 
@@ -235,4 +293,4 @@ class TopicReader:
                 columns = {name: due[name].combine_chunks() for name in due.column_names}
                 columns[TIME] = pa.array(rising[given : given + due_count])
                 given += due_count
-                yield columns
+                yield Chunk(columns, {})
