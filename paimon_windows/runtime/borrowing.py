@@ -39,7 +39,7 @@ def guarded(call: Callable[[], T], patience: float, stalled: str, remedy: str = 
     After `patience` seconds without a sign of life, it raises a `StorageError` of the cause `stalled` and `remedy`.
     """
     with _child_activity() as (activity, thread_group):
-        return thread_group.start("call", Job(call, activity)).result(patience, stalled, remedy)
+        return thread_group.lend(Job(call, activity)).result(patience, stalled, remedy)
 
 
 def each(
@@ -84,7 +84,7 @@ def each(
 def _start_helpers(call: Callable[[], None], most: int, parent: Activity, thread_group: ThreadGroup) -> list[Job[None]]:
     helpers: list[Job[None]] = []
     while len(helpers) < most and thread_group.helpers.acquire(blocking=False):
-        helpers.append(thread_group.start("helper", _HelpersJob(call, Activity(parent))))
+        helpers.append(thread_group.lend(_HelpersJob(call, Activity(parent))))
     return helpers
 
 

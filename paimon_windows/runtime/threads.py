@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from . import stuck
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 MAX_HELPERS = 64  # the threads that all `each` calls of one group may borrow together
 _JOIN_SECONDS = 1.0
+_IDLE_SECONDS = 2.0  # for which a lent thread waits for another job
 _groups: weakref.WeakSet[ThreadGroup] = weakref.WeakSet()
 
 
@@ -30,7 +32,9 @@ class ThreadGroup:
         self.activity.thread_group = self
         self.helpers = threading.Semaphore(MAX_HELPERS)
         self._threads: set[threading.Thread] = set()
-        self._queues: list[queue.SimpleQueue[Job[Any] | None]] = []
+        self._lent_jobs: queue.SimpleQueue[Job[Any] | None] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)  # the threads that wait for one of those, and have none coming
+        self._queues = [self._lent_jobs]
         self._pid = os.getpid()
         _groups.add(self)
 
@@ -45,6 +49,29 @@ class ThreadGroup:
         """Runs a job in a thread of its own."""
         self._spawn(role, job.run)
         return job
+
+    def lend(self, job: Job[T]) -> Job[T]:
+        """Runs a job at once, in an idle thread if there is one. A thread's first call to Arrow takes a millisecond."""
+        if self._idle.acquire(blocking=False):
+            self._lent_jobs.put(job)
+        else:
+            self._spawn("helper", partial(self._help, [job]))
+        return job
+
+    def _help(self, first: list[Job[Any]]) -> None:
+        """The job comes in a list, so that the thread can let go of it."""
+        job: Job[Any] | None = first.pop()
+        while job is not None:
+            job.run()
+            del job
+            self._idle.release()
+            try:
+                job = self._lent_jobs.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:
+                if self._idle.acquire(blocking=False):
+                    return
+                job = self._lent_jobs.get()  # which `lend` is about to put there
+        self._lent_jobs.put(None)  # for the next idle thread
 
     def team(self, role: str, size: int) -> Callable[[Job[Any]], None]:
         """Starts threads that take jobs in turn. Returns the function that hands them one."""

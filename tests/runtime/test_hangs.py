@@ -163,6 +163,17 @@ def test_all_helpers_of_a_pass_share_one_bound():
     assert 8 < max(counts) <= runtime.MAX_HELPERS + 2  # a thread that has given up its place may still be ending
 
 
+def test_calls_to_the_storage_take_turns_in_a_few_threads_that_end_with_their_group():
+    group = runtime.ThreadGroup()
+    with group.activity.entered():
+        threads = {runtime.guarded(threading.current_thread, HANG_SECONDS, "") for _ in range(100)}
+    group.close()
+    assert len(threads) < 50
+    for thread in threads:
+        thread.join(HANG_SECONDS)
+        assert not thread.is_alive()
+
+
 @pytest.mark.slow
 def test_a_job_whose_ranks_and_workers_are_killed_while_commits_land_consumes_what_an_unbroken_one_does():
     steps, _, verdict = finish(start("-m", "tests.support.chaos", 12, cwd=ROOT)).partition(" ")
