@@ -35,6 +35,7 @@ from .versions import version_of
 
 BATCH_BYTES = 4 << 20
 _MAX_BATCH_ROWS = 1 << 17
+_REMOTE_THREADS = 24  # Arrow's client for S3 has 25 connections
 _MOST_FILES_NAMED = 3  # in a message
 _ROW_OPTIONS = (*MERGE_OPTIONS, "blob", "video")  # the starts of those that decide which rows and values are read
 
@@ -124,7 +125,7 @@ class Snapshot:
         table = self._session.get(partial(self._connect, opened)).table
         self.path = location.redact(str(table.table_path))
         self.is_local = local_path(str(table.table_path)) is not None
-        self.useful_threads = MAX_THREADS
+        self.useful_threads = _REMOTE_THREADS
         if self.is_local:  # such reads keep the processor busy, while remote ones mostly wait
             self.useful_threads = min(os.cpu_count() or 1, MAX_THREADS)
         self.options = redacted_options(table.table_schema.options)

@@ -97,13 +97,12 @@ def blob_file(table: PaimonTable, column: str, name: str, size: int, row_ids: ra
 
 
 def sectioned_columns(table: PaimonTable, split: PaimonSplit) -> dict[str, SectionedColumn]:
-    """The columns of a split that have a BLOB file or several video files, each of which can be read alone.
+    """The columns of a split each of whose side files can be read alone.
 
     The rest is left to pypaimon: tables with authorisation, and files that update the rows of older ones.
     """
     files_by_column = _side_files_by_column(split)
-    columns = [name for name, files in files_by_column.items() if len(files) > 1 or files[0].file_name.endswith(_BLOB)]
-    if not columns or not _may_read_directly(table):
+    if not files_by_column or not _may_read_directly(table):
         return {}
 
     row_files = [file for file in split.files if data_files.is_row_file(file)]
@@ -116,8 +115,7 @@ def sectioned_columns(table: PaimonTable, split: PaimonSplit) -> dict[str, Secti
 
     deletions = _deletions(table, split, row_files)
     found = {}
-    for column in columns:
-        files = files_by_column[column]
+    for column, files in files_by_column.items():
         if not _are_plain_values(table, column, files):
             continue
         sections = _sections(table, files, first_row_id, row_count)
