@@ -29,6 +29,7 @@ _OPEN_PARTS = 32
 _FETCHING_THREADS = 4
 _FETCHED_WINDOWS = 512  # that each of those takes at a time
 _PACES_FETCHED = 3  # beyond the steps that the workers have, where room is short
+_LOOKS_BACK = 8  # how often within the fetched steps a miss may have them all looked at again
 _FAULTS = (PaimonWindowsError, OSError, MemoryError)  # of the data, the storage or the machine
 
 
@@ -113,6 +114,8 @@ class CacheManager:
                 self._look_at = time.monotonic()
         self._room = demands.room()
         self._fetch_at = 0
+        self._fetched_until = 0
+        self._may_look_back_at = 0
         self._close_at = 0
 
     def after(self, step: int, read: runtime.Counters, used_entries: Iterable[str]) -> None:
@@ -129,7 +132,11 @@ class CacheManager:
             self._fetching = None
         # A miss may mean that the cache was cleared, and then the steps ahead will miss too.
         has_missed = any(name == "block_misses" and count for name, count in read.counts)
-        if step >= self._fetch_at or has_missed:
+        if has_missed and step >= self._may_look_back_at:
+            self._may_look_back_at = step + self._fetched_steps // _LOOKS_BACK
+            self._fetched_until = 0
+            self._fetch_at = step
+        if step >= self._fetch_at:
             self._fetch_after(step)
         if self._open_entries and self._close_every and step >= self._close_at:
             self._close_at = step + self._close_every
@@ -139,7 +146,9 @@ class CacheManager:
         if self._workers is None or self._fetching is not None:
             return
         self._fetch_at = step + self._fetch_every
-        windows = self._schedule.windows(step + 1, step + 1 + self._fetched_steps)
+        first = max(step + 1, self._fetched_until)
+        self._fetched_until = step + 1 + self._fetched_steps
+        windows = self._schedule.windows(first, self._fetched_until)
         self._fetching = self._workers.in_background(partial(_fetch, windows, self._fetchers, self.policies))
 
     def _close_entries(self, first: int) -> None:
@@ -161,6 +170,7 @@ class CacheManager:
             if promise is not None:
                 promise.cancel()
         self._fetching = None
+        self._fetched_until = 0
         self._closing = None
 
 

@@ -162,7 +162,7 @@ def test_auto_goes_beyond_the_memory_only_if_the_disk_beats_decoding(
     monkeypatch.setattr(machine, "memory_bytes", lambda: 2 * memory)
     monkeypatch.setattr(machine, "disk_bytes_per_second", lambda folder: disk_speed)
     members = [dataset(pw.Source(images, episodes=range(n, EPISODES, 4)), tmp_path, 9, frames=1) for n in range(4)]
-    decodes(pw.WindowLoader(pw.Mixture(members), 64))
+    decodes(pw.WindowLoader(pw.Mixture(members), 64))  # which takes the room, if only for marks
     kept = sum(path.stat().st_size for path in tmp_path.rglob("frames-*"))
     assert 0.7 * memory < kept < 1.1 * memory if is_bound else kept > 4 * memory
 

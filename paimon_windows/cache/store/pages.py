@@ -16,11 +16,12 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 
 from ... import runtime
-from ...plan.frames import PIECE_FRAMES, Ranges, containing
+from ...plan.frames import PIECE_FRAMES, Ranges, bounds_of, containing
 from ...table.blobs.reader import BlobReader
 from ...table.storage.names import local_path
 from ..active_policies import note_passing
@@ -51,6 +52,7 @@ class _Page:
     name: str
     rows: list[int] = field(default_factory=list)  # that are wanted, in ascending order
     slots: list[int] = field(default_factory=list)  # of each of those
+    all_rows: list[int] = field(default_factory=list)  # that of each slot, once `_list_rows` has filled it in
 
 
 class Pages:
@@ -166,27 +168,28 @@ class Pages:
                 stretches[number] = before
                 slots[number] = last_slot + 1 + places[number]
 
-    def _rows_of(self, page: _Page) -> list[int]:
-        """That of each slot."""
+    def _list_rows(self, pages: list[_Page]) -> None:
+        """A page has a tail where another piece follows, unless the cache keeps that anyway."""
         index = self._store.frames
-        frames = self._entries.stretches.frames(np.array([page.stretch]))
-        rows: list[int] = index.rows(np.arange(frames.start.item(), frames.stop.item())).tolist()
-        tail = max(page.slots) + 1 - len(rows)
-        if self._has_tail(page.stretch, frames.stop):
-            tail = self._overlap
-        split_stop = self._store.split_bounds[self._store.split_of(rows[-1]) + 1]
-        return rows + list(range(rows[-1] + 1, min(rows[-1] + 1 + tail, split_stop)))
+        stretches = np.array([page.stretch for page in pages])
+        frames = self._entries.stretches.frames(stretches)
+        rows = index.rows(frames.members()).tolist()
+        bounds = bounds_of(frames.stop - frames.start).tolist()
 
-    def _has_tail(self, stretch: int, stop: np.ndarray) -> bool:
-        """Only where another piece follows, and the cache does not keep that anyway."""
-        index = self._store.frames
-        if not self._overlap or not self._disk.opens_pieces:
-            return False
-        ends_run = containing(index.run_bounds, stop) != containing(index.run_bounds, stop - 1)
-        if ends_run.item() or index.places_in_pieces(stop).item():
-            return False
-        (following,) = self._entries.of([stretch + 1]).values()
-        return not self._disk.keeps(following.name)
+        with_tail = set()
+        if self._overlap and self._disk.opens_pieces:
+            goes_on = containing(index.run_bounds, frames.stop) == containing(index.run_bounds, frames.stop - 1)
+            ends_piece = index.places_in_pieces(frames.stop - 1) == PIECE_FRAMES - 1
+            following = self._entries.of((stretches[goes_on & ends_piece] + 1).tolist())
+            with_tail = {stretch - 1 for stretch, entry in following.items() if not self._disk.keeps(entry.name)}
+
+        for page, (start, stop) in zip(pages, pairwise(bounds), strict=True):
+            own = rows[start:stop]
+            tail = max(page.slots) + 1 - len(own)
+            if page.stretch in with_tail:
+                tail = self._overlap
+            split_stop = self._store.split_bounds[self._store.split_of(own[-1]) + 1]
+            page.all_rows = [*own, *range(own[-1] + 1, min(own[-1] + 1 + tail, split_stop))]
 
     # Reading and fetching.
 
@@ -209,6 +212,7 @@ class Pages:
         runtime.count("block_hits", len(pages) - len(missing))
 
         if missing:
+            self._list_rows(missing)
             is_rushed = hints.is_urgent and len(missing) * self._length * self._value_bytes > _URGENT_BYTES
             load = partial(self._load, hints, is_rushed)
             loaded = runtime.each(load, missing, _REQUESTS, "Fetching", len(rows) - len(by_row))
@@ -234,10 +238,9 @@ class Pages:
 
     def _fetch(self, page: _Page, hints: ReadHints) -> list[bytes | memoryview]:
         """Into the cache. Returns the record of each slot."""
-        rows = self._rows_of(page)
-        in_order = sorted(set(rows))
+        in_order = sorted(set(page.all_rows))
         by_row = dict(zip(in_order, self._descriptors.places(in_order, hints), strict=True))
-        places = [by_row[row] for row in rows]
+        places = [by_row[row] for row in page.all_rows]
         if self._column in self._store.snapshot.external_blobs:  # whose local values are read in place
             places = [place if local_path(place[0]) is None else NULL for place in places]
         records = self._files.records(self._column, places)
@@ -269,6 +272,7 @@ class Pages:
             elif not self._disk.has(page.name) and not self._disk.is_locked(page.name):
                 lacking.append(page)
         if lacking:
+            self._list_rows(lacking)
             runtime.each(self._prefetch, lacking, _REQUESTS, "Fetching", 0)
         if self._disk.budget:
             self._descriptors.prefetch(sorted(skipped_rows))
