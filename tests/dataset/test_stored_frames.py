@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from tests.support.derived import computed_for, opened, store_frames
 from tests.support.episodes import FAST
 from tests.support.reference import plain
 from tests.support.resume import run
+from tests.support.servers import SECRET
 from tests.support.tables import EVOLVING, Table, encode, frames, noise
 
 LENGTHS = [7, 9, 6, 8]
@@ -147,6 +149,16 @@ def test_a_stock_loader_reads_them(twin, partly, workers):
         return plain(list(torch.utils.data.DataLoader(dataset_of(table), 8, num_workers=workers)))
 
     assert batches(partly) == batches(twin)
+
+
+@pytest.mark.slow
+def test_they_are_read_from_s3(twin, partly, s3):
+    source = pw.Source(s3.upload(SimpleNamespace(path=str(partly)), "partly"), storage_options=s3.options, pin=False)
+    batches, stored, _ = epoch(dataset_of(source), shuffle=True, num_workers=1)
+    assert batches == epoch(dataset_of(twin), shuffle=True)[0]
+    assert stored == 2 * (LENGTHS[1] + LENGTHS[2])
+    assert "storage_options={" in advice_for(source)
+    assert SECRET not in advice_for(source)
 
 
 def test_statistics_are_the_same(twin, partly):
