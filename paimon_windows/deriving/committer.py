@@ -41,7 +41,8 @@ class Committer:
         self._thread_group.activity.is_quiet = True
         self._write = self._thread_group.team("writer", _WRITERS)
         self._writes: deque[runtime.Job[None]] = deque()
-        self._commits: runtime.Job[None] | None = self._thread_group.start("commit", self._job(self._commit_in_turn))
+        # One job, until it has been waited for. It ends early only by failing.
+        self._commits = deque([self._thread_group.start("commit", self._job(self._commit_in_turn))])
 
     def _job(self, call: Callable[[], None]) -> runtime.Job[None]:
         return runtime.Job(call, runtime.Activity(self._thread_group.activity))
@@ -55,46 +56,32 @@ class Committer:
     def keep_up(self) -> None:
         """Waits while the storage is behind, and raises what has gone wrong in the background."""
         while self._writes and (self._writes[0].is_done or len(self._writes) > _WRITERS):
-            self._wait_for_oldest_write()
-        assert self._commits is not None
+            _wait_for_first(self._writes)
+        (commits,) = self._commits
         with self._changed:
-            while self._is_due() and not self._commits.is_done:
+            while self._is_due() and not commits.is_done:
                 self._changed.wait(POLL_SECONDS)
-        if self._commits.is_done:
-            self._wait_for_commits()
+        if commits.is_done:
+            _wait_for_first(self._commits)
 
     def finish(self) -> None:
-        """Commits all that it was given, even if some of that cannot be written."""
-        try:
-            failures = []
-            while self._writes:
-                try:
-                    self._wait_for_oldest_write()
-                except Exception as error:
-                    failures.append(error)
-            with self._changed:
-                self._is_ending = True
-                self._changed.notify_all()
-            self._wait_for_commits()
-            if failures:
-                raise failures[0]
-        finally:
-            self._thread_group.close()
+        """Commits all that it was given, even if some of that cannot be written. After Ctrl-C, call it again."""
+        failures = []
+        while self._writes:
+            try:
+                _wait_for_first(self._writes)
+            except Exception as error:
+                failures.append(error)
+        with self._changed:
+            self._is_ending = True
+            self._changed.notify_all()
+        if self._commits:
+            _wait_for_first(self._commits)
+        if failures:
+            raise failures[0]
 
-    def _wait_for_oldest_write(self) -> None:
-        """A wait that Ctrl-C has ended can be taken up again."""
-        try:
-            self._writes[0].result()
-        except Exception:
-            self._writes.popleft()
-            raise
-        self._writes.popleft()
-
-    def _wait_for_commits(self) -> None:
-        commits = self._commits
-        self._commits = None
-        if commits is not None:
-            commits.result()
+    def close(self) -> None:
+        self._thread_group.close()
 
     def _is_due(self) -> bool:
         if not self._waiting:
@@ -130,3 +117,13 @@ class Committer:
             self._waiting_bytes = 0
             self._changed.notify_all()
         return taken
+
+
+def _wait_for_first(jobs: deque[runtime.Job[None]]) -> None:
+    """Takes it out, unless Ctrl-C ends the wait, which can then be taken up again."""
+    try:
+        jobs[0].result()
+    except Exception:
+        jobs.popleft()
+        raise
+    jobs.popleft()

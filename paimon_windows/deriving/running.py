@@ -42,16 +42,16 @@ def compute_and_store(
     compute: Compute[T],
     landing: Landing,
 ) -> Derived:
-    """Whatever ends it, the parts that were finished are committed first."""
-    committer = Committer(landing)
-    with runtime.progress(label, sum(len(part.frames) for part in parts), "frames"):
+    """Whatever ends it, the parts that were finished are committed first. Only a second Ctrl-C does not wait."""
+    total = sum(len(part.frames) for part in parts)
+    with closing(Committer(landing)) as committer, runtime.progress(label, total, "frames"):
         try:
             with closing(portions):
                 _draft_each(table, portions, compute, committer)
+            committer.finish()
         except BaseException as error:
             _commit_despite(error, committer)
             raise
-        committer.finish()
     return Derived(sorted(committer.landed), sum(committer.landed.values()))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import arguments
 from ..dataset.columns.encoded_image import EncodedImage
-from ..errors import ArgumentError
+from ..errors import ArgumentError, WorkerError
 from ..table.scan.groups import FileGroup
 from ..writing.commits.open_table import OpenTable
 from ..writing.derived.columns import frames_column
@@ -65,7 +65,10 @@ def materialize(
     readers, most_frames = jpeg_readers(inputs, parts, place.world_size)
     with closing(readers):
         portions = read_in_order(inputs, partial(_portions, parts, most_frames, camera_of), readers)
-        return compute_and_store("Storing frames", opened, parts, portions, by_column, landing)
+        try:
+            return compute_and_store("Storing frames", opened, parts, portions, by_column, landing)
+        except WorkerError as error:
+            raise error.reworded(remedy="Make the call again, which goes on with what the table lacks.") from None
 
 
 def _checked_cameras(table: OpenTable, decode: Mapping[str, EncodedImage]) -> dict[str, EncodedImage]:

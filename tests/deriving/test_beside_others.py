@@ -7,6 +7,7 @@ import pytest
 
 import paimon_windows as pw
 from paimon_windows.deriving import derived_values, inputs, readers
+from paimon_windows.table.paimon import exclusive
 from tests.support.computing import Model, data_files, derived_frames, frames_of
 from tests.support.episodes import assert_whole, record
 from tests.support.programs import code, finish, torchrun
@@ -26,7 +27,7 @@ def test_it_lands_beside_appends_labels_deletions_and_compaction(arm):
     assert model.derive(arm, batch_size=2) == pw.Derived([0, 2, 3], 15)
     assert model.frames == frames_of(range(4), 5)
     assert derived_frames(arm) == frames_of([0, 2, 3], 5)
-    assert pw.WindowDataset(pw.Source(arm, where="success")).episodes == [0]
+    assert pw.WindowDataset(pw.Source(arm, where="success IS TRUE")).episodes == [0]
     assert_whole(arm, {0: 0, 2: 2, 3: 3, 4: 4})
     assert_rust_reads_the_same(arm)
 
@@ -107,7 +108,8 @@ print(json.dumps([dist.get_rank(), small.episodes, derived.episodes, len(model.f
 
 
 @pytest.mark.slow
-def test_storage_without_exclusive_commits_is_refused_before_any_computing(arm, bucket):
+def test_storage_without_exclusive_commits_is_refused_before_any_computing(arm, bucket, monkeypatch):
+    monkeypatch.setattr(exclusive, "_ways", {})
     uri = bucket.upload(SimpleNamespace(path=str(arm.parent)), "careless/robots.db") + "/arm"
     bucket.control(ignores_conditions=True)
     with pytest.raises(pw.PaimonWindowsError, match="single-writer"):

@@ -1,5 +1,6 @@
 """What the function gets, which frames are computed, and what that costs."""
 
+import signal
 import threading
 import tracemalloc
 
@@ -205,6 +206,23 @@ def test_commits_go_on_beside_the_function_which_waits_if_they_fall_behind(arm, 
     model = Model({(1, 0): lambda: is_landing.wait(60)})
     assert model.derive(arm).frames == 20
     assert 2 <= computed_by_then[0] <= 3
+
+
+def test_ctrl_c_during_the_last_commit_lets_it_land(arm, monkeypatch):
+    land = Landing.land
+
+    def interrupted(landing, computed):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return land(landing, computed)
+
+    monkeypatch.setattr(Landing, "land", interrupted)
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            Model().derive(arm)
+    finally:
+        signal.signal(signal.SIGINT, former)
+    assert derived_frames(arm) == frames_of(range(4), 5)
 
 
 def test_a_commit_that_fails_ends_the_call_and_hides_no_error_of_the_function(arm, monkeypatch):
