@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -16,7 +17,7 @@ from ..writing.derived.computed import Computed
 from .parts import EpisodePart
 
 Blobs = Sequence[bytes | memoryview]
-FrameValues = pa.Array | Blobs  # of one column, with an entry for each frame
+FrameValues: TypeAlias = pa.Array | Blobs  # of one column, with an entry for each frame
 
 # Up to so much of a file stays in memory. So most files are written at once, by whoever calls `finish`.
 HELD_BYTES = 16 << 20
