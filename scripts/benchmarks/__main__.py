@@ -44,15 +44,20 @@ _SELF_CONTAINED = {
     "options": options,
     "accuracy": accuracy,
     "import": importing,
-    "lerobot-train": lerobot_train,
     "recording": recording,
     "single-appends": single_appends,
     "upkeep": upkeep,
 }
 _RUNNERS = {"training": training, "scale": scale, **_SELF_CONTAINED}
 # These take the settings, and render several tables.
-_ON_VIDEO = {"conversions": conversions, "headline": headline, "features": features, "train": train}
-_SIDES = list({**TITLES, **video_sides.TITLES})
+_ON_VIDEO = {
+    "conversions": conversions,
+    "headline": headline,
+    "features": features,
+    "train": train,
+    "lerobot-train": lerobot_train,
+}
+_SIDES = list({**TITLES, **video_sides.TITLES, **lerobot_train.TITLES})
 PARTS = (*_ON_VIDEO, *video.PARTS, "local", "transforms", *_RUNNERS, "s3")
 
 
@@ -77,9 +82,16 @@ PARTS = (*_ON_VIDEO, *video.PARTS, "local", "transforms", *_RUNNERS, "s3")
 @click.option("--place", "places", multiple=True, type=click.Choice(PLACES), help="For headline and train: only there.")
 @click.option("--topic", "topics", multiple=True, type=click.Choice(train.TOPICS), help="For train: only this one.")
 @click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    type=click.Choice(list(lerobot_train.POLICIES)),
+    help="For lerobot-train: only this one.",
+)
+@click.option(
     "--episodes",
     type=click.IntRange(1),
-    help="Of the table. The cache shrinks with it, from a job of 560.  [default: 40; train: 80; features: 2]",
+    help="Of the video table.  [default: 40; train: 80; lerobot-train: 5; features: 2]",
 )
 @click.option(
     "--seconds", type=click.FloatRange(0), default=3, show_default=True, help="Of a timing, where no epoch is timed."
@@ -94,6 +106,7 @@ def main(
     codecs: tuple[str, ...],
     places: tuple[str, ...],
     topics: tuple[str, ...],
+    policies: tuple[str, ...],
     episodes: int | None,
     seconds: float,
 ) -> None:
@@ -104,6 +117,7 @@ def main(
         codecs=codecs or list(CODECS),
         places=places or PLACES,
         topics=topics or train.TOPICS,
+        policies=policies or list(lerobot_train.POLICIES),
         sides=sides,
         episodes=episodes,
         rounds=rounds,

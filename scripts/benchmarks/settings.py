@@ -14,6 +14,7 @@ class Settings:
     codecs: Sequence[str]
     places: Sequence[str]
     topics: Sequence[str]
+    policies: Sequence[str]
     sides: Sequence[str]  # none stands for all
     episodes: int | None  # each part has its own default
     rounds: int

@@ -24,12 +24,18 @@ SECONDS = 1.5
 _WARM_UP_SECONDS = 0.3
 
 
+def warm_cache(case: Case) -> None:
+    """Two epochs, since frames that are cheap to decode are kept from their second read on."""
+    loader = case.loader()
+    for _ in chain(loader, loader):
+        pass
+
+
 def fingerprint(case: Case) -> str:
-    """Of the pixels and numbers of one batch. Our sides go through an epoch first, if that warms their cache."""
+    """Of the pixels and numbers of one batch. Those of our sides that are timed with a warm cache fill it first."""
     workload = case.workload
     if case.side == "warm" or (case.side in ("blob", "inline") and workload.footage.encoding != "h264"):
-        for _ in case.loader():
-            pass
+        warm_cache(case)
     (batch,) = case.stock_loader(sampler=np.random.default_rng(0).integers(len(workload.anchors), size=BATCH).tolist())
     if case.side in OURS and workload.footage.encoding == "raw":
         batch["image"] = batch["image"].movedim(-1, -3)

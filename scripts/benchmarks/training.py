@@ -19,6 +19,7 @@ from . import transforms
 from .measuring import isolated, page_in, summary
 from .sides import Case
 from .stores import write_stores
+from .throughput import warm_cache
 from .workloads import ACTIONS, BATCH, COMPONENTS, JPEG, WORKLOADS
 
 STEPS = 120
@@ -113,6 +114,7 @@ def run(root: Path, rounds: int) -> dict[str, Any]:
         return Case(side, WORKLOADS["1"], folder, root / "caches" / side, None, workers)
 
     cases = {side: case(side) for side in ("warm", "blob")}
+    isolated(warm_cache, cases["warm"])
     for side in ("hdf5", "hdf5-tuned", "raw-tuned"):
         trials = [case(side, workers) for workers in (0, 1, 2)]
         cases[side] = max(trials, key=lambda each: isolated(_train, each, device)["steps_per_second"])

@@ -128,7 +128,7 @@ def _train(case: Case, seconds: float) -> dict[str, float]:
             return _Training(loader, lambda batch: batch["features"], head, optimizer)
         return _Training(case.loader(), _Encoder(case.device), head, optimizer)
 
-    figures, _ = timed(training, 0, seconds)
+    figures, _ = timed(training, 2, seconds)  # so that the loader has read ahead before the timing
     return figures
 
 
