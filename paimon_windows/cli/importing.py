@@ -16,6 +16,7 @@ from ..formats.printed_call import IMPORT_LINE, LOADER_LINE
 from ..formats.result import Imported
 from ..table.notes import spelled
 from .options import Decorator, all_of, episodes_option, json_option, location_options, repeated
+from .reshaping import reshaping_options
 from .terminal import echo
 
 _MAX_LISTED_REASONS = 50
@@ -36,6 +37,7 @@ def _import_options(what: str) -> Decorator:
         ),
         click.option("--skip", metavar="NAME", multiple=True, help=f"Leave this {what} out. Repeatable."),
         repeated("--rename", "OLD=NEW", str, f"Give a {what} another name in the table."),
+        reshaping_options,
         json_option,
     )
 
@@ -50,7 +52,6 @@ _channels_option = click.option(
     help="The order in which the pictures' channels decode, if the files do not say. The table always reads as RGB.",
 )
 _array_options = all_of(
-    click.option("--fps", type=float, help="The frames per second, if the files do not say."),
     _channels_option,
     click.option(
         "--episodes-by",
@@ -73,7 +74,6 @@ def import_() -> None:
 @click.argument("folder")
 @_import_options("feature")
 @click.option("--follow-links", is_flag=True, help="Allow links that lead out of the folder.")
-@click.option("--fps", type=float, help="The frames per second, in place of what the folder says.")
 @click.option(
     "--tasks-from",
     type=click.Choice(["rows", "list"], case_sensitive=False),
@@ -129,7 +129,8 @@ def zarr(**options: Any) -> None:
 def rosbag(**options: Any) -> None:
     """Import each bag of ROS 1 or 2, or MCAP file, as an episode.
 
-    Every topic keeps its own rate, in a table of its own. The printed call joins them by time.
+    Every topic keeps its own rate, in a table of its own. The printed call joins them by time. For a policy, give
+    --fps, and the topics that --feature and --video are to put into each frame.
     """
     _run(import_rosbag, **options)
 
@@ -137,7 +138,6 @@ def rosbag(**options: Any) -> None:
 @import_.command()
 @_paths_argument("FILE_OR_FOLDER...")
 @_import_options("column")
-@click.option("--fps", type=float, help="The frames per second, in place of what the files say.")
 def videos(**options: Any) -> None:
     """Import each video as an episode.
 

@@ -12,6 +12,7 @@ from ..writing.commits.destination import Destination
 from .importer import Input, run
 from .intake import Intake
 from .paths import find_files
+from .reshaping.options import Features, Reshaping
 from .result import Imported
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ def import_lerobot(
     follow_links: bool = False,
     fps: float | None = None,
     tasks_from: str | None = None,
+    features: Features | None = None,
+    videos: Iterable[str] = (),
+    video_options: Mapping[str, Any] | None = None,
 ) -> Imported:
     """Imports a LeRobot dataset of format 2.0, 2.1 or 3.0, with its tasks, fps and joint names.
 
@@ -51,17 +55,22 @@ def import_lerobot(
         on_error: With `"skip"`, episodes that cannot be read are left out, and `Imported.skipped` says why.
         rename: New names for columns, by their names in the input.
         follow_links: Allow links that lead out of the folder.
-        fps: The rate to record, in place of what the folder says. It is needed if its timestamps contradict that.
+        fps: The table's rate. If the frames have another, each tick of an even clock gets the latest at its time. It
+            is needed if the folder's timestamps contradict its fps, and says which of the two is right.
         tasks_from: `"rows"` or `"list"`: which to believe, if the rows and the list of episodes disagree on a task.
+        features: New columns, each made of an old one or of a list of them, end to end. They take their place.
+            `"task"` makes a column of text the instruction.
+        videos: Cameras of 8-bit RGB to encode as video.
+        video_options: For that encoder, as for an `EpisodeWriter`.
     """
     from .lerobot.importing.recording import LeRobotInput
 
     arguments.choice("follow_links", follow_links, (True, False))
     arguments.choice("tasks_from", tasks_from, (None, "rows", "list"))
-    fps = arguments.rate("fps", fps)
+    asked = Reshaping.of(features, fps, videos, video_options)
     destination = Destination.of(table, catalog, storage_options)
     intake = Intake(episodes, on_error, rename, skip)
-    return run(LeRobotInput(folder, follow_links, intake, fps, tasks_from), destination, append)
+    return run(LeRobotInput(folder, follow_links, intake, asked.fps, tasks_from), destination, append, asked)
 
 
 def import_hdf5(
@@ -79,6 +88,9 @@ def import_hdf5(
     rename: Mapping[str, str] | None = None,
     channels: str | None = None,
     episodes_by: str | None = None,
+    features: Features | None = None,
+    videos: Iterable[str] = (),
+    video_options: Mapping[str, Any] | None = None,
 ) -> Imported:
     """Imports HDF5 files, in which an episode is a file (ALOHA), a group (robomimic) or a range of rows (D4RL).
 
@@ -86,8 +98,10 @@ def import_hdf5(
 
     Args:
         paths: Files, or folders to search for them. They are ordered by the numbers in their names.
-        table: As for `import_lerobot`, and so are `append`, `catalog`, `storage_options`, `on_error` and `rename`.
-        fps: The rate to record, if the files name none.
+        table: As for `import_lerobot`, and so are `append`, `catalog`, `storage_options`, `on_error`, `rename`,
+            `features`, `videos` and `video_options`.
+        fps: The table's rate. If the files state another, or their array `timestamp` shows one, each tick of an even
+            clock gets the latest frame at its time.
         mask: Import only the episodes that this mask of robomimic lists, such as `"train"`.
         skip: Datasets, groups or attributes to leave out, such as `"next_obs"`.
         episodes: Import only those at these places in the order of import, counted from 0.
@@ -98,11 +112,12 @@ def import_hdf5(
     """
     from .arrays import hdf5
 
+    asked = Reshaping.of(features, fps, videos, video_options)
     destination = Destination.of(table, catalog, storage_options)
     intake = Intake(episodes, on_error, rename, skip)
     found = find_files(paths, hdf5.SUFFIXES)
-    source = _array_input(found, hdf5.Hdf5Tree, intake, fps, mask, channels, episodes_by)
-    return run(source, destination, append)
+    source = _array_input(found, hdf5.Hdf5Tree, intake, asked.fps, mask, channels, episodes_by)
+    return run(source, destination, append, asked)
 
 
 def import_zarr(
@@ -119,6 +134,9 @@ def import_zarr(
     rename: Mapping[str, str] | None = None,
     channels: str | None = None,
     episodes_by: str | None = None,
+    features: Features | None = None,
+    videos: Iterable[str] = (),
+    video_options: Mapping[str, Any] | None = None,
 ) -> Imported:
     """Imports Zarr stores of version 2 or 3, such as the replay buffers of Diffusion Policy and UMI.
 
@@ -130,11 +148,12 @@ def import_zarr(
     """
     from .arrays import zarr
 
+    asked = Reshaping.of(features, fps, videos, video_options)
     destination = Destination.of(table, catalog, storage_options)
     intake = Intake(episodes, on_error, rename, skip)
     found = find_files(paths, zarr.SUFFIXES, zarr.is_store)
-    source = _array_input(found, zarr.ZarrTree, intake, fps, None, channels, episodes_by)
-    return run(source, destination, append)
+    source = _array_input(found, zarr.ZarrTree, intake, asked.fps, None, channels, episodes_by)
+    return run(source, destination, append, asked)
 
 
 def _array_input(
@@ -153,7 +172,7 @@ def _array_input(
     if episodes_by is not None:
         (episodes_by,) = arguments.names("episodes_by", [episodes_by])
         episodes_by = episodes_by.strip("/")
-    files = ArrayFiles(tree_class, intake, arguments.rate("fps", fps), mask, episodes_by)
+    files = ArrayFiles(tree_class, intake, fps, mask, episodes_by)
     return ArrayInput(found, files, channels, intake)
 
 
@@ -178,6 +197,10 @@ def import_rosbag(
     rename: Mapping[str, str] | None = None,
     times: str = "auto",
     channels: str | None = None,
+    fps: float | None = None,
+    features: Features | None = None,
+    videos: Iterable[str] = (),
+    video_options: Mapping[str, Any] | None = None,
 ) -> Imported:
     """Imports each bag of ROS 1 or 2, or each MCAP file, as an episode. Every topic keeps its own rate.
 
@@ -186,21 +209,24 @@ def import_rosbag(
 
     Args:
         paths: Bags, or folders to search for them. They are ordered by the numbers in their names.
-        table: As for `import_hdf5`, and so are `append`, `catalog`, `storage_options`, `episodes` and `on_error`.
+        table: As for `import_hdf5`, and so are `append`, `catalog`, `storage_options`, `episodes`, `on_error`,
+            `features`, `videos` and `video_options`. A topic that those name gives its latest value at each frame.
         clock: The topic whose messages are the frames. By default the table's, or else the first camera.
         skip: Topics or columns to leave out.
         rename: New names for topics or columns.
         times: `"header"` for the messages' own stamps, `"log"` for the times at which the bag received them, or
             `"auto"` for the stamps of each topic whose stamps are sound.
         channels: `"rgb"` or `"bgr"`, for pictures whose encoding does not name its channels, such as `8UC3`.
+        fps: Puts the frames on an even clock, each with the latest message of `clock` at its time.
     """
     from .rosbag.recording import BagInput
 
     arguments.choice("times", times, ("auto", "header", "log"))
+    asked = Reshaping.of(features, fps, videos, video_options)
     destination = Destination.of(table, catalog, storage_options)
     intake = Intake(episodes, on_error, rename, skip)
     source = BagInput(paths, clock, times, _channels(channels), destination, intake)
-    return run(source, destination, append)
+    return run(source, destination, append, asked)
 
 
 def import_videos(
@@ -215,16 +241,21 @@ def import_videos(
     episodes: Iterable[int] | None = None,
     on_error: str = "error",
     rename: Mapping[str, str] | None = None,
+    features: Features | None = None,
+    videos: Iterable[str] = (),
+    video_options: Mapping[str, Any] | None = None,
 ) -> Imported:
     """Imports each video file as an episode, into the column `video`. The files are copied as they are.
 
     Args:
         paths: Files, or folders to search for them. They are ordered by the numbers in their names.
         table: As for `import_hdf5`, and so are the other arguments.
-        fps: The rate at which the frames were taken, in place of what the files say.
+        fps: The table's rate. If a file's times show another, each tick of an even clock points to the latest frame.
+            If those times are wrong, `skip=["timestamp"]` keeps all frames, and takes them to be at this rate.
     """
     from .video.recording import VideoInput
 
+    asked = Reshaping.of(features, fps, videos, video_options)
     destination = Destination.of(table, catalog, storage_options)
     intake = Intake(episodes, on_error, rename, skip)
-    return run(VideoInput(paths, arguments.rate("fps", fps), intake), destination, append)
+    return run(VideoInput(paths, asked.fps, intake), destination, append, asked)

@@ -103,11 +103,13 @@ class Intake:
             self.fail(number, error)
 
     def require_any(self, count: int, where: object) -> None:
-        if count:
-            return
+        if not count:
+            raise self.lack_of_episodes(where)
+
+    def lack_of_episodes(self, where: object) -> DataError:
         # The reason for leaving an episode out says what to do about it.
         remedy = next(iter(self.skipped.values()), "Give other files.")
-        raise DataError(f"{where} has no episode that can be imported.", remedy=remedy)
+        return DataError(f"{where} has no episode that can be imported.", remedy=remedy)
 
     def admitted(self, number: int, chunks: Iterable[Chunk]) -> Episodes:
         """The episode, unless it is left out. Staging cannot take one back, so it may first be read to its end."""

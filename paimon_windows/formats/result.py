@@ -19,6 +19,7 @@ from ..writing.commits.staged import StagedEpisodes
 from ..writing.recording import ACTIONS, BOOKKEEPING
 from . import printed_call
 from .intake import Intake
+from .reshaping.plan import MADE_OF
 
 # The columns by which the tables of a bag's topics are joined.
 BAG = "bag_id"
@@ -51,8 +52,15 @@ class Imported:
 def summarise(table: OpenTable, staged: StagedEpisodes, episodes: range, intake: Intake) -> Imported:
     info = companions.read_info(table)
     notes = list(intake.notes)
-    if "topics" in info:
+    made_of = info.get(MADE_OF, {})
+    has_features = any(parts != [name] for name, parts in made_of.items())
+    if "topics" in info and not has_features:
         call = bag_call(table.destination, info)
+    elif "topics" in info:
+        columns = [*made_of, *_unused_columns(info, info["clock"])]
+        call = _frames_call(table, info, columns)
+        others = [topic for topic in info["topics"] if topic != info["clock"]]
+        notes += unprinted_note([name for topic in others for name in _unused_columns(info, topic)])
     else:
         columns = _printed_columns(table, has_tasks=bool(staged.recording.texts))
         call = _frames_call(table, info, columns)
@@ -110,14 +118,21 @@ def _holds_plain_bytes(table: OpenTable, name: str) -> bool:
     return description is not None and description.dtype == "bytes"
 
 
+def _unused_columns(info: Mapping[str, Any], topic: str) -> list[str]:
+    """Those that give a tensor or a text, and of which no feature is made."""
+    entry = info["topics"][topic]
+    used = set().union(*info.get(MADE_OF, {}).values())
+    return [name for name in entry["columns"] if entry["lengths"].get(name) != [0, 0] and name not in used]
+
+
 def bag_call(frames: Destination, info: Mapping[str, Any]) -> str:
     """The call for a table of bags. It joins each topic but the clock's by time."""
-    columns = []
+    columns = list(info.get(MADE_OF, {}))
     joins = []
     decode = {}
     for topic, entry in info["topics"].items():
         lengths = entry["lengths"]  # of each list, the least and the most
-        own = [name for name in entry["columns"] if lengths.get(name) != [0, 0]]
+        own = _unused_columns(info, topic)
         columns += own
         for name in own:
             shortest, longest = lengths.get(name, (0, 0))

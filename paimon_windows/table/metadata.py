@@ -97,7 +97,7 @@ class Metadata:
     def component_names(self, column: str) -> list[str]:
         """Those of the numbers in a frame, such as an arm's joints, if each has one."""
         feature = self.feature(column)
-        names = _flat(feature.get("names"))
+        names = flat_names(feature.get("names"))
         if len(names) != math.prod(feature.get("shape", ())):
             return []
         return names
@@ -179,19 +179,19 @@ def _entries(rows: list[tuple[Any, ...]]) -> dict[str, Any]:
     return {key: json.loads(value) for key, value in rows}
 
 
-def _flat(names: Any) -> list[str]:
+def flat_names(names: Any) -> list[str]:
     """LeRobot datasets spell them as a list, as `{"motors": a list}`, or as `{name: position}`."""
     if names is None:
         return []
     if isinstance(names, dict):
         has_positions = all(isinstance(value, int) for value in names.values())
         if has_positions:
-            return _flat(sorted(names, key=names.__getitem__))
-        return _flat(list(names.values()))
+            return flat_names(sorted(names, key=names.__getitem__))
+        return flat_names(list(names.values()))
     if not isinstance(names, list):
         return [str(names)]
 
     flat = []
     for part in names:
-        flat += _flat(part)
+        flat += flat_names(part)
     return flat

@@ -69,6 +69,8 @@ class Findings:
     statistics: Entries = field(default_factory=dict)  # a feature with an empty entry is measured in the table
     is_renumbered: bool = False  # whether its statistics and details count the episodes otherwise than from 0
     is_all_training: bool = True  # by LeRobot's `splits`
+    # Beyond the recording's `texts`, under numbers that no table has. The commit gives them the table's.
+    more_tasks: Mapping[int, str] = field(default_factory=dict)
 
 
 # Each episode has at least one frame, and is read to its end before the next.

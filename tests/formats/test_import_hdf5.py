@@ -120,8 +120,6 @@ def test_robomimic_and_its_masks(tmp_path):
     ):
         with pytest.raises(pw.ArgumentError, match=message):
             pw.import_hdf5(path, tmp_path / "other", **arguments)
-    with pytest.raises(pw.DataError, match="recorded at 20 fps, but --fps .* says 50"):
-        pw.import_hdf5(path, tmp_path / "other", fps=50)
     with h5py.File(path, "r+") as file:
         file["data/demo_2"].attrs["num_samples"] = 6
         del file["data/demo_10"]

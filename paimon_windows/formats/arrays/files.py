@@ -135,7 +135,8 @@ class ArrayFiles:
         self._mask = mask
         self._episodes_by = episodes_by
         self.fps = fps
-        self._fps_origin = "--fps (fps=)"
+        self.is_fps_given = fps is not None
+        self.rates: dict[Path, float] = {}  # of the files that state one
         self.outlines: dict[int, EpisodeShapes] = {}
         self.attribute_columns = AttributeColumns()
         self.file_attributes: dict[Path, dict[str, Any]] = {}  # of the files that hold several episodes
@@ -285,13 +286,13 @@ class ArrayFiles:
     def _note_fps(self, stated: float | None, path: Path) -> None:
         if stated is None:
             return
+        self.rates[path] = stated
         if self.fps is None:
             self.fps = stated
-            self._fps_origin = str(path)
-        elif not math.isclose(stated, self.fps, rel_tol=1e-5):
+        elif not self.is_fps_given and not math.isclose(stated, self.fps, rel_tol=1e-5):
             raise DataError(
-                f"{path} was recorded at {stated:g} fps, but {self._fps_origin} says {self.fps:g}.",
-                remedy="A table has one fps: leave out --fps, or import such files apart.",
+                f"{path} was recorded at {stated:g} fps, but {next(iter(self.rates))} says {self.fps:g}.",
+                remedy="A table has one fps: give it in --fps (fps=), or import such files apart.",
             )
 
 

@@ -8,6 +8,7 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ... import arguments
@@ -22,6 +23,8 @@ from ..faults import BadInput
 from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described
+from ..reshaping.advice import suits_video
+from ..reshaping.clock import times_at_rate
 from ..reshaping.episodes import InputEpisode, InputEpisodes
 from .attributes import plain
 from .boundaries import ArrayEpisode
@@ -31,6 +34,7 @@ from .instructions import Instruction, instruction_in, instruction_names
 from .layout import SKIP, ArrayLayout, EpisodeShapes
 from .odd_columns import odd_columns
 from .side_videos import SideVideos
+from .times import step_seconds, times_at_another_rate
 from .tree import Array, reading
 
 
@@ -48,12 +52,17 @@ class ArrayInput(Input):
         self.episode_count = len(self._layout.outlines)
         intake.require_any(self.episode_count, self.name)
 
-        self._side_videos = SideVideos(list(files.cameras), files.fps, intake)
+        self._side_videos = SideVideos(list(files.cameras), intake)
         self._mask_names = sorted(set(chain.from_iterable(files.masks.values())))
         self._has_groups = any(each.episode.group for each in self._layout.outlines.values())
         self._columns = dict(self._layout.columns)
         self._instruction_columns = instruction_names(name for name, each in self._columns.items() if each == TEXT)
         self._swapped = files.channels.swapped(self._columns, channels, self.name, intake)
+        self.inflated = [
+            intake.name_of(name)
+            for name, content in self._columns.items()
+            if name in self._swapped and content.kind == "encoded" and suits_video(content.dtype, content.shape)
+        ]
         files.attribute_columns.note(dict.fromkeys(self._layout.texts, ""))
         self._schema = self._checked_schema()
         self._mention_what_is_left_out()
@@ -143,20 +152,39 @@ class ArrayInput(Input):
         for path, outlines in groupby(self._layout.outlines.items(), key=lambda item: item[1].episode.path):
             with self._files.opened(path) as file:
                 for number, outline in outlines:
-                    chunks = self.intake.renamed_chunks(self._chunks(file, outline))
-                    yield InputEpisode(number, str(outline.episode), chunks)
+                    with self.intake.reading(number), reading(outline.episode, file.tree.format):
+                        seconds, times = self._times(file, outline)
+                    if number not in self.intake.skipped:
+                        chunks = self.intake.renamed_chunks(self._chunks(file, outline, seconds))
+                        yield InputEpisode(number, str(outline.episode), chunks, times)
         found = self._files.file_attributes.items()
         files = [{"name": self._file_names[path], "attributes": attributes} for path, attributes in found if attributes]
         return Findings(self._files.fps, partial(_info_update, files))
 
-    def _chunks(self, file: ArrayFile, outline: EpisodeShapes) -> Iterator[Chunk]:
+    def _times(self, file: ArrayFile, outline: EpisodeShapes) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The steps' seconds, if anything gives them. And their nanoseconds, if they are to be put on another clock."""
+        fps = self._files.fps
+        rate = self._files.rates.get(outline.episode.path)
+        if rate is None:
+            seconds = None
+            if "timestamp" in self._columns:
+                seconds = step_seconds(outline, file.arrays(outline.episode)["timestamp"])
+            if fps is None:
+                return seconds, None
+            times = times_at_another_rate(seconds, fps)
+            if self._files.is_fps_given and times is not None:
+                return seconds, times
+            rate = fps
+        return np.arange(outline.length) / rate, times_at_rate(outline.length, rate, fps)
+
+    def _chunks(self, file: ArrayFile, outline: EpisodeShapes, seconds: np.ndarray | None) -> Iterator[Chunk]:
         episode = outline.episode
         with reading(episode, file.tree.format):
             arrays = file.arrays(episode)
             texts = {name: plain(arrays[name].read(0, 1).reshape(-1)[0]) for name in self._layout.texts}
             attributes = file.attributes(episode) | texts
             instruction = instruction_in(texts, attributes, file.own_attributes)
-            clips = self._side_videos.clips(file.videos(episode), outline, arrays.get("timestamp"))
+            clips = self._side_videos.clips(file.videos(episode), outline, seconds)
             self._refuse_blank_ends(arrays, outline)
 
         step = self._frames_per_chunk(arrays, attributes)

@@ -13,7 +13,6 @@ from ..intake import Intake
 from ..paths import require_content
 from ..video.surveys import Surveys
 from .layout import EpisodeShapes
-from .tree import Array
 
 _SLACK_SECONDS = 0.001  # for times that were rounded
 _REMEDY = "Copy it again, or leave the camera out with --skip (skip=)."
@@ -24,14 +23,15 @@ _BY_TIME = (
 
 
 class SideVideos:
-    def __init__(self, cameras: Sequence[str], fps: float | None, intake: Intake):
+    def __init__(self, cameras: Sequence[str], intake: Intake):
         self._cameras = cameras
-        self._fps = fps
         self._intake = intake
         self.surveys = Surveys()
 
-    def clips(self, paths: Mapping[str, Path], outline: EpisodeShapes, timestamps: Array | None) -> dict[str, Clip]:
-        """For each camera, the frame of each of the episode's steps."""
+    def clips(
+        self, paths: Mapping[str, Path], outline: EpisodeShapes, step_times: np.ndarray | None
+    ) -> dict[str, Clip]:
+        """For each camera, the frame of each of the episode's steps. Their times are in seconds from the first."""
         episode = outline.episode
         for camera in self._cameras:
             if camera not in paths or not paths[camera].exists():
@@ -48,23 +48,10 @@ class SideVideos:
             if len(video.times) == outline.length:
                 frames = np.arange(outline.length)
             else:
-                step_times = self._step_times(outline, timestamps)
                 frames = _frames_by_time(video.times, step_times, subject, camera)
                 self._intake.note_once(_BY_TIME)
             clips[camera] = Clip(video.source, frames)
         return clips
-
-    def _step_times(self, outline: EpisodeShapes, timestamps: Array | None) -> np.ndarray | None:
-        """In seconds from the first step, or None if nothing gives rising times."""
-        if self._fps:
-            return np.arange(outline.length) / self._fps
-        if timestamps is None or timestamps.dtype.kind != "f" or not timestamps.has_one_value_per_row:
-            return None
-        times = timestamps.read(outline.rows.start, outline.rows.stop).reshape(-1).astype(np.float64)
-        if not len(times) or not (np.diff(times) > 0).all():
-            return None
-        from_first: np.ndarray = times - times[0]
-        return from_first
 
 
 def _frames_by_time(frame_times: np.ndarray, step_times: np.ndarray | None, subject: str, camera: str) -> np.ndarray:

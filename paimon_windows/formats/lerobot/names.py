@@ -20,7 +20,7 @@ SOURCE_EPISODE = "source_episode"  # an episode's former number, where an import
 STATE = "observation.state"
 _OBSERVATION = "observation."
 _CAMERA = "observation.images."
-_USUAL_NAMES = {
+USUAL_NAMES = {
     "state": STATE,
     "observations/qpos": STATE,  # ALOHA's
     "actions": ACTION,  # robomimic's
@@ -59,8 +59,8 @@ def policy_names(snapshot: Snapshot, metadata: Metadata, kept: Collection[str] =
             names[column] = claim_camera_name(column, taken, cameras)
         elif is_after_the_action(column) and is_observation(_valid(column)):
             names[column] = claim_name(f"next.{_valid(column)}", taken)
-        elif column in _USUAL_NAMES and _USUAL_NAMES[column] not in taken:
-            names[column] = claim_name(_USUAL_NAMES[column], taken)
+        elif column in USUAL_NAMES and _USUAL_NAMES[column] not in taken:
+            names[column] = claim_name(USUAL_NAMES[column], taken)
     return names
 
 

@@ -27,8 +27,8 @@ class Readings(NamedTuple):
     """A stream in one episode."""
 
     times: np.ndarray
-    chunks: Callable[[], Iterable[Chunk]]  # with a row for each of the times. It is called at most once
-    # By column, the names of the items in its innermost lists, such as joints. Other lists are a fault if they are used.
+    chunks: Callable[[], Iterable[Chunk]]  # with a row for each of the times
+    # By column, the names of the items in its innermost lists, such as joints. Another length is then a fault.
     names: Mapping[str, Sequence[str]] = {}
     # If a row keeps some items from earlier ones: by a name such as "the joint 'grip'", when each was new.
     parts: Mapping[str, np.ndarray] = {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -21,13 +20,16 @@ from ...writing.recording import Chunk, Clip, Findings, Recording
 from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described, find_files, require_content
-from ..reshaping.episodes import InputEpisode, InputEpisodes
+from ..reshaping.clock import is_about_at, times_of_seconds
+from ..reshaping.episodes import InputEpisode, InputEpisodes, Timing
+from ..reshaping.freshness import DROP_OUT_PERIODS
 from .surveys import Surveys
 
 _CONTAINER_SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".flv", ".wmv", ".ogv")
 _MPEG_SUFFIXES = (".mpg", ".mpeg", ".ts", ".mts", ".m2ts")
 _BARE_STREAM_SUFFIXES = (".h264", ".h265", ".hevc", ".mjpeg")
 SUFFIXES = (*_CONTAINER_SUFFIXES, *_MPEG_SUFFIXES, *_BARE_STREAM_SUFFIXES)
+_ROUNDING = 0.0011  # seconds. Containers may round a stamp, and the first one too, to milliseconds
 _COLUMNS = {EPISODE: "int64", FRAME: "int64", "video": "video", "timestamp": "float64", "source_file": "string"}
 
 
@@ -50,6 +52,7 @@ class VideoInput(Input):
         columns = [field_of(name, dtype) for name, dtype in _COLUMNS.items() if name not in intake.skip]
         self._recording = Recording(self.name, intake.schema(columns, ["video"]), (intake.name_of("video"),), fps)
         self.episode_count = len(self._files)
+        self.timing = Timing(seconds_column=intake.name_of("timestamp"))
 
     def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
         return self._recording, self._episodes(before)
@@ -57,8 +60,34 @@ class VideoInput(Input):
     def _episodes(self, before: Before) -> InputEpisodes:
         for number, (path, name) in self._files.items():
             user = f"Episode {number}"
-            yield InputEpisode(number, user, self.intake.renamed_chunks(self._chunks(user, path, name, before)))
+            with self.intake.reading(number):
+                (found,) = self._surveys.of([require_content(path, user)], user)
+            if number not in self.intake.skipped:
+                chunks = self.intake.renamed_chunks(self._chunks(user, found, name, before))
+                yield InputEpisode(number, f"{user} ({path})", chunks, self._times_off_the_clock(found))
         return Findings(self._common_fps(), partial(_info_update, list(self._sizes)))
+
+    def _times_off_the_clock(self, found: VideoSurvey) -> np.ndarray | None:
+        """In nanoseconds, if the file has times of its own, and those are not at the fps that is asked for."""
+        is_bare = found.source.path.name.lower().endswith(_BARE_STREAM_SUFFIXES)
+        has_times = not is_bare and not np.isnan(found.times).all() and "timestamp" not in self.intake.skip
+        if self._given_fps is None or not has_times:
+            return None
+        seconds = _times(found, None)
+        if np.isnan(seconds).any():
+            return None
+        if is_about_at(self._given_fps, seconds):
+            self._note_gap(found, seconds)
+            return None
+        return times_of_seconds(seconds, _ROUNDING, self._given_fps)
+
+    def _note_gap(self, found: VideoSurvey, seconds: np.ndarray) -> None:
+        steps = np.diff(seconds)
+        if len(steps) and steps.max() > DROP_OUT_PERIODS * np.median(steps):
+            self.intake.notes.append(
+                f"{found.source.path} drops out for {steps.max():.3f} s after frame {steps.argmax():,}. Its frames "
+                "follow each other without that gap."
+            )
 
     def _common_fps(self) -> float | None:
         """That of all files which were read. It warns if they have none."""
@@ -76,9 +105,9 @@ class VideoInput(Input):
         )
         return None
 
-    def _chunks(self, user: str, path: Path, name: str, before: Before) -> Iterator[Chunk]:
+    def _chunks(self, user: str, found: VideoSurvey, name: str, before: Before) -> Iterator[Chunk]:
         table_fps = before.info.get("fps")
-        (found,) = self._surveys.of([require_content(path, user)], user)
+        path = found.source.path
         _report_damage(found, f"{user}: {path}")
         times = _times(found, self._given_fps)
         count = len(times)

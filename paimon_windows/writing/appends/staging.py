@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from ...errors import TableError
 from ...table.info import Info
 from ...table.key_columns import EPISODE, FRAME, INDEX
 from ...table.notes import Notes
@@ -52,8 +53,14 @@ class Before:
 
     def require_fps(self, fps: float | None, recording: object) -> None:
         """`recording` is for the message."""
-        if self.table is not None:
-            table_info.require_same_fps(companions.read_info(self.table), fps, recording, self.destination)
+        if self.table is None:
+            return
+        info = companions.read_info(self.table)
+        try:
+            table_info.require_same_fps(info, fps, recording, self.destination)
+        except TableError as error:
+            resample = f"If the files have times or a rate of their own, give --fps {info['fps']:.10g} (fps=)."
+            raise error.reworded(remedy=f"{error.remedy} {resample}") from None
 
 
 def stage(
@@ -137,13 +144,14 @@ class Stager:
 
     def finish(self, findings: Findings) -> StagedEpisodes:
         self._writer.end_part()
+        recording, numbers = _with_tasks(self._recording, self._numbers, findings.more_tasks)
         return StagedEpisodes(
             id=uuid.uuid4().hex[:16],
             base=self._base,
-            recording=self._recording,
+            recording=recording,
             findings=findings,
             may_extend=self._may_extend,
-            numbers=self._numbers,
+            numbers=numbers,
             episode_count=self._episode_count,
             frame_count=self._frame_count,
             parts=tuple(map(tuple, self._writer.parts)),
@@ -152,6 +160,15 @@ class Stager:
     def abort(self) -> None:
         """Deletes the files, as far as the storage allows."""
         self._writer.abort()
+
+
+def _with_tasks(recording: Recording, numbers: Numbers, more: Mapping[int, str]) -> tuple[Recording, Numbers]:
+    """The staged rows have those tasks under their own numbers."""
+    if not more:
+        return recording, numbers
+    texts = {**recording.texts, "tasks": {**recording.texts["tasks"], **more}}
+    staged_as = {**numbers.texts, "tasks": {**numbers.texts["tasks"], **{number: number for number in more}}}
+    return replace(recording, texts=texts), numbers._replace(texts=staged_as)
 
 
 def _checked_table(recording: Recording, before: Before, may_extend: bool) -> OpenTable | None:

@@ -17,15 +17,13 @@ from .features import ImportedFeature
 from .folder import Folder
 from .labels import Labels
 from .places import REMEDY
+from .rates import keep_to
 from .rows import DataFileRows
 from .tasks import TaskChecks
 from .values import converted
 from .video_frames import EpisodeVideo
 
 _MOST_BATCH_ROWS = 1 << 14
-# Timestamps contradict the folder's fps once they drift from it by this share, and by over so many steps.
-_MOST_DRIFT = 0.02
-_MOST_JITTER = 1.5
 
 
 class FrameReader:
@@ -104,7 +102,7 @@ class FrameReader:
     def _check_rate(self, episode: ListedEpisode, seconds: float) -> None:
         fps = self._folder.fps
         steps = episode.length - 1
-        if abs(seconds * fps - steps) <= max(_MOST_JITTER, _MOST_DRIFT * steps):
+        if keep_to(fps, steps, seconds):
             return
         choices = f"--fps {fps:g} (fps=) to keep that rate"
         if seconds > 0:

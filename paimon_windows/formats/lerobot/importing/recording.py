@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ....errors import DataError
@@ -16,10 +17,12 @@ from ....table.key_columns import EPISODE, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
 from ....table.statistics.entries import Entries
 from ....writing.appends.staging import Before
 from ....writing.commits.fields import optional
+from ....writing.commits.table_info import is_same_fps
 from ....writing.recording import Chunk, Findings, Recording
 from ...importer import Input
 from ...intake import Intake, warn
-from ...reshaping.episodes import InputEpisode, InputEpisodes
+from ...reshaping.episodes import InputEpisode, InputEpisodes, Timing
+from ...spool import Spool
 from ..features import KEYS
 from ..names import SOURCE_EPISODE
 from .depth import require_same_scales
@@ -31,6 +34,7 @@ from .frames import FrameReader
 from .hub import open_folder
 from .labels import Labels
 from .places import REMEDY
+from .rates import times_off_the_clock
 from .statistics import has_statistics, read_statistics
 from .tasks import TaskChecks
 from .usable import usable_episodes
@@ -39,6 +43,8 @@ _ONLY_IN_FORMAT_2 = ("total_videos", "total_chunks")  # entries of the info
 
 
 class LeRobotInput(Input):
+    timing = Timing(seconds_column=TIMESTAMP)
+
     def __init__(
         self,
         given: str | os.PathLike[str],
@@ -47,7 +53,7 @@ class LeRobotInput(Input):
         fps: float | None = None,
         tasks_from: str | None = None,
     ):
-        """`fps` takes the place of the folder's, whatever its timestamps say."""
+        """`fps` is the table's. The folder's timestamps may then contradict its own."""
         folder = open_folder(given, follow_links)
         features = list_features(folder, intake.skip)
         self.name = str(folder.path)
@@ -124,13 +130,29 @@ class LeRobotInput(Input):
         with closing(self._reader.rows):
             for episode in self._usable:
                 chunks = self.intake.renamed_chunks(self._chunks(episode, adds_numbers))
-                yield InputEpisode(episode.number, f"{episode} of {self.name}", chunks)
+                own = InputEpisode(episode.number, f"{episode} of {self.name}", chunks)
+                if is_same_fps(self._folder.fps, self._fps):
+                    yield own
+                else:
+                    yield from self._with_times(own)
         if self.intake.wanted is None:
             self._fail_unlisted_episodes()
         taken = self._taken()
         if not taken:
             return Findings()
         return self._findings(taken, entries)
+
+    def _with_times(self, episode: InputEpisode) -> Iterator[InputEpisode]:
+        """Unless it is left out. It is put aside until all its timestamps are known."""
+        timestamps = []
+        with Spool() as spool:
+            with self.intake.reading(episode.number):
+                for chunk in episode.chunks:
+                    timestamps.append(np.array(chunk.values[TIMESTAMP]))
+                    spool.add(chunk)
+            if episode.number not in self.intake.skipped:
+                times = times_off_the_clock(np.concatenate(timestamps), self._folder.fps, self._fps)
+                yield episode._replace(chunks=spool.chunks(), times=times)
 
     def _chunks(self, episode: ListedEpisode, adds_numbers: bool) -> Iterator[Chunk]:
         for chunk in self._reader.chunks(episode):
