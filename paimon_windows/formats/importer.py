@@ -25,7 +25,7 @@ from ..writing.recording import Chunk, EpisodesAndFindings, Recording
 from .intake import Intake, warn
 from .reshaping.advice import Advice
 from .reshaping.appending import require_same_flags
-from .reshaping.episodes import InputEpisodes, Timing
+from .reshaping.episodes import InputEpisodes, InputTiming
 from .reshaping.options import Reshaping
 from .reshaping.step import Reshaper
 from .result import Imported, summarise
@@ -37,7 +37,7 @@ class Input(ABC):
     name: str  # for messages
     intake: Intake
     episode_count: int  # some of which may yet be left out
-    timing = Timing()  # it holds once `read` has returned
+    timing = InputTiming()  # it holds once `read` has returned
     detail_schema = pa.schema([])  # further columns for the companion that lists the episodes
     inflated: Sequence[str] = ()  # cameras that suit video, and otherwise take many times their room in the files
 

@@ -5,6 +5,7 @@ import math
 import re
 import shlex
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from PIL import Image
 import paimon_windows as pw
 from paimon_windows.cli.main import main
 from paimon_windows.formats.reshaping import gathering
-from paimon_windows.formats.reshaping.episodes import InputEpisode, Readings, Stream, Timing
+from paimon_windows.formats.reshaping.episodes import InputEpisode, InputStream, InputTiming, Readings
 from paimon_windows.formats.reshaping.options import Reshaping
 from paimon_windows.formats.reshaping.step import Reshaper
 from paimon_windows.writing.recording import Chunk, Findings, Recording
@@ -71,7 +72,8 @@ def test_bags_become_a_table_for_a_policy_by_the_flags_that_the_summary_suggests
     flags = re.search("new table with: (.*)", plain)[1]
     assert flags == (
         "--fps 20 --video cam/image_raw --video wrist/compressed --feature "
-        "observation.state=joint_states/position,gripper/position --feature action=commands/data --feature task=task/data"
+        "observation.state=joint_states/position,gripper/position --feature action=commands/data "
+        "--feature task=task/data"
     )
     summary = run("import", "rosbag", tmp_path / "bags", table := tmp_path / "cell", *shlex.split(flags))
     assert "Imported 18 frames at 20 fps" in summary and "# 3 frames are left out" in summary
@@ -140,15 +142,15 @@ def bag(tmp_path_factory):
 def in_chunks(random, **columns):
     (count,) = set(map(len, columns.values()))
     cuts = sorted({0, count, *random.integers(0, count, 5).tolist()})
-    for start, stop in zip(cuts, cuts[1:], strict=False):
+    for start, stop in pairwise(cuts):
         yield Chunk({name: pa.array(values[start:stop]) for name, values in columns.items()}, {})
 
 
 def reshaper_for(fps, dtypes):
-    streams = {name: Stream([pa.field(name, pa.from_numpy_dtype(dtype))]) for name, dtype in dtypes.items()}
+    streams = {name: InputStream([pa.field(name, pa.from_numpy_dtype(dtype))]) for name, dtype in dtypes.items()}
     recording = Recording("It", pa.schema({"own": pa.int64(), "ns": pa.int64(), "s": pa.float64()}))
     asked = Reshaping({"state": list(dtypes), "twice": [*dtypes, "own"]}, fps)
-    return Reshaper(asked, recording, Timing(streams, None, "s", "ns"))
+    return Reshaper(asked, recording, InputTiming(streams, None, "s", "ns"))
 
 
 def episode_of(random, frames, streams, dtypes, number=0):
@@ -172,7 +174,7 @@ def test_each_tick_gets_the_latest_value_at_or_before_it(monkeypatch):
     for seed in range(60):
         random = np.random.default_rng(seed)
         fps = [None, 3, 10, 29.97, 120][seed % 5]
-        dtypes = {f"stream{n}": random.choice(["int16", "float32", "int32"]) for n in range(random.integers(1, 4))}
+        dtypes = {f"stream{n}": str(random.choice(["int16", "float32", "int32"])) for n in range(random.integers(1, 4))}
         frames = jittered(random, 0, 2)
         streams = {name: jittered(random, random.integers(-300, 600), 3) for name in dtypes}
         streams["stream0"] = np.union1d(streams["stream0"], frames[-3:])  # at exactly a frame's time

@@ -24,7 +24,7 @@ def write_hdf5(path, arrays, **attributes):
 
 
 def column(table, name):
-    return np.array([sample[name][0] for sample in pw.WindowDataset(table, columns=[name])[:]])
+    return np.array([sample[name][0].numpy() for sample in pw.WindowDataset(table, columns=[name])[:]])
 
 
 def test_a_lerobot_folder_at_another_rate_has_the_statistics_and_info_of_its_new_frames(tmp_path):
@@ -117,6 +117,6 @@ def test_rows_at_another_rate_point_to_the_frames_of_the_same_video(tmp_path):
     (path := tmp_path / "take.mp4").write_bytes(video)
     rate = pw.import_videos(path, tmp_path / "own").fps
     pw.import_videos(path, tmp_path / "third", fps=rate / 3)
-    assert np.array_equal(column(tmp_path / "third", "video"), np.array(sequential(video))[::3])
+    assert np.array_equal(column(tmp_path / "third", "video"), np.asarray(sequential(video))[::3])
     assert column(tmp_path / "third", "timestamp") == pytest.approx(np.arange(4) * 3 / rate)
     assert pw.import_videos(path, tmp_path / "slow", fps=rate / 3, skip=["timestamp"]).frames == 10

@@ -59,7 +59,7 @@ def policy_names(snapshot: Snapshot, metadata: Metadata, kept: Collection[str] =
             names[column] = claim_camera_name(column, taken, cameras)
         elif is_after_the_action(column) and is_observation(_valid(column)):
             names[column] = claim_name(f"next.{_valid(column)}", taken)
-        elif column in USUAL_NAMES and _USUAL_NAMES[column] not in taken:
+        elif column in USUAL_NAMES and USUAL_NAMES[column] not in taken:
             names[column] = claim_name(USUAL_NAMES[column], taken)
     return names
 

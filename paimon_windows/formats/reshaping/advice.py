@@ -12,7 +12,7 @@ from ...writing.commits.fields import is_optional
 from ...writing.commits.open_table import OpenTable
 from ..faults import BadInput, decoded_picture
 from .clock import SECOND
-from .episodes import InputEpisode, Timing
+from .episodes import InputEpisode, InputTiming
 from .options import Reshaping, as_flags
 from .plan import FeaturePlan
 from .suggestions import suggested_flags
@@ -23,7 +23,7 @@ _LEAST_SIDE = 16  # that encoders take
 class Advice:
     """`inflated` are the cameras that suit video, and otherwise take many times the room that they had."""
 
-    def __init__(self, asked: Reshaping, timing: Timing, inflated: Sequence[str]):
+    def __init__(self, asked: Reshaping, timing: InputTiming, inflated: Sequence[str]):
         self._asked = asked
         self._timing = timing
         self._inflated = inflated
@@ -73,7 +73,7 @@ def _usual_rate(times: np.ndarray | None) -> float | None:
     return SECOND / max(float(usual.mean()), 1.0)
 
 
-def _encodable_cameras(episode: InputEpisode, timing: Timing) -> list[str]:
+def _encodable_cameras(episode: InputEpisode, timing: InputTiming) -> list[str]:
     """By their first pictures."""
     columns = []
     for name, readings in episode.streams.items():

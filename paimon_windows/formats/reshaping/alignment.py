@@ -11,7 +11,7 @@ from ...errors import DataError
 from ...writing.recording import Chunk
 from ..intake import MAX_FRAMES
 from . import clock
-from .episodes import InputEpisode, Timing
+from .episodes import InputEpisode, InputTiming
 from .freshness import Freshness, Sighting
 from .gathering import ChosenRows, gathered
 from .plan import TAKE_IT_OUT, FeaturePlan
@@ -28,7 +28,7 @@ class AlignedEpisode:
 
 
 class Aligner:
-    def __init__(self, plan: FeaturePlan, timing: Timing, fps: float | None):
+    def __init__(self, plan: FeaturePlan, timing: InputTiming, fps: float | None):
         self._plan = plan
         self._fps = fps
         self._cameras = [name for name, stream in timing.streams.items() if stream.is_camera]

@@ -6,13 +6,13 @@ from ...errors import TableError
 from ...table.lerobot import TASK
 from ...writing.appends.staging import Before
 from ...writing.recording import Recording
-from .episodes import Timing
+from .episodes import InputTiming
 from .options import Reshaping, as_flags
 from .plan import MADE_OF, FeaturePlan
 
 
 def require_same_flags(
-    before: Before, recording: Recording, timing: Timing, plan: FeaturePlan, fps: float | None
+    before: Before, recording: Recording, timing: InputTiming, plan: FeaturePlan, fps: float | None
 ) -> None:
     """Otherwise the user would hear only of other columns, or get uneven frames into a table with an fps."""
     if before.table is None:

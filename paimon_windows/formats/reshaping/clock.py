@@ -48,7 +48,7 @@ def is_about_at(fps: float, seconds: np.ndarray) -> bool:
 
 
 def times_of_seconds(seconds: np.ndarray, rounding: float, fps: float) -> np.ndarray | None:
-    """Of frames whose times were stored to within `rounding` seconds. None if each is nearest to its own tick already."""
+    """Of frames whose times were stored to within `rounding` seconds. None if each is at its own tick, or nearly."""
     elapsed = seconds.astype(np.float64) - float(seconds[0])
     if np.abs(elapsed * fps - np.arange(len(elapsed))).max() < 0.5:
         return None

@@ -15,7 +15,7 @@ import pyarrow as pa
 from ...writing.recording import Chunk, Findings
 
 
-class Stream(NamedTuple):
+class InputStream(NamedTuple):
     """Columns whose values come at times of their own, as those of a bag's topic do."""
 
     fields: Sequence[pa.Field]
@@ -36,10 +36,10 @@ class Readings(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Timing:
+class InputTiming:
     """What a `Recording` does not say of its frames' times."""
 
-    streams: Mapping[str, Stream] = field(default_factory=dict)
+    streams: Mapping[str, InputStream] = field(default_factory=dict)
     clock: str | None = None  # the one of those whose readings are the frames. Its values are taken from the frames
     # Columns of the frames that are made anew where those move: the seconds since the first, and the times themselves.
     seconds_column: str | None = None

@@ -1,4 +1,4 @@
-"""Whether a stream's latest reading still holds at a frame's time, by the rule of joined streams in `plan/steadiness`."""
+"""Whether a stream's latest reading still holds at a frame's time, by the rule that joined streams have."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Freshness:
         return Sighting(episode, gaps, limit, 0, int(steps[longest]), int(times[longest] - frame_times[0]))
 
     def used(self, sighting: Sighting, times: np.ndarray, used_at: np.ndarray, start: int) -> Sighting:
-        """Frames at `used_at` get the latest of the readings at `times`. It is a `DataError` if one is stale by then."""
+        """Frames at `used_at` get the latest of the readings at `times`. A stale one is a `DataError`."""
         read_at = times[latest_rows(times, used_at).clip(0)]
         ages = used_at - read_at
         place = int(ages.argmax())

@@ -14,7 +14,7 @@ from ...table.lerobot import TASK
 from ...table.numbers import number_dtype
 from ...writing.commits.fields import described, is_optional, is_reserved, spelled_type
 from ...writing.recording import BOOKKEEPING, Recording
-from .episodes import Timing
+from .episodes import InputTiming
 from .options import Reshaping
 
 _RENUMBERED = (EPISODE, FRAME, INDEX, TASK_INDEX, SUBTASK_INDEX)  # a copy of which would not follow
@@ -22,7 +22,7 @@ TAKE_IT_OUT = "Take it out of --feature (features=) and --video (videos=)."
 MADE_OF = "made_of"  # the entry of a table's info that has the parts of each feature
 
 
-class Ingredient(NamedTuple):
+class FeaturePart(NamedTuple):
     """A column that a feature can be made of."""
 
     field: pa.Field
@@ -49,7 +49,9 @@ class FeaturePlan:
         used_streams: Those, and the one whose readings are the frames, if some feature has a column of that.
     """
 
-    def __init__(self, asked: Reshaping, recording: Recording, timing: Timing, new_name: Callable[[str], str] = str):
+    def __init__(
+        self, asked: Reshaping, recording: Recording, timing: InputTiming, new_name: Callable[[str], str] = str
+    ):
         self._recording = recording
         self._new_name = new_name
         self._fixed = {*_RENUMBERED, *BOOKKEEPING, timing.seconds_column, timing.nanoseconds_column}
@@ -86,7 +88,7 @@ class FeaturePlan:
         """The features that are video, whether they are encoded or come as such."""
         return [name for name, parts in self.features.items() if parts[0].is_video or name in self.encoded]
 
-    def _part(self, flag: str, name: str) -> Ingredient:
+    def _part(self, flag: str, name: str) -> FeaturePart:
         if name not in self._parts and self._new_name(name) in self._parts:
             name = self._new_name(name)
         if name in _RENUMBERED:
@@ -137,7 +139,7 @@ class FeaturePlan:
                 remedy="Leave the first out with --skip (skip=), or give the feature another name.",
             )
 
-    def _require_fitting(self, name: str, parts: list[Ingredient]) -> None:
+    def _require_fitting(self, name: str, parts: list[FeaturePart]) -> None:
         kinds = ", ".join(f"{part.name!r} is {spelled_type(part.field.type)}" for part in parts)
         task_numbers = [part.name for part in parts if part.name in self._recording.task_columns]
         if name == TASK:
@@ -159,9 +161,9 @@ class FeaturePlan:
             )
 
 
-def _all_parts(recording: Recording, timing: Timing) -> dict[str, Ingredient]:
-    parts = {field.name: Ingredient(field, None, field.name in recording.videos) for field in recording.schema}
+def _all_parts(recording: Recording, timing: InputTiming) -> dict[str, FeaturePart]:
+    parts = {field.name: FeaturePart(field, None, field.name in recording.videos) for field in recording.schema}
     for name, stream in timing.streams.items():
         for field in stream.fields:
-            parts.setdefault(field.name, Ingredient(field, name, stream.is_video))
+            parts.setdefault(field.name, FeaturePart(field, name, stream.is_video))
     return parts

@@ -21,7 +21,7 @@ from ..faults import BadInput
 from ..intake import warn
 from .alignment import AlignedEpisode, Aligner
 from .clock import SECOND
-from .episodes import InputEpisode, Timing
+from .episodes import InputEpisode, InputTiming
 from .findings import ColumnChanges, reshaped_findings
 from .gathering import length_of, sliced
 from .options import Reshaping
@@ -44,7 +44,9 @@ class Reshaper(ExitStack):
         has_moved_frames: Whether any frame was left out, repeated or given another time.
     """
 
-    def __init__(self, asked: Reshaping, recording: Recording, timing: Timing, new_name: Callable[[str], str] = str):
+    def __init__(
+        self, asked: Reshaping, recording: Recording, timing: InputTiming, new_name: Callable[[str], str] = str
+    ):
         super().__init__()
         self.plan = FeaturePlan(asked, recording, timing, new_name)
         self.too_early = 0

@@ -17,7 +17,7 @@ from ...table.metadata import flat_names
 from ...table.numbers import number_dtype, shape_of, to_numbers
 from ...writing.commits.fields import described
 from ..faults import BadInput
-from .plan import Ingredient
+from .plan import FeaturePart
 
 
 class _Segment(NamedTuple):
@@ -51,7 +51,7 @@ class Vector:
 
     @classmethod
     def of(
-        cls, parts: Sequence[Ingredient], values: Mapping[str, pa.Array], joints: Mapping[str, Sequence[str]]
+        cls, parts: Sequence[FeaturePart], values: Mapping[str, pa.Array], joints: Mapping[str, Sequence[str]]
     ) -> Vector:
         """By the first of those values. `joints` are as in `Readings.names`."""
         segments = tuple(_segment(part, values[part.name], joints.get(part.name)) for part in parts)
@@ -92,7 +92,7 @@ class Vector:
         return promoted.reshape(len(column), -1)
 
 
-def _segment(part: Ingredient, values: pa.Array, joints: Sequence[str] | None) -> _Segment:
+def _segment(part: FeaturePart, values: pa.Array, joints: Sequence[str] | None) -> _Segment:
     shape = shape_of(values[:1])
     if shape is None:
         raise BadInput(f"{part.name!r} is an empty list")

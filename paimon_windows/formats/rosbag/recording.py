@@ -30,7 +30,7 @@ from ...writing.recording import Chunk, Findings, Recording
 from ..importer import Input
 from ..intake import Intake
 from ..paths import described, find_files
-from ..reshaping.episodes import InputEpisode, InputEpisodes, Readings, Stream, Timing
+from ..reshaping.episodes import InputEpisode, InputEpisodes, InputStream, InputTiming, Readings
 from ..result import BAG, TIME, unprinted_note
 from ..spool import Spool
 from . import bags, clocks
@@ -105,8 +105,8 @@ class BagInput(Input):
         keep_mosaics_as_stored(self._catalogue.topics.values(), before, self.intake)
         streams = {}
         for name, topic in self._catalogue.topics.items():
-            streams[name] = Stream(topic.fields, topic.kind.is_camera, topic.kind.is_video)
-        self.timing = Timing(streams, self._clock.name, "timestamp", TIME)
+            streams[name] = InputStream(topic.fields, topic.kind.is_camera, topic.kind.is_video)
+        self.timing = InputTiming(streams, self._clock.name, "timestamp", TIME)
         schema = pa.schema([*self._clock.fields, *_OWN, *_KEYS])
         return Recording(self.name, schema, self._clock.videos), self._episodes()
 

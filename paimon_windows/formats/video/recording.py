@@ -21,7 +21,7 @@ from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described, find_files, require_content
 from ..reshaping.clock import is_about_at, times_of_seconds
-from ..reshaping.episodes import InputEpisode, InputEpisodes, Timing
+from ..reshaping.episodes import InputEpisode, InputEpisodes, InputTiming
 from ..reshaping.freshness import DROP_OUT_PERIODS
 from .surveys import Surveys
 
@@ -52,7 +52,7 @@ class VideoInput(Input):
         columns = [field_of(name, dtype) for name, dtype in _COLUMNS.items() if name not in intake.skip]
         self._recording = Recording(self.name, intake.schema(columns, ["video"]), (intake.name_of("video"),), fps)
         self.episode_count = len(self._files)
-        self.timing = Timing(seconds_column=intake.name_of("timestamp"))
+        self.timing = InputTiming(seconds_column=intake.name_of("timestamp"))
 
     def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
         return self._recording, self._episodes(before)

@@ -21,7 +21,7 @@ from ....writing.commits.table_info import is_same_fps
 from ....writing.recording import Chunk, Findings, Recording
 from ...importer import Input
 from ...intake import Intake, warn
-from ...reshaping.episodes import InputEpisode, InputEpisodes, Timing
+from ...reshaping.episodes import InputEpisode, InputEpisodes, InputTiming
 from ...spool import Spool
 from ..features import KEYS
 from ..names import SOURCE_EPISODE
@@ -43,7 +43,7 @@ _ONLY_IN_FORMAT_2 = ("total_videos", "total_chunks")  # entries of the info
 
 
 class LeRobotInput(Input):
-    timing = Timing(seconds_column=TIMESTAMP)
+    timing = InputTiming(seconds_column=TIMESTAMP)
 
     def __init__(
         self,
