@@ -84,6 +84,13 @@ def test_a_lost_keyframe_whose_neighbours_headers_fit():
     assert_right(pictures, whole, [*range(34), *range(51, 60)])
 
 
+@pytest.mark.parametrize("name", ["h264", "hevc"])
+def test_a_packet_that_comes_twice_shifts_no_frame(name):
+    packets, whole = coded(*STREAMS[name])
+    for place in (12, 14):
+        assert_right(received(name, packets[: place + 1] + packets[place:])[2], whole)
+
+
 def test_a_pause_of_the_camera_costs_nothing_if_it_is_short_or_the_packets_are_counted():
     packets, _ = coded(*STREAMS["h264"])
     for pause, counter, left_out in ((3, None, 0), (6, np.arange(40), 0), (6, None, 4)):

@@ -17,7 +17,7 @@ from .chains import BrokenChain, Link, chain_for
 from .files import VideoSource
 from .stream_muxing import as_video
 
-_OPEN_ENTRY = 21  # HEVC's CRA, a keyframe after which a decoder still goes by the pictures before it
+_HEVC_CRA = 21
 
 
 class StreamVideo(NamedTuple):
@@ -45,9 +45,13 @@ class _Unbroken:
         link = self._chain.link(self._syntax.first_slice(units), units)
         if link is None:
             return False
+        is_repeated = link.order in self._group
         if self._syntax.is_entry(units):
+            is_doubtful = is_repeated and _is_open_entry(self._syntax, units)
             self._group = set()
-        elif link.order in self._group or room >= self._least_unseen_loss(link):
+        else:
+            is_doubtful = is_repeated or room >= self._least_unseen_loss(link)
+        if is_doubtful:
             raise BrokenChain
         self._group.add(link.order)
         self.pictures.append(place)
@@ -120,8 +124,8 @@ class LiveStream:
             units = units_in(self._picture(place))
             sets.note(units)
             if is_entry:
-                is_open = syntax.kind_of(syntax.first_slice(units)) == _OPEN_ENTRY
-                is_broken = is_broken or (is_open and room[place] > 0) or sets.all() != parts[-1].parameter_sets
+                may_miss_earlier_ones = room[place] > 0 and _is_open_entry(syntax, units)
+                is_broken = is_broken or may_miss_earlier_ones or sets.all() != parts[-1].parameter_sets
                 if is_broken and sets.all():
                     parts.append(_Unbroken(syntax, sets.all(), shortest_group))
                     is_broken = False
@@ -156,6 +160,11 @@ class LiveStream:
         source, whole = as_video(self._syntax, unbroken.parameter_sets, packets, frame_numbers, groups)
         self.after_loss += len(places) - len(whole)
         return StreamVideo(source, whole, times[whole])
+
+
+def _is_open_entry(syntax: Syntax, units: list[bytes]) -> bool:
+    """Whether it is a keyframe at which a decoder does not forget the pictures before it."""
+    return syntax.kind_of(syntax.first_slice(units)) == _HEVC_CRA
 
 
 def _counts_one_by_one(counter: np.ndarray) -> bool:
