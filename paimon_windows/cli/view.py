@@ -15,6 +15,7 @@ import click
 
 from .. import arguments, runtime
 from ..errors import ArgumentError
+from ..formats.rosbag.selection import lacking_topics, with_topics
 from ..table.key_columns import EPISODE
 from ..table.notes import spelled
 from ..table.scan.episodes import Episode, Selection
@@ -54,7 +55,7 @@ def view(output: Path | None, port: int, **options: Any) -> None:
     from ..formats.rerun import outputs
     from ..formats.rerun.sender import Sender
 
-    selection = Selection(source_of(options))
+    selection = with_topics(source_of(options))
     shown = _ShownEpisodes(selection)
     episodes = shown.checked()  # before any window opens
     name = selection.snapshot.location.name.rpartition("/")[2]
@@ -136,10 +137,9 @@ def _report_episodes(shown: _ShownEpisodes, output: Path | None, has_filter: boo
 
 def _report_topics(selection: Selection) -> None:
     """Of a table that was imported from bags."""
-    info = selection.tables.metadata.info
-    topics = [topic for topic in info.get("topics", ()) if topic != info["clock"]]
+    topics = lacking_topics(selection)
     if topics:
-        echo(f"The topics {arguments.listing(topics)} are not shown, as they have rates of their own.")
+        echo(f"The topics {arguments.listing(topics)} are not shown, as their tables are missing beside this one.")
 
 
 def _report_decoding(sender: Sender, lacks_ffmpeg: bool) -> None:

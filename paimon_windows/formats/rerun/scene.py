@@ -16,10 +16,14 @@ from ...table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
 from ...table.lerobot import TASK
 from ...table.scan.episodes import Rows, Selection
 from ...table.scan.nulls import without_nulls
+from ..result import BAG, TIME
 
 CAPTION = "/caption"
 _LANES = "/timeline"
-_HIDDEN = (EPISODE, FRAME, INDEX, TIMESTAMP, TASK_INDEX)
+_HIDDEN = (EPISODE, FRAME, INDEX, TIMESTAMP, TASK_INDEX, BAG, TIME)
+# Of a bag's topics: the named numbers that are no joints' positions.
+_AXES = (["x", "y", "z"], ["x", "y", "z", "w"])
+_NO_POSITIONS = ("/velocity", "/effort")
 _MOST_CURVES = 64  # of a column. A longer array, such as a point cloud, is no set of curves
 _PICTURES = (b"\xff\xd8", b"\x89PNG", b"II", b"MM", b"RIFF", b"BM", b"GIF8")  # how their files start
 _COLOURS = (0x4FA3FFFF, 0xFF9F40FF, 0x5FD38DFF, 0xE86A8FFF, 0xB69CFFFF, 0xE6D45AFF)
@@ -44,14 +48,15 @@ class Scene:
 
     Attributes:
         binary: The columns of bytes, of which those with pictures are `cameras`.
+        files: For each of those, the reader of its table's files.
+        videos: Those of them that are video.
         lanes: Those that are shown as text along the timeline, with the task first.
         columns: All that are shown.
         shapes: Of the plotted columns that have had a value.
         curves: For those of them that are short enough, one for each number.
     """
 
-    def __init__(self, selection: Selection, files: BlobReader):
-        self._files = files
+    def __init__(self, selection: Selection):
         self._tables = selection.tables
         self.binary: list[str] = []
         self.lanes: list[str] = []
@@ -61,10 +66,12 @@ class Scene:
                 self._add(name, kind)
         self.lanes.sort(key=lambda name: name != TASK)
         self.columns = list(dict.fromkeys([*self.binary, *self._plotted, *self.lanes]))
+        self.files = {name: BlobReader(selection.snapshot_of(name)[0]) for name in self.binary}
+        self.videos = [name for name in self.binary if self._tables.is_video(name)]
 
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.curves: dict[str, list[Curve]] = {}
-        self._is_camera = dict.fromkeys(selection.snapshot.videos, True)  # of a binary column that has had a value
+        self._is_camera = dict.fromkeys(self.videos, True)  # of a binary column that has had a value
         self._plots: dict[str, str] = {}  # the title of each, by its path
 
     def _add(self, name: str, kind: pa.DataType) -> None:
@@ -84,7 +91,8 @@ class Scene:
     def _is_label(self, name: str, kind: pa.DataType) -> bool:
         """A single number that was added later, or is looked up."""
         own = self._tables.own
-        return numbers.is_scalar(kind) and (name in own.optional or name not in own.fields)
+        is_looked_up = name not in own.fields and name not in self._tables.streamed
+        return numbers.is_scalar(kind) and (name in own.optional or is_looked_up)
 
     @property
     def cameras(self) -> list[str]:
@@ -104,7 +112,7 @@ class Scene:
     def _discover_camera(self, column: str, stored: pa.Array | list[Place]) -> None:
         filled = without_nulls(stored)
         if len(filled):
-            (first,) = self._files.values(column, filled[:1])
+            (first,) = self.files[column].values(column, filled[:1])
             self._is_camera[column] = first is not None and first.startswith(_PICTURES)
 
     def _discover_curves(self, column: str, stored: pa.Array) -> None:
@@ -123,13 +131,17 @@ class Scene:
         """A named joint has a plot, in which its state and its action meet. Any other column has one for all of it."""
         joints = self._tables.component_names(column)
         names_each_number_once = len(set(joints)) == len(joints) == count
-        if names_each_number_once:
+        are_positions = joints not in _AXES and not column.endswith(_NO_POSITIONS)
+        is_topic = column in self._tables.streamed
+        if names_each_number_once and (are_positions or not is_topic):
             self._plots |= {path_of("joints", joint): joint for joint in joints}
             colour = _COLOURS[len(self.curves) % len(_COLOURS)]
             return [Curve(path_of("joints", joint, column), column, colour) for joint in joints]
 
         plot = path_of("values", column)
         self._plots[plot] = column
+        if names_each_number_once:
+            return [Curve(path_of("values", column, name), name) for name in joints]
         if count == 1:
             return [Curve(plot, column)]
         return [Curve(path_of("values", column, str(place)), f"{column}[{place}]") for place in range(count)]

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import rerun as rr
 
-from ...table.blobs.reader import BlobReader
 from ...table.lerobot import TASK
 from ...table.numbers import to_numbers
 from ...table.scan.episodes import Episode, Rows, Selection
@@ -28,11 +27,10 @@ class Sender:
 
     def __init__(self, selection: Selection, recording: rr.RecordingStream, codecs: Collection[str]):
         metadata = selection.tables.metadata
-        files = BlobReader(selection.snapshot)
-        self.scene = Scene(selection, files)
+        self.scene = Scene(selection)
         self.cameras = []
-        for name in self.scene.binary:
-            is_video = name in selection.snapshot.videos
+        for name, files in self.scene.files.items():
+            is_video = name in self.scene.videos
             self.cameras.append(CameraSender(name, is_video, metadata.feature(name), files, codecs))
         self._recording = recording
         self._fps = metadata.fps

@@ -52,6 +52,8 @@ class StreamAtFrames:
         self._matcher = self._index.matcher(clock)
         self._run_bounds = bounds_of(self._index.runs.length)
         self._times = RowReader(snapshot, [join.time_key], keys_only=True)
+        if snapshot.blobs.issuperset(columns):  # a cursor goes through the rows by an ordinary column
+            columns.append(join.time_key)
         self._values = RowReader(snapshot, columns)
 
     def values(self, keys: Sequence[pa.Array], times: np.ndarray) -> dict[str, pa.Array | list[Place]]:
