@@ -15,7 +15,6 @@ from click.testing import CliRunner
 import paimon_windows as pw
 from paimon_windows.cli.main import main
 from tests.support.episodes import FAST
-from tests.support.manual import example
 from tests.support.programs import ROOT, finish, start, torchrun
 from tests.support.tables import Table, encode, noise
 
@@ -171,12 +170,6 @@ def test_recipes_resume_mid_epoch_on_a_grown_table(workplace, name, ranks):
     assert 0 < len(resumed) < len(unbroken) / 2
     assert resumed == unbroken[-len(resumed) :]
     assert all(map(torch.equal, weights, resumed_weights))
-
-
-@pytest.mark.slow
-def test_the_recipe_for_deriving_runs_on_two_ranks(workplace):
-    (workplace / "features.py").write_text(example("# features.py", "deriving.md"))
-    assert finish(torchrun(2, "features.py")).count("24 frames have features") == 2
 
 
 def test_the_reference_has_every_public_name_and_signature():

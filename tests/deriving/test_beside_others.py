@@ -1,6 +1,7 @@
 """Beside other writers, upkeep, other ranks and kills, nothing is lost and nothing is computed twice."""
 
-import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ from paimon_windows.deriving import derived_values, inputs, readers
 from paimon_windows.table.paimon import exclusive
 from tests.support.computing import Model, data_files, derived_frames, frames_of
 from tests.support.episodes import assert_whole, record
+from tests.support.manual import example
 from tests.support.programs import code, finish, torchrun
 from tests.support.second_reader import assert_rust_reads_the_same
 
@@ -86,25 +88,27 @@ def test_the_same_call_goes_on_after_a_kill(arm):
 
 
 @pytest.mark.slow
-def test_two_ranks_under_torchrun_share_the_episodes_on_s3(arm, bucket, tmp_path):
-    (tmp_path / "job.py").write_text(
-        """
-import json, sys
-import torch.distributed as dist
-import paimon_windows as pw
-from tests.support.computing import Model
-
-dist.init_process_group("gloo")
-table, options, model = sys.argv[1], json.loads(sys.argv[2]), Model()
-small = pw.materialize(table, {"top": pw.EncodedImage(size=(8, 16), quality=90)}, storage_options=options)
-derived = model.derive(table, storage_options=options)
-print(json.dumps([dist.get_rank(), small.episodes, derived.episodes, len(model.frames)]) + "\\n", end="")
-"""
-    )
+def test_two_ranks_land_beside_each_other_on_s3(arm, bucket):
     uri = bucket.upload(SimpleNamespace(path=str(arm.parent)), "ranks/robots.db") + "/arm"
-    printed = finish(torchrun(2, tmp_path / "job.py", uri, json.dumps(bucket.options)))
-    assert sorted(map(json.loads, printed.splitlines())) == [[0, [0, 2], [0, 2], 10], [1, [1, 3], [1, 3], 10]]
+    both_have_begun = threading.Barrier(2, timeout=100)
+
+    def work(rank):
+        model = Model({(rank, 0): both_have_begun.wait})
+        return model.derive(uri, rank=rank, world_size=2, storage_options=bucket.options).episodes, model.frames
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(work, range(2))) == [(share, frames_of(share, 5)) for share in ([0, 2], [1, 3])]
     assert derived_frames(uri, bucket.options) == frames_of(range(4), 5)
+
+
+@pytest.mark.slow
+def test_the_manuals_recipe_runs_under_torchrun(arm, tmp_path):
+    recipe = example("# features.py", "deriving.md").replace("warehouse/robots.db/pick", str(arm))
+    (tmp_path / "features.py").write_text(recipe.replace('"action"', '"state"'))
+    before = pw.Source(arm).snapshot_id
+    assert finish(torchrun(2, tmp_path / "features.py")).count("20 frames have features") == 2
+    assert pw.Source(arm).snapshot_id == before + 2
+    assert len(list(arm.glob("bucket-0/*.blob"))) == 4
 
 
 @pytest.mark.slow

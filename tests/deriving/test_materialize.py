@@ -1,6 +1,7 @@
 """The stored frames are the JPEGs of PyAV's and Pillow's frames, and each frame is decoded once."""
 
 import io
+import warnings
 from collections import Counter
 from types import SimpleNamespace
 
@@ -170,7 +171,10 @@ def test_threads_stand_in_for_processes_and_fetch_many_groups_at_once(tmp_path, 
         raise UnusableWorkers("No process can start.")
 
     table = tmp_path / "robots.db/arm"
-    with writer_for(table, video_options={"vcodec": "libx264", "g": 2}) as writer:
+    with (
+        warnings.catch_warnings(action="ignore"),
+        writer_for(table, video_options={"vcodec": "libx264", "g": 2}) as writer,
+    ):
         add(writer, 0, length=120)
     uri = bucket.upload(SimpleNamespace(path=str(table)), "materialized/robots.db/by_threads")
     cores(4)
