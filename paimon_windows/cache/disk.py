@@ -10,6 +10,7 @@ import functools
 import os
 import shutil
 import socket
+import threading
 import time
 import uuid
 import warnings
@@ -41,6 +42,7 @@ USE_SECONDS = 60  # how old the time of use may get, of an entry that is read al
 _FIRST_REST_SECONDS = 0.1
 _LONGEST_REST_SECONDS = 10.0
 _PROBE_SECONDS = 10
+_TURN_SECONDS = 1.0  # for which a thread waits in line for the ledger
 _CHECKSUM_BYTES = 16
 _CHECK_CHUNK_BYTES = 1 << 20
 _MOST_VERIFIED = 2**16
@@ -83,6 +85,7 @@ class DiskCache:
         self._locks = f"{self.root}/locks"
         self._ledger = Ledger(self.root, f"v{FORMAT_VERSION}")
         self._verified: set[tuple[str, int, int]] = set()  # the name, inode and size of entries that were checked
+        self._ledger_line: runtime.PerProcess[threading.Lock] = runtime.PerProcess()
         self._has_warned = False
         self._failed_at = 0.0
         self._rest_seconds = 0.0
@@ -184,6 +187,16 @@ class DiskCache:
                         self._create()  # again, as someone has removed it
                     held.enter_context(runtime.file_lock(f"{self._locks}/{name}"))
             yield
+
+    @contextmanager
+    def _ledger_lock(self) -> Iterator[None]:
+        """A process's threads wait in line first, since the lock between processes has them ask again and again."""
+        line = self._ledger_line.get(threading.Lock)
+        with ExitStack() as held:
+            if line.acquire(timeout=_TURN_SECONDS):
+                held.callback(line.release)
+            with self.lock("ledger"):
+                yield
 
     def is_locked(self, name: str) -> bool:
         return os.path.exists(f"{self._locks}/{name}")
@@ -291,7 +304,7 @@ class DiskCache:
         may_evict = policy.may_evict(name)
         if self._ledger.has_just_refused(size, self.budget, may_evict):
             return None
-        with self.lock("ledger"):
+        with self._ledger_lock():
             try:
                 if (self.size_of(file_name) or 0) >= size:
                     return OpenFile(os.open(path, os.O_RDWR))
@@ -311,7 +324,7 @@ class DiskCache:
         """An entry at a time, so that nobody waits long for the lock."""
         for name in names:
             runtime.check()
-            with ExitStack() as afterwards, self.lock("ledger"), suppress(OSError):
+            with ExitStack() as afterwards, self._ledger_lock(), suppress(OSError):
                 self._ledger.remove(self.path(name), afterwards)
 
     def bytes_per_second(self) -> float:
