@@ -85,7 +85,7 @@ class Joints:
         if sorted(own) != sorted(self._names):  # a command for other joints keeps its own names and order
             if own:
                 self.has_parts = True
-                self.flaw = self.flaw or f"has a message for the joints {own}, and not for {self._names}"
+                self.flaw = self.flaw or f"it has a message for the joints {own}, and not for {self._names}"
             return values
         order = list(map(own.index, self._names))
         row = dict(values)

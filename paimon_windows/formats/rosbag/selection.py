@@ -13,6 +13,7 @@ from ...table.scan.episodes import Selection
 from ...table.source import Source
 from ...writing.commits import companions
 from ...writing.commits.destination import Destination
+from ..reshaping.plan import MADE_OF
 from ..result import BAG, TIME
 
 
@@ -41,7 +42,7 @@ def lacking_topics(selection: Selection) -> dict[str, list[str]]:
     if BAG not in selection.snapshot.column_names:
         return {}
     info = selection.tables.metadata.info
-    given = {*selection.types, *chain.from_iterable(info.get("made_of", {}).values())}
+    given = {*selection.types, *chain.from_iterable(info.get(MADE_OF, {}).values())}
     lacking = {}
     for topic, entry in info.get("topics", {}).items():
         columns = [name for name in _filled_columns(entry) if name not in given]
