@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 import paimon_windows as pw
+from paimon_windows.formats.rosbag.selection import with_topics
 from tests.formats.test_import_rosbag import JOINTS, robot
 from tests.formats.test_view import played, rerun, view  # noqa: F401
 from tests.support.bag_videos import FOXGLOVE, coded, publish
@@ -36,7 +37,7 @@ def test_other_cameras_and_topics_that_begin_late(tmp_path):
     for time in (150, 290):
         bag.picture("/wrist", time, time, noise(time), "rgb8")
         bag.joints("/head", time, time, {"tilt": 1}, velocity=[time])
-    found, _ = view(pw.import_rosbag(bag.write(tmp_path / "bag"), tmp_path / "arm").table, tmp_path)
+    found, _ = view(table := pw.import_rosbag(bag.write(tmp_path / "bag"), tmp_path / "arm").table, tmp_path)
 
     assert np.array_equal(played(found, "/cameras/top"), np.moveaxis(whole[0:8:2], 3, 1))
     shown = {
@@ -45,3 +46,8 @@ def test_other_cameras_and_topics_that_begin_late(tmp_path):
     assert list(shown) == [2, 3] and np.array_equal(list(shown.values()), [noise(150), noise(290)])
     np.testing.assert_equal(curve(found, r"/values/gripper\/width"), [np.nan, np.nan, 15, 27.5])
     np.testing.assert_equal(curve(found, r"/values/head\/velocity/tilt"), [np.nan, np.nan, 150, 290])
+
+    selection = with_topics(pw.Source(table), also=["gripper/touches", "gripper/typo", "gripper/width"])
+    ((_, rows),) = selection.read(selection.episodes(), ["gripper/touches"])
+    assert rows["gripper/touches"].to_pylist() == [None, None, [[1, 2, 3]], [[1, 2, 3]] * 2]
+    assert "gripper/typo" not in selection.types

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import chain
 
@@ -17,10 +18,17 @@ from ..reshaping.plan import MADE_OF
 from ..result import BAG, TIME
 
 
-def with_topics(source: Source) -> Selection:
-    """Each topic gives its latest value at each frame's time, or a null. Any other table is selected as it is."""
+def with_topics(source: Source, also: Collection[str] = ()) -> Selection:
+    """Each topic gives its latest value at each frame's time, or a null. Any other table is selected as it is.
+
+    It has the columns that an import's printed call reads, and those of `also` that some topic's table has.
+    """
     selection = Selection(source)
     lacking = lacking_topics(selection)
+    for name in also:
+        topic = _topic_of(name, selection)
+        if topic is not None and name not in lacking.setdefault(topic, []):
+            lacking[topic].append(name)
     if not lacking:
         return selection
 
@@ -28,9 +36,12 @@ def with_topics(source: Source) -> Selection:
     joins = list(source.joins)
     for topic, columns in lacking.items():
         own = [name for name in columns if name not in selection.tables.joined]
-        if own:
-            table = companions.stream_place(frames, topic).location.name
-            with suppress(TableError):  # the frames were copied without it
+        with suppress(TableError):  # the frames were copied without it
+            table = source.beside(companions.stream_place(frames, topic).location.name)
+            if any(name in also for name in own):
+                stored = table.open().column_names
+                own = [name for name in own if name in stored]
+            if own:
                 joins.append(source.opened(Join(table, BAG, columns=own, time_key=TIME, time_unit="ns")))
     joined = copy.copy(source)
     joined.joins = joins
@@ -49,6 +60,18 @@ def lacking_topics(selection: Selection) -> dict[str, list[str]]:
         if columns:
             lacking[topic] = columns
     return lacking
+
+
+def _topic_of(column: str, selection: Selection) -> str | None:
+    """The one whose table may have a column that the selection lacks."""
+    if column in selection.types or BAG not in selection.snapshot.column_names:
+        return None
+    topics = selection.tables.metadata.info.get("topics", {})
+    for topic, entry in topics.items():
+        if column in entry["columns"] or column in entry["lengths"]:
+            return str(topic)
+    named_after = [topic for topic in topics if column.startswith(f"{topic}/")]
+    return max(named_after, key=len, default=None)
 
 
 def _filled_columns(entry: Info) -> list[str]:

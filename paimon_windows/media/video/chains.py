@@ -19,7 +19,7 @@ class BrokenChain(Exception):
     """The picture needs one that is missing, or its header cannot be read."""
 
 
-class Link(NamedTuple):
+class PictureLink(NamedTuple):
     """What the header of a picture says of its place in its group."""
 
     order: int  # pictures are shown by rising order
@@ -28,7 +28,7 @@ class Link(NamedTuple):
 
 
 class Chain(Protocol):
-    def link(self, first_slice: bytes, units: list[bytes]) -> Link | None:
+    def link(self, first_slice: bytes, units: list[bytes]) -> PictureLink | None:
         """None for a picture that is shown before the chain's first, and needs earlier ones. No later one needs it."""
 
 
@@ -47,7 +47,7 @@ class _H264Chain:
         self._next_number = 0
         self._order = 0
 
-    def link(self, first_slice: bytes, units: list[bytes]) -> Link:
+    def link(self, first_slice: bytes, units: list[bytes]) -> PictureLink:
         is_keyframe = SYNTAXES["h264"].is_entry([first_slice])
         bits = Bits(unescaped(first_slice[1:_SLICE_HEAD_BYTES]))
         try:
@@ -65,7 +65,7 @@ class _H264Chain:
         is_referred_to = first_slice[0] >> 5 > 0
         self._next_number = (number + is_referred_to) % period
         self._order += self._step_to(low_order)
-        return Link(self._order, number, period)
+        return PictureLink(self._order, number, period)
 
     def _step_to(self, low_order: int) -> int:
         """To the nearest order that ends in those bits. Without any, pictures are shown as they come."""
@@ -81,7 +81,7 @@ class _HevcChain:
         self._references = References(joined(parameter_sets))
         self._position = 0
 
-    def link(self, first_slice: bytes, units: list[bytes]) -> Link | None:
+    def link(self, first_slice: bytes, units: list[bytes]) -> PictureLink | None:
         references = self._references
         if references.skips(first_slice):
             return None
@@ -94,4 +94,4 @@ class _HevcChain:
         if SYNTAXES["hevc"].is_entry([first_slice]):
             self._position = 0
         order, period = references.latest
-        return Link(order, self._position % period, period)
+        return PictureLink(order, self._position % period, period)

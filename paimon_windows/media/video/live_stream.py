@@ -13,7 +13,7 @@ import numpy as np
 
 from ... import runtime
 from .annex_b import SYNTAXES, ParameterSets, PictureSplitter, Syntax, joined, units_in
-from .chains import BrokenChain, Link, chain_for
+from .chains import BrokenChain, PictureLink, chain_for
 from .files import VideoSource
 from .stream_muxing import as_video
 
@@ -58,7 +58,7 @@ class _Unbroken:
         self.orders.append(link.order)
         return True
 
-    def _least_unseen_loss(self, link: Link) -> int:
+    def _least_unseen_loss(self, link: PictureLink) -> int:
         """The fewest pictures that can be lost before this one, and leave headers that follow each other.
 
         That is a whole period of their numbers, or else the rest of this group and the next one up to the same number.
