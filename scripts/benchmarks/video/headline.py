@@ -133,6 +133,7 @@ _SPEED = {
 _COST = {
     "Episodes, GB of cache": lambda figures: figures["table"],
     "GB open": if_measured("open_gb"),
+    "kB fetched a window": if_measured("fetched_kb"),
     "Workers": lambda figures: str(figures["workers"]),
     "Cores busy": lambda figures: median_text(figures["cores"]),
     "Peak MB": lambda figures: median_text(figures["memory"]),

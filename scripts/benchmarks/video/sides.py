@@ -202,5 +202,7 @@ def measure(case: Case, seconds: float | None) -> dict[str, float]:
     figures, loader = timed(case.loader, case.workers or 0, seconds)
     require_stored_frames(case, loader)
     if case.side in FIRST_EPOCHS:
-        figures["open_gb"] = loader.report().cache_open_bytes / 1e9
+        report = loader.report()
+        figures["open_gb"] = report.cache_open_bytes / 1e9
+        figures["fetched_kb"] = report.bytes_fetched / 1000 / report.windows
     return figures
