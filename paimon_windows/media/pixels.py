@@ -150,9 +150,10 @@ def _bilinear_by_torch(frame: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """With channels last, torch has vector code for this, which runs on the calling thread alone."""
     import torch
 
-    planes = torch.from_numpy(np.require(frame, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
-    resized = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
-    return resized[0].permute(1, 2, 0).numpy()
+    # NumPy moves the axes, since torch takes several times as long for that.
+    planes = np.require(frame, requirements=["C", "W"]).reshape(1, *frame.shape).transpose(0, 3, 1, 2)
+    resized = torch.nn.functional.interpolate(torch.from_numpy(planes), size, mode="bilinear", antialias=True)
+    return resized.numpy()[0].transpose(1, 2, 0)
 
 
 def _bilinear_by_pillow(frame: np.ndarray, size: tuple[int, ...], extent: Extent | None) -> np.ndarray:
