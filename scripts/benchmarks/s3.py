@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import multiprocessing
+import shutil
 import socket
 import subprocess
 import tempfile
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import fsspec
 from fsspec.implementations.arrow import ArrowFSWrapper
-from pyarrow.fs import S3FileSystem, copy_files
+from pyarrow.fs import S3FileSystem
 
 _KEY, _REGION = "dummy", "us-east-1"
 DELAY_SECONDS = 0.03
@@ -39,7 +40,9 @@ class S3:
     @property
     def files(self) -> S3FileSystem:
         keys = {"access_key": _KEY, "secret_key": _KEY}
-        return S3FileSystem(**keys, region=_REGION, endpoint_override=self.endpoint, allow_bucket_creation=True)
+        return S3FileSystem(
+            **keys, region=_REGION, endpoint_override=self.endpoint, allow_bucket_creation=True, request_timeout=60
+        )
 
     def path(self, folder: Path) -> str:
         return f"bench/{folder.name}"
@@ -48,9 +51,12 @@ class S3:
         return f"s3://{self.path(folder)}"
 
     def upload(self, folder: Path, names: Iterable[str]) -> None:
-        for name in names:
-            if (folder / name).exists():
-                copy_files(str(folder / name), f"{self.path(folder)}/{name}", destination_filesystem=self.files)
+        """File by file, since Arrow's `copy_files` only logs an error that comes when it closes one."""
+        files = self.files
+        for path in (path for name in names for path in (folder / name).rglob("*") if path.is_file()):
+            key = f"{self.path(folder)}/{path.relative_to(folder)}"
+            with path.open("rb") as source, files.open_output_stream(key, compression=None) as target:
+                shutil.copyfileobj(source, target, 8 << 20)
 
     def register_with_fsspec(self) -> None:
         """Has fsspec read `s3://` from this server through Arrow, since s3fs narrows the choice of botocore."""
