@@ -233,6 +233,22 @@ def test_dropped_columns_leave_the_files_and_never_come_back(arm, is_compacted):
     assert_whole(arm, {number: number for number in (0, 1, 2, 4)})
 
 
+def test_episodes_keep_a_column_that_is_dropped_during_their_commit(arm, monkeypatch):
+    pw.set_labels(arm, {"episode_index": [0], "success": [False]})
+    send = sending.send
+
+    def racing(*arguments):
+        monkeypatch.undo()
+        pw.drop_columns(arm, "success")
+        return send(*arguments)
+
+    with writer_for(arm) as writer:
+        monkeypatch.setattr(sending, "send", racing)
+        add(writer, 5, success=True)
+    rows = {(row["episode_index"], row["success"]) for row in assert_rust_reads_the_same(arm)}
+    assert rows == {(5, True), *((number, None) for number in range(5))}
+
+
 def test_compact_finishes_a_drop_that_was_killed(arm, monkeypatch):
     compute(arm, [1])()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

@@ -8,6 +8,7 @@ them is written again.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -28,14 +29,14 @@ from .staged import Numbers, StagedEpisodes
 _LEAST_INDEXED_ROWS = 1 << 14
 
 
-def commit_episodes(destination: Destination, staged: Sequence[StagedEpisodes], sender: Commit) -> OpenTable:
-    table = None
-    if not sender.may_have_landed:
-        table = _ready_table(destination, staged)
+class _DroppedColumn(Exception):
+    """The table has lost a column of the episodes since it was made ready for them."""
 
+
+def commit_episodes(destination: Destination, staged: Sequence[StagedEpisodes], sender: Commit) -> OpenTable:
     planner = _Planner(staged)
     try:
-        after = sender.run(planner.plan, table)
+        after = _committed(destination, staged, sender, planner)
     finally:
         planner.delete_copies(but_for=sender.staged_paths)
 
@@ -47,6 +48,18 @@ def commit_episodes(destination: Destination, staged: Sequence[StagedEpisodes], 
     after.delete_quietly([path for path in originals if path not in used])
     totals.remember_next_numbers(after)
     return after
+
+
+def _committed(
+    destination: Destination, staged: Sequence[StagedEpisodes], sender: Commit, planner: _Planner
+) -> OpenTable:
+    """A column that is dropped meanwhile is added again, as if the episodes had come after that."""
+    while True:
+        table = None
+        if not sender.may_have_landed:
+            table = _ready_table(destination, staged)
+        with suppress(_DroppedColumn):
+            return sender.run(planner.plan, table)
 
 
 def episode_numbers(after: OpenTable, staged: Sequence[StagedEpisodes]) -> tuple[range, ...]:
@@ -120,6 +133,8 @@ class _Planner:
         added = []
         for staged in self._staged:
             creation.require_fit(table, staged.recording, staged.may_extend)
+            if not set(staged.recording.schema.names).issubset(table.schema.names):
+                raise _DroppedColumn  # other readers refuse a whole table whose file names a column that it lacks
             table_info.require_same_fps(companions.read_info(table), staged.findings.fps, staged.recording.name, table)
             texts, tasks = _registered(table, staged)
             numbers = numbering.numbers_for(staged.recording, notes, texts)
