@@ -79,11 +79,11 @@ def _checked_cameras(table: OpenTable, decode: Mapping[str, EncodedImage]) -> di
             remedy=f'Give one such as {{"top": {example}}}.',
         )
     for camera, options in decode.items():
-        if camera not in table.cameras:
-            known = arguments.listing(sorted(table.cameras))
+        if camera not in table.picture_columns:
+            known = arguments.listing(sorted(table.picture_columns))
             raise ArgumentError(
                 f"decode names {camera!r}, which is no camera of {table}. It has {known}.",
-                remedy=arguments.nearest_or(camera, table.cameras, "Name some of those."),
+                remedy=arguments.nearest_or(camera, table.picture_columns, "Name some of those."),
             )
         if not isinstance(options, EncodedImage) or options.size is None or options.quality is None:
             raise ArgumentError(

@@ -25,7 +25,7 @@ from .notes import Notes, Stamps, stamps_without_notes
 from .options import MERGE_OPTIONS
 from .paimon import descriptors, planning, reading, schemas, small_splits, splits, tables
 from .paimon.data_files import MAX_THREADS
-from .paimon.outdated_frames import outdated_frames
+from .paimon.outdated_frames import outdated_columns
 from .paimon.side_files import SectionedColumn, sectioned_columns
 from .paimon.types import DataFile, PaimonSnapshot, PaimonSplit, PaimonTable
 from .storage.location import Location
@@ -135,7 +135,7 @@ class Snapshot:
         self.derivations = derivations_in(table.fields)  # of the columns that `materialize` and `derive` have added
         # Stored frames stand in for a camera, and are no column of their own to a user.
         self.column_names = [name for name in self.fields if not holds_frames(self.derivations.get(name))]
-        self._cameras = _cameras_of_stored_frames(table, self.derivations)
+        self.stored_cameras = _cameras_of_stored_frames(table, self.derivations)  # by the column of their frames
         self.partition_keys = list(table.partition_keys)
         self.optional = {field.name for field in table.fields if (field.description or "").startswith(OPTIONAL)}
         self.blobs = {field.name for field in table.fields if schemas.is_blob(field.type)}
@@ -218,19 +218,18 @@ class Snapshot:
         row_counts = [file.row_count for file in data_files or split.files]
         first_row_ids = [file.first_row_id for file in data_files if file.first_row_id is not None]
         may_lose_rows = merges or self.restrictions or splits.has_deletions(split)
-        stored_rows = sum(row_counts) if merges else max(row_counts)
         return Split(
             key=key,
             files=tuple(file.file_name for file in split.files),
             partition=dict(zip(self.partition_keys, split.partition.values, strict=True)),
             bytes=sum(file.file_size for file in data_files),
             side_bytes=dict(side_bytes),
-            stored_rows=stored_rows,
+            stored_rows=sum(row_counts) if merges else max(row_counts),
             sectioned=sectioned_columns(self.paimon_table, split),
             first_row_id=min(first_row_ids, default=None),
             merges=merges,
             is_plain=len(data_files) == 1 and not may_lose_rows,
-            outdated=frozenset(outdated_frames(split, stored_rows, self._cameras, self.blobs)),
+            outdated=frozenset(outdated_columns(split, self.stored_cameras, self.blobs)),
         )
 
     def _paimon_split(self, split: Split) -> PaimonSplit:

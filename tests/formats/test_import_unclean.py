@@ -200,8 +200,9 @@ def test_each_column_that_is_no_feature_is_named(tmp_path):
 
 def test_a_folder_that_is_given_as_a_table_gets_the_import_shown(tmp_path):
     write_lerobot(folder := tmp_path / "my data", lengths=(2,))
-    with pytest.raises(pw.TableError, match="is a LeRobot dataset") as caught:
-        pw.WindowDataset(folder)
+    for call in (pw.compact, pw.expire, lambda table: pw.drop_columns(table, "a"), pw.WindowDataset):
+        with pytest.raises(pw.TableError, match="is a LeRobot dataset") as caught:
+            call(folder)
     _, *words, _ = shlex.split(caught.value.remedy.split("`")[1])
     assert CliRunner().invoke(main, [*words, str(tmp_path / "arm")]).stdout.startswith("Imported 2 frames")
 

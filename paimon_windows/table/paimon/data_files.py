@@ -20,6 +20,7 @@ from . import schemas, splits
 from .types import DataFile, FileIO, IndexEntry, PaimonTable, internals
 
 MAX_THREADS = 8  # for the requests of one call
+COMPACTED = 1  # Paimon's `file_source` of a file that a compaction has written
 _INDEX_FILE_ROWS = 1 << 20
 _DESCRIPTOR_HEAD_BYTES = 16  # enough to tell one
 

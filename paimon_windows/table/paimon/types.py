@@ -126,6 +126,7 @@ class DataFile(_Dataclass, Protocol):
     row_count: int
     schema_id: int
     level: int
+    file_source: int | None
     min_sequence_number: int
     max_sequence_number: int
     first_row_id: int | None

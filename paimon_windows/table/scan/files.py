@@ -19,6 +19,7 @@ from ..blobs.reader import BlobReader
 from ..key_columns import EPISODE
 from ..paimon import data_files, manifest_search, manifests
 from ..paimon.manifest_names import may_hold
+from ..paimon.outdated_frames import outdated_files
 from ..paimon.side_files import Section
 from ..paimon.types import DataFile, IndexEntry, ManifestEntry, PaimonSchema, PaimonTable
 from ..snapshot import Snapshot
@@ -144,6 +145,26 @@ class TableFiles:
     def side_files(self, group: FileGroup, column: str) -> list[DataFile]:
         """Of one BLOB or video column, in the order of their rows."""
         return [file for file in group.side_files if column in self._written_columns(file)]
+
+    def camera_files(self, group: FileGroup, camera: str) -> list[DataFile]:
+        """Those of its rows, if it is no BLOB or video column."""
+        if camera in self._snapshot.blobs:
+            return self.side_files(group, camera)
+        return [file for file in group.row_files if camera in self._written_columns(file)]
+
+    @property
+    def stored_cameras(self) -> dict[str, str]:
+        """The camera of each column of stored frames."""
+        return self._snapshot.stored_cameras
+
+    def current_files(self, group: FileGroup, column: str) -> list[DataFile]:
+        """As `side_files`, without the stored frames of rows whose camera another program has updated since."""
+        files = self.side_files(group, column)
+        if column not in self.stored_cameras:
+            return files
+        of_camera = self.camera_files(group, self.stored_cameras[column])
+        outdated = {file.file_name for file in outdated_files(files, of_camera)}
+        return [file for file in files if file.file_name not in outdated]
 
     def _schema(self, schema_id: int) -> PaimonSchema:
         if schema_id == self._table.table_schema.id:

@@ -28,6 +28,10 @@ _TIDY_SECONDS = 5.0
 _DIRECTORY = re.compile(r".*?(?:/(?P<database>[^`/]+)\.db)?(?<![:/])/(?P<name>[^`$/]+)")
 
 
+class NoTableThere(TableError):
+    """Something else is in the place of a table."""
+
+
 @dataclass
 class _Memory:
     """What one process knows of a table and of its siblings, by their names. It only saves requests."""
@@ -159,7 +163,7 @@ class Destination:
             try:
                 return self._place().find()
             except places.OccupiedPlace:
-                raise TableError(
+                raise NoTableThere(
                     f"{self} exists and is no Paimon table.",
                     remedy=(
                         "The table comes after the files to import: name a new or empty directory, such as "

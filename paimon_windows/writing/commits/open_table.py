@@ -18,7 +18,7 @@ from ...table.scan.files import TableFiles
 from ...table.scan.splits import stream_split
 from ...table.snapshot import Snapshot
 from ...table.versions import Version
-from .destination import Destination
+from .destination import Destination, NoTableThere
 
 T = TypeVar("T")
 
@@ -68,7 +68,9 @@ class OpenTable:
 
     @classmethod
     def open(cls, destination: Destination) -> OpenTable:
-        table = cls.find(destination)
+        table = None
+        with suppress(NoTableThere):
+            table = cls.find(destination)
         if table is None:
             destination.location.open()  # which says best what is there instead
             raise TableError(f"There is no table at {destination}.", remedy="Check its name.")
@@ -125,6 +127,11 @@ class OpenTable:
         """The columns of pictures and of video."""
         blobs = {field.name for field in self.schema if field.type == pa.large_binary()}
         return blobs.difference(self.derivations)
+
+    @property
+    def picture_columns(self) -> set[str]:
+        """The cameras, and the columns of bytes among the ordinary ones, in which other programs keep pictures."""
+        return self.cameras.union(field.name for field in self.schema if field.type == pa.binary())
 
     @cached_property
     def derivations(self) -> dict[str, Derivation]:

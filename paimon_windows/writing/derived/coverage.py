@@ -20,7 +20,7 @@ def has_values(table: OpenTable, group: FileGroup, column: str) -> np.ndarray:
     found = np.zeros(group.row_count, bool)
     if column in held_columns(table, [group]):
         return np.asarray(table.contents.read(group, [column])[column].is_valid())
-    for file in table.contents.side_files(group, column):
+    for file in table.contents.current_files(group, column):
         positions = group.positions_of(file)
         filling = filling_of(file)
         if filling == "full":

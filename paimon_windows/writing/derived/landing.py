@@ -14,6 +14,7 @@ from ... import runtime
 from ...errors import TableError
 from ...table import versions
 from ...table.key_columns import EPISODE, FRAME
+from ...table.notes import Notes
 from ...table.paimon import data_files
 from ...table.scan.groups import FileGroup
 from ..commits import lineage
@@ -38,6 +39,8 @@ class Landing:
 
     def __init__(self, table: OpenTable, wanted: columns.Wanted, replaces_all: bool = False):
         self._table = table  # the latest that is known to stem from that version
+        self._computed_from = table.id
+        self._may_have_new_frames = False  # whether a commit since then may have updated a camera
         self._wanted = wanted
         self._replaces_all = replaces_all
         self._field_ids: dict[str, int] = {}
@@ -73,8 +76,10 @@ class Landing:
         """Leaves in `landed` what the edit has."""
         self._require_same_columns(table)
         shares = _by_group(table, computed)
-        if lineage.notes_since(table, self._table.version) is None:
+        since = lineage.notes_since(table, self._table.version)
+        if since is None:
             self._require_same_rows(table, shares)
+        self._require_same_frames(table, shares, since)
         self._table = table
 
         landed[:] = [each for _, share in shares for each in share]
@@ -115,6 +120,28 @@ class Landing:
                 f"{table} was rolled back, or its rows got other ids, while values for them were being computed.",
                 remedy=_CALL_AGAIN,
             )
+
+    def _require_same_frames(
+        self, table: OpenTable, shares: list[tuple[FileGroup, list[Computed]]], since: list[Notes] | None
+    ) -> None:
+        """Frames that land after an update of their camera would pass for those of the update."""
+        for column, camera in table.contents.stored_cameras.items():
+            if column not in self._wanted:
+                continue
+            if since is None or any(camera in notes.columns for notes in since):
+                self._may_have_new_frames = True
+            if self._may_have_new_frames and any(self._has_newer_files(table, camera, *share) for share in shares):
+                raise TableError(
+                    f"The camera {camera!r} of {table} may have been updated while its frames were being stored.",
+                    remedy=_CALL_AGAIN,
+                )
+
+    def _has_newer_files(self, table: OpenTable, camera: str, group: FileGroup, share: Sequence[Computed]) -> bool:
+        is_newer = np.zeros(group.row_count, bool)
+        for file in table.contents.camera_files(group, camera):
+            if self._computed_from < file.max_sequence_number <= table.id:
+                is_newer[group.positions_of(file)] = True
+        return any(is_newer[group.positions(each.row_ids)].any() for each in share)
 
 
 def _by_group(table: OpenTable, computed: Sequence[Computed]) -> list[tuple[FileGroup, list[Computed]]]:

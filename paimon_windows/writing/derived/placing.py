@@ -75,7 +75,7 @@ def _fit_in(
 
     added = list(new)
     staying = []
-    for file in old:
+    for file in table.contents.current_files(group, column):
         rest = gaps_between(taken, row_ids_of(file))
         if rest == [row_ids_of(file)]:
             staying.append(file)

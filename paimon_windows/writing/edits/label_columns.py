@@ -52,7 +52,7 @@ def require_distinct_names(table: OpenTable, names: Iterable[str]) -> None:
 def require_settable(table: OpenTable, field: pa.Field, values: pa.Array) -> None:
     """`field` is from `field_for`."""
     name = field.name
-    require_underived(table, name)
+    require_apart_from_computed(table, name)
     is_key = name in (INDEX, TASK_INDEX, SUBTASK_INDEX) and totals.has_counter(table)
     if is_key or field.type == pa.large_binary():
         remedy = "Use another name."
@@ -67,12 +67,18 @@ def require_settable(table: OpenTable, field: pa.Field, values: pa.Array) -> Non
         _require_exact_as_floats(table, name)
 
 
-def require_underived(table: OpenTable, name: str) -> None:
+def require_apart_from_computed(table: OpenTable, name: str) -> None:
     if name in table.derivations:
         raise ArgumentError(
             f"The values of {name!r} in {table} are computed, so they cannot be set.",
             remedy="Use another name, or compute them again with derive and overwrite=True.",
         )
+    for column, camera in table.contents.stored_cameras.items():
+        if camera == name:
+            raise ArgumentError(
+                f"{table} has stored frames of {name!r}, which a label would outdate.",
+                remedy=f"Remove them first with drop_columns(table, [{column!r}]).",
+            )
 
 
 def is_indexed(table: OpenTable, name: str) -> bool:

@@ -94,7 +94,7 @@ class _Labelling:
                     f"The column {name!r} of {table} was dropped meanwhile, so no label was set.", remedy="Try again."
                 )
             else:
-                label_columns.require_underived(table, name)
+                label_columns.require_apart_from_computed(table, name)
                 values[name] = label_columns.fitted(given, table.schema.field(name))
 
         added: list[DataFile] = []

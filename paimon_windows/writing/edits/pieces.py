@@ -67,11 +67,12 @@ def whole_piece(table: OpenTable, group: FileGroup) -> GroupPiece:
 
 
 def _derived_files(table: OpenTable, group: FileGroup, is_live: np.ndarray) -> list[DataFile]:
+    """Outdated frames are let go of, since nothing tells them from others once their camera's files are merged."""
     found = []
-    for file in group.side_files:
-        is_derived = not table.derivations.keys().isdisjoint(table.contents.columns_in(file))
-        if is_derived and filling_of(file) != "blank" and is_live[group.positions_of(file)].any():
-            found.append(file)
+    for column in table.derivations:
+        for file in table.contents.current_files(group, column):
+            if filling_of(file) != "blank" and is_live[group.positions_of(file)].any():
+                found.append(file)
     return found
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from ... import runtime
 from ...errors import TableError
-from ...table.paimon import manifests, schema_files
+from ...table.paimon import data_files, manifests, schema_files
 from ..commits import companions, totals
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable, despite_expiry
@@ -27,7 +27,6 @@ from ..edits.pieces import GroupPiece
 from ..edits.rewriting import Rewriting, can_rewrite
 from .merges import is_compact, merges_of
 
-_COMPACTED = 1  # Paimon's mark of such a file
 _BATCH_FILES = 1000  # a batch ends with the merge that brings it to so many
 _INSTEAD = "Compact it with the procedure sys.compact of Flink or Spark."
 
@@ -110,7 +109,7 @@ def _stage_batch(edit: Edit, row_ids: range, table: OpenTable) -> StagedEdit | N
     return StagedEdit(
         base=table.version,
         action="compact",
-        added=tuple(replace(file, file_source=_COMPACTED) for file in rewriting.added),
+        added=tuple(replace(file, file_source=data_files.COMPACTED) for file in rewriting.added),
         removed=tuple(rewriting.removed),
         deleted_rows=rewriting.deleted_rows,
     )
