@@ -10,6 +10,7 @@ import click
 from ..formats.lerobot.exporting.export import Exported, export_lerobot
 from ..formats.lerobot.exporting.layout import FORMATS
 from .options import episodes_option, json_option, source_of, source_options
+from .reshaping import reshaping_options
 from .terminal import counted, echo
 
 
@@ -25,15 +26,16 @@ def export() -> None:
 @click.option(
     "--format", type=click.Choice(list(FORMATS)), default="3.0", show_default=True, help="2.1 is for openpi and GR00T."
 )
-@click.option("--fps", type=float, help="The frames per second, if the table records none.")
 @click.option("--skip", metavar="COLUMN", multiple=True, help="Leave this column out. Repeatable.")
+@reshaping_options
 @json_option
-def lerobot(folder: str, format: str, fps: float | None, skip: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def lerobot(folder: str, format: str, as_json: bool, **options: Any) -> None:
     """Write a LeRobot dataset, with the tasks, labels and derived columns of its frames.
 
     FOLDER must be new, and appears once it is whole. Video is copied wherever the cut allows.
     """
-    result = export_lerobot(source_of(options), folder, format=format, fps=fps, skip=skip)
+    changes = {name: options[name] for name in ("fps", "skip", "features", "videos")}
+    result = export_lerobot(source_of(options), folder, format=format, **changes)
     if as_json:
         echo(json.dumps(vars(result)))
     else:
@@ -51,6 +53,8 @@ def _print_summary(result: Exported, format: str) -> None:
         echo("They are numbered from 0, and source_episode has their numbers in the table.")
     for column, name in result.renamed.items():
         echo(f"Column {column!r} is named {name!r}.")
+    for note in result.notes:
+        echo(note)
     if result.spare_frames:
         echo(
             f"The videos also hold {result.spare_frames:,} frames from just outside the selection, which no row "

@@ -270,7 +270,7 @@ def test_the_command(imported, tmp_path):
     for arguments, message in [
         ([tmp_path / "c", "--episodes", "3,4"], "episodes names 4, which"),
         ([tmp_path / "c", "--where", "frame_index > 99"], "filtered by where=, has no rows"),
-        ([tmp_path / "c", "--fps", "25"], "was recorded at 30"),
+        ([tmp_path / "c", "--feature", "action=stat"], "Did you mean 'state'"),
         (["s3://bucket/c"], "must be a path on this machine"),
     ]:
         result = run(*arguments)

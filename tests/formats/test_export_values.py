@@ -166,18 +166,21 @@ def test_what_came_after_the_action_is_no_observation(tmp_path):
 
 
 @pytest.mark.parametrize(("column", "unit"), [("timestamp", 1.0), ("timestamp", 1000.0), ("time_ns", 10**9)])
-def test_an_fps_that_would_change_the_speed_is_refused(tmp_path, column, unit):
+def test_another_fps_keeps_the_speed(tmp_path, column, unit):
     seconds = np.arange(90) / 30 + np.random.default_rng(0).random(90) / 500
     episodes = [{column: ((1.7e9 + pace * seconds) * unit).astype(type(unit)).tolist()} for pace in (1, 1.04, 2)]
-    table = table_of_frames(tmp_path, episodes)
+    table = table_of_frames(tmp_path, [each | {"step": range(90)} for each in episodes])
     usual = pw.Source(table, episodes=[0])
     with pytest.raises(pw.ArgumentError, match="times show 30 a second"):
         export(usual, tmp_path / "out")
     for fps in (10, 25, 60):
-        with pytest.raises(pw.ArgumentError, match=f"fps={fps} would change the speed.*which is 30 on average"):
-            export(usual, tmp_path / "out", fps=fps)
-    with pytest.raises(pw.ArgumentError, match=r"in episode 2\. .* at 15 frames a second"):
-        export(table, tmp_path / "out", fps=30)
-    _, said = export(pw.Source(table, episodes=[0, 1]), tmp_path / "out", fps=30)
-    assert "do not keep to 30 fps in episode 1, by up to 4%" in said
+        result, said = export(table, tmp_path / str(fps), fps=fps)
+        rows = read_folder(tmp_path / str(fps))
+        for episode, pace in enumerate((1, 1.04, 2)):
+            elapsed = pace * (seconds - seconds[0])
+            ticks = np.arange(int((elapsed[-1] + 2e-4) * fps) + 1) / fps
+            latest = (elapsed <= ticks[:, None] + 2e-4).sum(1) - 1
+            assert [row["step"] for row in rows if row["episode_index"] == episode] == latest.tolist()
+        assert "another speed" not in said and f"even clock of {fps} fps" in result.notes[0]
+    assert export(usual, tmp_path / "own", fps=30)[0].frames == 90
     assert export(table, tmp_path / "without", fps=10, skip=column)[0].frames == 270

@@ -19,6 +19,7 @@ from paimon_windows.formats.reshaping import gathering
 from paimon_windows.formats.reshaping.episodes import InputEpisode, InputStream, InputTiming, Readings
 from paimon_windows.formats.reshaping.options import Reshaping
 from paimon_windows.formats.reshaping.step import Reshaper
+from paimon_windows.table.numbers import number_dtype
 from paimon_windows.writing.recording import Chunk, Findings, Recording
 from tests.support.bags import MS, START, Bag
 
@@ -194,9 +195,12 @@ def test_each_tick_gets_the_latest_value_at_or_before_it(monkeypatch):
         assert [row["s"] for row in rows] == pytest.approx([(tick - kept[0]) / 1e9 for tick in kept], abs=1e-8)
         for row, tick in zip(rows, kept, strict=True):
             state = [int((times <= tick).sum()) - 1 for times in streams.values()]
-            assert (row["state"], row["twice"]) == (state, [*state, int((frames <= tick).sum()) - 1]), seed
+            assert (np.ravel(row["state"]).tolist(), row["twice"]) == (
+                state,
+                [*state, int((frames <= tick).sum()) - 1],
+            ), seed
         assert schema.names == ["state", "twice", "ns", "s"]
-        assert schema.field("state").type.value_type == pa.from_numpy_dtype(np.result_type(*dtypes.values()))
+        assert number_dtype(schema.field("state").type) == np.result_type(*dtypes.values())
 
 
 def test_only_a_steady_stream_goes_stale_and_later_episodes_have_a_say():

@@ -232,11 +232,16 @@ class Reshaper(ExitStack):
     @property
     def notes(self) -> list[str]:
         """For a summary, once all episodes were read."""
-        notes = []
-        if self._fps and self.has_moved_frames:
-            notes.append(
-                f"The frames are on an even clock of {self._fps:g} fps, each with the latest values at its time."
-            )
-        if self.too_early:
-            notes.append(f"{self.too_early:,} frames are left out, as they come before every feature has a value.")
-        return notes
+        if self.has_moved_frames:
+            return notes_on(self._fps, self.too_early)
+        return []
+
+
+def notes_on(clock_fps: float | None, too_early: int) -> list[str]:
+    """`clock_fps` is that of the clock on which frames were put, if any were."""
+    notes = []
+    if clock_fps:
+        notes.append(f"The frames are on an even clock of {clock_fps:g} fps, each with the latest values at its time.")
+    if too_early:
+        notes.append(f"{too_early:,} frames are left out, as they come before every feature has a value.")
+    return notes

@@ -5,7 +5,7 @@ Unlike a dataset, it goes through the rows in order and without the cache, and i
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import pairwise
 from typing import NamedTuple
@@ -155,10 +155,13 @@ class Selection:
             arrays |= lookup.values(arrays)
         return arrays
 
-    def read(self, episodes: Iterable[Episode], columns: Sequence[str]) -> Generator[tuple[Episode, Rows], None, None]:
+    def read(
+        self, episodes: Iterable[Episode], columns: Sequence[str], retime: Callable[[Episode, Rows], Rows] | None = None
+    ) -> Generator[tuple[Episode, Rows], None, None]:
         """The rows also have their keys and all lookups. A split is read once if it has its episodes in order.
 
         In a table with row tracking, `columns` may have `ROW_ID`, which `TableFiles.group_at` takes.
+        `retime` may choose other rows and times for an episode, before the streams are read at those.
         """
         if ROW_ID in columns:
             self._require_row_ids()
@@ -170,7 +173,12 @@ class Selection:
                 needed += [*stream.on, stream.clock.column]
             reader = open_splits.enter_context(closing(RowReader(self.snapshot, self._stored_columns(needed))))
             for episode in episodes:
-                yield episode, self._rows_of(episode, reader, streams)
+                rows = self._rows_of(episode, reader)
+                if retime is not None:
+                    rows = retime(episode, rows)
+                for stream in streams:
+                    rows |= _at_frames(stream, episode, rows)
+                yield episode, rows
 
     def _require_row_ids(self) -> None:
         if not self.snapshot.paimon_table.options.row_tracking_enabled():
@@ -179,16 +187,13 @@ class Selection:
                 remedy="Use a table that an import or an EpisodeWriter has made.",
             )
 
-    def _rows_of(self, episode: Episode, reader: RowReader, streams: Sequence[StreamAtFrames]) -> Rows:
+    def _rows_of(self, episode: Episode, reader: RowReader) -> Rows:
         table = reader.take(*_where_stored(episode))
         self._require_same_frames(episode, table)
 
         blobs = self.snapshot.blobs
         arrays = {name: table[name].combine_chunks() for name in table.column_names if name not in blobs}
-        arrays = self._with_lookups(arrays)
-        rows: Rows = dict(arrays)
-        for stream in streams:
-            rows |= _at_frames(stream, episode, arrays)
+        rows: Rows = dict(self._with_lookups(arrays))
         return rows | {name: places_in(table[name]) for name in table.column_names if name in blobs}
 
     def _require_same_frames(self, episode: Episode, table: pa.Table) -> None:
@@ -226,7 +231,7 @@ def _where_stored(episode: Episode) -> tuple[list[Split], np.ndarray, np.ndarray
     return list(splits.values()), numbers.repeat(lengths), Ranges(starts, starts + lengths).members()
 
 
-def _at_frames(stream: StreamAtFrames, episode: Episode, arrays: dict[str, pa.Array]) -> Rows:
+def _at_frames(stream: StreamAtFrames, episode: Episode, arrays: Rows) -> Rows:
     clock = stream.clock
     times, faults = stored_times(arrays[clock.column], clock)
     if faults.any():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,14 +14,16 @@ from ....errors import DataError
 from ....media.options import BadValue
 from ....media.video.cuts import Cut
 from ....media.video.cutter import Cutter, Onlooker, Shot, write_clip
+from ....media.video.encoded import EncodedVideo
+from ....media.video.files import LocalVideo, VideoSource
 from ....media.video.frames import DecodedFrame
 from ....media.video.muxing import Mp4Writer
 from ....media.video.pyav import require_av
 from ....table.blobs.descriptors import FramePlace
 from ....table.blobs.reader import BlobReader
 from ....table.blobs.videos import Camera
-from ....table.scan.episodes import Episode
 from .features import ExportedFeature
+from .frames import ExportedEpisode
 from .layout import VIDEO_MEGABYTES, FolderLayout, VideoSpan
 from .pictures import PictureSample
 
@@ -93,14 +95,23 @@ class CameraWriter:
         self._open = ExitStack()
         self._shared: _SharedFile | None = None
 
-    def add(self, episode: Episode, places: Sequence[FramePlace]) -> VideoSpan:
+    def add(self, episode: ExportedEpisode, places: Sequence[FramePlace]) -> VideoSpan:
+        shots = (Shot(cutter, numbers) for cutter, numbers in self._camera.shots(places) if cutter is not None)
+        return self._add_shots(episode, shots)
+
+    def add_encoded(self, episode: ExportedEpisode, video: VideoSource) -> VideoSpan:
+        """That video has just the episode's frames."""
+        with video.path.open("rb") as file:
+            return self._add_shots(episode, [Shot(Cutter(EncodedVideo(LocalVideo(file))), list(range(episode.length)))])
+
+    def _add_shots(self, episode: ExportedEpisode, shots: Iterable[Shot]) -> VideoSpan:
         sampling = _Sampling(self.feature, self.sample)
 
         def error(cause: str, remedy: str) -> DataError:
             return episode.error(self.feature.column, sampling.place, cause, remedy=remedy)
 
         try:
-            first_frame = self._write(episode, places, sampling)
+            first_frame = self._write(episode, list(shots), sampling)
         except BadValue as fault:
             raise error(fault.cause, fault.remedy or _IF_DAMAGED) from None
         except require_av().FFmpegError as failure:
@@ -113,9 +124,8 @@ class CameraWriter:
         self._shared = None
         self._open.close()
 
-    def _write(self, episode: Episode, places: Sequence[FramePlace], sampling: _Sampling) -> int:
+    def _write(self, episode: ExportedEpisode, shots: Sequence[Shot], sampling: _Sampling) -> int:
         """Returns the number of the episode's first frame in its file."""
-        shots = [Shot(cutter, numbers) for cutter, numbers in self._camera.shots(places) if cutter is not None]
         if self._layout.shares_files and len(shots) == 1:
             ((cutter, numbers),) = shots
             cut = cutter.exact_cut(numbers, may_have_spares=True, onlooker=sampling)

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from .... import arguments
 from ....table.scan.episodes import Episode
+from ...reshaping.suggestions import suggested_flags
 from .cameras import SLOW_SEEK_FRAMES, CameraWriter
+from .frames import ExportedFrames
 from .survey import ExportSurvey
 
 _NOTICEABLE_DRIFT = 0.01  # of an episode's time
@@ -45,6 +47,19 @@ def survey_cautions(survey: ExportSurvey, episodes: Sequence[Episode]) -> Iterat
         yield (
             f"{frames} have no task, and get an empty one. To give them one, run "
             '`paimon-windows label TABLE --episodes ... "task=..."` first.'
+        )
+
+
+def policy_cautions(survey: ExportSurvey, frames: ExportedFrames, format: str) -> Iterator[str]:
+    """Format 2.1 is for programs that are told where the state and the action are."""
+    if format == "2.1":
+        return
+    types = {column: frames.types[column] for column in survey.features}
+    flags = suggested_flags(types, frames.metadata.info | {"fps": survey.fps})
+    if flags:
+        yield (
+            "A policy needs observation.state and action. These columns fit by their names, so check them and export "
+            f"with: {flags}"
         )
 
 

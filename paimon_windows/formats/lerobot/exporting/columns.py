@@ -8,16 +8,16 @@ from ....media.images.decoding import decode_image
 from ....media.options import BadValue, ImageOptions
 from ....table import numbers
 from ....table.blobs.descriptors import Place
-from ....table.blobs.reader import BlobReader
 from ....table.column_descriptions import NUMBERS
 from ....table.derived_columns import TEXT, DerivedValues
-from ....table.scan.episodes import Episode, Rows, Selection
+from ....table.scan.episodes import Rows
 from ....table.scan.nulls import without_nulls
 from ....table.snapshot import Snapshot
-from ..features import Feature, declared_feature
+from ..features import Feature
 from ..names import is_after_the_action
 from ..pictures import described_camera
 from .features import ExportedFeature
+from .frames import ExportedEpisode, ExportedFrames
 from .images import Conversion
 from .pictures import LEAVE_OUT
 
@@ -35,17 +35,17 @@ class _CannotHold(Exception):
 class ColumnSurvey:
     """Each of `columns` is in `features`, until it turns out to belong in `left_out`, with the reason."""
 
-    def __init__(self, selection: Selection, columns: list[str], format: str):
+    def __init__(self, frames: ExportedFrames, columns: list[str], format: str):
         self.features: dict[str, ExportedFeature] = {}
         self.left_out: dict[str, str] = {}
-        self._blobs = BlobReader(selection.snapshot)
+        self._frames = frames
         for column in columns:
             try:
-                self.features[column] = _feature_of(selection, column, format)
+                self.features[column] = _feature_of(frames, column, format)
             except _CannotHold as refusal:
                 self.left_out[column] = refusal.reason
 
-    def examine(self, episode: Episode, rows: Rows) -> None:
+    def examine(self, episode: ExportedEpisode, rows: Rows) -> None:
         for feature in list(self.features.values()):
             try:
                 self._examine_column(feature, episode, rows)
@@ -61,7 +61,7 @@ class ColumnSurvey:
         del self.features[feature.column]
         self.left_out[feature.column] = reason
 
-    def _examine_column(self, feature: ExportedFeature, episode: Episode, rows: Rows) -> None:
+    def _examine_column(self, feature: ExportedFeature, episode: ExportedEpisode, rows: Rows) -> None:
         stored = rows[feature.column]
         filled = without_nulls(stored)
         if len(filled) < len(stored) and feature.dtype != "language":  # in which a null is a frame without messages
@@ -77,15 +77,18 @@ class ColumnSurvey:
         elif feature.shape is None:
             feature.shape = ()  # a video's is set once its first frame is decoded
 
-    def _examine_images(self, feature: ExportedFeature, episode: Episode, filled: pa.Array | list[Place]) -> None:
+    def _examine_images(
+        self, feature: ExportedFeature, episode: ExportedEpisode, filled: pa.Array | list[Place]
+    ) -> None:
+        files, stored = self._frames.files_of(feature.column)
         if feature.shape is None:
-            (first,) = self._blobs.values(feature.column, filled[:1])
+            (first,) = files.values(stored, filled[:1])
             _examine_first_image(feature, first or b"")
         if feature.conversion is None or feature.lacking:
             return
         pictures = []
         for place in (0, len(filled) // 2):
-            (data,) = self._blobs.values(feature.column, filled[place : place + 1])
+            (data,) = files.values(stored, filled[place : place + 1])
             try:
                 pictures.append(decode_image(data or b"", ImageOptions()))
             except BadValue as fault:
@@ -96,11 +99,13 @@ class ColumnSurvey:
             raise episode.error(feature.column, 0, fault.cause, LEAVE_OUT) from None
 
 
-def _feature_of(selection: Selection, column: str, format: str) -> ExportedFeature:
-    kind = selection.types[column]
-    declared = declared_feature(selection.snapshot, selection.tables.metadata, column, kind)
-    if column in selection.snapshot.derivations:
-        return _derived_feature(selection.snapshot, column, declared)
+def _feature_of(frames: ExportedFrames, column: str, format: str) -> ExportedFeature:
+    kind = frames.types[column]
+    declared = frames.declared(column)
+    snapshot = frames.selection.snapshot
+    origin = frames.origin(column)
+    if origin in snapshot.derivations:
+        return _derived_feature(snapshot, column, origin, declared)
     if declared is None:
         raise _CannotHold(f"LeRobot has no type for {kind}")
     if format == "2.1" and declared.is_video and declared.is_depth:
@@ -114,18 +119,18 @@ def _feature_of(selection: Selection, column: str, format: str) -> ExportedFeatu
     return ExportedFeature(column, declared, shape=())
 
 
-def _derived_feature(snapshot: Snapshot, column: str, declared: Feature | None) -> ExportedFeature:
-    derived = snapshot.derivations[column]
+def _derived_feature(snapshot: Snapshot, column: str, origin: str, declared: Feature | None) -> ExportedFeature:
+    derived = snapshot.derivations[origin]
     if not isinstance(derived, DerivedValues):
         raise _CannotHold("a later release has written it")
     if declared is None or declared.dtype not in (*NUMBERS, TEXT):
         raise _CannotHold(f"LeRobot has no type for {derived.dtype}")
     if len(derived.shape) > _MOST_AXES or 0 in derived.shape:
         raise _CannotHold(f"it has an empty axis, or over {_MOST_AXES} axes")
-    return ExportedFeature(column, declared, derived=derived, is_packed=column in snapshot.blobs)
+    return ExportedFeature(column, declared, derived=derived, is_packed=origin in snapshot.blobs)
 
 
-def _examine_numbers(feature: ExportedFeature, stored: pa.Array, episode: Episode) -> None:
+def _examine_numbers(feature: ExportedFeature, stored: pa.Array, episode: ExportedEpisode) -> None:
     if feature.shape is None:
         feature.shape = numbers.shape_of(stored.drop_null())
     if feature.shape is None or len(feature.shape) > _MOST_AXES:

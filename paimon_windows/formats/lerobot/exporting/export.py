@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from .... import arguments, runtime
 from ....errors import ArgumentError, PaimonWindowsWarning
-from ....table.scan.episodes import Episode, Selection
+from ....table.scan.episodes import Selection
 from ....table.source import Source
-from .cautions import image_cautions, survey_cautions, video_cautions
+from ...reshaping.options import Features, Reshaping
+from ...rosbag.selection import with_topics
+from .cautions import image_cautions, policy_cautions, survey_cautions, video_cautions
 from .destination import appearing_at, new_folder
+from .frames import ExportedFrames
 from .layout import FORMATS
 from .survey import ExportSurvey, columns_to_read, survey_export
 from .writer import DatasetWriter
@@ -36,6 +39,7 @@ class Exported:
         left_out: The columns that LeRobot cannot hold, each with the reason.
         encoded: For each camera that could not be copied throughout, the table's episodes that were encoded again.
         spare_frames: The frames in the videos that no row points to. They make a cut possible without encoding.
+        notes: Whether the frames were put on another clock, and how many were left out.
     """
 
     folder: str
@@ -46,6 +50,7 @@ class Exported:
     left_out: dict[str, str]
     encoded: dict[str, list[int | str]]
     spare_frames: int
+    notes: tuple[str, ...] = ()
 
 
 def export_lerobot(
@@ -57,6 +62,9 @@ def export_lerobot(
     catalog: Mapping[str, Any] | None = None,
     storage_options: Mapping[str, Any] | None = None,
     skip: str | Iterable[str] = (),
+    features: Features | None = None,
+    videos: Iterable[str] = (),
+    video_options: Mapping[str, Any] | None = None,
 ) -> Exported:
     """Writes the selected frames as a LeRobot dataset, with their tasks, labels and derived columns.
 
@@ -67,43 +75,48 @@ def export_lerobot(
         source: A `Source`, or anything that `Source` takes as a table.
         folder: A new folder on this machine.
         format: `"3.0"`, or `"2.1"` for openpi and GR00T.
-        fps: The frame rate of a table that records none. It must suit the frames' times, if they have any.
+        fps: The dataset's rate. If the table has another, or its times show one, each tick of an even clock gets the
+            latest frame at its time.
         catalog: As for `Source`, with a bare table.
         storage_options: The same.
-        skip: Columns to leave out.
+        skip: Columns or topics to leave out.
+        features: As for `import_lerobot`, and so are `videos` and `video_options`.
     """
     format = str(format).removeprefix("v")
     arguments.choice("format", format, FORMATS)
     if fps is not None:
         fps = _checked_fps(fps)
     skipped = arguments.names("skip", skip)
+    asked = Reshaping.of(features, fps, videos, video_options)
     path = new_folder(folder)
     if not isinstance(source, Source):
         source = Source(source, catalog=catalog, storage_options=storage_options)
     elif catalog or storage_options:
         raise ArgumentError("A Source has its own catalog= and storage_options=.", remedy="Give them there.")
 
-    selection = Selection(source)
-    episodes = _list_episodes(selection)
-    survey = survey_export(selection, episodes, format, fps, skipped)
-    for caution in survey_cautions(survey, episodes):
+    selection = with_topics(source)
+    skipped += _columns_of_topics(selection, skipped)
+    frames = ExportedFrames(selection, asked, skipped)
+    survey = survey_export(frames, format, fps, skipped)
+    for caution in (*survey_cautions(survey, frames.episodes), *policy_cautions(survey, frames, format)):
         warnings.warn(caution, PaimonWindowsWarning, stacklevel=2)
 
-    with appearing_at(path) as hidden, DatasetWriter(hidden, format, selection, survey) as writer:
-        _write_episodes(writer, selection, episodes, survey)
+    with appearing_at(path) as hidden, DatasetWriter(hidden, format, frames, survey, video_options) as writer:
+        _write_episodes(writer, frames, survey)
         writer.finish()
-        for caution in (*image_cautions(survey), *video_cautions(writer.cameras, len(episodes), format)):
+        for caution in (*image_cautions(survey), *video_cautions(writer.cameras, survey.episodes, format)):
             warnings.warn(caution, PaimonWindowsWarning, stacklevel=2)
 
     return Exported(
         folder=str(path),
-        source_episodes=[episode.key for episode in episodes],
+        source_episodes=[episode.key for episode in frames.episodes],
         frames=survey.frames,
         fps=survey.fps,
         renamed={column: feature.name for column, feature in survey.features.items() if feature.name != column},
         left_out=survey.left_out,
         encoded={camera.feature.column: camera.encoded for camera in writer.cameras if camera.encoded},
         spare_frames=sum(camera.spare_frames for camera in writer.cameras),
+        notes=tuple(frames.notes),
     )
 
 
@@ -117,23 +130,19 @@ def _checked_fps(given: float) -> float:
     return fps
 
 
-def _list_episodes(selection: Selection) -> list[Episode]:
-    episodes = []
-    with runtime.progress("Indexing", 0, "frames") as bar:
-        for episode in selection.episodes():
-            episodes.append(episode)
-            bar.update(len(episode.frames))
-    return episodes
+def _columns_of_topics(selection: Selection, names: Collection[str]) -> list[str]:
+    """Of those names that are topics of a bag."""
+    topics = selection.tables.metadata.info.get("topics", {})
+    columns = [column for name in names if name in topics for column in topics[name]["columns"]]
+    return [column for column in columns if column in selection.types]
 
 
-def _write_episodes(
-    writer: DatasetWriter, selection: Selection, episodes: Sequence[Episode], survey: ExportSurvey
-) -> None:
-    reading = selection.read(episodes, columns_to_read(selection, survey.features))
+def _write_episodes(writer: DatasetWriter, frames: ExportedFrames, survey: ExportSurvey) -> None:
+    reading = frames.read(columns_to_read(frames, survey.features))
     with closing(reading), runtime.progress("Exporting", survey.frames, "frames") as bar:
         for episode, rows in reading:
             # Counters grow with each read, so each episode has its own, which are then dropped.
             activity = runtime.Activity(runtime.current_activity(), runtime.Counters())
             with activity.entered():
                 writer.add(episode, rows)
-            bar.update(len(episode.frames))
+            bar.update(episode.length)

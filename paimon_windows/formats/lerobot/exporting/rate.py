@@ -25,8 +25,6 @@ class Drift(NamedTuple):
 
     episode: EpisodeKey
     share: float  # how far at most, of the time that the episode took
-    seconds: float  # that it took
-    intervals: int  # between its frames
 
 
 def time_column(columns: Collection[str]) -> str | None:
@@ -57,8 +55,8 @@ class RateSurvey:
             return None
         return self._intervals / self._seconds
 
-    def examine(self, episode: EpisodeKey, times: pa.Array | None) -> None:
-        """Takes those of one episode, if the table has any."""
+    def examine(self, episode: EpisodeKey, times: pa.Array | None, is_retimed: bool) -> None:
+        """Takes those of one episode, if the table has any. One that was put on the clock has the right speed."""
         if times is None or times.null_count or not _can_be_times(times.type):
             self.is_even = False
             return
@@ -67,7 +65,8 @@ class RateSurvey:
         if len(times) == 1:
             return
         values, _ = numbers.to_numbers(times, ())
-        self._examine_speed(episode, values)
+        if not is_retimed:
+            self._examine_speed(episode, values)
         if self.is_even:
             self._rate = self._rate or _even_rate(values)
             self.is_even = self._rate is not None and _keep_to(values, self._rate)
@@ -83,7 +82,15 @@ class RateSurvey:
             return
         farthest = float(np.abs(elapsed - np.arange(len(times)) / self._stated).max())
         if farthest > _JITTER_FRAMES / self._stated:
-            self.drifts.append(Drift(episode, farthest / seconds, seconds, len(times) - 1))
+            self.drifts.append(Drift(episode, farthest / seconds))
+
+
+def seconds_in(times: pa.Array, likely_fps: float) -> np.ndarray | None:
+    """Since the first, or None if that column has no times that advance."""
+    if times.null_count or not _can_be_times(times.type):
+        return None
+    values, _ = numbers.to_numbers(times, ())
+    return _elapsed_seconds(values, likely_fps)
 
 
 def _can_be_times(kind: pa.DataType) -> bool:

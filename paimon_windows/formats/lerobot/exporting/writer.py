@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -18,14 +18,15 @@ from ....media.images.decoding import decode_image
 from ....media.options import BadValue, ImageOptions
 from ....runtime import machine
 from ....table.blobs.descriptors import FramePlace
-from ....table.blobs.reader import BlobReader
 from ....table.key_columns import EPISODE, FRAME, INDEX, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
-from ....table.scan.episodes import Episode, Rows, Selection
+from ....table.scan.episodes import Rows
+from ....writing.recording import Chunk, Clip
 from ..features import Feature
 from ..names import SOURCE_EPISODE, is_for_policy
 from .arrays import to_column, with_marks
 from .cameras import CameraWriter
 from .features import IMAGE, ExportedFeature, shifted_messages, values_of
+from .frames import ExportedEpisode, ExportedFrames
 from .info import with_video_info, write_info
 from .layout import FORMATS, VideoSpan, WrittenEpisode
 from .pictures import LEAVE_OUT, PictureSample
@@ -34,11 +35,12 @@ from .survey import ExportSurvey, tasks_of
 
 _GROUP_PIXELS = 1 << 25  # of the pictures in one row group, which are in memory together
 _PIXELS_A_NUMBER = 16  # as which a number of a large array counts, for its copies in float64
+_PICTURES_AT_ONCE = 32  # of each camera, on their way to an encoder
 _MOST_DENOMINATOR = 1001  # as in 30000/1001 fps
 
 
 @contextmanager
-def _locating_faults(episode: Episode, column: str, place: int) -> Iterator[None]:
+def _locating_faults(episode: ExportedEpisode, column: str, place: int) -> Iterator[None]:
     try:
         yield
     except BadValue as fault:
@@ -46,11 +48,17 @@ def _locating_faults(episode: Episode, column: str, place: int) -> Iterator[None
 
 
 class DatasetWriter(ExitStack):
-    def __init__(self, root: Path, format: str, selection: Selection, survey: ExportSurvey):
+    def __init__(
+        self,
+        root: Path,
+        format: str,
+        frames: ExportedFrames,
+        survey: ExportSurvey,
+        video_options: Mapping[str, Any] | None,
+    ):
         super().__init__()
-        self._selection = selection
+        self._frames = frames
         self._survey = survey
-        self._blobs = BlobReader(selection.snapshot)
         rate = Fraction(survey.fps).limit_denominator(_MOST_DENOMINATOR)
         fps = int(rate) if rate.denominator == 1 else float(rate)
         self._layout = FORMATS[format](root, fps)
@@ -62,9 +70,17 @@ class DatasetWriter(ExitStack):
             if feature.dtype == "image":
                 self._images.append(PictureSample(feature, survey.episodes))
             elif feature.dtype == "video":
-                camera = CameraWriter(feature, PictureSample(feature, survey.episodes), self._blobs, self._layout, rate)
+                files, _ = frames.files_of(feature.column)
+                camera = CameraWriter(feature, PictureSample(feature, survey.episodes), files, self._layout, rate)
                 self.cameras.append(camera)
                 self.callback(camera.close)
+        self._to_encode = [column for column in frames.encoded if column in survey.features]
+        self._encoder = None
+        if self._to_encode:
+            from ...reshaping.videos import VideoEncoder  # which needs torch, as the recorder does
+
+            self._encoder = VideoEncoder(self._to_encode, survey.fps, video_options)
+            self.callback(self._encoder.close)
 
         self._packed = [feature for feature in survey.features.values() if feature.is_packed]
         self._matrices = {  # the features of two or more axes
@@ -78,10 +94,10 @@ class DatasetWriter(ExitStack):
         self._episodes_written = 0
         self._frames_written = 0
 
-    def add(self, episode: Episode, rows: Rows) -> None:
-        length = len(episode.frames)
+    def add(self, episode: ExportedEpisode, rows: Rows) -> None:
+        length = episode.length
         indices = range(self._frames_written, self._frames_written + length)
-        tasks = tasks_of(self._selection, episode, rows)
+        tasks = tasks_of(self._frames, episode, rows)
         columns = self._carried_columns(episode, rows)
         for name, values in self._made_columns(episode, rows, indices, tasks).items():
             columns[name] = pa.array(values)
@@ -105,7 +121,7 @@ class DatasetWriter(ExitStack):
         self._episodes_written += 1
         self._frames_written += length
 
-    def _carried_columns(self, episode: Episode, rows: Rows) -> dict[str, pa.Array]:
+    def _carried_columns(self, episode: ExportedEpisode, rows: Rows) -> dict[str, pa.Array]:
         """The features that are columns of the table, without cameras and packed arrays."""
         columns = {}
         for column, feature in self._survey.features.items():
@@ -119,10 +135,12 @@ class DatasetWriter(ExitStack):
             elif feature.dtype == "string":
                 columns[feature.name] = stored.fill_null("")
             elif feature.dtype == "language":
-                columns[feature.name] = shifted_messages(stored, episode.frames.start / self._layout.fps)
+                columns[feature.name] = shifted_messages(stored, episode.start_seconds)
         return columns
 
-    def _made_columns(self, episode: Episode, rows: Rows, indices: range, tasks: pa.Array) -> dict[str, np.ndarray]:
+    def _made_columns(
+        self, episode: ExportedEpisode, rows: Rows, indices: range, tasks: pa.Array
+    ) -> dict[str, np.ndarray]:
         """LeRobot's keys, and the features that say where an episode came from and where a column was null."""
         length = len(indices)
         made: dict[str, np.ndarray] = {
@@ -139,7 +157,7 @@ class DatasetWriter(ExitStack):
                 made[feature.null_name] = np.asarray(values_of(rows, column).is_null())
         return made
 
-    def _with_blobs(self, episode: Episode, table: pa.Table, rows: Rows) -> Iterator[pa.Table]:
+    def _with_blobs(self, episode: ExportedEpisode, table: pa.Table, rows: Rows) -> Iterator[pa.Table]:
         """The table in parts whose pictures and packed arrays fit in memory."""
         pixels = sum(math.prod(sample.feature.shape or ()) for sample in self._images)
         pixels += _PIXELS_A_NUMBER * sum(math.prod(feature.shape or ()) for feature in self._packed)
@@ -153,17 +171,19 @@ class DatasetWriter(ExitStack):
                 part = part.append_column(feature.name, self._packed_column(feature, rows, places))
             yield with_marks(part, self._matrices)
 
+    def _blobs(self, column: str, rows: Rows, places: range) -> list[bytes]:
+        files, stored = self._frames.files_of(column)
+        return cast(list[bytes], files.values(stored, rows[column][places.start : places.stop]))
+
     def _packed_column(self, feature: ExportedFeature, rows: Rows, places: range) -> pa.Array:
-        blobs = self._blobs.values(feature.column, rows[feature.column][places.start : places.stop])
-        values = feature.unpacked(cast(list[bytes], blobs))
+        values = feature.unpacked(self._blobs(feature.column, rows, places))
         self._statistics.add_numbers(feature.name, values)
         return to_column(values)
 
-    def _image_column(self, sample: PictureSample, episode: Episode, rows: Rows, places: range) -> pa.Array:
+    def _image_column(self, sample: PictureSample, episode: ExportedEpisode, rows: Rows, places: range) -> pa.Array:
         """Of the frames at those places in the episode. Some of them go into the sample."""
         column = sample.feature.column
-        images = self._blobs.values(column, rows[column][places.start : places.stop])
-        by_place = dict(zip(places, cast(list[bytes], images), strict=False))
+        by_place = dict(zip(places, self._blobs(column, rows, places), strict=False))
         conversion = sample.feature.conversion
         if conversion is not None:
 
@@ -174,24 +194,42 @@ class DatasetWriter(ExitStack):
             new_images = runtime.each(converted, list(by_place), machine.cores(), "Converting", 0, timed=False)
             by_place = dict(zip(by_place, new_images, strict=True))
 
-        for place in sample.places(len(episode.frames)):
+        for place in sample.places(episode.length):
             if place in by_place:
                 with _locating_faults(episode, column, place):
                     sample.add(decode_image(by_place[place], ImageOptions()))
         return pa.array([(image, None) for image in by_place.values()], IMAGE)
 
-    def _add_videos(self, episode: Episode, rows: Rows) -> dict[str, VideoSpan]:
+    def _add_videos(self, episode: ExportedEpisode, rows: Rows) -> dict[str, VideoSpan]:
+        encoded = self._encoded(episode, rows)
+
         def add_video(camera: CameraWriter) -> VideoSpan:
+            if camera.feature.column in encoded:
+                return camera.add_encoded(episode, encoded[camera.feature.column].video)
             places = cast(list[FramePlace], rows[camera.feature.column])
             return camera.add(episode, places)
 
         spans = runtime.each(add_video, self.cameras, machine.cores(), "Video", 0)
         return {camera.feature.name: span for camera, span in zip(self.cameras, spans, strict=True)}
 
+    def _encoded(self, episode: ExportedEpisode, rows: Rows) -> dict[str, Clip]:
+        """A video of each camera that `videos=` names."""
+        if self._encoder is None:
+            return {}
+
+        def pictures() -> Iterator[Chunk]:
+            for start in range(0, episode.length, _PICTURES_AT_ONCE):
+                places = range(start, start + _PICTURES_AT_ONCE)
+                images = {column: self._blobs(column, rows, places) for column in self._to_encode}
+                yield Chunk({column: pa.array(each, pa.large_binary()) for column, each in images.items()}, {})
+
+        first, *_ = self._encoder.encoded(f"Episode {episode.key!r}", pictures())
+        return first.clips
+
     def finish(self) -> None:
         """Closes its files. `meta/info.json`, without which the folder is no dataset, comes last."""
         layout = self._layout
-        metadata = self._selection.tables.metadata
+        metadata = self._frames.metadata
         layout.finish_list()
         self.close()
         layout.write_texts("task", dict(enumerate(self._survey.tasks)))
@@ -209,4 +247,7 @@ class DatasetWriter(ExitStack):
         features = {feature.name: feature.measured() for feature in self._survey.features.values()}
         for camera in self.cameras:
             features[camera.feature.name] = with_video_info(camera.feature, layout)
-        write_info(layout, self._survey, features | self._made_features, metadata.info)
+        info = dict(metadata.info)
+        if self._frames.replaced:
+            info.pop("modality", None)  # GR00T's, which goes by the former columns and their numbers' places
+        write_info(layout, self._survey, features | self._made_features, info)
