@@ -16,6 +16,7 @@ import torch
 from . import (
     accuracy,
     importing,
+    importing_bags,
     lerobot_train,
     options,
     recording,
@@ -44,6 +45,7 @@ _SELF_CONTAINED = {
     "options": options,
     "accuracy": accuracy,
     "import": importing,
+    "import-bags": importing_bags,
     "recording": recording,
     "single-appends": single_appends,
     "upkeep": upkeep,

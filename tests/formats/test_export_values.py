@@ -178,8 +178,9 @@ def test_another_fps_keeps_the_speed(tmp_path, column, unit):
         rows = read_folder(tmp_path / str(fps))
         for episode, pace in enumerate((1, 1.04, 2)):
             elapsed = pace * (seconds - seconds[0])
-            ticks = np.arange(int((elapsed[-1] + 2e-4) * fps) + 1) / fps
-            latest = (elapsed <= ticks[:, None] + 2e-4).sum(1) - 1
+            rounding = 0 if column == "time_ns" else 2e-4
+            ticks = np.arange(int((elapsed[-1] + rounding) * fps) + 1) / fps
+            latest = (elapsed <= ticks[:, None] + rounding).sum(1) - 1
             assert [row["step"] for row in rows if row["episode_index"] == episode] == latest.tolist()
         assert "another speed" not in said and f"even clock of {fps} fps" in result.notes[0]
     assert export(usual, tmp_path / "own", fps=30)[0].frames == 90

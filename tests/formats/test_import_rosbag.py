@@ -94,7 +94,7 @@ def test_appends_new_names_another_clock_and_upkeep(tmp_path):
     exec("import" + CliRunner().invoke(main, ["inspect", words[3]]).stdout.partition("\nimport")[2], names)
     assert names["dataset"].columns == by_joints.columns
     with pytest.warns(pw.PaimonWindowsWarning):
-        assert set(pw.export_lerobot(table, tmp_path / "out", fps=10).left_out) == {"gripper", "joints"}
+        assert not pw.export_lerobot(table, tmp_path / "out", fps=10).left_out
     assert np.array_equal(by_joints[11]["cam/image_raw"][0].permute(1, 2, 0), noise(1, (6, 8, 3))[..., ::-1])
 
 

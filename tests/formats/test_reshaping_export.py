@@ -79,9 +79,9 @@ def test_a_reshaped_table_of_bags_exports_as_it_is(tmp_path):
 def test_a_released_table_of_bags_exports_its_topics(tmp_path):
     with zipfile.ZipFile(ROOT / "tests/tables/bags-1.zip") as archive:
         archive.extractall(tmp_path)
-    (table,) = (path.parent for path in tmp_path.rglob("snapshot") if "__" not in path.parent.name)
-    result, _ = export(table, tmp_path / "out", fps=10)
-    print(result, read_folder(tmp_path / "out")[:3])
+    export(tmp_path / "robots.db/arm", tmp_path / "out", fps=10, features={"action": "gripper/width"})
+    rows = read_folder(tmp_path / "out")
+    assert [(row["joints.position"][0], row["action"]) for row in rows] == [(201, 15), (301, 27.5)]
 
 
 def test_a_table_with_an_fps_is_put_on_another_clock(tmp_path):

@@ -235,7 +235,7 @@ def _list_episodes(selection: Selection) -> list[Episode]:
 
 def _time_column(selection: Selection, skip: Collection[str]) -> str | None:
     """In a table of bags, that by which the topics are joined."""
-    if "topics" in selection.tables.metadata.info:
+    if "topics" in selection.tables.metadata.info and TIME not in skip:
         return TIME
     numbers = [name for name, kind in selection.types.items() if number_dtype(kind) is not None]
     return time_column([name for name in numbers if name not in skip])

@@ -150,7 +150,7 @@ def _no_fps(frames: ExportedFrames, mean_fps: float | None) -> ArgumentError:
     if mean_fps is not None:
         remedy += f" The frames' times show {mean_fps:.3g} a second on average."
     return ArgumentError(
-        f"LeRobot needs a frame rate. {frames.selection.snapshot.location} records none, and has no column timestamp whose "
-        "seconds show one even rate.",
+        f"LeRobot needs a frame rate. {frames.selection.snapshot.location} records none, and has no column timestamp "
+        "whose seconds show one even rate.",
         remedy=remedy,
     )
