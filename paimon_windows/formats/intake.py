@@ -62,6 +62,7 @@ class Intake:
         self.wanted = _wanted_numbers(episodes)
         self.skipped: dict[int, str] = {}
         self.notes: list[str] = []  # how the input was read, where its format has a convention
+        self.unprinted: list[str] = []  # the columns or topics that are stored, but give no tensor or text
         self.skip = [name.strip("/") for name in arguments.names("skip", skip)]
         self._rename = _new_names(rename or {})
 

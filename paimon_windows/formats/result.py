@@ -51,30 +51,28 @@ class Imported:
 
 def summarise(table: OpenTable, staged: StagedEpisodes, episodes: range, intake: Intake) -> Imported:
     info = companions.read_info(table)
-    notes = list(intake.notes)
     made_of = info.get(MADE_OF, {})
+    used = set().union(*made_of.values())
+    unprinted = [name for name in intake.unprinted if name not in used]
     has_features = any(parts != [name] for name, parts in made_of.items())
     if "topics" in info and not has_features:
         call = bag_call(table.destination, info)
     elif "topics" in info:
-        columns = [*made_of, *_unused_columns(info, info["clock"])]
-        call = _frames_call(table, info, columns)
-        others = [topic for topic in info["topics"] if topic != info["clock"]]
-        notes += unprinted_note([name for topic in others for name in _unused_columns(info, topic)])
+        call = _frames_call(table, info, [*made_of, *_unused_columns(info, info["clock"])])
+        for topic in info["topics"]:
+            if topic != info["clock"]:
+                unprinted += _unused_columns(info, topic)
     else:
         columns = _printed_columns(table, has_tasks=bool(staged.recording.texts))
         call = _frames_call(table, info, columns)
         mentioned = (*columns, EPISODE, FRAME, *BOOKKEEPING)
-        notes += unprinted_note([name for name in staged.recording.schema.names if name not in mentioned])
+        unprinted += [name for name in staged.recording.schema.names if name not in mentioned]
+
+    notes = list(intake.notes)
+    if unprinted:
+        notes.append(f"These are stored too, but the printed call does not read them: {listing(unprinted, 100)}.")
     skipped = dict(sorted(intake.skipped.items()))
     return Imported(str(table.destination), episodes, staged.frame_count, info.get("fps"), call, skipped, tuple(notes))
-
-
-def unprinted_note(names: Sequence[str]) -> list[str]:
-    """The note on these columns or topics, if there are any."""
-    if not names:
-        return []
-    return [f"These are stored too, but the printed call does not read them: {listing(names, 100)}."]
 
 
 def _printed_columns(table: OpenTable, has_tasks: bool) -> list[str]:

@@ -11,9 +11,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from rosbags import rosbag2
-from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
 
 import paimon_windows as pw
 
@@ -60,6 +57,9 @@ def _messages(types: dict[str, Any], jpegs: list[bytes], seconds: int) -> Iterat
 
 
 def write_bags(folder: Path, count: int, seconds: int) -> None:
+    from rosbags import rosbag2
+    from rosbags.typesys import Stores, get_typestore
+
     store = get_typestore(Stores.ROS2_HUMBLE)
     jpegs = _jpegs()
     folder.mkdir(parents=True)
@@ -74,6 +74,8 @@ def write_bags(folder: Path, count: int, seconds: int) -> None:
 
 
 def _read_plainly(folder: Path) -> None:
+    from rosbags.highlevel import AnyReader
+
     for bag in folder.iterdir():
         with AnyReader([bag]) as reader:
             for connection, _, data in reader.messages():

@@ -77,7 +77,7 @@ def test_bags_become_a_table_for_a_policy_by_the_flags_that_the_summary_suggests
         "--feature task=task/data"
     )
     summary = run("import", "rosbag", tmp_path / "bags", table := tmp_path / "cell", *shlex.split(flags))
-    assert "Imported 18 frames at 20 fps" in summary and "# 3 frames are left out" in summary
+    assert "Imported 18 frames at 20 fps" in summary and "before every feature has a value: 3." in summary
 
     later = cell(tmp_path / "later", task="wipe")
     with pytest.raises(pw.TableError, match=re.escape(flags)):

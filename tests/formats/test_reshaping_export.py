@@ -38,12 +38,12 @@ def test_an_export_takes_the_topics_and_suggests_flags_that_work(bags, tmp_path)
     rows = read_folder(tmp_path / "plain")
     assert [row["joint_states.position"][0] for row in rows] == list(range(45, 1000, 50))
     assert [row["commands.data_is_null"] for row in rows[:3]] == [True, True, False]
-    assert result.notes == ("1 frames are left out, as they come before every feature has a value.",)
+    assert result.notes == ("Frames that are left out, as they come before every feature has a value: 1.",)
     assert "gripper.position" not in rows[0] and not result.left_out
     assert meta(tmp_path / "plain", "info.json")["features"]["joint_states.position"]["names"] == ["shoulder", "elbow"]
 
     flags = shlex.split(re.search("export with: (.*)", said)[1])
-    assert "3 frames are left out" in run("export", "lerobot", bags, tmp_path / "made", "--episodes", 0, *flags)
+    assert "has a value: 3." in run("export", "lerobot", bags, tmp_path / "made", "--episodes", 0, *flags)
     assert_cell(read_folder(tmp_path / "made"), range(150, 1001, 50))
 
 

@@ -59,8 +59,7 @@ def _info_update(of_format: InfoUpdate, changes: ColumnChanges, stored: Info) ->
             update.pop("modality", None)  # GR00T's, which goes by the former columns and their numbers' places
     elif "features" not in stored:
         named = {name: entry for name, entry in changes.entries.items() if entry["names"]}
-        earlier = update.get("optional_features", stored.get("optional_features", {}))
-        update["optional_features"] = earlier | named
+        update["optional_features"] = stored.get("optional_features", {}) | update.get("optional_features", {}) | named
     return update
 
 

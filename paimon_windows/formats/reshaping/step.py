@@ -243,5 +243,5 @@ def notes_on(clock_fps: float | None, too_early: int) -> list[str]:
     if clock_fps:
         notes.append(f"The frames are on an even clock of {clock_fps:g} fps, each with the latest values at its time.")
     if too_early:
-        notes.append(f"{too_early:,} frames are left out, as they come before every feature has a value.")
+        notes.append(f"Frames that are left out, as they come before every feature has a value: {too_early:,}.")
     return notes

@@ -31,7 +31,7 @@ from ..importer import Input
 from ..intake import Intake
 from ..paths import described, find_files
 from ..reshaping.episodes import InputEpisode, InputEpisodes, InputStream, InputTiming, Readings
-from ..result import BAG, TIME, unprinted_note
+from ..result import BAG, TIME
 from ..spool import Spool
 from . import bags, clocks
 from .catalogue import Catalogue
@@ -138,7 +138,7 @@ class BagInput(Input):
                 names += [column for column in topic.columns if column not in printed]
             else:
                 names.append(name)
-        self.intake.notes += unprinted_note(names)
+        self.intake.unprinted += names
 
     def _findings(self) -> Findings:
         topics = {}

@@ -94,7 +94,7 @@ def export_lerobot(
     elif catalog or storage_options:
         raise ArgumentError("A Source has its own catalog= and storage_options=.", remedy="Give them there.")
 
-    selection = with_topics(source)
+    selection = with_topics(source, also=[part for parts in asked.features.values() for part in parts])
     skipped += _columns_of_topics(selection, skipped)
     frames = ExportedFrames(selection, asked, skipped)
     survey = survey_export(frames, format, fps, skipped)
