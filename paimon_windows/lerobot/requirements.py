@@ -8,7 +8,9 @@ from lerobot.configs.train import TrainPipelineConfig
 
 from .. import arguments
 from ..errors import ArgumentError, CheckpointMismatch
-from ..formats.lerobot.names import ACTION, STATE, is_observation
+from ..formats.lerobot.names import ACTION, STATE, is_observation, recorded_columns
+from ..formats.reshaping.suggestions import suggested_flags
+from ..table.metadata import Metadata
 from .checkpoint import START_ANEW
 from .description import Description
 from .entries import COLUMNS, QUALITY, SIZE, columns_of, entry, small_frames_of
@@ -27,16 +29,26 @@ def require_features(cfg: TrainPipelineConfig, description: Description) -> None
         if name not in names:
             raise ArgumentError(
                 f"The policy needs {name!r}, and the table has only {arguments.listing(names)}.",
-                remedy=(
-                    f'Say which column it is, with "{COLUMNS}": "{name}=COLUMN" in --dataset.storage_options. One of '
-                    "several parts can be made with pw.derive."
-                ),
+                remedy=_how_to_make(name, description),
             )
     _require_inputs_read(cfg, description)
     if description.small is not None and not description.colour_cameras:
         raise ArgumentError(
             f"{SIZE} and {QUALITY} are for colour cameras, and the table has none.", remedy="Leave them out."
         )
+
+
+def _how_to_make(name: str, description: Description) -> str:
+    source = description.source()
+    snapshot = source.open()
+    metadata = Metadata(source, snapshot)
+    columns = recorded_columns(snapshot, metadata)
+    types = {column: snapshot.arrow_type(column) for column in columns if column in description.columns.values()}
+    flags = suggested_flags(types, metadata.info) or f"--feature {name}=COLUMN,COLUMN"
+    return (
+        f"Import the recording with {flags}. If one column is all of it, it is enough to give "
+        f'"{COLUMNS}": "{name}=COLUMN" in --dataset.storage_options.'
+    )
 
 
 def _require_inputs_read(cfg: TrainPipelineConfig, description: Description) -> None:

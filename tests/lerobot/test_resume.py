@@ -108,7 +108,7 @@ def test_a_new_run_gets_a_phones_video_upright_and_one_of_version_1_goes_on_side
 def test_two_processes_under_accelerate_resume_exactly(table, tmp_path):
     """Without a seed each rank has its own random state, of which LeRobot saves only the first's."""
     out, flags = tmp_path / "out", ["--steps=4", "--save_freq=2", "--batch_size=2", "--seed=null", AUGMENT]
-    flags += ["--dataset.eval_split=0.2", "--eval_steps=1", "--max_eval_samples=2"]
+    flags += ["--dataset.eval_split=0.2", "--eval_steps=1", "--max_eval_samples=2", entries(size="32x40", quality=90)]
     record(table, [3])
     finish(launch_two(*new(table.as_uri(), out), *flags))
     state = json.loads((out / "checkpoints/000002/training_state/paimon_windows.json").read_text())

@@ -263,10 +263,13 @@ def test_a_table_and_its_export_give_a_policy_the_same_features_and_samples(tmp_
     with h5py.File(tmp_path / "demo.hdf5", "w") as file:
         demo = file.create_group("data/demo_0")
         demo["actions"] = motion(0, 8)
-        demo["state"] = np.arange(16, dtype=np.uint16).reshape(8, 2)
-        for seed, camera in enumerate(["next_obs/head/rgb", "obs/head/rgb", "obs/left/rgb"]):
+        demo["obs/eef_pos"] = np.arange(16, dtype=np.uint16).reshape(8, 2)
+        demo["obs/gripper_qpos"] = np.arange(8, dtype=np.uint16).reshape(8, 1)
+        for seed, camera in enumerate(["next_obs/head/rgb", "obs/head/rgb"]):
             demo[camera] = noise(seed, (8, 32, 32, 3))
-    table = pw.import_hdf5(tmp_path / "demo.hdf5", tmp_path / "robots.db/arm", fps=10).table
+        demo["obs/left/rgb"] = noise(2, (8, 32, 32, 3)) / 255
+    state = {"observation.state": ["obs/eef_pos", "obs/gripper_qpos"]}
+    table = pw.import_hdf5(tmp_path / "demo.hdf5", tmp_path / "robots.db/arm", fps=10, features=state).table
     folder = export(table, tmp_path / "folder")[0].folder
     flags = ["--steps=2", "--save_checkpoint=false"]
     ours, theirs = (train(*new(root, tmp_path / "out"), *flags) for root in (table, folder))
@@ -278,6 +281,9 @@ def test_a_table_and_its_export_give_a_policy_the_same_features_and_samples(tmp_
     expected = dict(zip(places(theirs.batches), samples(theirs.batches), strict=True))
     for place, sample in zip(places(ours.batches), samples(ours.batches), strict=True):
         assert_same({name: sample[name] for name in for_policy}, {name: expected[place][name] for name in for_policy})
+        frame = place[1]
+        assert sample["observation.state"].tolist() == [2 * frame, 2 * frame + 1, frame]
+        assert np.array_equal(sample["observation.images.left.rgb"].permute(1, 2, 0), noise(2, (8, 32, 32, 3))[frame])
 
 
 def test_statistics_follow_each_commit_whether_or_not_the_table_is_compacted(folder, tmp_path):

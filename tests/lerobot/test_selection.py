@@ -99,7 +99,7 @@ def test_frames_without_a_task_get_the_empty_text(tmp_path):
 
 def test_a_table_without_a_state_is_told_how_to_name_one(tmp_path):
     table = record(tmp_path / "robots.db/arm", [0], state="obs/joints")
-    with pytest.raises(pw.ArgumentError, match="observation.state=COLUMN"):
+    with pytest.raises(pw.ArgumentError, match="--feature observation.state=obs/joints.*observation.state=COLUMN"):
         train(*new(table, tmp_path / "out"))
     named = LeRobotDataset("a/b", table.as_uri(), storage_options={"columns": "observation.state=obs/joints"})
     assert torch.equal(named[2]["observation.state"], torch.from_numpy(motion(0, 6)[2]).float())

@@ -39,7 +39,8 @@ def white_of(pictures: Iterable[np.ndarray]) -> int:
 
 def to_eight_bits(picture: np.ndarray, white: int) -> np.ndarray:
     """Of any shape. A value that is no colour from 0 to `white` is a `BadValue`."""
-    levels = np.rint(picture.astype(np.float32) * np.float32(WHITE / white))
+    levels = np.multiply(picture, np.float32(WHITE / white), dtype=np.float32)
+    np.rint(levels, out=levels)
     is_in_range = levels.min() >= 0 and levels.max() <= WHITE  # which a NaN is not
     if not is_in_range:
         raise BadValue(
