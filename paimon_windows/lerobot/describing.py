@@ -12,6 +12,7 @@ from lerobot.datasets.utils import DatasetInfo
 from ..table.key_columns import INDEX
 from ..table.metadata import Metadata
 from ..table.source import Source
+from ..table.statistics.entries import Entries
 from ..table.storage.names import plain_name
 from .added_columns import ColumnAdder, is_policy_feature
 from .description import STORAGE_FORMAT, Description
@@ -59,7 +60,7 @@ def describe(
     added = ColumnAdder(snapshot, metadata, selected, small, renamed).features(columns_of(options), recorded)
     features = recorded | added
 
-    kept = {}
+    kept: Entries = {}
     all_frames = description.info["total_frames"]
     if sum(trained.episode_lengths().values()) == all_frames:
         kept = kept_statistics(snapshot, metadata, all_frames, recorded)

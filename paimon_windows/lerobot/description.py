@@ -82,7 +82,9 @@ class Description:
             return
         source = self.source(secrets)
         location = source.location
-        pin = partial(versions.pin_at, location.open(), location, self.revision, source.open().stored)
+        snapshot = source.open().stored
+        assert snapshot is not None
+        pin = partial(versions.pin_at, location.open(), location, self.revision, snapshot)
         pinned = location.attempt("tag the snapshot", pin)
         if pinned.id != self.snapshot_id:
             raise TableError(
@@ -124,9 +126,9 @@ class Description:
             lengths = passing
             condition += f" and pass where={where!r}"
         if self.anchors:
-            selected = self.frames(None, secrets)
-            selected.cheapest(anchors=self.anchors)  # for errors that speak of anchors
-            anchored = selected.episodes_with(self.anchors)
+            frames = self.frames(None, secrets)
+            frames.cheapest(anchors=self.anchors)  # for errors that speak of anchors
+            anchored = frames.episodes_with(self.anchors)
             lengths = {number: length for number, length in lengths.items() if number in anchored}
             condition += f" and have anchors={self.anchors!r}"
         if requested is None:

@@ -88,7 +88,7 @@ class Measurer:
             measured = _of_numbers(self.trained, each)
             if self.held_out is not None:
                 _of_numbers(self.held_out, each)  # which raises for a null or a NaN now, and not hours later
-        return {name: values.tolist() for name, values in measured.to_lerobot().items()} | kept
+        return {name: values.tolist() for name, values in measured.to_lerobot().items()} | dict(kept)
 
     def _of_pictures(self, each: ColumnFeature) -> Statistics:
         """A depth map's are in the unit of its recording, from which LeRobot converts them."""
