@@ -35,6 +35,7 @@ def run(*words):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::paimon_windows.PaimonWindowsWarning")
 def test_video_cameras_on_an_even_clock_and_the_commands_that_read_them(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "_HELD_BYTES", 0)

@@ -21,7 +21,7 @@ def assert_pictures(dataset, column, whole, numbers):
         assert number is None or np.array_equal(sample[column][0].permute(1, 2, 0), whole[number]), number
 
 
-@pytest.mark.parametrize("container", ["mcap", "ros1"])
+@pytest.mark.parametrize("container", ["mcap", pytest.param("ros1", marks=pytest.mark.slow)])
 def test_two_cameras_at_their_own_rates_that_begin_within_a_group(tmp_path, monkeypatch, container):
     top, wrist = coded("h264"), coded("hevc", 12, 4, seed=1)
     bag = publish(Bag(container), "/top", FOXGLOVE, "h264", top.packets[2:])
@@ -78,6 +78,7 @@ def test_the_spellings_of_a_codec():
         assert [video_formats.codec_of(spelling) for spelling in each] == [codec] * len(each)
 
 
+@pytest.mark.slow
 def test_a_table_that_has_packets_or_mosaics_as_they_came_takes_more_of_those(tmp_path, monkeypatch):
     bag = publish(Bag(), "/video", FOXGLOVE, "h264", coded("h264").packets[:2])
     for topic in ("/a", "/b"):
