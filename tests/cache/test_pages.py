@@ -17,6 +17,7 @@ from paimon_windows.cache.ledger import Ledger
 from paimon_windows.cache.policy import Policy, Shares
 from paimon_windows.cache.store import pages
 from paimon_windows.cache.store.hints import ReadHints
+from paimon_windows.loader import cache_manager
 from paimon_windows.plan import staggered
 from paimon_windows.runtime import allowances
 from paimon_windows.table import snapshot
@@ -67,7 +68,7 @@ def as_if_remote(monkeypatch):
 @pytest.fixture(autouse=True)
 def few_open_pieces(monkeypatch):
     monkeypatch.setattr(staggered, "OPEN_PIECES", 8)
-    monkeypatch.setattr(pw.loader.cache_manager, "_LEAST_WINDOWS", 32)
+    monkeypatch.setattr(cache_manager, "_LEAST_WINDOWS", 32)
 
 
 def dataset(source, cache, offsets=(-1, 0), **options):

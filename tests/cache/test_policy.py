@@ -17,6 +17,7 @@ import paimon_windows as pw
 from paimon_windows.cache.policy import USABLE, Demand, Tier, divide
 from paimon_windows.cache.store import pages
 from paimon_windows.cli.main import main
+from paimon_windows.loader import cache_manager
 from paimon_windows.plan import staggered
 from paimon_windows.runtime import machine
 from paimon_windows.table.paimon.plain_append import append
@@ -34,7 +35,7 @@ short_of_room = pytest.mark.filterwarnings("ignore:The cache at")
 @pytest.fixture(autouse=True)
 def fewer_open_episodes(monkeypatch):
     monkeypatch.setattr(staggered, "OPEN_PIECES", OPEN)
-    monkeypatch.setattr(pw.loader.cache_manager, "_LEAST_WINDOWS", 64)
+    monkeypatch.setattr(cache_manager, "_LEAST_WINDOWS", 64)
 
 
 def write(folder, kind, length, episodes=EPISODES):
