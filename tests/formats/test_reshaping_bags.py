@@ -115,6 +115,15 @@ def test_a_stale_feature_is_a_fault_of_its_episode_and_a_drop_out_is_reported(tm
     assert "no value of 'commands'" in imported.skipped[2]
 
 
+def test_the_suggested_flags_go_around_topics_that_drop_out(tmp_path):
+    cell(tmp_path / "bags/0", commands=range(0, 700, 20))
+    (note,) = (note for note in pw.import_rosbag(tmp_path / "bags", tmp_path / "one").notes if "policy" in note)
+    assert "No feature can be made of 'commands'" in note and "action=" not in note
+    cell(tmp_path / "bags/1")
+    (note,) = (note for note in pw.import_rosbag(tmp_path / "bags", tmp_path / "two").notes if "policy" in note)
+    assert note.endswith("--feature action=commands/data --feature task=task/data --on-error skip")
+
+
 @pytest.mark.parametrize(
     "options, refusal",
     [

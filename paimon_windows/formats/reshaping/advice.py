@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from ... import arguments
 from ...writing.commits import companions
 from ...writing.commits.fields import is_optional
 from ...writing.commits.open_table import OpenTable
 from ..faults import BadInput, decoded_picture
-from .clock import SECOND
+from .clock import SECOND, latest_rows
 from .episodes import InputEpisode, InputTiming
+from .freshness import Freshness
 from .options import Reshaping, as_flags
 from .plan import FeaturePlan
 from .suggestions import suggested_flags
@@ -27,27 +31,65 @@ class Advice:
         self._asked = asked
         self._timing = timing
         self._inflated = inflated
-        self._has_seen_one = False
+        self._episodes = 0
         self._rate: float | None = None
         self._encodable: list[str] = []
+        self._freshness = {name: Freshness(name, "") for name in timing.streams}
+        self._faults: Counter[str] = Counter()  # by stream, the episodes in which it could be no feature
 
     def look_at(self, episode: InputEpisode) -> None:
-        """The first that has come in shows the rate of the frames, and which streams suit video."""
-        if not self._has_seen_one and not self._asked.features:
+        """One that has come in. The first shows the rate of the frames, and which streams suit video."""
+        if self._asked.features or episode.times is None:
+            return
+        if not self._episodes:
             self._rate = _usual_rate(episode.times)
             self._encodable = _encodable_cameras(episode, self._timing)
-        self._has_seen_one = True
+        self._episodes += 1
+        self._faults.update(name for name in self._timing.streams if not self._is_usable(name, episode, episode.times))
+
+    def _is_usable(self, name: str, episode: InputEpisode, frame_times: np.ndarray) -> bool:
+        """On any clock: it begins before the frames end, and is never stale from then on."""
+        readings = episode.streams.get(name)
+        if readings is None or readings.flaw:
+            return False
+        times = readings.times
+        if times[0] > frame_times[-2:][0]:
+            return False
+        sighting = self._freshness[name].examine(episode.name, times, frame_times)
+        self._freshness[name].add(sighting)
+        first = max(int(latest_rows(times, frame_times[:1])[0]), 0)
+        within = times[first : times.searchsorted(frame_times[-1], "right")]
+        return bool(np.diff(within, append=frame_times[-1]).max() <= sighting.limit)
+
+    def _policy_note(self, table: OpenTable) -> str | None:
+        types = {field.name: field.type for field in table.schema if not is_optional(field)}
+        info = dict(companions.read_info(table))
+        at_best = suggested_flags(types, info, self._rate, self._encodable)
+        if not at_best:
+            return None
+        faulty = [name for name in self._faults if name == self._timing.clock or self._is_named(name, at_best)]
+        unusable = [name for name in faulty if 2 * self._faults[name] > self._episodes]
+        if unusable:
+            info["topics"] = {name: topic for name, topic in info["topics"].items() if name not in unusable}
+
+        note = "A policy needs observation.state and action."
+        if unusable:
+            note += f" No feature can be made of {arguments.listing(unusable)}, which begin too late or drop out."
+        flags = suggested_flags(types, info, self._rate, self._encodable)
+        if not flags or self._timing.clock in unusable:
+            return note
+        if len(faulty) > len(unusable):
+            flags += " --on-error skip"
+        return f"{note} These columns fit by their names, so check them and import into a new table with: {flags}"
+
+    def _is_named(self, stream: str, flags: str) -> bool:
+        words = set(re.split("[ =,']", flags))
+        return any(field.name in words for field in self._timing.streams[stream].fields)
 
     def notes(self, table: OpenTable, plan: FeaturePlan) -> list[str]:
         notes = []
-        if not self._asked.features:
-            types = {field.name: field.type for field in table.schema if not is_optional(field)}
-            flags = suggested_flags(types, companions.read_info(table), self._rate, self._encodable)
-            if flags:
-                notes.append(
-                    "A policy needs observation.state and action. These columns fit by their names, so check them and "
-                    f"import into a new table with: {flags}"
-                )
+        if not self._asked.features and (note := self._policy_note(table)):
+            notes.append(note)
         encoded = [plan.features[name][0].name for name in plan.encoded]
         inflated = [camera for camera in self._inflated if camera not in encoded]
         if inflated:
