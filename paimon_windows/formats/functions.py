@@ -94,7 +94,7 @@ def import_hdf5(
 ) -> Imported:
     """Imports HDF5 files, in which an episode is a file (ALOHA), a group (robomimic) or a range of rows (D4RL).
 
-    Each dataset becomes a column that is named by its path. Cameras are stored as images, without loss.
+    Each dataset becomes a column that is named by its path. Cameras are stored as images.
 
     Args:
         paths: Files, or folders to search for them. They are ordered by the numbers in their names.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -39,7 +39,6 @@ class Input(ABC):
     episode_count: int  # some of which may yet be left out
     timing = InputTiming()  # it holds once `read` has returned
     detail_schema = pa.schema([])  # further columns for the companion that lists the episodes
-    inflated: Sequence[str] = ()  # cameras that suit video, and otherwise take many times their room in the files
 
     @abstractmethod
     def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
@@ -67,7 +66,7 @@ def run(source: Input, destination: Destination, may_extend: bool, asked: Reshap
         with closing(episodes), Reshaper(asked, recording, source.timing, intake.name_of) as reshaper:
             if may_extend:
                 require_same_flags(before, recording, source.timing, reshaper.plan, asked.fps)
-            advice = Advice(asked, source.timing, source.inflated)
+            advice = Advice(asked, source.timing)
             staged = _staged(source, reshaper, _admitted(episodes, intake, reshaper, advice), before, may_extend)
         committed = _commit(source, staged, before)
     except BaseException:
@@ -87,7 +86,7 @@ def run(source: Input, destination: Destination, may_extend: bool, asked: Reshap
             f"The import has left out episode {spelled(intake.skipped)} of {source.name}. Its summary and "
             "`Imported.skipped` give the reasons."
         )
-    intake.notes += reshaper.notes + advice.notes(committed.table, reshaper.plan)
+    intake.notes += reshaper.notes + advice.notes(committed.table)
     return summarise(committed.table, staged, numbers, intake)
 
 

@@ -170,6 +170,17 @@ def test_jpegs_are_taken_at_their_word_unless_their_recorder_is_known_to_swap(tm
             pw.import_hdf5(recorded(**marks), tmp_path / "doubtful")
 
 
+def test_jpegs_whose_channels_are_exchanged_stay_small(tmp_path):
+    scene = Image.fromarray(noise(0, (15, 20, 3))).resize((320, 240))
+    scene.save(file := io.BytesIO(), "JPEG", quality=50)  # as ALOHA's recorder does
+    jpeg = np.frombuffer(file.getvalue(), np.uint8)
+    result = pw.import_hdf5(write(tmp_path / "a.h5", {"top": [jpeg] * 2}), tmp_path / "arm", channels="bgr")
+    (stored,) = pw.WindowDataset(result.table, columns=["top"], decode={"top": bytes})[0]["top"]
+    error = np.asarray(Image.open(io.BytesIO(stored)), float) - np.asarray(Image.open(file))[..., ::-1]
+    assert len(stored) < 4 * len(jpeg) and np.abs(error).mean() < 1.5
+    assert "'top' are encoded again" in " ".join(result.notes)
+
+
 def test_raw_pixels_are_in_the_order_that_the_file_states(tmp_path):
     rgb = noise(0, (2, 4, 4, 3))
     expected = rgb[1].transpose(2, 0, 1)

@@ -9,6 +9,7 @@ import pytest
 
 import paimon_windows as pw
 from tests.formats.test_reshaping_bags import FEATURES, cell, latest, run
+from tests.formats.test_reshaping_files import write_hdf5
 from tests.support.exports import export, meta, read_folder
 from tests.support.programs import ROOT
 from tests.support.recordings import JOINTS, write_lerobot
@@ -100,3 +101,14 @@ def test_a_table_with_an_fps_is_put_on_another_clock(tmp_path):
     assert np.array_equal([row["observation.eye"] for row in found], [np.asarray(row["top"]) for row in expected])
     assert meta(tmp_path / "out", "info.json")["features"]["action"]["names"] == [*JOINTS, "done"]
     assert meta(tmp_path / "out", "stats.json")["action"]["count"] == [len(expected)]
+
+
+def test_times_that_contradict_the_tables_fps_give_the_speed(tmp_path):
+    steps = np.arange(48)
+    for name, times, fps, expected in (("slow", steps / 24, 12, steps[::2]), ("counted", steps * 1.0, 10, steps[::3])):
+        pw.import_hdf5(
+            write_hdf5(tmp_path / f"{name}.h5", {"step": steps, "timestamp": times}, fps=30), tmp_path / name
+        )
+        export(tmp_path / name, tmp_path / f"{name}-out", fps=fps)
+        assert [row["step"] for row in read_folder(tmp_path / f"{name}-out")] == expected.tolist()
+    assert re.search("another speed.*--fps", export(tmp_path / "slow", tmp_path / "as-it-is")[1])

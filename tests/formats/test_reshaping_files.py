@@ -91,7 +91,7 @@ def test_arrays_keep_their_speed_and_their_integers(tmp_path):
         pw.import_hdf5(long, tmp_path / "long", features={"state": ["step", "half"]})
 
 
-def test_alohas_cameras_become_video_as_the_summary_suggests_and_depth_never_does(tmp_path):
+def test_alohas_cameras_become_video_and_depth_never_does(tmp_path):
     jpegs = np.zeros((6, 2000), np.uint8)
     for step, row in enumerate(jpegs):
         Image.new("RGB", (64, 48), (200, 100, 30 * step)).save(file := io.BytesIO(), "JPEG")
@@ -99,8 +99,7 @@ def test_alohas_cameras_become_video_as_the_summary_suggests_and_depth_never_doe
     arrays = {"observations/images/top": jpegs, "observations/qpos": np.ones((6, 2)), "action": np.ones((6, 2))}
     arrays["depth"] = np.full((6, 48, 64), 700, np.uint16)
     path = write_hdf5(tmp_path / "episode_0.hdf5", arrays, compress=True)
-    (flags,) = re.findall("new table with: (.*)", run("import", "hdf5", path, tmp_path / "large", "--channels", "bgr"))
-    assert "new table" not in run("import", "hdf5", path, tmp_path / "arm", "--channels", "bgr", *shlex.split(flags))
+    run("import", "hdf5", path, tmp_path / "arm", "--channels", "bgr", "--video", "observations/images/top")
     colours = column(tmp_path / "arm", "observations/images/top").mean((2, 3))
     assert np.abs(colours - [[30 * step, 100, 200] for step in range(6)]).max() < 5
     assert list(tmp_path.glob("arm/*/*.video"))

@@ -55,11 +55,11 @@ class Bag:
     def define(self, kind, definition):
         self.store.register(get_types_from_msg(definition, kind.replace("/", "/msg/")))
 
-    def write(self, path, trailer=b""):
-        """Returns the path, with the container's suffix. `trailer` follows the fields of each message."""
+    def write(self, path, trailer=b"", as_added=False):
+        """Returns the path, with its suffix. `trailer` follows each message. They go by arrival, unless `as_added`."""
         path.parent.mkdir(parents=True, exist_ok=True)
         serialize = self.store.serialize_ros1 if self.is_ros1 else self.store.serialize_cdr
-        ordered = sorted(self.messages, key=lambda each: each[0])
+        ordered = self.messages if as_added else sorted(self.messages, key=lambda each: each[0])
         records = [
             (time, topic, each.__msgtype__, bytes(serialize(each, each.__msgtype__)) + trailer)
             for time, topic, each in ordered

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from ...media.images.encoding import SIGNATURES, column_of, encode
+from ...media.images.encoding import SIGNATURES, column_of, encode, encode_in_place_of
 from ...table.column_descriptions import NUMBERS, describe
 from ...table.paimon.data_files import holds_descriptor
 from ...writing.commits.fields import field_of, to_arrow
@@ -117,8 +117,8 @@ def _texts(values: np.ndarray) -> pa.Array:
 
 
 def _with_channels_swapped(value: bytes | np.ndarray) -> bytes:
-    """A JPEG's channels cannot be exchanged as it is, so it becomes a PNG."""
-    return encode(decoded_picture(_unpadded(value)), is_bgr=True)
+    image = _unpadded(value)
+    return encode_in_place_of(image, decoded_picture(image), is_bgr=True)
 
 
 def content_of(name: str, array: Array, first_row: int) -> Content | None:

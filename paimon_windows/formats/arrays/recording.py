@@ -23,7 +23,6 @@ from ..faults import BadInput
 from ..importer import Input
 from ..intake import Intake, warn
 from ..paths import described
-from ..reshaping.advice import suits_video
 from ..reshaping.clock import times_at_rate
 from ..reshaping.episodes import InputEpisode, InputEpisodes
 from .attributes import plain
@@ -58,14 +57,18 @@ class ArrayInput(Input):
         self._columns = dict(self._layout.columns)
         self._instruction_columns = instruction_names(name for name, each in self._columns.items() if each == TEXT)
         self._swapped = files.channels.swapped(self._columns, channels, self.name, intake)
-        self.inflated = [
-            intake.name_of(name)
-            for name, content in self._columns.items()
-            if name in self._swapped and content.kind == "encoded" and suits_video(content.dtype, content.shape)
-        ]
+        self._note_encoding_again()
         files.attribute_columns.note(dict.fromkeys(self._layout.texts, ""))
         self._schema = self._checked_schema()
         self._mention_what_is_left_out()
+
+    def _note_encoding_again(self) -> None:
+        names = [name for name, content in self._columns.items() if name in self._swapped and content.kind == "encoded"]
+        if names:
+            self.intake.notes.append(
+                f"The pictures of {arguments.listing(names, 5)} are encoded again, with red and blue exchanged. A JPEG "
+                "that would grow many times as PNG becomes one of quality 95."
+            )
 
     def _mention_what_is_left_out(self) -> None:
         files = self._files

@@ -1,10 +1,9 @@
-"""The notes of an import's summary that give the flags for a better table."""
+"""The note of an import's summary that gives the flags for a table that a policy can train on."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 import numpy as np
@@ -14,27 +13,23 @@ from ...writing.commits import companions
 from ...writing.commits.fields import is_optional
 from ...writing.commits.open_table import OpenTable
 from ..faults import BadInput, decoded_picture
-from .clock import SECOND, latest_rows
+from .clock import SECOND
 from .episodes import InputEpisode, InputTiming
 from .freshness import Freshness
-from .options import Reshaping, as_flags
-from .plan import FeaturePlan
+from .options import Reshaping
 from .suggestions import suggested_flags
 
 _LEAST_SIDE = 16  # that encoders take
 
 
 class Advice:
-    """`inflated` are the cameras that suit video, and otherwise take many times the room that they had."""
-
-    def __init__(self, asked: Reshaping, timing: InputTiming, inflated: Sequence[str]):
+    def __init__(self, asked: Reshaping, timing: InputTiming):
         self._asked = asked
         self._timing = timing
-        self._inflated = inflated
         self._episodes = 0
         self._rate: float | None = None
         self._encodable: list[str] = []
-        self._freshness = {name: Freshness(name, "") for name in timing.streams}
+        self._freshness: dict[str, Freshness] = defaultdict(lambda: Freshness("", ""))
         self._faults: Counter[str] = Counter()  # by stream, the episodes in which it could be no feature
 
     def look_at(self, episode: InputEpisode) -> None:
@@ -52,14 +47,11 @@ class Advice:
         readings = episode.streams.get(name)
         if readings is None or readings.flaw:
             return False
-        times = readings.times
-        if times[0] > frame_times[-2:][0]:
+        if readings.times[0] > frame_times[-2:][0]:
             return False
-        sighting = self._freshness[name].examine(episode.name, times, frame_times)
-        self._freshness[name].add(sighting)
-        first = max(int(latest_rows(times, frame_times[:1])[0]), 0)
-        within = times[first : times.searchsorted(frame_times[-1], "right")]
-        return bool(np.diff(within, append=frame_times[-1]).max() <= sighting.limit)
+        start, end = frame_times[[0, -1]].tolist()
+        subjects = {name: readings.times} | {f"{part} of {name}": times for part, times in readings.parts.items()}
+        return all(self._freshness[subject].holds_throughout(times, start, end) for subject, times in subjects.items())
 
     def _policy_note(self, table: OpenTable) -> str | None:
         types = {field.name: field.type for field in table.schema if not is_optional(field)}
@@ -86,21 +78,13 @@ class Advice:
         words = set(re.split("[ =,']", flags))
         return any(field.name in words for field in self._timing.streams[stream].fields)
 
-    def notes(self, table: OpenTable, plan: FeaturePlan) -> list[str]:
-        notes = []
+    def notes(self, table: OpenTable) -> list[str]:
         if not self._asked.features and (note := self._policy_note(table)):
-            notes.append(note)
-        encoded = [plan.features[name][0].name for name in plan.encoded]
-        inflated = [camera for camera in self._inflated if camera not in encoded]
-        if inflated:
-            notes.append(
-                "Pictures whose red and blue are exchanged are stored as PNG, which is many times as large as JPEG. "
-                f"To store them as video, import into a new table with: {as_flags(Reshaping(videos=inflated))}"
-            )
-        return notes
+            return [note]
+        return []
 
 
-def suits_video(dtype: str, shape: tuple[int, ...]) -> bool:
+def _suits_video(dtype: str, shape: tuple[int, ...]) -> bool:
     """With the default encoder."""
     *sides, channels = shape
     return dtype == "uint8" and channels == 3 and all(side % 2 == 0 and side >= _LEAST_SIDE for side in sides)
@@ -126,6 +110,6 @@ def _encodable_cameras(episode: InputEpisode, timing: InputTiming) -> list[str]:
         for field in stream.fields:
             with suppress(BadInput):
                 picture = decoded_picture(values[field.name][0].as_py())
-                if suits_video(picture.dtype.name, picture.shape):
+                if _suits_video(picture.dtype.name, picture.shape):
                     columns.append(field.name)
     return columns

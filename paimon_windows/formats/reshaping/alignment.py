@@ -53,7 +53,10 @@ class Aligner:
         sightings = {}
         for subject, own_times in (cameras | used).items():
             freshness = self._freshness.setdefault(subject, Freshness(subject, TAKE_IT_OUT))
-            sightings[subject] = freshness.examine(episode.name, own_times, episode.times)
+            end = int(episode.times[-1])
+            if subject == self._frames:  # only the streams show that it has ended too early
+                end = max([end, *(int(readings.times[-1]) for readings in episode.streams.values())])
+            sightings[subject] = freshness.examine(episode.name, own_times, int(episode.times[0]), end)
             if subject in used:
                 sightings[subject] = freshness.used(sightings[subject], own_times, times, int(episode.times[0]))
 
@@ -93,9 +96,13 @@ class Aligner:
         used = {repr(name): episode.streams[name].times for name in self._plan.streams}
         for name in self._plan.used_streams:
             readings = episode.streams[name]
+            flaws = {column: flaw for column, flaw in readings.column_flaws.items() if column in self._plan.used}
             if readings.flaw:
-                cause = f"{episode.name}: no feature can be made of {name!r}, as {readings.flaw}."
-                raise DataError(cause, remedy=TAKE_IT_OUT)
+                flaws = {name: readings.flaw}
+            for subject, flaw in flaws.items():
+                raise DataError(
+                    f"{episode.name}: no feature can be made of {subject!r}, as {flaw}.", remedy=TAKE_IT_OUT
+                )
             used |= {f"{part} of {name!r}": times for part, times in readings.parts.items()}
         return used
 

@@ -24,7 +24,8 @@ def require_same_flags(
     lacks_features = not {*plan.features, *recording.schema.names, TASK}.issuperset(made_of)
     lacks_videos = not {*plan.videos, *recording.videos}.issuperset(videos)
     lacks_fps = timing.clock is not None and stored_fps and not fps
-    if lacks_features or lacks_videos or lacks_fps:
+    has_other_parts = any(_is_made_otherwise(name, parts, recording, plan) for name, parts in made_of.items())
+    if lacks_features or lacks_videos or lacks_fps or has_other_parts:
         features = {name: parts for name, parts in made_of.items() if name not in videos or parts != [name]}
         flags = as_flags(Reshaping(features, stored_fps, videos))
         raise TableError(
@@ -32,3 +33,12 @@ def require_same_flags(
             remedy=f"Give the same fps=, videos= and features= again: {flags}",
         )
     before.require_fps(fps or recording.fps, recording.name)
+
+
+def _is_made_otherwise(name: str, stored_parts: list[str], recording: Recording, plan: FeaturePlan) -> bool:
+    """Other columns may stand in for those that the table's feature is made of, but only where those are missing."""
+    if not all(map(plan.has_column, stored_parts)):
+        return False
+    if name not in plan.features:
+        return name not in recording.schema.names
+    return [part.name for part in plan.features[name]] != stored_parts

@@ -33,6 +33,7 @@ class Readings(NamedTuple):
     # If a row keeps some items from earlier ones: by a name such as "the joint 'grip'", when each was new.
     parts: Mapping[str, np.ndarray] = {}
     flaw: str = ""  # why no feature can be made of it in this episode, as the end of a sentence
+    column_flaws: Mapping[str, str] = {}  # the same, for single columns
 
 
 @dataclass(frozen=True)

@@ -34,19 +34,28 @@ class Freshness:
         self._remedy = remedy
         self._sightings: list[Sighting] = []
 
-    def examine(self, episode: str, times: np.ndarray, frame_times: np.ndarray) -> Sighting:
+    def examine(self, episode: str, times: np.ndarray, start: int, end: int) -> Sighting:
+        """`start` and `end` are the episode's."""
         steps = np.diff(times)
         positive = steps[steps > 0]
         gaps = GapCounts.of(np.zeros(len(positive), np.int64), positive)
         earlier = [each.gaps for each in self._sightings[-_VOTERS:]]
         limit = int(_limits([*earlier, gaps])[-1])
 
-        silence_at_end = int(frame_times[-1] - times[-1])
+        silence_at_end = end - int(times[-1])
         if silence_at_end <= limit:  # topics never end together
             silence_at_end = 0
         steps = np.append(steps, silence_at_end)
         longest = int(steps.argmax())
-        return Sighting(episode, gaps, limit, 0, int(steps[longest]), int(times[longest] - frame_times[0]))
+        return Sighting(episode, gaps, limit, 0, int(steps[longest]), int(times[longest]) - start)
+
+    def holds_throughout(self, times: np.ndarray, start: int, end: int) -> bool:
+        """Whether readings at those times are never stale in an episode, on whatever clock its frames are."""
+        sighting = self.examine("", times, start, end)
+        self.add(sighting)
+        first = max(int(times.searchsorted(start, "right")) - 1, 0)
+        within = times[first : times.searchsorted(end, "right")]
+        return bool(np.diff(within, append=end).max(initial=0) <= sighting.limit)
 
     def used(self, sighting: Sighting, times: np.ndarray, used_at: np.ndarray, start: int) -> Sighting:
         """Frames at `used_at` get the latest of the readings at `times`. A stale one is a `DataError`."""
@@ -88,7 +97,7 @@ class Freshness:
         worst = max(affected, key=lambda sighting: sighting.longest_gap)
         text = (
             f"{worst.episode}: {self._subject} drops out at {worst.longest_gap_at / SECOND:.3f} s, with a gap of "
-            f"{worst.longest_gap / SECOND:.3f} s between its pictures."
+            f"{worst.longest_gap / SECOND:.3f} s."
         )
         if len(affected) > 1:
             text += f" It has shorter drop-outs in {len(affected) - 1:,} more of the episodes."

@@ -45,8 +45,9 @@ class FeaturePlan:
         features: The parts of each new column. A camera that is only encoded is made of itself.
         encoded: Those of them that become video.
         replaced: The columns of the frames that go.
+        used: The columns that some feature is made of.
         streams: The columns that are taken from each stream.
-        used_streams: Those, and the one whose readings are the frames, if some feature has a column of that.
+        used_streams: Those streams, and the one whose readings are the frames, if some feature has a column of that.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class FeaturePlan:
             self._add_video(camera)
 
         used = {part.name: part for parts in self.features.values() for part in parts}
+        self.used = list(used)
         self.replaced = {name for name, part in used.items() if part.stream is None and name not in self._fixed}
         self.streams: dict[str, list[str]] = {}
         for name, part in used.items():
@@ -77,6 +79,10 @@ class FeaturePlan:
             self._require_free_name(name, is_reused=name in used)
             self._require_fitting(name, parts)
         self.replaced.update(name for name in self.features if name in recording.schema.names)
+
+    def has_column(self, name: str) -> bool:
+        """Whether the frames or some stream have it."""
+        return name in self._parts
 
     @property
     def numbers_tasks(self) -> bool:

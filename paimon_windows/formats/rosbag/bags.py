@@ -33,7 +33,8 @@ class Bag(NamedTuple):
 
     kinds: dict[str, Kind]
     counts: dict[str, int]
-    messages: Callable[[Collection[str]], Iterator[Message]]  # of some topics, in the order of their arrival
+    messages: Callable[[Collection[str]], Iterator[Message]]  # of some topics, by their times of arrival
+    arrivals: Callable[[str], Iterator[int]]  # those times of one topic, in the order in which they were written
 
 
 def is_bag(folder: Path) -> bool:
@@ -136,12 +137,17 @@ def opened(path: Path) -> Iterator[Bag]:
                     if wanted:
                         yield from part.messages(wanted)
 
+        def arrivals(topic: str) -> Iterator[int]:
+            with reading(f"The bag {path}"):
+                for part in parts:
+                    yield from part.arrivals(topic)
+
         kinds: list[tuple[str, Kind]] = []
         counts: Counter[str] = Counter()
         for part in parts:
             kinds += part.kinds.items()
             counts.update(part.counts)
-        yield Bag(_kinds(kinds), counts, messages)
+        yield Bag(_kinds(kinds), counts, messages, arrivals)
 
 
 def _kinds(found: list[tuple[str, Kind]]) -> dict[str, Kind]:
@@ -177,7 +183,12 @@ def _as_bag(container: BagContainer) -> Bag:
                 data = _inflated(data)
             yield topic.strip("/"), time, data
 
-    return Bag(_kinds(kinds), counts, messages)
+    def arrivals(topic: str) -> Iterator[int]:
+        stored_names = [channel.topic for channel in container.channels if channel.topic.strip("/") == topic]
+        for name in stored_names[:1]:
+            yield from container.arrivals(name)
+
+    return Bag(_kinds(kinds), counts, messages, arrivals)
 
 
 def _decompressed_copy(path: Path, stack: ExitStack) -> Path:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ _SECOND = 10**9
 _MOST_DELAY = 2 * _SECOND  # between a topic's stamps and the others' clock, as a rule
 _MOST_STALL = 30 * _SECOND  # and for a single message
 _MOST_DISORDER = _SECOND
+_MOST_LEAD = _SECOND // 10  # by which a topic's stamps may come after its messages' arrival, unless all topics' do
+_MOST_SETBACK = _SECOND // 4  # of the recorder's own clock
 
 
 class Times(NamedTuple):
@@ -40,9 +42,12 @@ def choose(topics: Mapping[str, Times], used: Sequence[str], mode: str) -> tuple
         return chosen, {}
 
     shift = _common_shift([topics[name] for name in used])
+    some_go_by_the_recorder = not shift and any(topics[name].delay >= 0 for name in used)
     faults = {}
     for name, times in topics.items():
         fault = _fault(times, shift)
+        if not fault and some_go_by_the_recorder and times.delay < -_MOST_LEAD:
+            fault = f"are {-times.delay / _SECOND:,.3f} s ahead of the recorder's clock"
         if times.stamps is None or fault:
             chosen[name] = times.received - shift
         else:
@@ -94,6 +99,15 @@ def _fault(times: Times, shift: int) -> str | None:
     if jump > _MOST_STALL:
         return f"jump by {jump / _SECOND:,.3f} s"
     return None
+
+
+def setback(arrivals: Iterable[int]) -> float:
+    """The seconds by which the recorder's clock was set back between messages in the order of their writing, or 0."""
+    times = np.fromiter(arrivals, np.float64)
+    back = (np.maximum.accumulate(times) - times).max(initial=0)
+    if back <= _MOST_SETBACK:
+        return 0
+    return float(back / _SECOND)
 
 
 def strictly_rising(times: np.ndarray) -> np.ndarray:

@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from ...errors import ArgumentError
 from ..faults import BadInput, library_call
 
 try:
+    from mcap.data_stream import ReadDataStream
     from mcap.reader import make_reader
+    from mcap.records import MessageIndex
     from rosbags import rosbag1
 except ImportError:
     raise ArgumentError(
@@ -28,6 +30,7 @@ Message = tuple[str, int, bytes]  # its topic, when the bag received it in nanos
 _ROS1 = b"#ROSBAG V"
 _MCAP = b"\x89MCAP0\r\n\x01"  # with the type of its first record
 _SQLITE = b"SQLite format 3\0"
+_MCAP_RECORD_HEAD = 9  # bytes, for its type and its length
 START_BYTES = len(_SQLITE)  # by which a file is known
 
 
@@ -49,7 +52,8 @@ class BagChannel(NamedTuple):
 
 class BagContainer(NamedTuple):
     channels: list[BagChannel]
-    messages: Callable[[list[str]], Iterator[Message]]  # of some topics, in the order of their arrival
+    messages: Callable[[list[str]], Iterator[Message]]  # of some topics, by their times of arrival
+    arrivals: Callable[[str], Iterable[int]]  # those times of one topic, in the order in which they were written
     span: Callable[[], tuple[int, int]]  # when the first and the last message arrived, if it has any
     may_compress_messages: bool = True
 
@@ -87,11 +91,18 @@ def _ros1(path: Path, stack: ExitStack) -> BagContainer:
         for connection, time, data in _from_library(reader.messages, wanted):
             yield connection.topic, time, data
 
+    def arrivals(topic: str) -> list[int]:
+        entries = [entry for each in reader.connections if each.topic == topic for entry in reader.indexes[each.id]]
+        return [entry.time for entry in sorted(entries, key=lambda entry: (entry.chunk_pos, entry.offset))]
+
+    def span() -> tuple[int, int]:
+        return reader.start_time, reader.end_time
+
     channels = []
     for connection in reader.connections:
         kind = Kind(connection.msgtype, "ros1", connection.msgdef.data)
         channels.append(BagChannel(connection.topic, kind, connection.msgcount))
-    return BagContainer(channels, messages, lambda: (reader.start_time, reader.end_time), may_compress_messages=False)
+    return BagContainer(channels, messages, arrivals, span, may_compress_messages=False)
 
 
 def _mcap(path: Path, stack: ExitStack) -> BagContainer:
@@ -129,13 +140,33 @@ def _mcap(path: Path, stack: ExitStack) -> BagContainer:
         for _, channel, message in _from_library(reader.iter_messages, topics, log_time_order=has_index):
             yield channel.topic, message.log_time, message.data
 
+    def arrivals(topic: str) -> Iterator[int]:
+        if not (
+            summary and summary.chunk_indexes and all(each.message_index_offsets for each in summary.chunk_indexes)
+        ):
+            unsorted = _from_library(reader.iter_messages, [topic], log_time_order=False)
+            return (message.log_time for *_, message in unsorted)
+        numbers = [number for number, channel in stored_channels.items() if channel.topic == topic]
+        return _indexed_arrivals(file, summary.chunk_indexes, numbers)
+
     def span() -> tuple[int, int]:
         if summary and summary.statistics:
             return summary.statistics.message_start_time, summary.statistics.message_end_time
         times = [message.log_time for *_, message in _from_library(reader.iter_messages, log_time_order=False)]
         return min(times), max(times)
 
-    return BagContainer(channels, messages, span)
+    return BagContainer(channels, messages, arrivals, span)
+
+
+def _indexed_arrivals(file: IO[bytes], chunks: Iterable[Any], channels: list[int]) -> Iterator[int]:
+    """Without unpacking an MCAP's chunks. After each lies an index for each channel, of times and offsets."""
+    for chunk in sorted(chunks, key=lambda chunk: chunk.chunk_start_offset):
+        records = []
+        for channel in chunk.message_index_offsets.keys() & channels:
+            with library_call():
+                file.seek(chunk.message_index_offsets[channel] + _MCAP_RECORD_HEAD)
+                records += MessageIndex.read(ReadDataStream(file)).records
+        yield from (time for time, _ in sorted(records, key=lambda record: record[1]))
 
 
 def _sqlite(path: Path, stack: ExitStack) -> BagContainer:
@@ -172,10 +203,15 @@ def _sqlite(path: Path, stack: ExitStack) -> BagContainer:
                 raise BadInput(f"a message of {names[number]!r} holds no bytes")
             yield names[number], time, data
 
+    def arrivals(topic: str) -> Iterator[int]:
+        for number, time in query("SELECT topic_id, timestamp FROM messages ORDER BY id"):
+            if names.get(number) == topic and isinstance(time, int):
+                yield time
+
     def span() -> tuple[int, int]:
         ((first, last),) = query("SELECT min(timestamp), max(timestamp) FROM messages")
         if not isinstance(first, int) or not isinstance(last, int):
             raise BadInput("a message's time is no integer")
         return first, last
 
-    return BagContainer(channels, messages, span)
+    return BagContainer(channels, messages, arrivals, span)

@@ -14,6 +14,7 @@ import pyarrow as pa
 from ... import arguments
 from ..faults import BadInput
 from .messages import BadField, MessageType
+from .partial_states import PartialStates
 
 _STATE = "sensor_msgs/msg/JointState"
 _MOST_JOINTS = 10_000
@@ -43,7 +44,6 @@ class Joints:
         # These may have an item for each joint. A trajectory's times and the x, y and z of a vector never do.
         lists = (leaf for leaf in kind.leaves if not leaf.names and "int64" not in str(leaf.type))
         self._by_joint = {leaf.path for leaf in lists}
-        self._latest: dict[str, dict[str, float]] = {}  # by field and joint
         self._seen: set[str] = set()
         self.has_parts = False  # whether some message had only some of the joints
         self.miscounted: Counter[str] = Counter()  # by field, the messages that have not one value for each name
@@ -55,18 +55,12 @@ class Joints:
         """Whether that field may have an item for each joint."""
         return path in self._by_joint
 
-    def renewals(self) -> dict[str, np.ndarray]:
-        """If states have only some joints: the rows in which a joint is new, for one joint of each sender."""
+    def partial_states(self, order: np.ndarray) -> PartialStates | None:
+        """None unless states have only some joints. `order` sorts the messages by their times."""
         if not (self._is_state and self.has_parts):
-            return {}
-        joint_by_senders: dict[tuple[int, ...], str] = {}
-        for name in self._names:
-            senders = tuple(number for joints, number in self._senders.items() if name in joints)
-            joint_by_senders.setdefault(senders, name)
-        rows = {}
-        for senders, name in joint_by_senders.items():
-            rows[name] = np.union1d(0, np.flatnonzero(np.isin(self._sender_of_row, senders)))
-        return rows
+            return None
+        tells_of = np.array([[name in joints for name in self._names] for joints in self._senders])
+        return PartialStates(self._names, tells_of, np.array(self._sender_of_row)[order])
 
     @property
     def unseen(self) -> list[str]:
@@ -75,8 +69,8 @@ class Joints:
             return []
         return [name for name in self._names if name not in self._seen]
 
-    def ordered(self, values: dict[str, Any]) -> dict[str, Any] | None:
-        """A message's fields. None for a state until every joint has been heard of."""
+    def ordered(self, values: dict[str, Any]) -> dict[str, Any]:
+        """A message's fields. A state has NaN for the joints that it does not tell of."""
         own = values[self._field]
         if len(set(own)) < len(own):
             raise BadInput(f"it names a joint twice, among {arguments.listing(own)}")
@@ -93,7 +87,7 @@ class Joints:
             row[path] = _reordered(values[path], order)
         return row
 
-    def _state(self, own: list[str], values: dict[str, Any]) -> dict[str, Any] | None:
+    def _state(self, own: list[str], values: dict[str, Any]) -> dict[str, Any]:
         if not own and not self._names:  # without any names, the message's order is all that there is
             return values
         unknown = [name for name in own if name not in self._seen and name not in self._names]
@@ -106,28 +100,21 @@ class Joints:
         row: dict[str, Any] = {"name": self._names}
         for path, numbers in values.items():
             if path != "name" and path in self._wanted:
-                row[path] = self._updated(path, own, numbers)
-        if len(self._seen) < len(self._names):
-            return None
+                row[path] = self._by_name(path, own, numbers)
         self._sender_of_row.append(self._senders.setdefault(frozenset(own), len(self._senders)))
         return row
 
-    def _updated(self, path: str, own: list[str], numbers: list[float]) -> list[float]:
-        """The latest value of each joint in one field, after a message that has these for its `own` joints."""
-        if len(numbers) not in (0, len(own)):
+    def _by_name(self, path: str, own: list[str], numbers: list[float]) -> list[float]:
+        """One field of a message that has these numbers for its `own` joints."""
+        if not numbers:
+            return []
+        if len(numbers) != len(own):
             if path == "position":
                 raise BadField(path, f"it has {len(own)} names, but {len(numbers)} values in {path}")
             self.miscounted[path] += 1
-            numbers = []  # nothing says which joints they are of
-        latest = self._latest.setdefault(path, {})
-        if numbers:
-            latest.update(zip(own, numbers, strict=True))
-        else:
-            for name in own:
-                latest.pop(name, None)
-        if not latest:
-            return []
-        return [latest.get(name, math.nan) for name in self._names]
+            return []  # nothing says which joints they are of
+        values = dict(zip(own, numbers, strict=True))
+        return [values.get(name, math.nan) for name in self._names]
 
 
 def _reordered(value: object, order: list[int]) -> object:

@@ -1,4 +1,4 @@
-"""ROS's pictures as images that read as RGB, or as depth, without further loss. A `BadInput` names a fault."""
+"""ROS's pictures as images that read as RGB, or as depth. A `BadInput` names a fault."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...media.images.encoding import SIGNATURES, encode
+from ...media.images.encoding import SIGNATURES, encode, encode_in_place_of
 from ...media.video import require_av
 from ..faults import BadInput, decoded_picture, library_call
 
@@ -80,7 +80,7 @@ def _raw(message: Any, channels: str | None) -> bytes:
         pairs = _pixels(message, "u1", 2)
         if name in _CHROMA_FIRST:
             pairs = pairs[..., ::-1]
-        return _converted(pairs, "yuyv422")
+        return encode(_converted(pairs, "yuyv422"))
 
     named = _NAMED.fullmatch(name)
     if named:
@@ -89,7 +89,7 @@ def _raw(message: Any, channels: str | None) -> bytes:
         if layout in _CHANNEL_COUNTS:
             pixels = _pixels(message, dtype, _CHANNEL_COUNTS[layout])
             return encode(pixels, is_bgr=layout.startswith("bgr"))
-        return _demosaiced(_pixels(message, dtype, 1), layout)
+        return encode(_demosaiced(_pixels(message, dtype, 1), layout))
 
     typed = _OPENCV.fullmatch(name)
     if typed:
@@ -114,15 +114,15 @@ def _pixels(message: Any, dtype: str, channels: int) -> np.ndarray:
     return rows.view(kind).reshape(height, message.width, channels)
 
 
-def _converted(pixels: np.ndarray, layout: str, target: str = "rgb24") -> bytes:
+def _converted(pixels: np.ndarray, layout: str, target: str = "rgb24") -> np.ndarray:
     av = require_av()
     pixels = np.ascontiguousarray(pixels)
     with library_call():
-        rgb = av.VideoFrame.from_ndarray(pixels, layout).to_ndarray(format=target)
-    return encode(rgb)
+        rgb: np.ndarray = av.VideoFrame.from_ndarray(pixels, layout).to_ndarray(format=target)
+    return rgb
 
 
-def _demosaiced(mosaic: np.ndarray, pattern: str) -> bytes:
+def _demosaiced(mosaic: np.ndarray, pattern: str) -> np.ndarray:
     """`pattern` is such as "bayer_rggb", and `mosaic` is `(H, W, 1)`."""
     if mosaic.dtype.itemsize == 1:
         return _converted(mosaic[..., 0], f"{pattern}8")
@@ -146,9 +146,9 @@ def _compressed(message: Any, channels: str | None, keeps_mosaic: bool) -> bytes
 
     picture = decoded_picture(data)
     if may_be_mosaic and picture.shape[2] == 1:
-        return _demosaiced(picture, original.rstrip("0123456789"))
+        return encode_in_place_of(data, _demosaiced(picture, original.rstrip("0123456789")))
     if is_swapped and picture.shape[2] >= 3:
-        return encode(picture, is_bgr=True)
+        return encode_in_place_of(data, picture, is_bgr=True)
     return data
 
 

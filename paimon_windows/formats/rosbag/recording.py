@@ -35,6 +35,7 @@ from ..result import BAG, TIME
 from ..spool import Spool
 from . import bags, clocks
 from .catalogue import Catalogue
+from .flaws import FLAWS, TopicFlaws, merged_flaws
 from .joints import names_field
 from .large_integers import leave_out_large_integers
 from .messages import MessageType
@@ -94,14 +95,13 @@ class BagInput(Input):
         self._streams: dict[str, _TopicTable] = {}
         self._topics_read: dict[str, Topic] = {}  # those that some episode has
         self._remarks = Remarks(intake)
+        self._flaws = TopicFlaws()
 
     def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
         leave_out_large_integers(self._catalogue, before)
         self._clock = self._catalogue.clock(self._given_clock, before.info.get("clock"))
         _require_same_clock(self._clock.name, before.info, str(self._destination))
-        stored_topics = before.info.get("topics", {})
-        for name, topic in self._catalogue.topics.items():
-            topic.joints = stored_topics.get(name, {}).get("joints")
+        self._stored_joints = {name: entry.get("joints") for name, entry in before.info.get("topics", {}).items()}
         keep_mosaics_as_stored(self._catalogue.topics.values(), before, self.intake)
         streams = {}
         for name, topic in self._catalogue.topics.items():
@@ -112,15 +112,17 @@ class BagInput(Input):
 
     def _episodes(self) -> InputEpisodes:
         for number, path in self._catalogue.bags.items():
+            bag_id = secrets.randbits(62)
             with ExitStack() as spools:
                 with self.intake.reading(number):
-                    readers, streams = self._read_bag(path, spools)
+                    readers, streams = self._read_bag(path, bag_id, spools)
                 if number in self.intake.skipped:
                     continue
                 clock = streams[self._clock.name]
                 yield InputEpisode(number, f"The bag {path}", self._frames(clock, path), clock.times, streams)
                 if number in self.intake.skipped:
                     continue
+                self._flaws.note(bag_id, streams, clock.times)
                 for name, reader in readers.items():
                     self._topics_read[name] = reader.topic
                     reader.topic.lengths = merged_lengths(reader.topic.lengths, reader.lengths)
@@ -149,6 +151,7 @@ class BagInput(Input):
                 "columns": topic.printed,
                 "lengths": topic.lengths,
                 "joints": topic.joints,
+                FLAWS: self._flaws.by_topic.get(name, {}),
             }
             for column in topic.printed:
                 names[column] = list(topic.columns[column].names) or topic.joints
@@ -166,10 +169,13 @@ class BagInput(Input):
             values["source_file"] = pa.repeat(self._file_names[path], len(nanoseconds))
             yield Chunk(values, clips)
 
-    def _read_bag(self, path: Path, spools: ExitStack) -> tuple[dict[str, TopicReader], dict[str, Readings]]:
+    def _read_bag(
+        self, path: Path, bag_id: int, spools: ExitStack
+    ) -> tuple[dict[str, TopicReader], dict[str, Readings]]:
         """By their names in the table: each topic's messages, and its rows."""
         with bags.opened(path) as bag:
             readers = self._readers(bag, path, spools)
+            self._require_steady_recorder(bag, path, readers)
             total = sum(bag.counts[source] for source in readers)
             with runtime.progress(f"Reading {path.name}", total, "messages") as bar:
                 for source, received, data in bag.messages(readers):
@@ -181,10 +187,25 @@ class BagInput(Input):
         used.sort(key=lambda name: name != self._clock.name)  # the clock comes first
         recorded = {name: reader.end() for name, reader in by_name.items()}
         times, faults = clocks.choose(recorded, used, self._times)
-        bag_id = secrets.randbits(62)
         streams = {name: _of_bag(reader.readings(times[name]), bag_id) for name, reader in by_name.items()}
         self._remarks.note(path, by_name, faults)
         return by_name, streams
+
+    def _require_steady_recorder(self, bag: bags.Bag, path: Path, readers: Mapping[str, TopicReader]) -> None:
+        """Messages come by their times, so those from before and after a step back would be mixed up."""
+        if self._times != "auto":
+            return
+        source = next(source for source, reader in readers.items() if reader.topic is self._clock)
+        seconds = clocks.setback(bag.arrivals(source))
+        if seconds:
+            raise DataError(
+                f"The recorder's clock goes back by {seconds:,.3f} s among the messages of {source!r} in {path}, so "
+                "two parts of the recording have the same times.",
+                remedy=(
+                    "If the header stamps come from another clock, give --times header (times=). If the messages "
+                    "were only written out of order, give --times log."
+                ),
+            )
 
     def _readers(self, bag: bags.Bag, path: Path, spools: ExitStack) -> dict[str, TopicReader]:
         """By the topics' names in the bag."""
@@ -201,8 +222,10 @@ class BagInput(Input):
                 if kind.is_video:
                     readers[source] = VideoTopicReader(topic, kind, source, path, spools)
                     continue
-                if topic.joints is None and topic.name not in self._topics_read:
-                    topic.joints = _joint_names(bag, source, kind)
+                if topic.name not in self._topics_read:  # a bag that was left out has no say
+                    topic.joints = self._stored_joints.get(topic.name)
+                    if topic.joints is None:
+                        topic.joints = _joint_names(bag, source, kind)
                 spool = spools.enter_context(Spool())
                 readers[source] = MessageReader(topic, kind, source, path, spool, self._channels)
         return readers
@@ -243,13 +266,13 @@ def _info_update(
     topics = dict(stored.get("topics", {}))
     features = dict(stored.get("optional_features", {}))
     for topic, entry in read.items():
-        earlier = topics.get(topic, entry)
+        earlier = topics.get(topic, entry | {FLAWS: {}})
         if earlier["joints"] != entry["joints"]:
             raise TableError(
                 f"Another import has given the joints of {topic!r} another order.", remedy="Run this one again."
             )
         lengths = merged_lengths(earlier["lengths"], entry["lengths"])
-        topics[topic] = entry | {"lengths": lengths}
+        topics[topic] = entry | {"lengths": lengths, FLAWS: merged_flaws(earlier.get(FLAWS, {}), entry[FLAWS])}
 
         for column in entry["columns"]:
             own = names[column]

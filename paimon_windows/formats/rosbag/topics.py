@@ -26,6 +26,7 @@ from ..spool import Spool
 from . import clocks, pictures
 from .joints import Joints, names_field
 from .messages import BadField, Leaf, MessageType
+from .partial_states import PartialStates
 
 _BATCH_ROWS = 4096
 _BATCH_BYTES = 8 << 20
@@ -179,9 +180,8 @@ class MessageReader(TopicReader):
             row = {leaf.path: leaf.get(message) for leaf in self._kind.leaves}
             if self.joints:
                 row = self.joints.ordered(row)
-        if row is not None:
-            self._add_times(received, message)
-            self._rows.append(row)
+        self._add_times(received, message)
+        self._rows.append(row)
         self._bytes += len(data)
         if len(self._rows) >= _BATCH_ROWS or self._bytes >= _BATCH_BYTES:
             self._put_aside()
@@ -218,11 +218,15 @@ class MessageReader(TopicReader):
             except (BadInput, RefusedByLibrary) as error:
                 place = f"in {name!r} up to message {len(self._received) - 1:,}"
                 raise self._fault(place, complaint(error)) from None
-            if pa.types.is_list(leaf.type):
-                extremes = pc.min_max(values[name].value_lengths()).as_py()
-                self.lengths = merged_lengths(self.lengths, {name: [extremes["min"], extremes["max"]]})
+        self._note_lengths(values)
         values[TIME] = pa.array(self._received[-len(rows) :])
         self._spool.add(Chunk(values, {}))
+
+    def _note_lengths(self, values: Mapping[str, pa.Array]) -> None:
+        for name, column in values.items():
+            if pa.types.is_list(column.type):
+                extremes = pc.min_max(column.value_lengths()).as_py()
+                self.lengths = merged_lengths(self.lengths, {name: [extremes["min"], extremes["max"]]})
 
     def _column(self, leaf: Leaf, rows: list[Any]) -> pa.Array:
         if self._kind.is_camera:
@@ -242,12 +246,32 @@ class MessageReader(TopicReader):
         order = np.argsort(times, kind="stable")
         ranks = np.argsort(order)
         rising = clocks.strictly_rising(times[order])
-        readings = Readings(rising, partial(self._chunks, ranks, rising), self._names())
+        chunks = partial(self._chunks, ranks, rising)
         if not self.joints:
-            return readings
-        renewals = self.joints.renewals()
-        parts = {f"the joint {name!r}": rising[np.sort(ranks[rows])] for name, rows in renewals.items()}
-        return readings._replace(parts=parts, flaw=self.joints.flaw)
+            return Readings(rising, chunks, self._names())
+        states = self.joints.partial_states(order)
+        if states is None:
+            return Readings(rising, chunks, self._names(), flaw=self.joints.flaw)
+        return self._merged_readings(states, rising, chunks)
+
+    def _merged_readings(
+        self, states: PartialStates, times: np.ndarray, chunks: Callable[[], Iterator[Chunk]]
+    ) -> Readings:
+        columns = [name for name, leaf in self.topic.columns.items() if leaf.path != "name"]
+
+        def merged() -> Iterator[Chunk]:
+            return states.merged(chunks(), columns)
+
+        self.lengths = {}
+        for values, _ in merged():
+            self._note_lengths(values)
+        return Readings(
+            times[states.first_whole :],
+            merged,
+            self._names(),
+            parts={f"the joint {name!r}": times[rows] for name, rows in states.renewals().items()},
+            column_flaws={column: f"the joint {joint!r} has no value in it" for column, joint in states.holes.items()},
+        )
 
     def _names(self) -> dict[str, list[str]]:
         """By column, those of the items in its innermost lists."""

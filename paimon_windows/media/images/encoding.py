@@ -1,4 +1,4 @@
-"""Pictures as a table stores them: encoded, so that they need no `decode=`, and without loss."""
+"""Pictures as a table stores them: encoded, so that they need no `decode=`, and as a rule without loss."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TypeVar
 import imagecodecs
 import numpy as np
 import pyarrow as pa
+import simplejpeg
 import tifffile
 
 from ... import runtime
@@ -18,7 +19,11 @@ from .decoding import decode_image
 
 T = TypeVar("T")
 
-SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
+_JPEG = b"\xff\xd8\xff"
+SIGNATURES = (_JPEG, b"\x89PNG\r\n\x1a\n")
+_MOST_GROWTH = 3
+_SMALL_BYTES = 16 << 10
+_JPEG_QUALITY = 95  # which changes a decoded JPEG by under one level on average
 
 
 def encode(picture: np.ndarray, is_bgr: bool = False) -> bytes:
@@ -46,6 +51,16 @@ def encode(picture: np.ndarray, is_bgr: bool = False) -> bytes:
         maxworkers=1,
     )
     return encoded.getvalue()
+
+
+def encode_in_place_of(original: bytes, picture: np.ndarray, is_bgr: bool = False) -> bytes:
+    """For a picture that was made of the image `original`. As `encode`, unless a JPEG would grow many times."""
+    lossless = encode(picture, is_bgr)
+    suits_jpeg = original.startswith(_JPEG) and picture.dtype == np.uint8 and picture.shape[2] == 3
+    if not suits_jpeg or len(lossless) <= max(_SMALL_BYTES, _MOST_GROWTH * len(original)):
+        return lossless
+    colours = "BGR" if is_bgr else "RGB"
+    return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(picture), _JPEG_QUALITY, colours, "420", fastdct=False))
 
 
 def decoded(image: bytes) -> np.ndarray:

@@ -12,8 +12,6 @@ from .cameras import SLOW_SEEK_FRAMES, CameraWriter
 from .frames import ExportedFrames
 from .survey import ExportSurvey
 
-_NOTICEABLE_DRIFT = 0.01  # of an episode's time
-
 
 def survey_cautions(survey: ExportSurvey, episodes: Sequence[Episode]) -> Iterator[str]:
     for column, reason in survey.left_out.items():
@@ -34,12 +32,12 @@ def survey_cautions(survey: ExportSurvey, episodes: Sequence[Episode]) -> Iterat
             f"floats. These features say where they were: {arguments.listing(null_names)}."
         )
 
-    drifting = dict.fromkeys(drift.episode for drift in survey.drifts if drift.share > _NOTICEABLE_DRIFT)
+    drifting = dict.fromkeys(drift.episode for drift in survey.drifts)
     if drifting:
         yield (
             f"The frames' times do not keep to {survey.fps:g} fps in episode {arguments.listing(drifting, 10)}, by up "
             f"to {max(drift.share for drift in survey.drifts):.0%} of an episode's length. LeRobot spaces the frames "
-            "evenly, so there the motion has another speed than it had."
+            "evenly, so there the motion has another speed than it had. --fps (fps=) puts them on an even clock."
         )
 
     if "" in survey.tasks:

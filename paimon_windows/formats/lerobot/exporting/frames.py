@@ -25,7 +25,8 @@ from ...reshaping.episodes import InputEpisode, InputTiming
 from ...reshaping.options import Reshaping
 from ...reshaping.plan import FeaturePlan
 from ...reshaping.step import Reshaper, notes_on
-from ...result import TIME
+from ...result import BAG, TIME
+from ...rosbag.flaws import require_no_flaw
 from ..features import Feature, declared_feature
 from ..names import is_for_policy
 from .rate import time_column
@@ -69,6 +70,7 @@ class ExportedFrames:
         self.notes: list[str] = []
         self._fps = asked.fps
         self._time_column = _time_column(selection, skip)
+        self._is_of_bags = "topics" in self.metadata.info and BAG in selection.types
         self._is_first_pass = True
         self._origins: dict[str, str] = {}  # of the features that are another column under a new name
         self._made: dict[str, Feature] = {}  # the others
@@ -166,6 +168,8 @@ class ExportedFrames:
     ) -> Generator[tuple[ExportedEpisode, Rows], None, None]:
         stored = [column for column in columns if column not in self._features]
         stored += [part for parts in self._features.values() for part in parts]
+        if self._is_of_bags:
+            stored.append(BAG)
         retimer = None
         if self._fps:
             retimer = Retimer(self.selection, self._fps, self._time_column)
@@ -200,8 +204,11 @@ class ExportedFrames:
         if self._features:
             parts = {part: _as_array(rows[part]) for parts in self._features.values() for part in parts}
             chunk = Chunk(parts | {_PLACE: pa.array(np.arange(len(places)))}, {})
+            name = f"Episode {episode.key!r}"
             with _in_an_export():
-                ((values, _),) = self._reshaper.chunks(InputEpisode(0, f"Episode {episode.key!r}", [chunk]))
+                if self._is_of_bags:
+                    require_no_flaw(self.metadata.info, parts, _as_array(rows[BAG])[0].as_py(), name)
+                ((values, _),) = self._reshaper.chunks(InputEpisode(0, name, [chunk]))
             kept = np.asarray(values[_PLACE])
             places = places[kept]
             rows = {name: _taken(stored, kept) for name, stored in rows.items()}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ....plan.rates import contradict, drift, elapsed_seconds
 from ....table import numbers
 from ....table.key_columns import TIMESTAMP
 from ....table.scan.ordering import EpisodeKey
@@ -17,7 +17,6 @@ from ...result import TIME
 _TOLERANCE = 1e-4  # LeRobot's, in seconds
 _NTSC = 1.001  # by which 29.97 fps falls short of 30
 _USUAL_FPS = 30
-_JITTER_FRAMES = 2  # by which any frame may be early or late
 
 
 class Drift(NamedTuple):
@@ -72,17 +71,14 @@ class RateSurvey:
             self.is_even = self._rate is not None and _keep_to(values, self._rate)
 
     def _examine_speed(self, episode: EpisodeKey, times: np.ndarray) -> None:
-        elapsed = _elapsed_seconds(times, self._stated or _USUAL_FPS)
+        elapsed = elapsed_seconds(times, self._stated or _USUAL_FPS)
         if elapsed is None:
             return
         seconds = float(elapsed[-1])
         self._intervals += len(times) - 1
         self._seconds += seconds
-        if self._stated is None:
-            return
-        farthest = float(np.abs(elapsed - np.arange(len(times)) / self._stated).max())
-        if farthest > _JITTER_FRAMES / self._stated:
-            self.drifts.append(Drift(episode, farthest / seconds))
+        if self._stated is not None and contradict(elapsed, self._stated):
+            self.drifts.append(Drift(episode, drift(elapsed, self._stated) / seconds))
 
 
 def seconds_in(times: pa.Array, likely_fps: float) -> np.ndarray | None:
@@ -90,25 +86,11 @@ def seconds_in(times: pa.Array, likely_fps: float) -> np.ndarray | None:
     if times.null_count or not _can_be_times(times.type):
         return None
     values, _ = numbers.to_numbers(times, ())
-    return _elapsed_seconds(values, likely_fps)
+    return elapsed_seconds(values, likely_fps)
 
 
 def _can_be_times(kind: pa.DataType) -> bool:
     return numbers.is_scalar(kind) and numbers.number_dtype(kind) is not None and not pa.types.is_boolean(kind)
-
-
-def _elapsed_seconds(times: np.ndarray, likely_fps: float) -> np.ndarray | None:
-    """Since the first, or None if they do not advance.
-
-    A table does not say whether times are in s, ms, us or ns. These lie so far apart that only one gives a likely rate.
-    """
-    with np.errstate(invalid="ignore", over="ignore"):
-        elapsed = (times - times[0]).astype(np.float64)
-    if not (np.isfinite(elapsed).all() and elapsed[-1] > 0):
-        return None
-    likely_seconds = (len(times) - 1) / likely_fps
-    thousands = round(math.log(elapsed[-1] / likely_seconds, 1000))
-    return elapsed / 1000 ** min(max(thousands, 0), 3)
 
 
 def _even_rate(times: np.ndarray) -> float | None:

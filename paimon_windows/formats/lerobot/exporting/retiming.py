@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ....plan.rates import contradict
 from ....table.scan.episodes import Episode, Rows, Selection
 from ....writing.recording import Chunk, Findings, Recording
 from ...reshaping.clock import times_at_rate, times_of_seconds
@@ -19,6 +20,7 @@ from .rate import seconds_in
 
 _ROUNDING = 2e-4  # seconds, as of a float32 after half an hour
 _PLACE = "place"
+_MOST_MISS = 5  # the factor by which a loop may miss its rate. A column that is further off counts something else
 
 
 class Retimed(NamedTuple):
@@ -48,23 +50,32 @@ class Retimer:
 
     def _times(self, count: int, rows: Rows) -> np.ndarray | None:
         is_of_bags = self._time_column == TIME
-        times = None
-        if self._table_fps:
+        seconds = None
+        if self._time_column is not None:
+            seconds = seconds_in(values_of(rows, self._time_column), self._table_fps or self._fps)
+        if seconds is not None and self._table_fps and not _overrule(seconds, self._table_fps):
+            seconds = None
+        if seconds is None:
             times = times_at_rate(count, self._table_fps, self._fps)
-        elif self._time_column is not None:
-            seconds = seconds_in(values_of(rows, self._time_column), self._fps)
-            if seconds is not None:
-                times = times_of_seconds(seconds, _ROUNDING, self._fps)
+        else:
+            times = times_of_seconds(seconds, _ROUNDING, self._fps)
         if times is None or not is_of_bags:
             return times
         # Topics are read at the ticks, which must therefore be on their clock.
         own = values_of(rows, TIME)
         if own.null_count or own.type != pa.int64():
             return times
-        if self._table_fps:
+        if seconds is None:
             return times + own[0].as_py()
         return np.asarray(own)
 
     def finish(self) -> None:
         """It warns of drop-outs."""
         self._reshaper.finish(Findings())
+
+
+def _overrule(seconds: np.ndarray, table_fps: float) -> bool:
+    """Whether those times show that the frames were not taken at the rate that the table states."""
+    miss = seconds[-1] * table_fps / (len(seconds) - 1)
+    are_times = 1 / _MOST_MISS <= miss <= _MOST_MISS and (np.diff(seconds) >= 0).all()
+    return bool(are_times) and contradict(seconds, table_fps)
