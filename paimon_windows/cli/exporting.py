@@ -55,8 +55,3 @@ def _print_summary(result: Exported, format: str) -> None:
         echo(f"Column {column!r} is named {name!r}.")
     for note in result.notes:
         echo(note)
-    if result.spare_frames:
-        echo(
-            f"The videos also hold {result.spare_frames:,} frames from just outside the selection, which no row "
-            "points to. They let a cut be copied."
-        )

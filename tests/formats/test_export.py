@@ -262,7 +262,6 @@ def test_the_command(imported, tmp_path):
     result = run(tmp_path / "a", "--episodes", "1..2", "--where", "task = 'pick'")
     assert "Exported 7 frames at 30 fps" in result.output
     assert "source_episode" in result.output
-    assert "frames from just outside the selection" in result.output
     kept = [row for row in imported[1] if row["episode_index"] in (1, 2) and row["task"] == "pick"]
     assert_rows(read_folder(tmp_path / "a"), renumbered(kept))
     result = run(tmp_path / "b", "--episodes", "3", "--format", "2.1", "--json")

@@ -5,7 +5,8 @@ Nothing here knows of a table. A video is any `files.VideoFile`, and four things
 - `survey.survey` counts its frames and finds its keyframes, before it is stored.
 - `indexing.index_video` makes the index by which to seek in it.
 - `reader.VideoReader` gives its frames.
-- `cutter.Cutter` gives some of its frames as packets where that is exact, and otherwise encoded again without loss.
+- `cutter.Cutter` finds the packets that give exactly some of its frames. The others are encoded again without loss:
+  by `excerpts` as videos of their own, for a table, and by `clips` into one MP4 with the packets, for an export.
 
 Time stamps and keyframe flags are never trusted. There are two kinds of index:
 

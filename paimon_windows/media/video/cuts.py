@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .files import VideoFile, read_spans
+from .hidden_frames import settled_count
 from .mp4 import first_video_track
 from .units import is_idr
 from .unproved import require
@@ -50,17 +51,45 @@ class Packets:
         keyframes = np.flatnonzero(self.track.is_key & (self.numbers <= wanted.start))
         if not len(keyframes):
             return None
-        first_packet = int(keyframes[-1])
-        first_frame = int(self.numbers[first_packet])
-        packets = first_packet + np.flatnonzero(self.numbers[first_packet:] >= first_frame)
+        first_frame, packets, stops = self._from_keyframe(int(keyframes[-1]))
+        stops = stops[stops >= wanted.stop]
+        if not len(stops):
+            return None
+        return Cut(self, packets[: stops[0] - first_frame], range(first_frame, int(stops[0])))
 
+    def within(self, wanted: range) -> Cut | None:
+        """The longest cut that holds no picture but those of wanted frames, not even one that it does not show."""
+        is_wanted = (self.numbers >= wanted.start) & (self.numbers < wanted.stop)
+        keyframes = np.flatnonzero(self.track.is_key & is_wanted)
+        if not len(keyframes):
+            return None
+        first_frame, packets, stops = self._from_keyframe(int(keyframes[0]))
+        packets = packets[: stops[stops <= wanted.stop][-1] - first_frame]
+        packets = packets[: len(packets) - self._unsettled_count(packets)]
+        if not len(packets):
+            return None
+        return Cut(self, packets, range(first_frame, first_frame + len(packets)))
+
+    def _from_keyframe(self, keyframe: int) -> tuple[int, np.ndarray, np.ndarray]:
+        """Its frame, the packets of that and all later frames, and each frame before which those can end."""
+        first_frame = int(self.numbers[keyframe])
+        packets = keyframe + np.flatnonzero(self.numbers[keyframe:] >= first_frame)
         highest_so_far = np.maximum.accumulate(self.numbers[packets])
         has_no_gap = highest_so_far - first_frame == np.arange(len(packets))
-        can_end = has_no_gap & (highest_so_far >= wanted[-1])
-        if not can_end.any():
-            return None
-        count = int(can_end.argmax()) + 1
-        return Cut(self, packets[:count], range(first_frame, first_frame + count))
+        return first_frame, packets, highest_so_far[has_no_gap] + 1
+
+    def _unsettled_count(self, packets: np.ndarray) -> int:
+        """How many of the last ones must go, so that the others hold no picture of a later frame."""
+        is_key = self.track.is_key
+        following = packets[-1] + 1
+        if self.track.codec not in ("av1", "vp9") or following == len(is_key) or is_key[following]:
+            return 0
+        last_group = packets[np.flatnonzero(is_key[packets])[-1] :]
+        return len(last_group) - settled_count(self.track.codec, self.read(last_group))
+
+    @property
+    def has_open_groups(self) -> bool:
+        return bool((self._opens_group & self.track.is_key).any())
 
     def is_clean_start(self, packet: int, data: memoryview) -> bool:
         """Whether a player that seeks to this packet gets all frames from its time on. LeRobot counts on that."""

@@ -1,4 +1,4 @@
-"""Some frames of a video as a video of their own: its packets where that is exact, and else encoded without loss."""
+"""Finds the packets of a video that give exactly some of its frames, and proves that they do."""
 
 from __future__ import annotations
 
@@ -8,19 +8,18 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
-from itertools import chain
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
 from ..pixels import UPRIGHT
-from . import lossless
 from .containers import Container
 from .cuts import Cut, Packets
 from .encoded import EncodedVideo
 from .files import LocalVideo
 from .frames import Converter, DecodedFrame, checksum
 from .index import PacketIndex
+from .indexing import index_by_checksums
 from .muxing import as_temporary_mp4, write_cut
 from .packet_proofs import require_a_frame_for_each_packet
 from .packets import thinned
@@ -58,32 +57,80 @@ class Cutter:
     def reader(self) -> VideoReader:
         return VideoReader.for_one_pass(self.video)
 
-    def exact_cut(self, numbers: Sequence[int], may_have_spares: bool, onlooker: Onlooker = NOBODY) -> Cut | None:
-        """Packets that decode to exactly those frames, or with `may_have_spares` to some more at either end."""
-        wanted = range(numbers[0], numbers[0] + len(numbers))
-        if list(numbers) != list(wanted):
-            return None
-        cut = self._cut(wanted)
-        if cut is None or (cut.frames != wanted and not may_have_spares):
-            return None
+    @cached_property
+    def frame_count(self) -> int:
+        """A video without an index of its packets is decoded for it."""
+        index = self.reader.index
+        if index is None:
+            return len(index_by_checksums(self.video))
+        return len(index)
 
-        if self._starts_cleanly(cut):
-            cut = replace(cut, signature=self._signature(cut))
-            self._decode_some(wanted, onlooker)
-            if self.reader.index is not None:  # else the packets have just failed
-                return cut
-        if self._gives_same_frames(cut, wanted, onlooker):
-            return cut
-        self._packets = None  # to try each later cut, too, would decode the video from its start each time
-        return None
+    @property
+    def has_open_groups(self) -> bool:
+        return self._packets is not None and self._packets.has_open_groups
+
+    def is_inside_group(self, frame: int) -> bool:
+        """Whether there is such a frame, and it needs earlier ones."""
+        packets = self._packets
+        return packets is not None and bool(((packets.numbers == frame) & ~packets.track.is_key).any())
+
+    def is_all(self, wanted: range) -> bool:
+        """Whether the video has no other frame, not even one that its edit list hides."""
+        if wanted.start > 0:
+            return False
+        packets = self._packets
+        if packets is not None and (packets.track.hides_packets or len(packets.numbers) > len(wanted)):
+            return False
+        return len(wanted) == self.frame_count
+
+    def exact_cut(self, wanted: range, onlooker: Onlooker = NOBODY) -> Cut | None:
+        """Packets that decode to exactly those frames, and hold no other."""
+        cut = self._within(wanted)
+        if cut is None or cut.frames != wanted:
+            return None
+        return self._proved(cut, onlooker)
+
+    def longest_cut(self, wanted: range) -> Cut | None:
+        """The same, for all of those frames but some at either end, which need frames that are not wanted."""
+        cut = self._within(wanted)
+        if cut is None:
+            return None
+        return self._proved(cut, NOBODY)
+
+    def show(self, wanted: range, onlooker: Onlooker) -> None:
+        """Decodes what the onlooker wants to see. Keyframes, which are cheap, stand in for the others of a sample."""
+        index = self.reader.index
+        numbers = [wanted[place] for place in onlooker.sample(len(wanted))]
+        if index is not None and len(numbers) < len(wanted):
+            keyframes = {index.frames_of(index.group_of(number)).start for number in numbers}
+            numbers = sorted({max(wanted.start, keyframe) for keyframe in keyframes})
+        places = [number - wanted.start for number in numbers]
+        for _ in onlooker.watch(self.reader.frames(numbers), places, len(wanted)):
+            pass
+
+    def is_shown_by(self, file: IO[bytes], frames: Sequence[int], rate: Fraction, onlooker: Onlooker = NOBODY) -> bool:
+        """Decodes that video, and holds its frames against those of this one, and their times against the rate."""
+        originals = onlooker.watch(self.reader.frames(frames), range(len(frames)), len(frames))
+        converter = Converter()
+        with suppress(require_av().FFmpegError):
+            copy = Container(LocalVideo(file))
+            count = 0
+            for frame in copy.av.decode(copy.track):
+                if count == len(frames) or frame.pts is None or round(frame.pts * frame.time_base * rate) != count:
+                    return False
+                if checksum(converter.pixels(frame)) != checksum(next(originals).pixels()):
+                    return False
+                count += 1
+            return count == len(frames)
+        return False
 
     def playable_cut(self, wanted: range, codecs: Collection[str]) -> Cut | None:
         """For a player of those codecs. It decodes nothing, and goes by the stored keyframes or else by the headers."""
         if self._packets is None or self._packets.track.codec not in codecs:
             return None
-        if not self._are_packets_in_order:
+        if not self._are_packets_in_order or self.video.orientation != UPRIGHT:
             return None
-        return self._cut(wanted)
+        return self._if_complete(self._packets.cut(wanted))
 
     @cached_property
     def _packets(self) -> Packets | None:
@@ -94,14 +141,28 @@ class Cutter:
             return Packets(as_temporary_mp4(self.video.file))
         return None
 
-    def _cut(self, wanted: range) -> Cut | None:
-        # Some players ignore a rotation, and others a mirror. Only turned pixels are upright in all.
-        if self.video.orientation != UPRIGHT or self._packets is None:
+    def _within(self, wanted: range) -> Cut | None:
+        if self._packets is None:
             return None
-        cut = self._packets.cut(wanted)
+        return self._if_complete(self._packets.within(wanted))
+
+    def _if_complete(self, cut: Cut | None) -> Cut | None:
         if cut is None or self._lacks_a_picture(cut):
             return None
         return cut
+
+    def _proved(self, cut: Cut, onlooker: Onlooker) -> Cut | None:
+        if self._starts_cleanly(cut):
+            cut = replace(cut, signature=self._signature(cut))
+            self.show(cut.frames, onlooker)  # whose first frame tries out the start
+            if self.reader.index is not None:  # else the packets have just failed
+                return cut
+        with tempfile.TemporaryFile() as file, suppress(require_av().FFmpegError):
+            write_cut(file, cut, _ANY_RATE)
+            if self.is_shown_by(file, cut.frames, _ANY_RATE, onlooker):
+                return cut
+        self._packets = None  # to try each later cut, too, would decode the video from its start each time
+        return None
 
     def _lacks_a_picture(self, cut: Cut) -> bool:
         """Whether its packets need a lost one, so that another FFmpeg would make other frames of them."""
@@ -147,61 +208,6 @@ class Cutter:
             return None
         return stream.signature
 
-    def _decode_some(self, wanted: range, onlooker: Onlooker) -> None:
-        """The first frame tries out the start. Keyframes, which are cheap, stand in for the others of a sample."""
-        index = self.reader.index
-        assert index is not None
-        numbers = [wanted[place] for place in onlooker.sample(len(wanted))]
-        if len(numbers) < len(wanted):
-            keyframes = {index.frames_of(index.group_of(number)).start for number in numbers}
-            numbers = sorted({max(wanted.start, keyframe) for keyframe in keyframes})
-        places = [number - wanted.start for number in numbers]
-        for _ in onlooker.watch(self.reader.frames(numbers), places, len(wanted)):
-            pass
-
-    def _gives_same_frames(self, cut: Cut, wanted: range, onlooker: Onlooker) -> bool:
-        """Decodes the cut on its own, and holds its frames and their times against the video's."""
-        originals = onlooker.watch(self.reader.frames(wanted), range(len(wanted)), len(wanted))
-        converter = Converter()
-        with tempfile.TemporaryFile() as file, suppress(require_av().FFmpegError):
-            write_cut(file, cut, _ANY_RATE)
-            copy = Container(LocalVideo(file))
-            count = 0
-            for frame in copy.av.decode(copy.track):
-                if frame.pts is None or frame.pts * frame.time_base * _ANY_RATE != count:
-                    return False
-                is_wanted = cut.frames.start + count in wanted
-                if is_wanted and checksum(converter.pixels(frame)) != checksum(next(originals).pixels()):
-                    return False
-                count += 1
-            return count == len(cut.frames)
-        return False
-
 
 def _first_packet(cut: Cut) -> memoryview:
     return next(cut.source.read(cut.packets[:1]))
-
-
-class Shot(NamedTuple):
-    """Some frames of one video, in any order and perhaps with repeats."""
-
-    cutter: Cutter
-    numbers: list[int]
-
-
-class WrittenClip(NamedTuple):
-    is_encoded: bool
-    longest_seek: int  # as `Mp4Writer` has it
-
-
-def write_clip(file: IO[bytes], shots: Sequence[Shot], rate: Fraction, onlooker: Onlooker = NOBODY) -> WrittenClip:
-    """Writes an MP4 that has exactly the frames of those shots, upright and at that rate."""
-    is_one_video = len(shots) == 1
-    if is_one_video:
-        cut = shots[0].cutter.exact_cut(shots[0].numbers, may_have_spares=False, onlooker=onlooker)
-        if cut is not None:
-            return WrittenClip(is_encoded=False, longest_seek=write_cut(file, cut, rate))
-    length = sum(len(shot.numbers) for shot in shots)
-    frames = chain.from_iterable(shot.cutter.reader.frames(shot.numbers) for shot in shots)
-    lossless.encode(file, onlooker.watch(frames, range(length), length), rate, is_one_video)
-    return WrittenClip(is_encoded=True, longest_seek=0)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
 import numpy as np
 
@@ -39,6 +39,13 @@ class LocalVideo:
     peek = read
 
 
+class Share(NamedTuple):
+    """One episode's part of a video that may have several. Frames in no stored episode's share are not stored."""
+
+    frames: range
+    video_frames: int  # how many the whole video has
+
+
 @dataclass(frozen=True, eq=False)
 class VideoSource:
     """A local video that is to be stored, and the keyframes to store with it."""
@@ -46,6 +53,7 @@ class VideoSource:
     path: Path
     length: int
     keyframes: np.ndarray  # (n, 3): each one's frame, stamp and byte position. Empty if they cannot be trusted
+    share: Share | None = None
 
 
 def read_spans(file: VideoFile, starts: np.ndarray, sizes: np.ndarray, at_once: int) -> Iterator[memoryview]:

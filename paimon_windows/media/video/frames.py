@@ -38,18 +38,18 @@ _UNSPECIFIED_RANGE = 0
 class DecodedFrame:
     """`raw` is PyAV's frame, and `orientation` is its video's, as in EXIF."""
 
-    __slots__ = ("_converter", "_pixels", "orientation", "raw")
+    __slots__ = ("_pixels", "converter", "orientation", "raw")
 
     def __init__(self, raw: av.VideoFrame, orientation: int, converter: Converter):
         self.raw = raw
         self.orientation = orientation
-        self._converter = converter
+        self.converter = converter
         self._pixels: np.ndarray | None = None
 
     def pixels(self) -> np.ndarray:
         """`(H, W, C)`, as they are encoded: RGB, or one channel for grey. Deep video keeps its own units."""
         if self._pixels is None:
-            self._pixels = self._converter.pixels(self.raw)
+            self._pixels = self.converter.pixels(self.raw)
         return self._pixels
 
     def upright(self) -> np.ndarray:
@@ -154,6 +154,12 @@ def orientation_by(matrix: Sequence[int]) -> int:
     keeps_sides = abs(a) + abs(d) >= abs(b) + abs(c)
     nearest = (a, 0, 0, d) if keeps_sides else (0, b, c, 0)
     return _ORIENTATIONS.get(tuple(np.sign(nearest).tolist()), UPRIGHT)
+
+
+def matrix_for(orientation: int) -> tuple[int, ...]:
+    """The display matrix of an EXIF orientation, in fixed point."""
+    a, b, c, d = next(signs for signs, number in _ORIENTATIONS.items() if number == orientation)
+    return a << 16, b << 16, 0, c << 16, d << 16, 0, 0, 0, 1 << 30
 
 
 def checksum(pixels: np.ndarray) -> int:

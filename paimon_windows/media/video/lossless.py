@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import chain
@@ -14,12 +15,23 @@ from ..options import BadValue
 from ..pixels import UPRIGHT, orient
 from .frames import DecodedFrame, pixel_format_for
 from .pyav import require_av
+from .unproved import require
 
 if TYPE_CHECKING:
     import av
 
 _X264 = {"qp": "0", "g": "10", "preset": "veryfast"}
 _X265 = {"x265-params": "lossless=1:keyint=10:open-gop=0:bframes=0:log-level=none", "preset": "veryfast"}
+_ENCODERS = {
+    "h264": ("libx264", _X264),
+    "hevc": ("libx265", _X265),
+    "av1": ("libsvtav1", {"svtav1-params": "lossless=1", "g": "10", "preset": "12"}),
+    "vp9": ("libvpx-vp9", {"lossless": "1", "g": "10", "cpu-used": "8"}),
+}
+_X265_LEAST_SIDE = 16
+# FFmpeg sets its decoder up either for lossless H.264 or for the usual kind, and gets the other wrong. It does so
+# again when the shape of the pixels changes. Given in x264's own parameters, the shape would cost it its losslessness.
+_ALMOST_SQUARE = "4096/4095"
 _COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
 # Those whose planes give the same colours whether they are turned before or after the conversion to RGB.
 _TURNABLE = ("yuv420p", "yuvj420p", "yuv444p", "yuvj444p")
@@ -30,15 +42,62 @@ class _Encoding(NamedTuple):
     options: dict[str, str]
     pixel_format: str
     keeps_planes: bool  # else the frames go through RGB
+    container: str = "mp4"
 
 
-def encode(file: IO[bytes], frames: Iterator[DecodedFrame], rate: Fraction, is_one_video: bool) -> None:
-    """The planes of one video stay as they are if the encoder takes them. Anything else goes through RGB."""
+def encode_upright(file: IO[bytes], frames: Iterator[DecodedFrame], rate: Fraction, is_one_video: bool) -> None:
+    """An MP4 for any player. The planes of one video stay as they are if the encoder takes them."""
+    first = next(frames)
+    with_planes, through_pixels = _usual_encodings(first)
+    if is_one_video and _can_keep_planes(first, with_planes):
+        encoding = with_planes
+    elif _is_possible(through_pixels):
+        encoding = through_pixels
+    else:
+        raise BadValue(
+            f"it needs encoding, and no encoder here keeps {through_pixels.pixel_format}",
+            remedy="Export whole, upright episodes.",
+        )
+    _encode(file, chain([first], frames), rate, encoding)
+
+
+def encode_as_stored(file: IO[bytes], frames: Iterator[DecodedFrame], rate: Fraction) -> bool:
+    """For this library's reader, and without turning them. Returns whether the file is an MP4."""
+    unturned = (DecodedFrame(frame.raw, UPRIGHT, frame.converter) for frame in frames)
+    first = next(unturned)
+    own_format = first.raw.format.name
+    with_planes, through_pixels = _usual_encodings(first)
+    is_grey = own_format.startswith("gray")
+    if is_grey:  # which H.264 would give back in colour
+        with_planes = _in_own_codec("hevc", own_format)
+
+    is_large_enough = with_planes.codec != "libx265" or min(first.upright_size) >= _X265_LEAST_SIDE
+    if is_large_enough and _can_keep_planes(first, with_planes):
+        encoding = with_planes
+    elif first.bits <= 8 and not is_grey:
+        encoding = through_pixels
+    else:
+        encoding = _Encoding("ffv1", {"g": "1"}, own_format, keeps_planes=True, container="matroska")
+    _encode(file, chain([first], unturned), rate, encoding)
+    return encoding.container == "mp4"
+
+
+def encode_in_codec(file: IO[bytes], frames: Iterator[DecodedFrame], rate: Fraction, codec: str) -> None:
+    """An MP4 whose packets may lie beside those of the frames' own video. `Unproved` if its encoder cannot do that."""
+    first = next(frames)
+    encoding = _in_own_codec(codec, first.raw.format.name)
+    require(encoding.codec in require_av().codecs_available and _can_keep_planes(first, encoding))
+    if codec == "h264":
+        encoding = encoding._replace(options=_X264 | {"aspect": _ALMOST_SQUARE})
+    os.environ.setdefault("SVT_LOG", "1")  # or it prints twenty lines for each video
+    _encode(file, chain([first], frames), rate, encoding)
+
+
+def _encode(file: IO[bytes], frames: Iterator[DecodedFrame], rate: Fraction, encoding: _Encoding) -> None:
     av = require_av()
     first = next(frames)
-    encoding = _encoding_for(first, is_one_video)
     height, width = first.upright_size
-    with av.open(file, "w", format="mp4") as output:
+    with av.open(file, "w", format=encoding.container) as output:
         stream = output.add_stream(
             encoding.codec, rate, options=encoding.options, width=width, height=height, pix_fmt=encoding.pixel_format
         )
@@ -55,25 +114,21 @@ def encode(file: IO[bytes], frames: Iterator[DecodedFrame], rate: Fraction, is_o
             upright.pict_type = av.video.frame.PictureType.NONE  # which leaves the choice to the encoder
             _mux(output, stream.encode(upright))
         _mux(output, stream.encode())
+    file.flush()
 
 
-def _encoding_for(first: DecodedFrame, is_one_video: bool) -> _Encoding:
+def _in_own_codec(codec: str, pixel_format: str) -> _Encoding:
+    encoder, options = _ENCODERS[codec]
+    return _Encoding(encoder, options, pixel_format, keeps_planes=True)
+
+
+def _usual_encodings(first: DecodedFrame) -> tuple[_Encoding, _Encoding]:
+    """One that keeps the planes, and one that goes through the pixels."""
     own_format = first.raw.format.name
     if first.bits > 8:
-        with_planes = _Encoding("libx265", _X265, own_format, keeps_planes=True)
         through_pixels = _Encoding("libx265", _X265, pixel_format_for(first.raw), keeps_planes=False)
-    else:
-        with_planes = _Encoding("libx264", _X264, own_format, keeps_planes=True)
-        through_pixels = _Encoding("libx264rgb", _X264, "rgb24", keeps_planes=False)
-
-    if is_one_video and _can_keep_planes(first, with_planes):
-        return with_planes
-    if not _is_possible(through_pixels):
-        raise BadValue(
-            f"it needs encoding, and no encoder here keeps {through_pixels.pixel_format}",
-            remedy="Export whole, upright episodes.",
-        )
-    return through_pixels
+        return _in_own_codec("hevc", own_format), through_pixels
+    return _in_own_codec("h264", own_format), _Encoding("libx264rgb", _X264, "rgb24", keeps_planes=False)
 
 
 def _is_possible(encoding: _Encoding) -> bool:

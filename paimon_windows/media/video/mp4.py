@@ -46,6 +46,7 @@ class Mp4Track:
     stamps: np.ndarray  # when it is shown, in ticks
     is_key: np.ndarray
     is_shown: np.ndarray  # False where the edit list cuts it away
+    hides_packets: bool  # by its edit list, also before those that are listed here
     is_reordered: bool
     matrix: tuple[int, ...]  # by which a player turns the frames
 
@@ -126,6 +127,23 @@ def _after_dates(header: memoryview) -> int:
 def _has_long_times(box: memoryview) -> bool:
     """Version 1 of a box has 64 bits for each date and duration, where version 0 has 32."""
     return box[0] != 0
+
+
+def _matrix_place(track_header: memoryview) -> int:
+    return 52 if _has_long_times(track_header) else 40
+
+
+def matrix_position(file: VideoFile) -> int:
+    """Where the display matrix is, in an MP4 that has a single track."""
+    start = 0
+    for wanted in (b"moov", b"trak", b"tkhd"):
+        while True:
+            kind, body, size = _header(file.read(start, start + _HEADER_BYTES), file.length - start)
+            if kind == wanted:
+                break
+            start += size
+        start += body
+    return start + _matrix_place(memoryview(file.read(start, start + 1)))
 
 
 def _entries(box: memoryview, dtype: str, width: int = 1, at: int = 4) -> np.ndarray:
@@ -221,7 +239,6 @@ def _track(boxes: dict[bytes, memoryview], movie_ticks: int, length: int) -> Mp4
     require(is_shown.any() and not is_shown[:first].any())
 
     track_header = boxes[b"tkhd"]
-    matrix_at = 52 if _has_long_times(track_header) else 40
     return Mp4Track(
         id=_after_dates(track_header),
         codec=_CODECS[codec],
@@ -233,6 +250,7 @@ def _track(boxes: dict[bytes, memoryview], movie_ticks: int, length: int) -> Mp4
         stamps=stamps[first:] - start + pause,
         is_key=is_key[first:],
         is_shown=is_shown[first:],
+        hides_packets=not is_shown.all(),
         is_reordered=b"ctts" in boxes,
-        matrix=struct.unpack_from(">9i", track_header, matrix_at),
+        matrix=struct.unpack_from(">9i", track_header, _matrix_place(track_header)),
     )

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import struct
 import tempfile
 import weakref
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import IO, TYPE_CHECKING
 
-import numpy as np
-
 from ... import runtime
+from .bits import parameter_sets
 from .containers import Container
 from .cuts import Cut, Packets
 from .files import LocalVideo, VideoFile
+from .frames import matrix_for
+from .mp4 import Mp4Track, matrix_position
 from .pyav import require_av
+from .units import read_head
 from .unproved import Unproved, require
 
 if TYPE_CHECKING:
@@ -24,7 +28,7 @@ _LEAD_TICKS = 1 << 17  # of the first stamp in a temporary MP4, so that no frame
 
 
 class Mp4Writer:
-    """Frame n of its file is shown at `n / rate`, whatever the stamps were. All packets are encoded as `like` is.
+    """Frame n of its file is shown at `n / rate`, whatever the stamps were. Its description is that of `like`.
 
     Only clean starts stay keyframes. `longest_seek` is the most frames that a player has to decode as a result.
     """
@@ -43,15 +47,16 @@ class Mp4Writer:
         self._stream = _stream_like(self._container, Container(like.file))
         self._stream.time_base = self._frame_time
 
-    def add(self, source: Packets, packets: np.ndarray) -> None:
-        """Their frames are consecutive, and follow those that it has."""
-        if not len(packets):
-            return
-        numbers = source.numbers[packets]
-        places = (numbers - numbers.min() + self.frames).tolist()
+    def add(self, cut: Cut, states_settings: bool = False) -> None:
+        """Where the cuts' settings differ, each `states_settings` at every start, since a player may seek to any."""
+        source = cut.source
+        packets = cut.packets
+        places = (source.numbers[packets] - cut.frames.start + self.frames).tolist()
         for number, data, place in zip(packets.tolist(), source.read(packets), places, strict=True):
             runtime.check()
-            is_start = self.frames == 0 or source.is_clean_start(number, data)
+            is_start = number == packets[0] or source.is_clean_start(number, data)
+            if is_start and states_settings:
+                data = _with_parameter_sets(source.track, data)
             if is_start:
                 self._last_start = self.frames
                 self._has_lost_keyframe = False
@@ -78,6 +83,14 @@ class Mp4Writer:
         self._file.flush()
 
 
+def _with_parameter_sets(track: Mp4Track, packet: memoryview) -> memoryview:
+    """The keyframes of AV1 and VP9 always have their settings."""
+    if not track.configuration or read_head(track.codec, track.configuration, packet).parameters:
+        return packet
+    units = [len(unit).to_bytes(4) + unit for unit in parameter_sets(track.codec, track.configuration)]
+    return memoryview(b"".join([*units, packet]))
+
+
 def _stream_like(output: av.container.OutputContainer, source: Container) -> av.VideoStream:
     return output.add_stream_from_template(source.track, True)
 
@@ -86,10 +99,29 @@ def write_cut(file: IO[bytes], cut: Cut, rate: Fraction) -> int:
     """Writes an MP4 of its own. Returns its `Mp4Writer.longest_seek`."""
     writer = Mp4Writer(file, cut.source, rate)
     try:
-        writer.add(cut.source, cut.packets)
+        writer.add(cut)
     finally:
         writer.close()
     return writer.longest_seek
+
+
+def write_splice(file: IO[bytes], cuts: Sequence[Cut], like: Packets, rate: Fraction) -> int:
+    """As `write_cut`, for cuts with one codec and different settings. None lags further behind than `like`."""
+    writer = Mp4Writer(file, like, rate)
+    try:
+        for cut in cuts:
+            writer.add(cut, states_settings=True)
+    finally:
+        writer.close()
+    return writer.longest_seek
+
+
+def write_orientation(file: IO[bytes], orientation: int) -> None:
+    """Into a finished MP4 of a single track."""
+    file.flush()
+    file.seek(matrix_position(LocalVideo(file)))
+    file.write(struct.pack(">9i", *matrix_for(orientation)))
+    file.flush()
 
 
 def as_temporary_mp4(file: VideoFile) -> LocalVideo:

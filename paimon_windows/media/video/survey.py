@@ -50,7 +50,7 @@ def survey(path: Path, user: str) -> VideoSurvey:
     """`user` names the episode for a message."""
     try:
         with path.open("rb", buffering=0) as opened:
-            return _survey(path, LocalVideo(opened))
+            return survey_of(path, LocalVideo(opened))
     except BadValue as fault:
         # The usual remedy is about a table, and there is none yet.
         remedy = fault.remedy if isinstance(fault, mp4.TooLong) else _REMEDY
@@ -59,7 +59,8 @@ def survey(path: Path, user: str) -> VideoSurvey:
         raise DataError(f"{user}: {path} cannot be read: {error}.", remedy=_REMEDY) from None
 
 
-def _survey(path: Path, file: LocalVideo) -> VideoSurvey:
+def survey_of(path: Path, file: LocalVideo) -> VideoSurvey:
+    """As `survey`, for an open file. Its faults are `BadValue`s."""
     with suppress(Unproved):
         return _from_table(path, file)
     found = _by_decoding(path, file, on_all_cores=True)

@@ -10,6 +10,7 @@ import io
 import os
 import sys
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,8 @@ import pyarrow as pa
 
 from ... import runtime
 from ...errors import DataError
+from ...media.options import BadValue
+from ...media.video.excerpts import Excerpt, runs_of, without_others
 from ...media.video.files import VideoSource
 from ..blobs import video_files
 from ..blobs.video_checksums import Checksummer
@@ -40,31 +43,32 @@ class VideoWriter:
         table = internals(rows_writer).table
         options = internals(rows_writer).file_store_write.options
         self._writer = BlobWriter(table, (), 0, 0, column, options, video=True)
-        self._pending: list[tuple[VideoSource, list[np.ndarray]]] = []
-        self._latest: VideoSource | None = None
+        self._pending: list[list[Excerpt]] = []  # the rows of each video
+        self._latest: Path | None = None
         self.pending_bytes = 0
 
     def add(self, video: VideoSource, frames: np.ndarray) -> None:
-        """Adds a row for each of those frames, at the next `copy`."""
-        is_new = video is not self._latest
+        """Adds a row for each of those frames, at a later `copy`."""
+        is_new = video.path != self._latest
         if is_new:
             self.pending_bytes += video.length
         if is_new or not self._pending:
-            self._pending.append((video, []))
-        _, pending_frames = self._pending[-1]
-        pending_frames.append(frames)
-        self._latest = video
+            self._pending.append([])
+        self._pending[-1].append(Excerpt(video, frames))
+        self._latest = video.path
 
-    def copy(self) -> None:
+    def copy(self, is_last: bool) -> None:
+        """A video of several episodes waits until it is known which of them are stored."""
         pending = self._pending
         self._pending = []
         self.pending_bytes = 0
-        for video, parts in pending:
+        if pending and not is_last and pending[-1][0].video.share is not None:
+            self._pending = [pending.pop()]
+        for rows in pending:
             runtime.check()
-            frames = np.concatenate(parts)
-            breaks = np.flatnonzero(np.diff(frames) != 1) + 1
-            for run in np.split(frames, breaks):
-                self._write_run(video, int(run[0]), len(run))
+            for video, frames in _without_others(rows):
+                for run in runs_of(frames):
+                    self._write_run(video, run.start, len(run))
 
     def _write_run(self, video: VideoSource, first_frame: int, count: int) -> None:
         """Rows for consecutive frames. The video is copied unless the open file already has it."""
@@ -98,6 +102,16 @@ class VideoWriter:
 
     def abort(self) -> None:
         self._writer.abort()
+
+
+def _without_others(rows: list[Excerpt]) -> list[Excerpt]:
+    try:
+        return without_others(rows)
+    except BadValue as fault:
+        raise DataError(
+            f"The frames of other episodes cannot be cut out of {rows[0].video.path}: {fault.cause}.",
+            remedy="Import all episodes of that video or none, or replace it with one that FFmpeg plays.",
+        ) from None
 
 
 def _copy(file: VideoFormatWriter, video: VideoSource, checksummer: Checksummer) -> int:

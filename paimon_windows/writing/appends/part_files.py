@@ -48,7 +48,7 @@ class PartWriter:
         if self._pending_bytes >= _BATCH_BYTES:
             self._call(self._hand_over)
         if sum(writer.pending_bytes for writer in self._videos.values()) >= _COPY_BYTES:
-            self._copy_videos_beside(self._hand_over)
+            self._copy_videos_beside(self._hand_over, is_last=False)
 
     def _begin_part(self) -> None:
         self._writer = data_files.new_writer(self._target.table, self._schema.names)
@@ -63,9 +63,9 @@ class PartWriter:
         self._pending_bytes = 0
         self._writer.write_arrow(rows.cast(self._schema))
 
-    def _copy_videos_beside(self, other_work: Callable[[], None]) -> None:
+    def _copy_videos_beside(self, other_work: Callable[[], None], is_last: bool) -> None:
         """Each column has files of its own, so they can be written side by side."""
-        work = [other_work, *(writer.copy for writer in self._videos.values())]
+        work = [other_work, *(partial(writer.copy, is_last) for writer in self._videos.values())]
         runtime.each(self._call, work, MAX_THREADS, "Copying videos", 0, timed=False)
 
     def end_part(self) -> None:
@@ -79,7 +79,7 @@ class PartWriter:
             self._hand_over()
             files.extend(data_files.finished_files(self._target.table, rows_writer, self._schema.names))
 
-        self._copy_videos_beside(write_rows)
+        self._copy_videos_beside(write_rows, is_last=True)
         for writer in self._videos.values():
             files += self._call(writer.finish)
         data_files.note_bounds(self._target.table, files[0], pa.table({EPISODE: self._episodes}), EPISODE)

@@ -68,18 +68,15 @@ def image_cautions(survey: ExportSurvey) -> Iterator[str]:
             yield f"The colours of {column!r} are rounded to 8 bits, which is all that LeRobot has."
 
 
-def video_cautions(cameras: Sequence[CameraWriter], episodes: int, format: str) -> Iterator[str]:
+def video_cautions(cameras: Sequence[CameraWriter], episodes: int) -> Iterator[str]:
     for camera in cameras:
         column = camera.feature.column
         if camera.encoded:
-            caution = (
+            yield (
                 f"{column!r} had to be encoded again in {len(camera.encoded):,} of {episodes:,} episodes "
                 f"({arguments.listing(camera.encoded, 10)}), as it has to be turned upright, or its packets cannot be "
                 "cut there or do not go into an MP4. That loses nothing, but takes more room."
             )
-            if format != "3.0":
-                caution += " Format 3.0 can copy more cuts."
-            yield caution
         if camera.longest_seek > SLOW_SEEK_FRAMES:
             yield (
                 f"{column!r} has open groups of pictures, in which LeRobot cannot seek. It reads the right frames, "

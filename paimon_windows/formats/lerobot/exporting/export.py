@@ -38,7 +38,6 @@ class Exported:
         renamed: The features whose columns have other names, by column.
         left_out: The columns that LeRobot cannot hold, each with the reason.
         encoded: For each camera that could not be copied throughout, the table's episodes that were encoded again.
-        spare_frames: The frames in the videos that no row points to. They make a cut possible without encoding.
         notes: Whether the frames were put on another clock, and how many were left out.
     """
 
@@ -49,7 +48,6 @@ class Exported:
     renamed: dict[str, str]
     left_out: dict[str, str]
     encoded: dict[str, list[int | str]]
-    spare_frames: int
     notes: tuple[str, ...] = ()
 
 
@@ -104,7 +102,7 @@ def export_lerobot(
     with appearing_at(path) as hidden, DatasetWriter(hidden, format, frames, survey, video_options) as writer:
         _write_episodes(writer, frames, survey)
         writer.finish()
-        for caution in (*image_cautions(survey), *video_cautions(writer.cameras, survey.episodes, format)):
+        for caution in (*image_cautions(survey), *video_cautions(writer.cameras, survey.episodes)):
             warnings.warn(caution, PaimonWindowsWarning, stacklevel=2)
 
     return Exported(
@@ -115,7 +113,6 @@ def export_lerobot(
         renamed={column: feature.name for column, feature in survey.features.items() if feature.name != column},
         left_out=survey.left_out,
         encoded={camera.feature.column: camera.encoded for camera in writer.cameras if camera.encoded},
-        spare_frames=sum(camera.spare_frames for camera in writer.cameras),
         notes=tuple(frames.notes),
     )
 

@@ -231,6 +231,8 @@ class DatasetWriter(ExitStack):
         layout = self._layout
         metadata = self._frames.metadata
         layout.finish_list()
+        for camera in self.cameras:
+            camera.finish()
         self.close()
         layout.write_texts("task", dict(enumerate(self._survey.tasks)))
         if SUBTASK_INDEX in self._survey.features:

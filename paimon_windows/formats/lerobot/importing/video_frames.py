@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from ....errors import DataError
+from ....media.video.files import Share
 from ....media.video.survey import VideoSurvey
 from ....writing.recording import Clip
 from .episodes import ListedEpisode
@@ -22,13 +25,25 @@ class EpisodeVideo:
         self._video = video
         self._part = episode.videos[camera]
         self._tolerance = _TOLERANCE / folder.fps
+        self._ordered_times = video.times
+        if video.damaged:  # such frames have no time, and take that of the one before for a search
+            self._ordered_times = np.fmax.accumulate(np.nan_to_num(video.times, nan=-np.inf))
         self._first_frame = self._first_of_one_for_each_row()
+        self._source = video.source
+        if folder.is_v3:  # before that format, each episode has a video of its own
+            self._source = replace(video.source, share=Share(self._own_frames(), len(video.times)))
 
     def clip(self, frames: np.ndarray, times: np.ndarray) -> Clip:
         """For the rows that have those places in the episode, and those timestamps."""
         if self._first_frame is None:
-            return Clip(self._video.source, self._shown_at(frames, times))
-        return Clip(self._video.source, self._first_frame + frames)
+            return Clip(self._source, self._shown_at(frames, times))
+        return Clip(self._source, self._first_frame + frames)
+
+    def _own_frames(self) -> range:
+        if self._first_frame is not None:
+            return range(self._first_frame, self._first_frame + self._episode.length)
+        ends = np.array([self._part.start, self._part.stop]) - self._tolerance
+        return range(*self._ordered_times.searchsorted(ends))
 
     def _first_of_one_for_each_row(self) -> int | None:
         """If the episode's part of the video has one frame for each row. Then a real clock's timestamps do no harm."""
@@ -45,9 +60,7 @@ class EpisodeVideo:
         """As in LeRobot, a row's frame is the one that is shown at its timestamp."""
         video = self._video
         wanted = self._part.start + times
-        ordered_times = video.times
-        if video.damaged:  # such frames have no time, and take that of the one before for the search
-            ordered_times = np.fmax.accumulate(np.nan_to_num(video.times, nan=-np.inf))
+        ordered_times = self._ordered_times
         numbers = np.minimum(ordered_times.searchsorted(wanted - self._tolerance), len(ordered_times) - 1)
         is_near = np.abs(video.times[numbers] - wanted) <= self._tolerance
         is_within_part = wanted + self._tolerance < self._part.stop
