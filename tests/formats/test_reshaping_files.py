@@ -85,6 +85,10 @@ def test_arrays_keep_their_speed_and_their_integers(tmp_path):
     pw.import_hdf5(timed, tmp_path / "slow", fps=5)
     assert column(tmp_path / "slow", "step").tolist() == [0, 2, 4, 6]
     assert pw.import_hdf5(timed, tmp_path / "said", fps=5, skip=["timestamp"]).frames == 7
+    for unit, kept in ((10**3, 4), (10**9, 4), (0, 7)):  # and a mere counter
+        times = 17 * 10**8 * unit + steps * (unit // 10 or 1)
+        path = write_hdf5(tmp_path / f"{unit}.hdf5", {"step": steps, "timestamp": times})
+        assert pw.import_hdf5(path, tmp_path / str(unit), fps=5).frames == kept
 
     long = write_hdf5(tmp_path / "long.hdf5", {"step": steps + 2**53, "half": steps / 2})
     with pytest.raises(pw.DataError, match="'step' has integers that the feature's float64 cannot hold.*--feature"):

@@ -74,8 +74,9 @@ def video_cautions(cameras: Sequence[CameraWriter], episodes: int) -> Iterator[s
         if camera.encoded:
             yield (
                 f"{column!r} had to be encoded again in {len(camera.encoded):,} of {episodes:,} episodes "
-                f"({arguments.listing(camera.encoded, 10)}), as it has to be turned upright, or its packets cannot be "
-                "cut there or do not go into an MP4. That loses nothing, but takes more room."
+                f"({arguments.listing(camera.encoded, 10)}), as its rows skip or repeat frames, it has to be turned "
+                "upright, or its packets cannot be cut there or do not go into an MP4. That loses nothing, but takes "
+                "more room."
             )
         if camera.longest_seek > SLOW_SEEK_FRAMES:
             yield (
