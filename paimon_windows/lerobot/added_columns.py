@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .. import arguments
@@ -32,6 +32,32 @@ def is_policy_feature(name: str) -> bool:
     return is_observation(name) or name == ACTION
 
 
+def _name_and_column(text: str, columns: Collection[str]) -> tuple[str, str]:
+    """The name is empty unless the text is `NEW=OLD`."""
+    if text in columns or "=" not in text:
+        return "", text
+    name, column = text.split("=", 1)
+    return name.strip(), column.strip()
+
+
+def asked_of(asked: Sequence[str], own_columns: Collection[str], all_columns: Collection[str]) -> list[str]:
+    """Those that are for one of a mixture's tables. `NEW=OLD` is for the tables that have OLD, if any has."""
+    own = []
+    for text in asked:
+        name, column = _name_and_column(text, all_columns)
+        is_for_others = name and column in all_columns and column not in own_columns
+        if not is_for_others:
+            own.append(text)
+    return own
+
+
+def with_added(recorded: Mapping[str, ColumnFeature], added: Mapping[str, ColumnFeature]) -> dict[str, ColumnFeature]:
+    """A camera that has got another name loses its former, or a new policy would read it twice."""
+    cameras = {each.column for each in added.values() if each.feature.is_camera}
+    kept = {name: each for name, each in recorded.items() if name in added or each.column not in cameras}
+    return kept | dict(added)
+
+
 @dataclass(frozen=True)
 class ColumnAdder:
     snapshot: Snapshot
@@ -56,9 +82,7 @@ class ColumnAdder:
         return {name: self._examined(name, each) for name, each in added.items()}
 
     def _declared(self, text: str) -> tuple[str, ColumnFeature]:
-        name, column = "", text
-        if text not in self.snapshot.column_names and "=" in text:
-            name, column = (part.strip() for part in text.split("=", 1))
+        name, column = _name_and_column(text, self.snapshot.column_names)
         arguments.require_column(_ENTRY, column, self.snapshot.column_names)
         feature = declared_feature(self.snapshot, self.metadata, column)
         if feature is None:

@@ -1,12 +1,12 @@
 """The plug-in's part of a checkpoint of `lerobot-train`: two files in its `training_state/`.
 
-One has the table's `Description` and the loader's state, and the other each rank's random state.
+One has each table's `Description` and the loader's state, and the other each rank's random state.
 """
 
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -28,7 +28,7 @@ RandomState = TypedDict("RandomState", {"global": dict[str, torch.Tensor], "augm
 
 @dataclass(frozen=True)
 class RunState:
-    description: Description
+    tables: list[Description]  # that of --dataset.root first
     loader: dict[str, Any]  # its `state_dict()`
 
 
@@ -55,15 +55,18 @@ def load_state(folder: Path) -> RunState:
         version = saved["state_version"]
         if version > _STATE_VERSION:
             raise ValueError("it is from a newer version of paimon_windows")
-        description = Description(**saved["description"])
+        if version <= 2:
+            saved["tables"] = [_description_of_earlier(saved["description"], version)]
+        tables = [Description(**each) for each in saved["tables"]]
         loader = saved["loader"]
     except (ValueError, KeyError, TypeError) as error:
         raise CheckpointMismatch(f"{path} cannot be read: {error}.", remedy="Resume from another checkpoint.") from None
-    if version == 1:  # whose policy has learnt from videos as they are stored
-        description = replace(description, is_upright=False)
-    if version <= 2:
-        description = replace(description, filters_frames=False)
-    return RunState(description, loader)
+    return RunState(tables, loader)
+
+
+def _description_of_earlier(saved: dict[str, Any], version: int) -> dict[str, Any]:
+    """A policy of version 1 has learnt from videos as they are stored."""
+    return saved | {"is_upright": version > 1, "filters_frames": False}
 
 
 def load_random_states(folder: Path) -> tuple[int, list[RandomState]]:

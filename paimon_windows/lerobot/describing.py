@@ -1,10 +1,10 @@
-"""Makes the `Description` of a new run. It writes nothing to the table, so a refusal leaves no trace there."""
+"""Makes the `Description` of a table for a new run. It writes nothing to the table, so a refusal leaves no trace."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from lerobot.datasets.utils import DatasetInfo
@@ -14,11 +14,11 @@ from ..table.metadata import Metadata
 from ..table.source import Source
 from ..table.statistics.entries import Entries
 from ..table.storage.names import plain_name
-from .added_columns import ColumnAdder, is_policy_feature
+from .added_columns import ColumnAdder, is_policy_feature, with_added
 from .description import STORAGE_FORMAT, Description
 from .entries import cache_of, columns_of, for_storage
 from .episodes import held_out_episodes, list_episodes
-from .features import recorded_features, whites_of
+from .features import ColumnFeature, recorded_features, whites_of
 from .frames import SelectedFrames
 from .options import holds_secret
 from .statistics import Measurer, kept_statistics
@@ -28,22 +28,56 @@ _NOMINAL_FPS = 30
 logger = logging.getLogger("paimon_windows")
 
 
-def describe(
-    table: str,
+@dataclass(frozen=True)
+class TableDraft:
+    """What is known of a table before its statistics are measured."""
+
+    source: Source
+    description: Description  # without features
+    features: dict[str, ColumnFeature]  # by LeRobot's names
+    measurer: Measurer
+    trained_frames: int
+
+    def measured(self) -> Description:
+        """For a run on this table alone."""
+        kept: Entries = {}
+        if self.trained_frames == self.description.info["total_frames"]:
+            snapshot = self.source.open()
+            kept = kept_statistics(snapshot, Metadata(self.source, snapshot), self.trained_frames, self.features)
+        statistics = self.measurer.statistics(self.features, kept)
+        return self.finished(list(statistics), statistics)
+
+    def finished(self, names: Sequence[str], statistics: Entries) -> Description:
+        """With those of its features, in that order."""
+        description = self.description
+        features = {name: self.features[name] for name in names}
+        return replace(
+            description,
+            columns={name: each.column for name, each in features.items()},
+            info=description.info | {"features": {name: each.feature.entry for name, each in features.items()}},
+            stats={name: entry for name, entry in statistics.items() if entry},
+            whites=whites_of(features),
+        )
+
+
+def describe(table: str, revision: str | None, options: Mapping[str, str]) -> Description:
+    """Of all the episodes that the options leave."""
+    return draft(open_revision(table, revision, options), revision, options, columns_of(options)).measured()
+
+
+def draft(
+    source: Source,
     revision: str | None,
     options: Mapping[str, str],
+    columns: Sequence[str],
     *,
     episodes: Iterable[int] | None = None,
     excluded: Collection[int] = (),
     eval_split: float = 0,
     renamed: Mapping[str, str] = MappingProxyType({}),
     needs_rgb_statistics: bool = True,
-) -> Description:
-    """Of the latest version, or of that which `revision` names: a snapshot by its id, or else a pin if it exists.
-
-    `renamed` is `--rename_map`, and the other named arguments are those of `--dataset`.
-    """
-    source = _open(table, revision, options)
+) -> TableDraft:
+    """`columns` are to be added, `renamed` is `--rename_map`, and the other named arguments are of `--dataset`."""
     description = _without_features(source, revision, options)
     small = description.small
     if episodes is None:
@@ -51,39 +85,31 @@ def describe(
     excluded = set(excluded)
     numbers = description.select([number for number in episodes if number not in excluded], options)
     held_out = held_out_episodes(numbers, description.episodes["tasks"], eval_split)
-    trained = description.frames(sorted(set(numbers) - held_out), options)
+    trained = sorted(set(numbers) - held_out)
     selected = description.frames(numbers, options)
 
     snapshot = source.open()
     metadata = Metadata(source, snapshot)
     recorded = recorded_features(snapshot, metadata, selected, small, renamed)
-    added = ColumnAdder(snapshot, metadata, selected, small, renamed).features(columns_of(options), recorded)
-    features = recorded | added
+    added = ColumnAdder(snapshot, metadata, selected, small, renamed).features(columns, recorded)
+    inputs = [name for name in added if is_policy_feature(renamed.get(name, name))]
+    extras = [name for name in added if name not in inputs]
 
-    kept: Entries = {}
-    all_frames = description.info["total_frames"]
-    if sum(trained.episode_lengths().values()) == all_frames:
-        kept = kept_statistics(snapshot, metadata, all_frames, recorded)
     evaluated = None
     if held_out:
         evaluated = description.frames(sorted(held_out), options)
-    statistics = Measurer(trained, evaluated, small, needs_rgb_statistics).statistics(features, kept)
-
-    usable = {name: each for name, each in features.items() if name in statistics}
-    inputs = [name for name in added if is_policy_feature(renamed.get(name, name))]
-    return replace(
-        description,
-        columns={name: each.column for name, each in usable.items()},
-        info=description.info | {"features": {name: each.feature.entry for name, each in usable.items()}},
-        stats={name: entry for name, entry in statistics.items() if entry},
-        held_out=sorted(held_out),
-        whites=whites_of(usable),
-        added_features=inputs,
-        added_extras=[name for name in added if name not in inputs],
+    measurer = Measurer(description.frames(trained, options), evaluated, small, needs_rgb_statistics)
+    return TableDraft(
+        source,
+        replace(description, trained=trained, added_features=inputs, added_extras=extras),
+        with_added(recorded, added),
+        measurer,
+        trained_frames=sum(measurer.trained.episode_lengths().values()),
     )
 
 
-def _open(table: str, revision: str | None, options: Mapping[str, str]) -> Source:
+def open_revision(table: str, revision: str | None, options: Mapping[str, str]) -> Source:
+    """The latest version, or that which `revision` names: a snapshot by its id, or else a pin if it exists."""
     storage = for_storage(options)
     if revision and revision.isdecimal():
         return Source(table, storage_options=storage, snapshot_id=int(revision))

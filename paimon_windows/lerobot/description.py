@@ -7,18 +7,15 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from lerobot.utils.constants import HF_LEROBOT_HOME
 
 from ..dataset.columns.encoded_image import EncodedImage
 from ..digests import digest
 from ..errors import ArgumentError, TableError
 from ..formats.lerobot.features import Feature
-from ..table import versions
 from ..table.key_columns import TASK_INDEX
 from ..table.lerobot import TASK
 from ..table.notes import spelled
@@ -33,6 +30,11 @@ _FILE = "meta/table.json"
 Secrets = Mapping[str, str] | None  # options for the storage, which a description does not hold
 
 
+def tasks_frame(tasks: Iterable[tuple[int, str]]) -> pd.DataFrame:
+    """As LeRobot keeps them."""
+    return pd.DataFrame(tasks, columns=[TASK_INDEX, TASK]).set_index(TASK)
+
+
 @dataclass(frozen=True)
 class Description:
     """Its fields are a saved format: see `checkpoint.py`."""
@@ -42,14 +44,14 @@ class Description:
     revision: str | None
     snapshot_id: int
     fingerprint: str
-    columns: dict[str, str]  # the column of each feature
+    columns: dict[str, str]  # the column of each feature. A mixture's tables have their features in one order
     info: dict[str, Any]  # as LeRobot's meta/info.json
-    stats: dict[str, Entry]
+    stats: dict[str, Entry]  # in a mixture, the first table has those of all, and the others none
     tasks: list[tuple[int, str]]  # each as its number and its text
     episodes: dict[str, list[Any]]  # by column, as in LeRobot's meta/episodes
     is_upright: bool = True  # whether videos are turned as their metadata says
     filters_frames: bool = True  # or else `where` keeps only the episodes of which every frame passes
-    held_out: list[int] = field(default_factory=list)  # the selected episodes that the statistics leave out
+    trained: list[int] | None = None  # the episodes of the statistics, which a dataset reads unless it names others
     whites: dict[str, int] = field(default_factory=dict)  # of the colour cameras whose pictures are not uint8
     # What the entry `columns` adds: features of the policy, and what only goes along in its batches.
     added_features: list[str] = field(default_factory=list)
@@ -62,7 +64,7 @@ class Description:
             raise TableError(
                 f"Snapshot {self.snapshot_id} of {source.location} holds other data than the run began with. This is "
                 "another table, or it was rolled back or recreated.",
-                remedy="Give the table that the run began with as --dataset.root.",
+                remedy="Give the table that the run began with.",
             )
         return source
 
@@ -75,23 +77,6 @@ class Description:
 
     def filtered(self, where: str | None, episodes: Iterable[int] | None, secrets: Secrets) -> SelectedFrames:
         return SelectedFrames(self.source(secrets, where=where, episodes=episodes), cache_of(self.options))
-
-    def pin(self, secrets: Secrets = None) -> None:
-        """Makes the pin that `revision` names, if it is new."""
-        if self.revision is None or self.revision.isdecimal():
-            return
-        source = self.source(secrets)
-        location = source.location
-        snapshot = source.open().stored
-        assert snapshot is not None
-        pin = partial(versions.pin_at, location.open(), location, self.revision, snapshot)
-        pinned = location.attempt("tag the snapshot", pin)
-        if pinned.id != self.snapshot_id:
-            raise TableError(
-                f"While this run was starting on snapshot {self.snapshot_id} of {location}, another has made the pin "
-                f"{self.revision!r} at snapshot {pinned.id}.",
-                remedy="Start it again, and it reads that one.",
-            )
 
     @property
     def small(self) -> EncodedImage | None:
@@ -141,9 +126,9 @@ class Description:
             )
         return selected
 
-    def as_folder(self) -> Path:
+    def as_folder(self, parent: Path) -> Path:
         """A folder with only a `meta/`. Its name follows from its content, so any number of processes may make it."""
-        root = Path(HF_LEROBOT_HOME, "paimon-windows", digest(asdict(self)))
+        root = parent / digest(asdict(self))
         if root.exists():
             return root
         root.parent.mkdir(parents=True, exist_ok=True)
@@ -161,8 +146,7 @@ class Description:
         episodes_file = root / "meta/episodes/chunk-000/file-000.parquet"
         episodes_file.parent.mkdir(parents=True)
         pd.DataFrame(self.episodes).to_parquet(episodes_file)
-        tasks = pd.DataFrame(self.tasks, columns=[TASK_INDEX, TASK])
-        tasks.set_index(TASK).to_parquet(root / "meta/tasks.parquet")
+        tasks_frame(self.tasks).to_parquet(root / "meta/tasks.parquet")
         (root / "meta/info.json").write_text(json.dumps(self.info))
         (root / "meta/stats.json").write_text(json.dumps(self.stats))
         (root / _FILE).write_text(json.dumps(asdict(self)))

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from ..cache.settings import Cache
 from ..dataset.columns.encoded_image import EncodedImage
@@ -14,9 +17,11 @@ ANCHORS = "anchors"
 COLUMNS = "columns"
 SIZE = "size"
 QUALITY = "quality"
+MORE_TABLES = "more_tables"
+WEIGHTS = "weights"
 CACHE_DIRECTORY = "cache.directory"
 CACHE_BYTES = "cache.max_bytes"
-OWN_OPTIONS = (WHERE, ANCHORS, COLUMNS, SIZE, QUALITY, CACHE_DIRECTORY, CACHE_BYTES)
+OWN_OPTIONS = (WHERE, ANCHORS, COLUMNS, SIZE, QUALITY, MORE_TABLES, WEIGHTS, CACHE_DIRECTORY, CACHE_BYTES)
 
 _NOTHING = ("", "none", "null")  # LeRobot makes a text of every value, a null included
 _SIZE = re.compile(r"[\[(]?\s*(?P<height>\d{1,9})(?:\s*[x×*, ]\s*(?P<width>\d{1,9}))?\s*[\])]?", re.IGNORECASE)
@@ -35,7 +40,7 @@ def for_storage(options: Mapping[str, str]) -> dict[str, str]:
 
 def cache_of(options: Mapping[str, str]) -> Cache:
     max_bytes = None
-    if CACHE_BYTES in options:
+    if entry(options, CACHE_BYTES):
         try:
             max_bytes = int(float(options[CACHE_BYTES]))
         except (ValueError, OverflowError):
@@ -43,7 +48,7 @@ def cache_of(options: Mapping[str, str]) -> Cache:
                 f"{CACHE_BYTES} must be a number of bytes, not {options[CACHE_BYTES]!r}.",
                 remedy="Give one such as 200e9.",
             ) from None
-    return Cache(options.get(CACHE_DIRECTORY), max_bytes)
+    return Cache(entry(options, CACHE_DIRECTORY), max_bytes)
 
 
 def small_frames_of(options: Mapping[str, str]) -> EncodedImage | None:
@@ -78,7 +83,39 @@ def _quality(text: str | None) -> int | None:
     return int(text)
 
 
+def _listed(options: Mapping[str, str], key: str) -> list[str]:
+    """Of a text with commas, or of a list, which LeRobot has made a text of."""
+    text = entry(options, key) or ""
+    parts = text.split(",")
+    if text.startswith("["):
+        with suppress(SyntaxError, ValueError, TypeError):
+            parts = [str(part) for part in ast.literal_eval(text)]
+    return [part.strip() for part in parts if part.strip()]
+
+
 def columns_of(options: Mapping[str, str]) -> list[str]:
     """Each is a column's name, or `NEW=OLD`."""
-    parts = [part.strip() for part in (entry(options, COLUMNS) or "").split(",")]
-    return sorted({part for part in parts if part})
+    return sorted(set(_listed(options, COLUMNS)))
+
+
+def more_tables_of(options: Mapping[str, str]) -> list[str]:
+    return _listed(options, MORE_TABLES)
+
+
+def weights_of(options: Mapping[str, str]) -> list[float] | None:
+    """That of `--dataset.root`, and those of `more_tables`. None goes by the tables' sizes."""
+    texts = _listed(options, WEIGHTS)
+    if not texts:
+        return None
+    count = 1 + len(more_tables_of(options))
+    weights = []
+    with suppress(ValueError):
+        weights = [float(text) for text in texts]
+    are_shares = all(weight >= 0 for weight in weights) and 0 < sum(weights) < math.inf
+    if len(weights) != count or not are_shares:
+        raise ArgumentError(
+            f"{WEIGHTS} in --dataset.storage_options must have a number for --dataset.root and for each of the "
+            f"{count - 1} {MORE_TABLES}, none negative and not all zero. It is {options[WEIGHTS]!r}.",
+            remedy='Give such as "3,1" for two tables, or leave it out to go by their sizes.',
+        )
+    return weights

@@ -16,12 +16,11 @@ from lerobot.datasets import LeRobotDataset, register_dataset_reader
 from lerobot.scripts import lerobot_train
 
 from ..errors import CheckpointMismatch
-from ..table.storage.names import local_path
 from . import reader
 from .checkpoint import START_ANEW, STATE_FILE, state_folder
 from .compatibility import require_functions
 from .description import STORAGE_FORMAT
-from .options import names_table, refuse_secrets, refuse_unsupported
+from .options import names_table, refuse_secrets, refuse_unsupported, spell_tables_in_full
 from .preprocessing import accept_own_step
 from .run import Datasets, Loaders, TrainingRun
 
@@ -65,11 +64,8 @@ class Hooks:
             return original(cfg)
         refuse_secrets(cfg)
         refuse_unsupported(cfg)
-        # What the checkpoints will say. Without the plug-in, LeRobot would download into a table's plain path.
-        cfg.dataset.video_backend = "pyav"
-        path = local_path(cfg.dataset.root)
-        if path is not None:
-            cfg.dataset.root = Path(path).expanduser().absolute().as_uri()
+        cfg.dataset.video_backend = "pyav"  # which is what the checkpoints will say
+        spell_tables_in_full(cfg)
         accelerator = original(cfg)
         lerobot_train.init_logging(accelerator=accelerator)
         logging.getLogger("pypaimon").setLevel(logging.WARNING)  # or LeRobot's log gets a line for each scan

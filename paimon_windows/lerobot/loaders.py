@@ -11,13 +11,16 @@ from lerobot.datasets import LeRobotDataset
 from ..device.copies import BatchDict
 from ..loader.window_loader import WindowLoader
 from ..table.key_columns import TASK_INDEX
+from .mixtures.reader import MixedReader
 from .reader import LeRobotSample, TableReader
+
+RunReader = TableReader | MixedReader
 
 
 class TrainingLoader(WindowLoader):
     """Accelerate leaves it alone, and it has the `sampler` and the `set_epoch` that the script asks for."""
 
-    reader: TableReader
+    reader: RunReader
     keeps_workers: bool
 
     def __iter__(self) -> Iterator[BatchDict]:
@@ -32,10 +35,14 @@ class HeldOut(torch.utils.data.Dataset[LeRobotSample]):
 
     absolute_to_relative_idx = None  # which LeRobot asks for, and uses only to drop frames
 
-    def __init__(self, dataset: LeRobotDataset, reader: TableReader):
+    def __init__(self, dataset: LeRobotDataset, reader: RunReader):
         self.meta = dataset.meta
         self.episodes = dataset.episodes
         self._reader = reader
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker needs no `meta`, whose files are gone once the run has started."""
+        return {"_reader": self._reader}
 
     def __len__(self) -> int:
         return len(self._reader)

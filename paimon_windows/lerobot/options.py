@@ -14,9 +14,10 @@ from lerobot.configs.train import TrainPipelineConfig
 
 from .. import arguments
 from ..errors import ArgumentError
+from ..table.paimon.exclusive import SINGLE_WRITER
 from ..table.storage.names import local_path
 from ..table.storage.secrets import is_secret
-from .entries import ANCHORS, COLUMNS, OWN_OPTIONS, WHERE, for_storage
+from .entries import ANCHORS, COLUMNS, MORE_TABLES, OWN_OPTIONS, WHERE, for_storage, more_tables_of
 
 # Any other field of --dataset, such as one of a later version, must keep its default.
 _HONOURED = {
@@ -63,6 +64,25 @@ def names_table(root: str | None) -> bool:
 
 def storage_options_of(cfg: TrainPipelineConfig) -> dict[str, str]:
     return dict(getattr(cfg.dataset, "storage_options", None) or {})  # lerobot 0.7.0 has none
+
+
+def tables_of(cfg: TrainPipelineConfig) -> list[str]:
+    return [cfg.dataset.root, *more_tables_of(storage_options_of(cfg))]
+
+
+def spell_tables_in_full(cfg: TrainPipelineConfig) -> None:
+    """For the checkpoints, which may be resumed in another folder. A URI keeps LeRobot from downloading into a path."""
+    root, *others = map(_as_uri, tables_of(cfg))
+    cfg.dataset.root = root
+    if others:
+        cfg.dataset.storage_options[MORE_TABLES] = ",".join(others)
+
+
+def _as_uri(table: str) -> str:
+    path = local_path(table)
+    if path is None:
+        return table
+    return Path(path).expanduser().absolute().as_uri()
 
 
 def holds_secret(key: str, value: str) -> bool:
@@ -134,14 +154,17 @@ def _training_refusals(cfg: TrainPipelineConfig) -> Iterator[str]:
         yield "--sample_weighting: it reads the scores/ of a folder, which a table does not have"
     if cfg.reward_model is not None and cfg.reward_model.type == "sarm":
         yield "--reward_model.type=sarm: it reads annotations from the meta/ of a folder"
+    measures_on_its_own = cfg.policy is not None and cfg.policy.type == "groot" and cfg.policy.use_relative_actions
+    if measures_on_its_own and len(tables_of(cfg)) > 1:
+        yield f"--policy.use_relative_actions with {MORE_TABLES}: GR00T would measure them on the first table alone"
 
 
 def _storage_refusals(cfg: TrainPipelineConfig) -> Iterator[str]:
-    is_remote = local_path(cfg.dataset.root) is None
+    is_remote = any(local_path(table) is None for table in tables_of(cfg))
     known = arguments.listing(OWN_OPTIONS)
     if is_remote:
         known += ", and pypaimon's, such as s3.endpoint"
     for key in for_storage(storage_options_of(cfg)):
         may_be_pypaimons = "." in key and not key.startswith("cache.")
-        if not (is_remote and may_be_pypaimons):
+        if not (is_remote and may_be_pypaimons) and key != SINGLE_WRITER:
             yield f"{key!r} in --dataset.storage_options: this table takes {known}"

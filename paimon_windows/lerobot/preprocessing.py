@@ -12,6 +12,7 @@ from lerobot.processor import DataProcessorPipeline, ProcessorStep, RenameObserv
 from lerobot.utils.feature_utils import dataset_to_policy_features
 
 from ..formats.lerobot.processor import SmallFramesStep
+from ..plan.spec import DATASET_INDEX
 from .compatibility import changed
 from .description import Description
 
@@ -48,7 +49,10 @@ def fit_input_features(
             input_features[name] = PolicyFeature(features[camera].type, tuple(features[camera].shape))
 
 
-def fit_preprocessor(preprocessor: DataProcessorPipeline, description: Description, renamed: Mapping[str, str]) -> None:
+def fit_preprocessor(
+    preprocessor: DataProcessorPipeline, tables: Sequence[Description], renamed: Mapping[str, str]
+) -> None:
+    description = tables[0]  # whose names the batches have
     small = description.small
     if small is not None:
         cameras = [renamed.get(camera, camera) for camera in description.colour_cameras]
@@ -60,7 +64,9 @@ def fit_preprocessor(preprocessor: DataProcessorPipeline, description: Descripti
         )
     else:
         _log_inherited_step(preprocessor.steps)
-    extras = [renamed.get(name, name) for name in description.added_extras]
+    extras = [renamed.get(name, name) for table in tables for name in table.added_extras]
+    if len(tables) > 1:
+        extras.append(DATASET_INDEX)
     if extras:
         preprocessor.to_transition = partial(_with_extras, preprocessor.to_transition, extras)
 

@@ -11,9 +11,11 @@ import numpy as np
 import torch
 from lerobot.datasets import BaseDatasetReader
 from lerobot.datasets.feature_utils import check_delta_timestamps, get_delta_indices
+from lerobot.utils.constants import HF_LEROBOT_HOME
 
 from ..dataset.window_dataset import WindowDataset
-from ..errors import TableError
+from ..device.copies import BatchDict
+from ..errors import ArgumentError, TableError
 from ..formats.lerobot.decoders import decoder_of
 from ..formats.lerobot.processor import prepared_key
 from ..plan.spec import mask_name
@@ -23,9 +25,11 @@ from ..transforms.in_workers import InWorkers
 from ..transforms.per_window import PerWindow
 from .describing import describe
 from .description import Description
+from .entries import MORE_TABLES, more_tables_of
 from .episodes import numbered_tasks
 from .frames import WINDOW_KEYS
 from .options import names_table
+from .pins import make_pins
 
 if TYPE_CHECKING:
     from lerobot.datasets import LeRobotDatasetMetadata
@@ -56,11 +60,15 @@ class TableReader(BaseDatasetReader):
         self._return_uint8 = return_uint8
         self._depth_unit = depth_output_unit
         self.set_image_transforms(image_transforms)
+        if episodes is None:  # as when GR00T opens a run's dataset again, to measure relative actions
+            episodes = self._description.trained
         self.episodes = self._description.select(episodes, storage_options)
         self._selected = self._description.frames(self.episodes, storage_options)
         self._unfiltered = self._description.filtered(None, self.episodes, storage_options)
         self._rules: dict[str, Any] = {"anchors": self._description.anchors}  # for the frames that anchor a window
         self._has_task_column = TASK in self._selected.source.open().column_names
+        # Its tasks go by numbers that must be read, also where a mixture has no such feature.
+        self._has_task_numbers = not self._has_task_column and self._task_texts != {0: ""}
         check_delta_timestamps(delta_timestamps or {}, meta.fps, tolerance_s)
         self._offsets: dict[str, list[int]] = get_delta_indices(delta_timestamps or {}, meta.fps)
         self._samples = self._windows()
@@ -69,6 +77,8 @@ class TableReader(BaseDatasetReader):
         columns = {name: column for name, column in self._description.columns.items() if name not in WINDOW_KEYS}
         if self._has_task_column:
             columns[TASK] = TASK
+        if self._has_task_numbers:
+            columns.setdefault(TASK_INDEX, TASK_INDEX)
         whites = self._description.whites
         decode = {
             name: decoder_of(feature, self._depth_unit, self._small, whites.get(name), self._description.is_upright)
@@ -93,13 +103,13 @@ class TableReader(BaseDatasetReader):
         twin._samples = twin._windows()
         return twin
 
-    def training_windows(self) -> WindowDataset:
-        """For a `WindowLoader`, whose batches then need `as_lerobot`. As on a folder, each camera has its own draws."""
+    def training_windows(self, *then: Callable[[BatchDict], BatchDict]) -> WindowDataset:
+        """For a `WindowLoader`, whose batches need `as_lerobot`. As on a folder, each camera has its own draws."""
         augmentations = {}
         if self._image_transforms:
             for view, camera in enumerate(self._rgb_cameras):
                 augmentations[camera] = InWorkers(PerWindow(self._image_transforms, view))
-        return self._samples.with_transform(augmentations or None)
+        return self._samples.with_transform([augmentations, *then])
 
     def as_lerobot(self, windows: Mapping[str, Any], is_batch: bool) -> LeRobotSample:
         """A batch or a sample of `_windows`, with LeRobot's keys, shapes and dtypes."""
@@ -193,7 +203,7 @@ class TableReader(BaseDatasetReader):
         """Of each sample."""
         if self._has_task_column:
             return numbered_tasks(self._selected.read(TASK, **self._rules))[1]
-        if TASK_INDEX in self._features:
+        if self._has_task_numbers or TASK_INDEX in self._features:
             return self._selected.read(TASK_INDEX, **self._rules)
         return np.zeros(self.num_frames, np.int64)
 
@@ -212,9 +222,14 @@ def localize_root(
     if not names_table(str(root)):
         raise FileNotFoundError("it is no Paimon table")
     options = {key: str(value) for key, value in (storage_options or {}).items()}
+    if more_tables_of(options):
+        raise ArgumentError(
+            f"{MORE_TABLES} is for lerobot-train, and a LeRobotDataset reads one table.",
+            remedy="In a loop of your own, use a pw.Mixture.",
+        )
     try:
         description = describe(str(root), revision, options)
     except TableError as error:
         raise FileNotFoundError(str(error)) from error
-    description.pin(options)
-    return description.as_folder()
+    make_pins([description], options)
+    return description.as_folder(Path(HF_LEROBOT_HOME, "paimon-windows"))

@@ -12,14 +12,26 @@ from ..formats.lerobot.names import ACTION, STATE, is_observation, recorded_colu
 from ..formats.reshaping.suggestions import suggested_flags
 from ..table.metadata import Metadata
 from .checkpoint import START_ANEW
+from .describing import TableDraft
 from .description import Description
-from .entries import COLUMNS, QUALITY, SIZE, columns_of, entry, small_frames_of
+from .entries import (
+    COLUMNS,
+    MORE_TABLES,
+    QUALITY,
+    SIZE,
+    WEIGHTS,
+    columns_of,
+    entry,
+    more_tables_of,
+    small_frames_of,
+    weights_of,
+)
 
 _NEED_A_STATE = ("act", "diffusion")  # whose first step would end in a bare KeyError
 
 
-def require_features(cfg: TrainPipelineConfig, description: Description) -> None:
-    names = [cfg.rename_map.get(name, name) for name in description.columns]
+def require_features(cfg: TrainPipelineConfig, table: TableDraft) -> None:
+    names = [cfg.rename_map.get(name, name) for name in table.features]
     needed = []
     if cfg.policy is not None:
         needed.append(ACTION)
@@ -29,21 +41,21 @@ def require_features(cfg: TrainPipelineConfig, description: Description) -> None
         if name not in names:
             raise ArgumentError(
                 f"The policy needs {name!r}, and the table has only {arguments.listing(names)}.",
-                remedy=_how_to_make(name, description),
+                remedy=_how_to_make(name, table),
             )
-    _require_inputs_read(cfg, description)
-    if description.small is not None and not description.colour_cameras:
+    _require_inputs_read(cfg, table.description)
+    has_colours = any(each.feature.is_colour for each in table.features.values())
+    if table.description.small is not None and not has_colours:
         raise ArgumentError(
             f"{SIZE} and {QUALITY} are for colour cameras, and the table has none.", remedy="Leave them out."
         )
 
 
-def _how_to_make(name: str, description: Description) -> str:
-    source = description.source()
-    snapshot = source.open()
-    metadata = Metadata(source, snapshot)
-    columns = recorded_columns(snapshot, metadata)
-    types = {column: snapshot.arrow_type(column) for column in columns if column in description.columns.values()}
+def _how_to_make(name: str, table: TableDraft) -> str:
+    snapshot = table.source.open()
+    metadata = Metadata(table.source, snapshot)
+    usable = {each.column for each in table.features.values()}
+    types = {column: snapshot.arrow_type(column) for column in recorded_columns(snapshot, metadata) if column in usable}
     flags = suggested_flags(types, metadata.info) or f"--feature {name}=COLUMN,COLUMN"
     return (
         f"Import the recording with {flags}. If one column is all of it, it is enough to give "
@@ -70,6 +82,10 @@ def require_same_entries(saved: Mapping[str, str], given: Mapping[str, str]) -> 
         changed += [SIZE, QUALITY]
     if columns_of(saved) != columns_of(given):
         changed.append(COLUMNS)
+    if len(more_tables_of(saved)) != len(more_tables_of(given)):  # they may move
+        changed.append(MORE_TABLES)
+    elif weights_of(saved) != weights_of(given):
+        changed.append(WEIGHTS)
     if changed:
         before, now = (", ".join(f"{key}={entry(each, key)!r}" for key in changed) for each in (saved, given))
         raise CheckpointMismatch(

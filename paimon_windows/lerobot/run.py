@@ -1,4 +1,4 @@
-"""One run of `lerobot-train` on a table: its version of the table, its loaders, and how it saves and resumes."""
+"""One run of `lerobot-train` on tables: its datasets and loaders, and how it saves and resumes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import copy
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,27 +17,25 @@ from lerobot.processor import DataProcessorPipeline
 from lerobot.utils.random_utils import deserialize_rng_state, serialize_rng_state
 from torch.utils.data import DataLoader
 
-from ..errors import CheckpointMismatch, StorageError, TableError
+from ..errors import CheckpointMismatch, StorageError
 from ..loader.ranks import Ranks
 from ..table.key_columns import EPISODE
 from ..table.notes import spelled
-from ..table.versions import Expired
 from .checkpoint import START_ANEW, RandomState, RunState, load_random_states, load_state, save_state, state_folder
 from .compatibility import changed
-from .describing import describe
 from .description import Description
 from .entries import for_storage
-from .loaders import HeldOut, TrainingLoader
-from .options import storage_options_of
+from .loaders import HeldOut, RunReader, TrainingLoader
+from .meta_folders import Datasets, MetaFolders
+from .mixtures.reader import mixed_dataset
+from .opening import tables_for_new_run, tables_found_again
+from .pins import make_pins
 from .preprocessing import fit_input_features, fit_preprocessor
-from .reader import TableReader
-from .requirements import require_features, require_same_entries
 from .stored_frames import stored_frames_note
 
 if TYPE_CHECKING:
     from lerobot.distributed import ParallelDims
 
-Datasets = tuple[LeRobotDataset, LeRobotDataset | None]  # to train on, and to evaluate on
 Loaders = tuple[TrainingLoader, DataLoader | None]
 _ALL_RANKS = Ranks(None, None, None)
 _DROPPED = ("drop_n_first_frames", "drop_n_last_frames")  # which the configurations of some policies have
@@ -53,83 +50,55 @@ class TrainingRun:
         self._cfg = cfg
         self._accelerator = accelerator
         self._augmentation_generator: torch.Generator | None = None
-        # One rank looks at the table, so that all get one version and one set of statistics, whatever is committed.
+        # One rank looks at the tables, so that all get one version and one set of statistics, whatever is committed.
         opened = _ALL_RANKS.together("open the table", self._open_on_first_rank)[0]
         assert opened is not None
-        self._description, self._saved_loader = opened
+        self._tables, self._saved_loader = opened
+        self._folders = MetaFolders()
 
-    def _open_on_first_rank(self) -> tuple[Description, dict[str, Any] | None] | None:
-        """The run's version of the table, and the loader's saved state if the run is resumed."""
+    def _open_on_first_rank(self) -> tuple[list[Description], dict[str, Any] | None] | None:
+        """The run's version of each table, and the loader's saved state if the run is resumed."""
         if not self._accelerator.is_main_process:
             return None
         folder = state_folder(self._cfg)
-        if folder is not None:
-            saved = load_state(folder)
-            return self._found_again(saved.description), saved.loader
-        given = self._cfg.dataset
-        description = describe(
-            given.root,
-            given.revision,
-            storage_options_of(self._cfg),
-            episodes=given.episodes,
-            excluded=given.exclude_episodes or (),
-            eval_split=given.eval_split,
-            renamed=self._cfg.rename_map,
-            needs_rgb_statistics=not given.use_imagenet_stats,
-        )
-        require_features(self._cfg, description)
-        return description, None
-
-    def _found_again(self, saved: Description) -> Description:
-        """The table may have moved, but must still have the run's version."""
-        given = self._cfg.dataset
-        if given.revision != saved.revision:
-            raise CheckpointMismatch(
-                f"--dataset.revision is {given.revision}, but the run began with {saved.revision}, and keeps its "
-                f"snapshot {saved.snapshot_id}.",
-                remedy=START_ANEW,
-            )
-        require_same_entries(saved.options, storage_options_of(self._cfg))
-        description = replace(saved, table=given.root, options=storage_options_of(self._cfg))
-        try:
-            description.source()
-        except TableError as error:
-            remedies = [error.remedy]
-            if isinstance(error, Expired):
-                remedies.append("For lerobot-train, such a pin is --dataset.revision=NAME at the start of a run.")
-            raise CheckpointMismatch(
-                f"The run's version of the table is not there. {error.cause}", remedy=" ".join([*remedies, START_ANEW])
-            ) from None
-        return description
+        if folder is None:
+            return tables_for_new_run(self._cfg), None
+        saved = load_state(folder)
+        return tables_found_again(self._cfg, saved.tables), saved.loader
 
     def make_datasets(self, original: Callable[[TrainPipelineConfig], Datasets]) -> Datasets:
-        """LeRobot itself selects, splits and adjusts the statistics, from a `meta/` of the run's version."""
-        description = self._description
-        given = self._cfg.dataset
-        logger.info(f"Reading snapshot {description.snapshot_id} of {description.table}.")
-        deleted = set(description.episodes[EPISODE]).difference(description.lengths)
-        ignored = deleted.intersection(given.episodes or ())
+        cfg = self._cfg
+        first, *others = self._tables
+        deleted = set(first.episodes[EPISODE]).difference(first.lengths)
+        ignored = deleted.intersection(cfg.dataset.episodes or ())
         if ignored:
             logger.info(f"Ignoring episodes that were deleted from the table: {spelled(ignored)}.")
-        self._log_stored_frames()
-        fit_input_features(self._cfg.trainable_config.input_features or {}, description, self._cfg.rename_map)
-        on_folder = copy.copy(self._cfg)
-        on_folder.dataset = replace(given, root=str(description.as_folder()), revision=None)
-        dataset, eval_dataset = original(on_folder)
+        fit_input_features(cfg.trainable_config.input_features or {}, first, cfg.rename_map)
+        by_table = [self._datasets_of(table, original) for table in self._tables]
+        if not others:
+            return by_table[0]
+        trained, held_out = zip(*by_table, strict=True)
+        eval_dataset = None
+        if cfg.dataset.eval_split:
+            eval_dataset = mixed_dataset(self._tables, held_out)
+        return mixed_dataset(self._tables, trained), eval_dataset
+
+    def _datasets_of(self, table: Description, original: Callable[[TrainPipelineConfig], Datasets]) -> Datasets:
+        logger.info(f"Reading snapshot {table.snapshot_id} of {table.table}.")
+        self._log_stored_frames(table)
+        dataset, eval_dataset = self._folders.datasets(original, self._cfg, table, is_root=table is self._tables[0])
         is_new_run = self._saved_loader is None
-        if is_new_run and eval_dataset is not None and set(eval_dataset.episodes) != set(description.held_out):
-            raise changed("--dataset.eval_split holds out other episodes")
+        if is_new_run and sorted(dataset.episodes) != table.trained:
+            raise changed("other episodes are selected or held out")
         return dataset, eval_dataset
 
-    def _log_stored_frames(self) -> None:
-        description = self._description
-        cameras = [description.columns[name] for name in description.colour_cameras if name not in description.whites]
+    def _log_stored_frames(self, table: Description) -> None:
+        cameras = [table.columns[name] for name in table.colour_cameras if name not in table.whites]
         if cameras and self._accelerator.is_main_process:
-            snapshot = description.source().open()
-            logger.info(stored_frames_note(snapshot, cameras, description.small, for_storage(description.options)))
+            logger.info(stored_frames_note(table.source().open(), cameras, table.small, for_storage(table.options)))
 
     def fit(self, preprocessor: DataProcessorPipeline) -> None:
-        fit_preprocessor(preprocessor, self._description, self._cfg.rename_map)
+        fit_preprocessor(preprocessor, self._tables, self._cfg.rename_map)
 
     def note_augmentation(self, step: object | None) -> None:
         """That on the GPU has a generator of its own, which LeRobot does not save."""
@@ -155,6 +124,7 @@ class TrainingRun:
         eval_loader = None
         if eval_dataset is not None:
             eval_loader = self._eval_loader(original, eval_dataset, parallel_dims)
+        self._folders.remove()
         _ALL_RANKS.together("hold the table's version", self._hold_version)
         return self._loader, eval_loader
 
@@ -163,10 +133,10 @@ class TrainingRun:
         if not self._accelerator.is_main_process:
             return
         if self._saved_loader is None:
-            self._description.pin()
+            make_pins(self._tables)
         self._loader.state_dict()
 
-    def _reader_for_policy(self, dataset: LeRobotDataset) -> TableReader:
+    def _reader_for_policy(self, dataset: LeRobotDataset) -> RunReader:
         config = self._cfg.trainable_config
         return dataset.reader.dropping(*(getattr(config, name, 0) for name in _DROPPED))
 
@@ -233,6 +203,6 @@ class TrainingRun:
         ranks = _ALL_RANKS.together("save its random state", lambda: own)
         if not self._accelerator.is_main_process:
             return
-        save_state(checkpoint, RunState(self._description, self._loader.state_dict()), self._cfg.batch_size, ranks)
+        save_state(checkpoint, RunState(self._tables, self._loader.state_dict()), self._cfg.batch_size, ranks)
         with suppress(StorageError):  # which must not cost the checkpoint, and which the next batch will raise
             logger.info(f"The table's loader so far:\n{self._loader.report()}")

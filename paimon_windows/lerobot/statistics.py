@@ -60,42 +60,51 @@ class Measurer:
         entries: dict[str, Entry] = {}
         for name, each in features.items():
             entry = kept.get(name, {})
-            if self._is_normalised(name, each.feature):
-                try:
-                    entry = self._completed(each, entry)
-                except DataError as error:
-                    if each.is_required:
-                        raise error.reworded(remedy=f"{error.remedy} {_HOW_TO_EXCLUDE}".lstrip()) from None
-                    log_left_out(name, error)
+            is_normalised = self.is_normalised(name, each.feature)
+            if is_normalised and not _is_finite(entry):
+                entry = {}
+            if is_normalised and not entry.keys() >= _NEEDED:
+                measured = self.measure(each, depth_unit_of(each.feature))
+                if measured is None:
                     continue
+                entry = {key: values.tolist() for key, values in measured.to_lerobot().items()} | dict(entry)
             entries[name] = entry
         return entries
 
-    def _is_normalised(self, name: str, feature: Feature) -> bool:
+    def is_normalised(self, name: str, feature: Feature) -> bool:
         """By the dataset's statistics."""
         if feature.is_colour:
             return self.needs_rgb
         return name not in _NEVER_NORMALISED and feature.dtype not in TEXTS
 
-    def _completed(self, each: ColumnFeature, kept: Entry) -> Entry:
-        if not all(np.isfinite(np.asarray(values, np.float64)).all() for values in kept.values()):
-            kept = {}
-        if kept.keys() >= _NEEDED:
-            return kept
-        if each.feature.is_camera:
-            measured = self._of_pictures(each)
-        else:
-            measured = _of_numbers(self.trained, each)
+    def measure(self, each: ColumnFeature, depth_unit: str) -> Statistics | None:
+        """None for a feature that no policy reads, and that has a null or a NaN."""
+        try:
+            if each.feature.is_camera:
+                return self._of_pictures(each, depth_unit)
             if self.held_out is not None:
                 _of_numbers(self.held_out, each)  # which raises for a null or a NaN now, and not hours later
-        return {name: values.tolist() for name, values in measured.to_lerobot().items()} | dict(kept)
+            return _of_numbers(self.trained, each)
+        except DataError as error:
+            if each.is_required:
+                raise error.reworded(remedy=f"{error.remedy} {_HOW_TO_EXCLUDE}".lstrip()) from None
+            log_left_out(each.column, error)
+            return None
 
-    def _of_pictures(self, each: ColumnFeature) -> Statistics:
-        """A depth map's are in the unit of its recording, from which LeRobot converts them."""
+    def _of_pictures(self, each: ColumnFeature, depth_unit: str) -> Statistics:
         column = each.column
-        settings = depth_settings(each.feature.entry) or {}
-        decoder = decoder_of(each.feature, settings.get("depth_unit", "mm"), self.small, each.white)
+        decoder = decoder_of(each.feature, depth_unit, self.small, each.white)
         return self.trained.single(column, decoder).stats(column, max_frames=_IMAGES, layouts={column: "CHW"})[column]
+
+
+def depth_unit_of(feature: Feature) -> str:
+    """That of its recording, in which LeRobot expects a depth map's statistics, and from which it converts them."""
+    settings = depth_settings(feature.entry) or {}
+    return str(settings.get("depth_unit") or "mm")
+
+
+def _is_finite(entry: Entry) -> bool:
+    return all(np.isfinite(np.asarray(values, np.float64)).all() for values in entry.values())
 
 
 def _of_numbers(selected: SelectedFrames, each: ColumnFeature) -> Statistics:

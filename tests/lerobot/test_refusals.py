@@ -13,7 +13,7 @@ from lerobot.scripts import lerobot_train  # noqa: E402
 
 import paimon_windows as pw  # noqa: E402
 from paimon_windows.lerobot import compatibility, hooks  # noqa: E402
-from tests.support.lerobot_runs import new, record, train  # noqa: E402
+from tests.support.lerobot_runs import entries, new, record, train  # noqa: E402
 
 SECRET = "hunter2-hunter2"
 
@@ -54,8 +54,16 @@ def test_a_remote_job_is_refused_before_it_is_submitted(table):
     assert not submitted
 
 
+def test_a_policy_that_measures_one_table_on_its_own_is_refused_a_mixture(table):
+    dataset = lerobot.configs.DatasetConfig("local/test", root=str(table), storage_options={"more_tables": "other"})
+    policy = lerobot.policies.make_policy_config("groot", device="cpu", use_relative_actions=True)
+    with pytest.raises(pw.ArgumentError, match="use_relative_actions with more_tables"):
+        hooks.refuse_unsupported(lerobot_train.TrainPipelineConfig(dataset, policy=policy))
+
+
 def test_options_that_ask_for_what_a_table_does_anyway_are_taken(table, tmp_path):
     flags = ["--dataset.video_backend=pyav", "--tolerance_s=0.01", "--sample_weighting.type=uniform"]
+    flags.append(entries(**{"single-writer": "true"}))
     assert train(*new(table, tmp_path / "out"), *flags, "--steps=1", learns=False).batches
 
 

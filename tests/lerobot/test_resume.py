@@ -30,13 +30,18 @@ from tests.support.servers import SECRET
 from tests.support.videos import AS_BY_A_PHONE, TURNS, with_matrix
 
 AUGMENT = "--dataset.image_transforms.enable=true"
-ENTRIES_OF_STATE_3 = entries(size="32x40", quality="90", where="frame_index != 2", columns="observation.t=timestamp")
+ENTRIES_OF_STATE_3 = {
+    "size": "32x40",
+    "quality": "90",
+    "where": "frame_index != 2",
+    "columns": "observation.t=timestamp",
+}
+ENTRIES_OF_STATE_3 |= {"more_tables": "twin.db/arm", "weights": "1,2"}
 
 
 @pytest.fixture
 def table(tmp_path):
-    yield record(tmp_path / "robots.db/arm", range(3))
-    shutil.rmtree(tmp_path)  # a checkpoint has 130 MB
+    return record(tmp_path / "robots.db/arm", range(3))
 
 
 def edit(table):
@@ -69,11 +74,13 @@ def test_a_run_holds_its_version_before_its_first_checkpoint(table, tmp_path):
     assert [path.name.split("-")[:3] for path in (table / "tag").iterdir()] == [["tag", "checkpoint", "3"]]
 
 
-@pytest.mark.parametrize(("version", "flags"), [(1, []), (2, []), (3, [ENTRIES_OF_STATE_3])])
-def test_a_saved_state_of_each_version_goes_on_with_its_batches(tmp_path, version, flags):
+@pytest.mark.parametrize(("version", "flags"), [(1, []), (2, []), (3, [entries(**ENTRIES_OF_STATE_3)])])
+def test_a_saved_state_of_each_version_goes_on_with_its_batches(tmp_path, monkeypatch, version, flags):
     """An example has no weights, so a run with another seed lends them, and its own state would be refused."""
     for number in range(1, version + 1):  # the first has the table
         shutil.unpack_archive(ROOT / f"tests/checkpoints/lerobot-train-{number}.zip", tmp_path)
+    shutil.copytree(tmp_path / "robots.db", tmp_path / "twin.db")
+    monkeypatch.chdir(tmp_path)
     train(*new(tmp_path / "robots.db/arm", out := tmp_path / "out"), *flags, "--steps=2", "--seed=5")
     shutil.copytree(tmp_path / "state", out / "checkpoints/000002/training_state", dirs_exist_ok=True)
     again = train(*resumed(out, 2), "--steps=4", "--seed=1000", learns=False)
@@ -81,7 +88,6 @@ def test_a_saved_state_of_each_version_goes_on_with_its_batches(tmp_path, versio
     if version == 2:  # whose filter kept whole episodes, and was no part of the loader's state
         filtered = train(*resumed(out, 2), "--steps=4", "--seed=1000", entries(where="index < 99"), learns=False)
         assert places(filtered.batches) == places(again.batches)
-    shutil.rmtree(out)
 
 
 def test_a_new_run_gets_a_phones_video_upright_and_one_of_version_1_goes_on_sideways(tmp_path, monkeypatch):
@@ -99,23 +105,27 @@ def test_a_new_run_gets_a_phones_video_upright_and_one_of_version_1_goes_on_side
 
     file = out / "checkpoints/000001/training_state/paimon_windows.json"
     state = json.loads(file.read_text())
-    del state["description"]["is_upright"]
-    file.write_text(json.dumps(state | {"state_version": 1}))
+    (description,) = state.pop("tables")
+    del description["is_upright"]
+    file.write_text(json.dumps(state | {"state_version": 1, "description": description}))
     assert torch.equal(train(*resumed(out, 1), learns=False).batches[0][TOP], stored)
-    shutil.rmtree(out)
 
 
-def test_two_processes_under_accelerate_resume_exactly(table, tmp_path):
+def test_two_processes_under_accelerate_resume_a_mixture_exactly(table, tmp_path):
     """Without a seed each rank has its own random state, of which LeRobot saves only the first's."""
     out, flags = tmp_path / "out", ["--steps=4", "--save_freq=2", "--batch_size=2", "--seed=null", AUGMENT]
-    flags += ["--dataset.eval_split=0.2", "--eval_steps=1", "--max_eval_samples=2", entries(size="32x40", quality=90)]
+    flags += ["--dataset.eval_split=0.2", "--eval_steps=1", "--max_eval_samples=2"]
     record(table, [3])
+    other = record(tmp_path / "robots.db/other", [5, 7])
+    flags.append(entries(size="32x40", quality=90, more_tables=str(other), weights="1,1"))
     finish(launch_two(*new(table.as_uri(), out), *flags))
     state = json.loads((out / "checkpoints/000002/training_state/paimon_windows.json").read_text())
     assert state["loader"]["windows_done"] == 2 * 2 * 2
     edit(table)
+    pw.delete_episodes(other, [0])
     finish(launch_two(*resumed(out, 2), f"--output_dir={tmp_path}/again"))
     assert same_weights(weights(tmp_path / "again", 4), weights(out, 4))
+    shutil.rmtree(tmp_path)  # a checkpoint of a whole ResNet has 130 MB
 
 
 def test_the_augmentation_for_gpus_resumes_with_the_same_draws(table, tmp_path, monkeypatch):
@@ -189,4 +199,4 @@ def test_a_table_on_s3_trains_and_resumes_and_no_file_has_the_secret(s3, table, 
     train(*resumed(out, 1), f"--output_dir={tmp_path}/again")
     assert same_weights(weights(tmp_path / "again", 2), weights(out, 2))
     assert SECRET not in run.log
-    assert not any(SECRET in path.read_text() for root in (out, run.meta.root) for path in root.rglob("*.json"))
+    assert not any(SECRET in path.read_text() for path in out.rglob("*.json"))

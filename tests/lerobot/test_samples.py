@@ -15,7 +15,7 @@ from lerobot.datasets import LeRobotDataset
 
 import paimon_windows as pw
 import paimon_windows.lerobot  # which registers the reader
-from paimon_windows.lerobot.describing import describe
+from paimon_windows.lerobot.describing import describe, draft
 from tests.support.exports import export
 from tests.support.lerobot_runs import TOP, motion, new, places, record, samples, train
 from tests.support.tables import Table, encode, noise
@@ -234,7 +234,7 @@ def test_a_bad_or_missing_number_matters_only_where_the_policy_would_get_it(tmp_
     assert len(places(run.batches)) == 18
     assert "does not get the column 'force'" in run.log
     with pytest.raises(pw.DataError, match="force"):
-        describe(str(table), None, {}, excluded=[3], renamed={"force": "observation.force"})
+        draft(pw.Source(table), None, {}, [], excluded=[3], renamed={"force": "observation.force"}).measured()
     np.testing.assert_allclose(run.meta.stats["action"]["mean"], -np.mean([motion(n, 6) for n in range(3)], (0, 1)))
 
 

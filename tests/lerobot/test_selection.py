@@ -14,9 +14,10 @@ from lerobot.datasets import LeRobotDataset
 
 import paimon_windows as pw
 import paimon_windows.lerobot  # which registers the reader
-from paimon_windows.lerobot.describing import describe
+from paimon_windows.lerobot.describing import describe, draft
+from paimon_windows.lerobot.pins import make_pins
 from tests.support.derived import store_values
-from tests.support.lerobot_runs import entries, motion, new, places, record, samples, train
+from tests.support.lerobot_runs import TOP, entries, motion, new, places, record, samples, train
 from tests.support.tables import Table
 
 ENVIRONMENT = "observation.environment_state"
@@ -87,6 +88,11 @@ def test_a_column_that_the_policy_would_not_read_is_refused(table, tmp_path):
         train(*new(table, tmp_path / "out"), *flags)
 
 
+def test_a_camera_that_is_given_another_name_loses_its_former(table):
+    dataset = LeRobotDataset("a/b", table.as_uri(), storage_options={"columns": f"observation.images.head={TOP}"})
+    assert dataset.meta.camera_keys == ["observation.images.head"]
+
+
 def test_frames_without_a_task_get_the_empty_text(tmp_path):
     rows = [
         {"episode_index": n, "frame_index": 0, "action": [1.0], "task": task} for n, task in enumerate(["go", None])
@@ -136,7 +142,10 @@ def test_an_outlier_that_is_left_out_does_not_count_although_the_table_keeps_sta
     pw.compact(table)
     assert describe(str(table), None, {}).stats["action"]["max"][0] == 900
     others = -np.concatenate([motion(episode, 6) for episode in (0, 1, 2, 4)])
-    np.testing.assert_allclose(describe(str(table), None, {}, excluded=[3]).stats["action"]["std"], others.std(0))
+    without = draft(pw.Source(table), None, {}, [], excluded=[3]).measured()
+    np.testing.assert_allclose(without.stats["action"]["std"], others.std(0))
+    reopened = LeRobotDataset("a/b", without.as_folder(tmp_path))  # as by GR00T, which measures on its own
+    assert reopened.episodes == [0, 1, 2, 4]
 
 
 def test_a_refused_start_leaves_no_tag_and_a_rivals_pin_is_not_taken_for_its_own(table, tmp_path):
@@ -153,4 +162,4 @@ def test_a_refused_start_leaves_no_tag_and_a_rivals_pin_is_not_taken_for_its_own
     pw.set_labels(table, {"episode_index": [0], "grade": [6]})
     pw.Source(table, pin="run-1")
     with pytest.raises(pw.TableError, match="another has made the pin 'run-1'"):
-        starting.pin()
+        make_pins([starting])

@@ -1,7 +1,5 @@
 """With `size` and `quality`, a policy sees on a robot what it saw in training. `scripts/test-lerobot` runs these."""
 
-import shutil
-
 import av
 import numpy as np
 import pyarrow as pa
@@ -41,8 +39,7 @@ def folder(tmp_path_factory):
             dataset.add_frame({TOP: picture, "observation.state": values, "action": -values, "task": "stack"})
         dataset.save_episode(parallel_encoding=False)
     dataset.finalize()
-    yield root
-    shutil.rmtree(root.parent)  # with the checkpoints
+    return root
 
 
 @pytest.fixture(scope="module")

@@ -3,13 +3,17 @@
 import json
 import logging
 import sys
+from collections import OrderedDict
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+import torchvision
 from accelerate.state import AcceleratorState
 from draccus.wrappers import docstring
+from lerobot.configs import PreTrainedConfig
+from lerobot.envs import EnvConfig
 from lerobot.scripts import lerobot_train
 from safetensors.torch import load_file
 
@@ -49,6 +53,12 @@ def entries(**given):
     return f"--dataset.storage_options={json.dumps(given)}"
 
 
+def _tiny_backbone(**_):
+    """With the parts of a ResNet that the policies ask for. A real one makes a checkpoint of 130 MB."""
+    layer4 = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 8, stride=8), torch.nn.BatchNorm2d(16))
+    return torch.nn.Sequential(OrderedDict(layer4=layer4, avgpool=torch.nn.Identity(), fc=torch.nn.Linear(16, 1)))
+
+
 def train(*flags, learns=True):
     """Returns the batches before preprocessing, all of them after it, the dataset's metadata, and the log."""
     seen = SimpleNamespace(batches=[], held_out=[], processed=[], meta=None, log=[])
@@ -75,6 +85,12 @@ def train(*flags, learns=True):
         patch.setattr(lerobot_train, "init_logging", lambda **_: logging.root.setLevel(logging.INFO))
         # Help texts, for which each parse would read LeRobot's source for seconds.
         patch.setattr(docstring, "get_attribute_docstring", lambda *_: docstring.AttributeDocString())
+        # Half of a run would go into the flags of other policies and simulators, and into a search for plug-ins.
+        choices = {name: PreTrainedConfig.get_choice_class(name) for name in _POLICIES}
+        patch.setattr(PreTrainedConfig, "_choice_registry", choices)
+        patch.setattr(EnvConfig, "_choice_registry", {})
+        patch.setattr(lerobot_train, "register_third_party_plugins", lambda: None)
+        patch.setattr(torchvision.models, "resnet18", _tiny_backbone)
         patch.setattr(logging.root, "handlers", [handler])
         if not learns:
             patch.setattr(lerobot_train, "update_policy", lambda tracker, *_, **__: (tracker, None))
