@@ -12,6 +12,9 @@ from ..paimon.side_files import Filling
 from ..paimon.types import PaimonTable
 from . import blob_files, records
 
+# Arrow uploads in the background, and keeps in memory whatever the network has not taken yet.
+MOST_UNSENT_BYTES = 32 << 20
+
 
 class BlobFile(NamedTuple):
     """A finished file in a table's folder. It knows neither its column nor its rows, so it can go into any version."""
@@ -32,6 +35,7 @@ class BlobFileWriter:
         self._stream = table.file_io.new_output_stream(self._path)
         self._lengths: list[int] = []
         self._size = 0
+        self._sent_size = 0
 
     def add(self, value: bytes | memoryview | None) -> None:
         """The next row."""
@@ -44,6 +48,9 @@ class BlobFileWriter:
         self._stream.write(record)
         self._lengths.append(len(record))
         self._size += len(record)
+        if self._size - self._sent_size > MOST_UNSENT_BYTES:
+            self._stream.flush()
+            self._sent_size = self._size
 
     def finish(self) -> BlobFile:
         end = blob_files.end_of_file(self._lengths)
