@@ -21,6 +21,28 @@ _MOST_WAITING_BYTES = 128 << 20
 _WRITERS = 8
 
 
+class _BackgroundCall:
+    """Keeps how it has ended. A job gives that only once, and Ctrl-C may strike just as it has been taken."""
+
+    def __init__(self, call: Callable[[], None], parent: runtime.Activity):
+        self.job = runtime.Job(partial(self._run, call), runtime.Activity(parent))
+        self.is_done = False
+        self._failure: BaseException | None = None
+
+    def _run(self, call: Callable[[], None]) -> None:
+        try:
+            call()
+        except BaseException as error:
+            self._failure = error
+        self.is_done = True
+
+    def wait(self) -> None:
+        if not self.is_done:
+            self.job.result()
+        if self._failure is not None:
+            raise self._failure
+
+
 class Committer:
     """The computation waits only if a commit is due while the one before is still under way.
 
@@ -40,18 +62,16 @@ class Committer:
         self._thread_group = runtime.ThreadGroup()
         self._thread_group.activity.is_quiet = True
         self._write = self._thread_group.team("writer", _WRITERS)
-        self._writes: deque[runtime.Job[None]] = deque()
-        # One job, until it has been waited for. It ends early only by failing.
-        self._commits = deque([self._thread_group.start("commit", self._job(self._commit_in_turn))])
-
-    def _job(self, call: Callable[[], None]) -> runtime.Job[None]:
-        return runtime.Job(call, runtime.Activity(self._thread_group.activity))
+        self._writes: deque[_BackgroundCall] = deque()
+        # One call, until it has been waited for. It ends early only by failing.
+        self._commits = deque([_BackgroundCall(self._commit_in_turn, self._thread_group.activity)])
+        self._thread_group.start("commit", self._commits[0].job)
 
     def add(self, draft: PartDraft) -> None:
         """Takes one that has all its frames."""
-        job = self._job(partial(self._finish_files, draft))
-        self._write(job)
-        self._writes.append(job)
+        write = _BackgroundCall(partial(self._finish_files, draft), self._thread_group.activity)
+        self._write(write.job)
+        self._writes.append(write)
 
     def keep_up(self) -> None:
         """Waits while the storage is behind, and raises what has gone wrong in the background."""
@@ -119,11 +139,11 @@ class Committer:
         return taken
 
 
-def _wait_for_first(jobs: deque[runtime.Job[None]]) -> None:
+def _wait_for_first(calls: deque[_BackgroundCall]) -> None:
     """Takes it out, unless Ctrl-C ends the wait, which can then be taken up again."""
     try:
-        jobs[0].result()
+        calls[0].wait()
     except Exception:
-        jobs.popleft()
+        calls.popleft()
         raise
-    jobs.popleft()
+    calls.popleft()
