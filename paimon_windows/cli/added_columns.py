@@ -62,7 +62,8 @@ def added_names(table: OpenTable) -> list[str]:
 
 
 def added_columns(table: OpenTable, names: Sequence[str]) -> list[AddedColumn]:
-    """Of the whole version. It reads no BLOB."""
+    """Those of them that this version has, over all its rows. It reads no BLOB."""
+    names = [name for name in names if name in table.schema.names]
     if not names:
         return []
     totals = {name: _Tally() for name in (EPISODE, *names)}

@@ -112,7 +112,7 @@ def _decoders(options: Options) -> tuple[dict[str, EncodedImage], dict[str, str]
 def _stored_columns(options: Options, decode: Mapping[str, EncodedImage]) -> list[AddedColumn]:
     table = OpenTable.open(Destination.of(options["table"], **place_of(options)))
     names = [frames_column(table, camera, decoder)[0] for camera, decoder in decode.items()]
-    return added_columns(table, [name for name in names if name in table.schema.names])
+    return added_columns(table, names)
 
 
 def _lerobot_entries(decode: Mapping[str, EncodedImage]) -> dict[str, str] | None:

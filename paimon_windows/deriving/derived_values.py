@@ -81,7 +81,7 @@ def derive(
     if not callable(function):
         raise ArgumentError(f"function must be callable, not {function!r:.60}.", remedy="Give a function of a batch.")
     read = _checked_columns(columns, names)
-    recipe = recipe_of(read, arguments.per_column("decode", decode, read), version)
+    noted = recipe_of(read, arguments.per_column("decode", decode, read), version)
     if batch_size is not None:
         batch_size = arguments.integer("batch_size", batch_size, 1)
     arguments.choice("overwrite", overwrite, (False, True))
@@ -93,15 +93,18 @@ def derive(
     given = InputArguments(opened.destination, source, read, decode, for_single_frames(transform))
     replaces_all = bool(overwrite) and source.where is None and source.episodes is None
 
+    def recipe_for(inputs: Inputs) -> dict[str, Any]:
+        return noted | {"inputs": inputs.derived}
+
     def plan(inputs: Inputs) -> list[EpisodePart]:
-        require_derivable(inputs.table, names, recipe, replaces_all)
+        require_derivable(inputs.table, names, recipe_for(inputs), replaces_all)
         return find_parts(inputs, place, partial(_lacking_values, names, overwrite))
 
     inputs, parts = planned(given, plan)
     if not parts:
         return Derived([], 0)
     staying = {} if replaces_all else _derived_columns(inputs.table, names)
-    results = Results(names, not isinstance(name, str), recipe, staying)
+    results = Results(names, not isinstance(name, str), recipe_for(inputs), staying)
     caller = _FunctionCaller(function, inputs.dataset, target, batch_size, results)
     landing = Landing(inputs.table, results.columns, replaces_all)
     with closing(ReaderThreads(_read_column, inputs, place.world_size)) as readers:

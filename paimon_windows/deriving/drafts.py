@@ -58,7 +58,7 @@ class PartDraft:
     """Is given a part's frames in order, and makes a `Computed` of those in each file group."""
 
     def __init__(self, table: OpenTable, part: EpisodePart):
-        self.part = part
+        self._part = part
         self._table = table
         self._finished: list[Computed] = []
         self._row_ids = deque(part.row_ids)  # of the groups that are not finished
@@ -66,6 +66,9 @@ class PartDraft:
         self._rows_given = 0
         self._arrays: dict[str, list[pa.Array]] = {}
         self._blobs: dict[str, _BlobDraft] = {}
+
+    def goes_on_with(self, part: EpisodePart, frames: range) -> bool:
+        return part is self._part and frames.start == self._first_frame + self._rows_given
 
     def add(self, values: Mapping[str, FrameValues]) -> None:
         count = len(next(iter(values.values())))
@@ -89,7 +92,7 @@ class PartDraft:
         values = {name: pa.concat_arrays(arrays) for name, arrays in self._arrays.items()}
         values |= {name: draft.finish() for name, draft in self._blobs.items()}
         row_ids = self._row_ids.popleft()
-        self._finished.append(Computed(self.part.episode, self._first_frame, row_ids, values))
+        self._finished.append(Computed(self._part.episode, self._first_frame, row_ids, values))
         self._first_frame += len(row_ids)
         self._rows_given = 0
         self._arrays = {}

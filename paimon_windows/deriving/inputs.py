@@ -15,7 +15,10 @@ from ..cache.settings import Cache
 from ..dataset.columns.decoders import Decode
 from ..dataset.reader.member import FilledMember
 from ..dataset.window_dataset import WindowDataset
-from ..errors import MissingFileError
+from ..digests import digest
+from ..errors import MissingFileError, TableError
+from ..table.derived_columns import DerivedValues
+from ..table.joined_tables import Tables
 from ..table.joins import Join
 from ..table.key_columns import EPISODE, FRAME
 from ..table.paimon.data_files import MAX_THREADS
@@ -81,7 +84,12 @@ def planned(given: InputArguments, plan: Callable[[Inputs], T]) -> tuple[Inputs,
 
 
 class Inputs:
-    """`table` is the same version as the dataset's, for its files."""
+    """One version of what is read.
+
+    Attributes:
+        table: The same version as the dataset's, for its files.
+        derived: As `DerivedValues.inputs`.
+    """
 
     def __init__(self, given: InputArguments, allows_empty: bool = False):
         self._given = given
@@ -101,6 +109,7 @@ class Inputs:
         assert self._member.tables is not None
         self.snapshot = self._member.tables.own
         self.table = OpenTable(given.destination, self.snapshot.paimon_table, self.snapshot.stored)
+        self.derived = _derived_among(given.columns, self._member.tables)
 
     @property
     def is_empty(self) -> bool:
@@ -145,4 +154,20 @@ class Inputs:
     def latest_from(self, episode: int, frame: int) -> Inputs:
         """For work that has been chosen already, so that it does not matter what `where=` would select today."""
         where = f"{EPISODE} > {episode} OR ({EPISODE} = {episode} AND {FRAME} >= {frame})"
-        return Inputs(self._given.at_latest(where, episodes=None), allows_empty=True)
+        latest = Inputs(self._given.at_latest(where, episodes=None), allows_empty=True)
+        for name in self._given.columns:
+            if latest.derived.get(name) != self.derived.get(name):
+                raise TableError(
+                    f"The column {name!r} of {self.table} was replaced, and its values expired, while it was read.",
+                    remedy="Make the call again with overwrite=True, and without where= and episodes=.",
+                )
+        return latest
+
+
+def _derived_among(columns: Iterable[str], tables: Tables) -> dict[str, str]:
+    digests = {}
+    for name in columns:
+        derivation = tables.derivation(name)
+        if isinstance(derivation, DerivedValues):
+            digests[name] = digest(derivation.description)
+    return digests

@@ -61,11 +61,14 @@ def _draft_each(
     draft = None
     try:
         for portion, columns in portions:
-            if draft is not None and draft.part is not portion.part:  # the rest of its episode has been deleted
+            # A portion is missing if its rows were deleted meanwhile. Then nothing of its part is stored.
+            if draft is not None and not draft.goes_on_with(portion.part, portion.frames):
                 draft.abandon()
                 draft = None
-            if draft is None:
+            if portion.is_first:
                 draft = PartDraft(table, portion.part)
+            if draft is None:
+                continue
             for values in compute(portion, columns):
                 draft.add(values)
             if portion.is_last:

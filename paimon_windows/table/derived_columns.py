@@ -1,7 +1,7 @@
 """The columns that `materialize` and `derive` add, as their descriptions in the schema tell them.
 
     Optional. paimon-windows.frames-1 {"camera_id":3,"options":{"quality":95,"size":[224,224],...}}
-    Optional. paimon-windows.derived-1 {"columns":["top"],"decode":{},"dtype":"float16","shape":[384],"version":""}
+    Optional. paimon-windows.derived-1 {"columns":["top"],"decode":{},"dtype":"float16","shape":[384],...}
 
 A column and its description come and go in one change of the schema, so no values are ever under another's recipe.
 """
@@ -11,7 +11,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..media.options import ImageOptions
@@ -56,6 +56,8 @@ class DerivedValues:
     columns: tuple[str, ...]
     decode: Mapping[str, Any]
     version: str
+    # Of those `columns` that are derived themselves, a digest of each one's description.
+    inputs: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def description(self) -> str:
@@ -78,7 +80,7 @@ Derivation = StoredFrames | DerivedValues | LaterFormat
 
 def derivations_in(fields: Iterable[PaimonField]) -> dict[str, Derivation]:
     """By the names of the columns that have one."""
-    found = {field.name: derivation_of(field.description) for field in fields}
+    found = {each.name: derivation_of(each.description) for each in fields}
     return {name: derivation for name, derivation in found.items() if derivation is not None}
 
 

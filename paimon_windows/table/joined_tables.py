@@ -13,6 +13,7 @@ from .. import arguments
 from ..digests import digest
 from ..errors import ArgumentError
 from . import filter_syntax
+from .derived_columns import Derivation
 from .filters import Filter
 from .holds import HeldVersion
 from .join_keys import are_comparable, can_be_key
@@ -170,9 +171,12 @@ class Tables:
         snapshot, stored = self._place_among(name, self.joined)
         return stored in snapshot.videos
 
-    def is_derived(self, name: str) -> bool:
+    def derivation(self, name: str) -> Derivation | None:
         snapshot, stored = self._place_among(name, self.joined)
-        return stored in snapshot.derivations
+        return snapshot.derivations.get(stored)
+
+    def is_derived(self, name: str) -> bool:
+        return self.derivation(name) is not None
 
     def component_names(self, name: str) -> list[str]:
         if name in self.joined:

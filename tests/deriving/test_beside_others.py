@@ -9,7 +9,7 @@ import pytest
 import paimon_windows as pw
 from paimon_windows.deriving import derived_values, inputs, readers
 from paimon_windows.table.paimon import exclusive
-from tests.support.computing import Model, data_files, derived_frames, frames_of
+from tests.support.computing import Model, data_files, derived_frames, frames_of, stored
 from tests.support.episodes import assert_whole, record
 from tests.support.manual import example
 from tests.support.programs import code, finish, torchrun
@@ -51,6 +51,34 @@ def test_it_goes_on_in_the_latest_version_if_its_own_expires(arm, deleted, monke
     assert reopened
     assert [key for key in model.frames if key[0] in kept] == derived_frames(arm) == frames_of(kept, 5)
     assert sum("full" in name for name in data_files(arm)) == len(kept)
+
+
+@pytest.mark.parametrize("missing", [0, 2])
+def test_an_episode_that_has_lost_some_rows_meanwhile_gets_no_values(arm, missing, monkeypatch):
+    """As in the version that is read on after another program has deleted those, and `expire` has run."""
+    windows_of = inputs.Inputs.windows_of
+
+    def without_some(self, episode, frames):
+        return None if (episode, frames.start) == (1, missing) else windows_of(self, episode, frames)
+
+    monkeypatch.setattr(derived_values, "_LEAST_PORTION_FRAMES", 1)
+    monkeypatch.setattr(inputs.Inputs, "windows_of", without_some)
+    assert Model().derive(arm, batch_size=2).episodes == [0, 2, 3]
+    assert derived_frames(arm) == frames_of([0, 2, 3], 5)
+
+
+@pytest.mark.slow
+def test_it_does_not_go_on_with_another_model_of_a_derived_input(arm, monkeypatch):
+    def replace_input():
+        Model().derive(arm, version="2", overwrite=True)
+        pw.expire(arm, older_than="0s")
+
+    Model().derive(arm)
+    monkeypatch.setattr(readers, "AHEAD_BYTES", 1)
+    model = Model({(1, 0): replace_input})
+    with pytest.raises(pw.TableError, match="'latent' .* was replaced"):
+        pw.derive(arm, "x", lambda batch: model(batch)["score"], columns=["state", "latent"])
+    assert {episode for (episode, _), (value,) in stored(arm, "x").items() if value is not None} == {0, 1}
 
 
 def test_a_file_that_is_gone_from_the_latest_version_is_an_error(arm):

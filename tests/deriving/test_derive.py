@@ -1,17 +1,24 @@
 """What the function gets, which frames are computed, and what that costs."""
 
+import shutil
 import signal
 import threading
 import tracemalloc
+from functools import cache, partial
+from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
 import paimon_windows as pw
 from paimon_windows.deriving import committer, derived_values, drafts, readers
+from paimon_windows.runtime import Job
+from paimon_windows.table.blobs import blob_writer
 from paimon_windows.writing.derived.landing import Landing
 from tests.support.computing import Model, data_files, derived_frames, frames_of, stored
+from tests.support.derived import opened
 from tests.support.episodes import record
 from tests.support.second_reader import assert_rust_reads_the_same
 from tests.support.tables import Table, frames
@@ -84,6 +91,43 @@ def test_one_column_never_mixes_two_models(arm):
     assert [value for _, (value,) in sorted(stored(arm, "x").items())] == [1] * 5 + [2] * 5 + [None] * 10
     assert derive("three", version="2", overwrite=True).frames == 20
     assert list(stored(arm, "x").values()) == [["three"]] * 20
+
+
+@pytest.mark.parametrize("is_joined", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_column_never_mixes_two_models_of_a_derived_input(arm, is_joined):
+    upstream = shutil.copytree(arm, arm.with_name("other")) if is_joined else arm
+
+    def doubled(**arguments):
+        joins = [pw.Join(upstream, on=["episode_index", "frame_index"], columns=["score"])] * is_joined
+        return pw.derive(
+            pw.Source(arm, join=joins), "x", lambda batch: 2 * batch["score"], columns="score", **arguments
+        )
+
+    Model().derive(upstream, episodes=[0])
+    doubled(episodes=[0])
+    Model().derive(upstream, episodes=[1])
+    assert doubled(episodes=[0, 1]).episodes == [1]
+    Model().derive(upstream, version="2", overwrite=True)
+    with pytest.raises(pw.ArgumentError, match="derived from 'score', which has been replaced.*overwrite=True"):
+        doubled()
+    assert doubled(overwrite=True).frames == 20
+
+
+@pytest.mark.parametrize("before", [None, 7, pytest.param("text", marks=pytest.mark.slow)])
+def test_a_rank_that_overwrites_never_drops_what_another_has_stored(arm, before):
+    def derive(value, first=lambda: None, **arguments):
+        def function(batch):
+            first()
+            return [value] * len(batch["take"])
+
+        return pw.derive(arm, "x", function, columns="take", overwrite=True, **arguments)
+
+    if before is not None:
+        derive(before)
+    with pytest.raises(pw.DataError, match=r"is float64 \(\), but another rank has just stored int64"):
+        derive(0.5, first=cache(lambda: derive(1, rank=0, world_size=2)), rank=1, world_size=2)
+    assert [stored(arm, "x")[episode, 0] for episode in (0, 2)] == [[1], [1]]
+    assert derive(0.5).frames == 20
 
 
 @pytest.mark.parametrize(
@@ -184,6 +228,19 @@ def test_it_streams_and_writes_about_what_it_computes(tmp_path, cores, monkeypat
     assert 1 < written / (200 * frame_bytes) < 1.001
 
 
+@pytest.mark.slow
+def test_an_upload_holds_only_a_part_of_a_long_file(arm, s3, monkeypatch):
+    monkeypatch.setattr(blob_writer, "MOST_UNSENT_BYTES", 10 << 20)
+    uri = s3.upload(SimpleNamespace(path=str(arm.parent)), "uploading/robots.db") + "/arm"
+    writer, value = blob_writer.BlobFileWriter(opened(uri, s3.options).table), bytes(1 << 20)
+    before, held = pa.total_allocated_bytes(), []
+    for _ in range(80):
+        writer.add(value)
+        held.append(pa.total_allocated_bytes() - before)
+    assert writer.finish().size > 80 << 20
+    assert 1 << 20 < max(held) < 40 << 20
+
+
 def test_commits_go_on_beside_the_function_which_waits_if_they_fall_behind(arm, monkeypatch):
     monkeypatch.setattr(committer, "COMMIT_SECONDS", 0)
     monkeypatch.setattr(committer, "_WRITERS", 1)
@@ -222,6 +279,29 @@ def test_ctrl_c_during_the_last_commit_lets_it_land(arm, monkeypatch):
             Model().derive(arm)
     finally:
         signal.signal(signal.SIGINT, former)
+    assert derived_frames(arm) == frames_of(range(4), 5)
+
+
+def test_ctrl_c_just_as_the_last_commit_ends_is_not_followed_by_a_wait(arm, monkeypatch):
+    result, finish, land = Job.result, committer.Committer.finish, Landing.land
+    is_awaited = threading.Event()
+
+    def interrupted(job):
+        assert not is_awaited.is_set(), "its outcome has been taken"
+        is_awaited.set()
+        result(job)
+        raise KeyboardInterrupt
+
+    def finish_interrupted(self):
+        job = self._commits[0].job
+        job.result = partial(interrupted, job)
+        finish(self)
+
+    monkeypatch.setattr(Landing, "land", lambda *given: is_awaited.wait(60) and land(*given))
+    monkeypatch.setattr(committer.Committer, "finish", finish_interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        Model().derive(arm)
+    assert not hasattr(caught.value, "__notes__")
     assert derived_frames(arm) == frames_of(range(4), 5)
 
 

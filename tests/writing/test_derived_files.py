@@ -249,14 +249,26 @@ def test_episodes_keep_a_column_that_is_dropped_during_their_commit(arm, monkeyp
     assert rows == {(5, True), *((number, None) for number in range(5))}
 
 
-def test_compact_finishes_a_drop_that_was_killed(arm, monkeypatch):
+@pytest.mark.parametrize(
+    "finish", [pw.compact, lambda table: pw.drop_columns(table, "latent")], ids=["compact", "drop"]
+)
+def test_compact_or_the_same_call_finishes_a_drop_that_was_killed(arm, finish, monkeypatch):
     compute(arm, [1])()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("paimon_windows.writing.edits.dropping._stage", lambda *_: 1 / 0)
         pw.drop_columns(arm, "latent")
-    pw.compact(arm)
+    finish(arm)
     assert not [name for name in live_files(arm) if name.endswith(".blob")]
     assert len(assert_rust_reads_the_same(arm)) == 15
+
+
+def test_a_column_that_is_added_again_finishes_a_drop_that_was_killed(arm, monkeypatch):
+    compute(arm)()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("paimon_windows.writing.edits.dropping._stage", lambda *_: 1 / 0)
+        pw.drop_columns(arm, recipe())
+    compute(arm, [1], salt=1, version="2")()
+    assert salts_in(arm) == whole({1: 1})
 
 
 def test_what_is_recorded_is_not_dropped_and_what_is_computed_is_not_set(arm):

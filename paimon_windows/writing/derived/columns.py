@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from ... import arguments
 from ...digests import digest
-from ...errors import ArgumentError
+from ...errors import ArgumentError, DataError
 from ...media.options import ImageOptions
 from ...table.column_descriptions import WIDENED
 from ...table.derived_columns import BYTES, TEXT, DerivedValues, StoredFrames, pixel_options
 from ...table.key_columns import INDEX, SUBTASK_INDEX, TASK_INDEX
 from ...table.lerobot import TASK
+from ...table.notes import Notes
 from ...table.paimon import schemas
 from ...table.paimon.types import SchemaChange
 from ..commits import fields
 from ..commits.open_table import OpenTable
 from ..edits import label_columns
-from ..edits.dropping import drop_from
+from ..edits.dropping import drop_from, finish_drop, has_unfinished_drop
 
 Wanted = Mapping[str, StoredFrames | DerivedValues]  # by the columns' names
 
@@ -90,30 +93,44 @@ def require_derivable(
                 f"{table} has a column {name!r} that `derive` has not made, so nothing was changed.",
                 remedy="Use another name. If it is a label, you may also remove it first with drop_columns.",
             )
-        differences = [key for key, value in recipe.items() if getattr(present, key) != value]
-        if differences and not replaces_all:
-            had = ", ".join(f"{key}={getattr(present, key)!r}" for key in differences)
-            has = ", ".join(f"{key}={recipe[key]!r}" for key in differences)
-            raise ArgumentError(
-                f"The column {name!r} of {table} was derived with {had}, but this call has {has}.",
-                remedy=(
-                    "One column never mixes two models. Use another name, or replace all its values with "
-                    "overwrite=True and without where= and episodes=."
-                ),
-            )
+        if not replaces_all:
+            _require_same_recipe(table, name, present, recipe)
 
 
-def declare(table: OpenTable, wanted: Wanted, replaces_all: bool) -> OpenTable:
+def _require_same_recipe(table: OpenTable, name: str, present: DerivedValues, recipe: Mapping[str, Any]) -> None:
+    differences = [key for key, value in recipe.items() if getattr(present, key) != value]
+    if not differences:
+        return
+    if differences == ["inputs"]:
+        replaced = [each for each in present.columns if present.inputs.get(each) != recipe["inputs"].get(each)]
+        problem = f"from {arguments.listing(replaced)}, which has been replaced since"
+    else:
+        arguments_given = [key for key in differences if key != "inputs"]
+        had = ", ".join(f"{key}={getattr(present, key)!r}" for key in arguments_given)
+        has = ", ".join(f"{key}={recipe[key]!r}" for key in arguments_given)
+        problem = f"with {had}, but this call has {has}"
+    raise ArgumentError(
+        f"The column {name!r} of {table} was derived {problem}.",
+        remedy=(
+            "One column never mixes two models. Use another name, or replace all its values with overwrite=True and "
+            "without where= and episodes=."
+        ),
+    )
+
+
+def declare(table: OpenTable, wanted: Wanted, replaces_all: bool, computed_from: OpenTable) -> OpenTable:
     """The table with those columns. With `replaces_all`, one of another recipe is dropped first."""
     while True:
         outdated = []
         for name, derivation in wanted.items():
             if name in table.schema.names and table.derivations.get(name) != derivation:
-                _require_replaceable(table, name, derivation, replaces_all)
+                _require_replaceable(table, name, derivation, replaces_all, computed_from)
                 outdated.append(name)
         missing = [name for name in wanted if name not in table.schema.names]
         if outdated:
             table = drop_from(table, outdated)
+        elif missing and has_unfinished_drop(table, missing):
+            table = finish_drop(table, missing).reopened()
         elif missing:
             table = table.altered([_addition(name, wanted[name]) for name in missing], {})
         else:
@@ -125,8 +142,36 @@ def _addition(name: str, derivation: StoredFrames | DerivedValues) -> SchemaChan
 
 
 def _require_replaceable(
-    table: OpenTable, name: str, derivation: StoredFrames | DerivedValues, replaces_all: bool
+    table: OpenTable, name: str, derivation: StoredFrames | DerivedValues, replaces_all: bool, computed_from: OpenTable
 ) -> None:
     if isinstance(derivation, StoredFrames):
         raise ArgumentError(f"Another writer has just added a column {name!r} to {table}.", remedy="Try again.")
+
+    # Other ranks of this call have the same recipe. To replace what they have stored would lose it.
+    present = table.derivations.get(name)
+    if isinstance(present, DerivedValues) and _was_written_since(table, name, computed_from):
+        has_same_recipe = replace(present, dtype=derivation.dtype, shape=derivation.shape) == derivation
+        if has_same_recipe:
+            raise DataError(
+                f"The function's result for {name!r} is {derivation.dtype} {derivation.shape}, but another rank has "
+                f"just stored {present.dtype} {present.shape} in {table}.",
+                name,
+                remedy="Return one dtype and shape for all frames, on all ranks.",
+            )
     require_derivable(table, [name], vars(derivation), replaces_all)
+
+
+def _was_written_since(table: OpenTable, name: str, earlier: OpenTable) -> bool:
+    """Whether the column was added or given values."""
+    if name not in earlier.schema.names or earlier.table.field_dict[name].id != table.table.field_dict[name].id:
+        return True
+    stamp = _stamp_of(table, name)
+    return stamp is not None and stamp != _stamp_of(earlier, name)
+
+
+def _stamp_of(table: OpenTable, name: str) -> str | None:
+    """None after another program's commit, until the column gets values again."""
+    notes = Notes.of(table.snapshot)
+    if notes is None:
+        return None
+    return notes.changes.stamps.labels.get(name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -69,6 +69,8 @@ def _require_droppable(table: OpenTable, name: str) -> None:
         if is_indexed(table, name):
             raise ArgumentError(f"{table} has an index of {name!r}, so nothing was changed.", remedy="Drop that first.")
         return
+    if name not in table.schema.names and has_unfinished_drop(table, [name]):
+        return
 
     remedy = "It has no labels, derived columns or stored frames."
     if droppable:
@@ -81,11 +83,23 @@ def _require_droppable(table: OpenTable, name: str) -> None:
 
 
 def drop_from(table: OpenTable, names: Sequence[str]) -> OpenTable:
-    """The table afterwards. If it fails after the schema has changed, `compact` removes the values."""
-    field_ids = {table.table.field_dict[name].id for name in names}
+    """The table afterwards. If it fails after the schema has changed, it or `compact` removes the values next time."""
+    field_ids = {field.id for field in table.table.fields if field.name in names}
     # By their ids, since another writer may drop one and give its name to a new column.
     while remaining := [field.name for field in table.table.fields if field.id in field_ids]:
         table = table.altered([schemas.drop_column(name) for name in remaining], {})
+    return finish_drop(table, names)
+
+
+def has_unfinished_drop(table: OpenTable, names: Collection[str]) -> bool:
+    """Whether a dropped column of such a name still has files of its own, which pypaimon fails on."""
+    contents = table.contents
+    namesakes = [entry.file for entry in contents.entries if set(entry.file.write_cols or ()).intersection(names)]
+    return any(contents.has_dropped_columns(file) and not contents.columns_in(file) for file in namesakes)
+
+
+def finish_drop(table: OpenTable, names: Sequence[str]) -> OpenTable:
+    """Commits the removal of all values whose columns the schema has lost."""
     edit = Edit(table.destination)
     return edit.run(partial(_stage, edit, names), table)
 
