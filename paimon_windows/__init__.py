@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .cache.settings import Cache
+    from .curating.idle import mark_idle
+    from .curating.listing import list_episodes
     from .dataset.columns.encoded_image import EncodedImage
     from .dataset.columns.ragged import Ragged
     from .dataset.columns.raw_array import RawArray
@@ -87,6 +89,8 @@ __all__ = [
     "import_rosbag",
     "import_videos",
     "import_zarr",
+    "list_episodes",
+    "mark_idle",
     "materialize",
     "set_labels",
 ]
@@ -94,6 +98,8 @@ __all__ = [
 # Those of the imports above.
 _MODULES = (
     "cache.settings",
+    "curating.idle",
+    "curating.listing",
     "dataset.columns.encoded_image",
     "dataset.columns.ragged",
     "dataset.columns.raw_array",

@@ -11,8 +11,8 @@ import pytest
 from tests.support.programs import ROOT, code, finish
 
 LAYERS = ["errors", "arguments", "digests", "runtime", "device", "plan", "media", "table", "cache", "transforms"]
-LAYERS += ["dataset", "loader", "lightning", "transformers", "writing", "deriving", "formats", "lerobot", "cli"]
-LAYERS += ["__main__", "__init__"]
+LAYERS += ["dataset", "loader", "lightning", "transformers", "writing", "deriving", "curating", "formats"]
+LAYERS += ["lerobot", "cli", "__main__", "__init__"]
 PACKAGE = ROOT / "paimon_windows"
 
 

@@ -12,6 +12,7 @@ import click
 import numpy as np
 import pyarrow as pa
 
+from ..curating.listing import listed_name
 from ..errors import ArgumentError
 from ..formats import printed_call
 from ..table.key_columns import EPISODE, FRAME
@@ -21,13 +22,14 @@ from ..table.source import Source
 from ..writing.commits import totals
 from ..writing.commits.destination import Destination
 from ..writing.commits.open_table import OpenTable
-from ..writing.edits import deletion, dropping
-from ..writing.edits.editing import unknown_episodes
+from ..writing.edits import deletion, dropping, label_rows
+from ..writing.edits.editing import require_editable, unknown_episodes
 from ..writing.edits.labels import set_labels
 from .added_columns import added_columns, added_columns_text
 from .label_files.cells import parse_cells
+from .label_files.changes import changes_in
 from .label_files.reading import read_label_file
-from .options import episodes_option, json_option, location_options, place_of
+from .options import Options, episodes_option, json_option, location_options, place_of
 from .terminal import counted, echo
 
 
@@ -46,7 +48,8 @@ def label(
 ) -> None:
     """Set columns of some episodes, or reword their task.
 
-    A new name becomes a column, which is null for the other episodes. An empty value is null.
+    A new name becomes a column, which is null for the other episodes. An empty value is null. Of a sheet that
+    `episodes -o` has saved, only the labels that differ from the table's are set.
     """
     has_values_alone = file is None and bool(values) and bool(episodes)
     has_file_alone = file is not None and not values and not episodes
@@ -55,13 +58,16 @@ def label(
     table = options["table"]
     place = place_of(options)
     opened = OpenTable.open(Destination.of(table, **place))
+    remarks: list[str] = []
     if file is not None:
-        rows = read_label_file(file, opened.schema, opened.next_row_id)
+        rows, remarks = _rows_in(file, opened, options)
     else:
         rows = _rows_of(values, episodes or [], opened.schema)
-    snapshot = set_labels(table, rows, **place)
-
     names = [name for name in rows.column_names if name not in (EPISODE, FRAME)]
+    snapshot = opened.id
+    if names:
+        snapshot = set_labels(table, rows, **place)
+
     count = len(rows[EPISODE].unique())
     if as_json:
         echo(json.dumps({"snapshot_id": snapshot, "columns": names, "episodes": count}))
@@ -69,7 +75,39 @@ def label(
     labelled = counted(count, "episode")
     if FRAME in rows.column_names:
         labelled = f"{len(rows):,} frames of {labelled}"
-    echo(f"Set {', '.join(names)} for {labelled}, as snapshot {snapshot}.")
+    outcome = f"Set {', '.join(names)} for {labelled}, as snapshot {snapshot}."
+    if not names:
+        outcome = "The table has all those labels already, so nothing was changed."
+    echo("\n".join([outcome, *remarks]))
+
+
+def _rows_in(file: Path, table: OpenTable, options: Options) -> tuple[pa.Table, list[str]]:
+    """Those to set, and what to say about the rest of the file."""
+    rows, left_out = read_label_file(file, table.schema, table.next_row_id)
+    remarks = []
+    if left_out:
+        remarks.append(
+            f"Left out {', '.join(left_out)}, as `episodes` computes them. For a label of such a name, call its column "
+            f"{listed_name(left_out[0])}."
+        )
+        if rows.column_names == [EPISODE]:
+            return rows[:0], remarks
+    rows = label_rows.parsed(rows)
+    if FRAME in rows.column_names or not len(rows):
+        return rows, remarks
+
+    require_editable(table, remedy="Keep the labels in a table of their own, and read it with a Join.")
+    source = Source(options["table"], **place_of(options), episodes=rows[EPISODE].to_pylist())
+    changes = changes_in(rows, Selection(source))
+    if changes.absent:
+        # A listing may be older than a deletion. No number is used twice, so such a row is for no other episode.
+        were_deleted = min(changes.absent) >= 0 and max(changes.absent) < totals.notes_of(table).next_episode
+        if not (left_out and were_deleted):
+            raise unknown_episodes(table, set(changes.absent))
+        remarks.append(f"Left out episode {spelled(changes.absent)}, which the table no longer has.")
+    if changes.cleared:
+        remarks.append(f"Empty cells have cleared {counted(changes.cleared, 'label')}.")
+    return changes.rows, remarks
 
 
 def _rows_of(values: tuple[str, ...], episodes: list[int], schema: pa.Schema) -> pa.Table:

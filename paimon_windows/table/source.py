@@ -252,6 +252,15 @@ class Source:
         return f"Source({', '.join(parts)})"
 
 
+def as_source(source: Any, catalog: Mapping[str, Any] | None, storage_options: Mapping[str, Any] | None) -> Source:
+    """From the arguments of a function that takes a `Source` or a bare table."""
+    if not isinstance(source, Source):
+        return Source(source, catalog=catalog, storage_options=storage_options)
+    if catalog or storage_options:
+        raise ArgumentError("A Source has its own catalog= and storage_options=.", remedy="Give them there.")
+    return source
+
+
 def _column_names(table: PaimonTable, schema_ids: Sequence[int]) -> dict[int, list[str]]:
     """Of each of those schemas that exists."""
     names = {}

@@ -25,7 +25,7 @@ def read(tmp_path):
             pq.write_table(content, path, **parquet_options)
         else:
             path.write_text(content, encoding="utf-8")
-        return read_label_file(path, SCHEMA, frames)
+        return read_label_file(path, SCHEMA, frames).rows
 
     return reading
 
@@ -83,7 +83,7 @@ def test_cells_stay_in_their_rows_across_batches_and_empty_stretches(tmp_path, m
             while cells[-1] is None:
                 cells.pop()
             writer.writerows([cells, *[[]] * draw.randrange(2)])
-    assert read_label_file(path, SCHEMA).to_pylist() == rows
+    assert read_label_file(path, SCHEMA).rows.to_pylist() == rows
 
 
 def test_a_text_sheet_takes_few_python_objects(read, monkeypatch):

@@ -277,7 +277,7 @@ SHEETS = {
 @pytest.mark.parametrize("form", SHEETS)
 def test_a_sheet_reads_as_a_clean_one_does(tmp_path, form):
     (path := tmp_path / "reviews.csv").write_bytes(SHEETS[form])
-    assert read_label_file(path, pa.schema({"episode_index": pa.int64()})).to_pylist() == [
+    assert read_label_file(path, pa.schema({"episode_index": pa.int64()})).rows.to_pylist() == [
         {"episode_index": 1, "success": True, "score": 0.5, "note": "slow, but fine"},
         {"episode_index": 3, "success": False, "score": 2, "note": None},
     ]

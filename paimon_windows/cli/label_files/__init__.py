@@ -1,1 +1,1 @@
-"""Reads the labels that `paimon-windows label` is given: a CSV or Parquet file, or NAME=VALUE."""
+"""The labels that `paimon-windows label` is given, in a file or as NAME=VALUE, and the sheet that `episodes` saves."""

@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
@@ -90,6 +90,8 @@ def _format_of(name: str, cells: pa.Array, schema: pa.Schema, separator: str) ->
         return _CellFormat(partial(_number, separator, pa.types.is_integer(kind)), a_number)
     if pa.types.is_date(kind):
         return _CellFormat(date.fromisoformat, "a date such as 2030-12-31")
+    if pa.types.is_timestamp(kind):
+        return _CellFormat(datetime.fromisoformat, "a time such as 2030-12-31 23:59:00")
     if pa.types.is_nested(kind):
         return _CellFormat(partial(json.loads, parse_float=_float), f"JSON for {kind}")
     return None

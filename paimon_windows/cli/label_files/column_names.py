@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from ...table.key_columns import EPISODE
+from ...curating.listing import OWN_COLUMNS, label_name
+from ...table.key_columns import EPISODE, FRAME
 from ...table.lerobot import TASK
+
+
+class LabelFile(NamedTuple):
+    rows: pa.Table
+    left_out: list[str]  # the columns that it has from a listing of episodes, and which are no labels
 
 
 def snake_case(name: str) -> str:
@@ -18,8 +25,8 @@ def snake_case(name: str) -> str:
 def column_names(header: Sequence[str], schema: pa.Schema) -> list[str]:
     """The column that each name stands for. A file that writes "Episode Index" is taken to write all names that way."""
     names = [name.strip() for name in header]
-    exact = set(schema.names)
-    by_snake_case = {snake_case(name): name for name in (*schema.names, TASK)}
+    exact = {*OWN_COLUMNS, *schema.names}
+    by_snake_case = {snake_case(name): name for name in (*OWN_COLUMNS, *schema.names, TASK)}
     is_styled = EPISODE not in names
 
     columns = []
@@ -33,3 +40,10 @@ def column_names(header: Sequence[str], schema: pa.Schema) -> list[str]:
         else:
             columns.append(name)
     return columns
+
+
+def labels_among(names: Sequence[str]) -> dict[str, str]:
+    """The label that each column sets. In a file with a row for each episode, a listing's own columns set none."""
+    if FRAME in names:
+        return {name: name for name in names}
+    return {name: label_name(name) for name in names if name not in OWN_COLUMNS}

@@ -16,7 +16,8 @@ import pyarrow as pa
 from ...errors import ArgumentError
 from ...table.key_columns import EPISODE, FRAME
 from .cells import parse_cells
-from .column_names import column_names, snake_case
+from .column_names import LabelFile, column_names, labels_among, snake_case
+from .formulas import unescaped
 from .limits import CELL_BYTES, FileLimits
 
 _SEPARATORS = ",;\t|"
@@ -25,11 +26,12 @@ _CELLS_AT_ONCE = 1 << 16  # that are Python objects
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how .xlsx and .xls files begin
 
 
-def read_csv(data: bytes, schema: pa.Schema, limits: FileLimits) -> pa.Table:
+def read_csv(data: bytes, schema: pa.Schema, limits: FileLimits) -> LabelFile:
     """Without the empty columns that the table does not have."""
     path = limits.path
     text = _text(path, data)
     separator, header, header_line = _header(path, text)
+    header = unescaped(pa.array(header)).to_pylist()
     cells = _Cells(limits, column_names(header, schema), separator)
     cells.read(_rows(path, text, separator, header_line))
     if not cells.lines:
@@ -39,9 +41,13 @@ def read_csv(data: bytes, schema: pa.Schema, limits: FileLimits) -> pa.Table:
         return f"{path}, line {cells.lines[row]}"
 
     known = {EPISODE, FRAME, *schema.names}
-    wanted = [name for name in cells.names if cells.is_filled(name) or name in known]
+    labels = labels_among(cells.names)
+    wanted = {name: label for name, label in labels.items() if cells.is_filled(name) or label in known}
     limits.check_unpacked(len(cells.lines) * len(wanted) * CELL_BYTES)
-    return pa.table({name: parse_cells(name, cells.pop(name), place_of, schema, separator) for name in wanted})
+    columns = {}
+    for name, label in wanted.items():
+        columns[label] = parse_cells(label, unescaped(cells.pop(name)), place_of, schema, separator)
+    return LabelFile(pa.table(columns), [name for name in cells.names if name not in labels])
 
 
 def _text(path: Path, data: bytes) -> TextIO:

@@ -10,14 +10,14 @@ import pyarrow.parquet as pq
 
 from ...errors import ArgumentError
 from ...table.lerobot import TASK
-from .column_names import column_names
+from .column_names import LabelFile, column_names, labels_among
 from .limits import FileLimits
 
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 _ROWS_AT_ONCE = 1 << 10
 
 
-def read_parquet(data: bytes, schema: pa.Schema, limits: FileLimits) -> pa.Table:
+def read_parquet(data: bytes, schema: pa.Schema, limits: FileLimits) -> LabelFile:
     """Without the columns in which pandas keeps an index that has no name."""
     try:
         file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
@@ -35,8 +35,11 @@ def read_parquet(data: bytes, schema: pa.Schema, limits: FileLimits) -> pa.Table
 
     unnamed_indexes = [name for name in table.column_names if name.startswith("__index_level_")]
     table = table.drop_columns(unnamed_indexes)
-    table = table.rename_columns(column_names(table.column_names, schema))
-    return _with_blank_tasks_as_nulls(table)
+    names = column_names(table.column_names, schema)
+    labels = labels_among(names)
+    kept = [place for place, name in enumerate(names) if name in labels]
+    table = table.select(kept).rename_columns([labels[names[place]] for place in kept])
+    return LabelFile(_with_blank_tasks_as_nulls(table), [name for name in names if name not in labels])
 
 
 def _with_blank_tasks_as_nulls(table: pa.Table) -> pa.Table:

@@ -5,7 +5,7 @@ Unlike a dataset, it goes through the rows in order and without the cache, and i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import pairwise
 from typing import NamedTuple
@@ -19,15 +19,15 @@ from ...plan.frames import Ranges
 from .. import filter_syntax
 from ..blobs.descriptors import Place, places_in
 from ..index.clocks import BAD_TIMES, stored_times
-from ..index.outlines import FrameRuns
+from ..index.outlines import FrameRuns, tested_columns
 from ..joined_tables import Tables
-from ..key_columns import EPISODE, FRAME, ROW_ID
+from ..key_columns import EPISODE, FRAME, ROW_ID, TASK_INDEX
 from ..lerobot import TASK
 from ..snapshot import Snapshot, Split
 from ..source import Source
 from .columns import ScannedColumns
 from .cursors import RowReader
-from .ordering import EpisodeKey, StoredRun, runs_by_episode
+from .ordering import EpisodeKey, StoredRun, by_least_episode, runs_by_episode
 from .splits import stream_split
 from .streams import StreamAtFrames
 
@@ -99,11 +99,49 @@ class Selection:
         for runs in self._runs_by_episode():
             found.add(runs[0].episode)
             yield from _unbroken_parts(runs)
-        self._require_found(found)
+        self.require_found(found)
+
+    def episodes_among(self, keys: Collection[EpisodeKey]) -> Iterator[Episode]:
+        """As `episodes`, but only those of some keys that the source selects. It reads no split that has none."""
+        for runs in runs_by_episode(self.snapshot, self._splits, keys, self._runs_in):
+            yield from _unbroken_parts(runs)
 
     def frame_counts(self) -> dict[EpisodeKey, int]:
         """How many frames are selected of each episode that has any. It is empty if nothing is selected."""
         return {runs[0].episode: sum(run.length for run in runs) for runs in self._runs_by_episode()}
+
+    def splits(self) -> list[Split]:
+        """Those that may have some of the source's episodes."""
+        if self.source.episodes is None:
+            return self._splits
+        return [split for _, split in by_least_episode(self.snapshot, self._splits, self.source.episodes)]
+
+    def batches(self, split: Split, columns: Sequence[str]) -> Generator[tuple[pa.RecordBatch, np.ndarray], None, None]:
+        """All rows of a split as they are stored, and which of them pass the filter. For work that needs no order.
+
+        They have their keys and `columns`, which are narrow ones of the table itself or of its lookups.
+        """
+        given = list(dict.fromkeys([EPISODE, FRAME, *columns]))
+        needed = [*given, *tested_columns(self._where)]
+        stored = self._stored_columns(needed)
+        with closing(stream_split(self.snapshot, split, stored, keys_only=True)) as batches:
+            for batch in batches:
+                arrays = dict(zip(stored, batch.columns, strict=True))
+                if not arrays.keys() >= set(needed):
+                    arrays = self._with_lookups(arrays)
+                passes = np.ones(len(batch), bool)
+                if self._where:
+                    passes = np.asarray(self._where.mask(arrays))
+                yield pa.record_batch({name: arrays[name] for name in given}), passes
+
+    @property
+    def joins_tasks(self) -> bool:
+        """Whether `task` comes from the table of tasks, by `task_index`."""
+        return len(self.tables.joins) > len(self.source.joins)
+
+    def tasks_of(self, task_indexes: pa.Array) -> pa.Array:
+        """Their texts, if it `joins_tasks`."""
+        return self._lookups[0].values({TASK_INDEX: task_indexes})[TASK]
 
     def _runs_by_episode(self) -> Iterator[list[StoredRun]]:
         asked = None
@@ -111,7 +149,8 @@ class Selection:
             asked = set(self.source.episodes)
         return runs_by_episode(self.snapshot, self._splits, asked, self._runs_in)
 
-    def _require_found(self, found: set[EpisodeKey]) -> None:
+    def require_found(self, found: set[EpisodeKey]) -> None:
+        """Raises unless those are some episodes, with all that the source names."""
         place = str(self.snapshot.location)
         if self._where:
             place += ", filtered by where=,"

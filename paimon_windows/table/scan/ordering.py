@@ -40,7 +40,7 @@ def runs_by_episode(
         for key in sorted(keys):
             yield sorted(pending.pop(key), key=lambda run: run.first_frame)
 
-    for least, split in _by_least_episode(snapshot, splits, episodes):
+    for least, split in by_least_episode(snapshot, splits, episodes):
         if least > -math.inf:
             # Neither this split nor a later one has rows of an earlier episode.
             yield from finished([key for key in pending if int(key) < least])
@@ -50,7 +50,7 @@ def runs_by_episode(
     yield from finished(list(pending))
 
 
-def _by_least_episode(
+def by_least_episode(
     snapshot: Snapshot, splits: Sequence[Split], episodes: Collection[EpisodeKey] | None
 ) -> list[tuple[float, Split]]:
     """The splits that may have some of `episodes`, each after its least episode. That is -inf where it is unknown."""
