@@ -30,7 +30,7 @@ _SUSPICIONS_SHARE = 0.05  # of all frames, which may be decoded for them
 _MOST_SUSPICIONS = 500
 
 
-class _Take(NamedTuple):
+class _CameraTake(NamedTuple):
     """One camera in one episode."""
 
     place: int  # of the episode in the listing
@@ -41,8 +41,8 @@ class _Take(NamedTuple):
     fps: float
 
 
-class _Verdict(NamedTuple):
-    take: _Take
+class _CameraVerdict(NamedTuple):
+    take: _CameraTake
     is_frozen: bool = False
     suspicion: Suspicion | None = None
     fault: str | None = None  # why it cannot be decoded
@@ -55,18 +55,18 @@ class CameraSearch:
         self._snapshot = snapshot
         self._columns = columns
         self._files = BlobReader(snapshot)
-        self._waiting: dict[str, list[_Take]] = defaultdict(list)
+        self._waiting: dict[str, list[_CameraTake]] = defaultdict(list)
         self._waiting_bytes = 0
         self._frames = 0
         self._frozen: set[tuple[int, str]] = set()
         self._faults: dict[str, dict[EpisodeKey, str]] = defaultdict(dict)  # by column and episode
-        self._suspicions: list[tuple[float, int, _Take, Suspicion]] = []  # a heap, the least likely first
+        self._suspicions: list[tuple[float, int, _CameraTake, Suspicion]] = []  # a heap, the least likely first
         self._serial = count()
 
     def add(self, place: int, episode: WholeEpisode, is_moving: np.ndarray, fps: float) -> None:
         for column in self._columns:
             stored = episode.rows[column]
-            self._waiting[column].append(_Take(place, episode.key, column, stored, is_moving, fps))
+            self._waiting[column].append(_CameraTake(place, episode.key, column, stored, is_moving, fps))
             self._waiting_bytes += stored.nbytes if isinstance(stored, pa.Array) else len(stored) * _PLACE_BYTES
             self._frames += len(stored)
         if self._waiting_bytes > _WAITING_BYTES:
@@ -90,11 +90,11 @@ class CameraSearch:
             for verdict in verdicts:
                 self._note(verdict)
 
-    def _search(self, takes: Sequence[_Take]) -> list[_Verdict]:
+    def _search(self, takes: Sequence[_CameraTake]) -> list[_CameraVerdict]:
         camera = CameraFootage(self._files, takes[0].column)
         return [_verdict(camera, take) for take in takes]
 
-    def _note(self, verdict: _Verdict) -> None:
+    def _note(self, verdict: _CameraVerdict) -> None:
         take = verdict.take
         if verdict.is_frozen:
             self._frozen.add((take.place, take.column))
@@ -117,7 +117,7 @@ class CameraSearch:
         for verdict in runtime.each(self._follow, affordable, threads, "Looking", 0, timed=False):
             self._note(verdict)
 
-    def _follow(self, suspected: tuple[_Take, Suspicion]) -> _Verdict:
+    def _follow(self, suspected: tuple[_CameraTake, Suspicion]) -> _CameraVerdict:
         take, suspicion = suspected
         return _verdict(CameraFootage(self._files, take.column), take, suspicion)
 
@@ -133,7 +133,7 @@ class CameraSearch:
                 warnings.warn(message, PaimonWindowsWarning, stacklevel=2)
 
 
-def _verdict(camera: CameraFootage, take: _Take, suspected: Suspicion | None = None) -> _Verdict:
+def _verdict(camera: CameraFootage, take: _CameraTake, suspected: Suspicion | None = None) -> _CameraVerdict:
     """With `suspected`, it looks only there. A fault is what a review is for, so it does not end it."""
     suspicions = []
     try:
@@ -144,11 +144,11 @@ def _verdict(camera: CameraFootage, take: _Take, suspected: Suspicion | None = N
             else:
                 is_frozen = suspected.start in footage.rows and search.confirms(suspected)
             if is_frozen:
-                return _Verdict(take, is_frozen=True)
+                return _CameraVerdict(take, is_frozen=True)
             suspicions += filter(None, [search.suspicion])
     except (BadValue, DamagedFileError) as fault:
-        return _Verdict(take, fault=fault.cause)
-    return _Verdict(take, suspicion=min(suspicions, default=None))
+        return _CameraVerdict(take, fault=fault.cause)
+    return _CameraVerdict(take, suspicion=min(suspicions, default=None))
 
 
 def _is_declared_camera(snapshot: Snapshot, column: str) -> bool:

@@ -31,8 +31,8 @@ class ColumnExtremes:
         if not self._is_measure or not len(flat):
             return
         matrix = as_matrix(values)
-        has_components = matrix is not None and matrix.size >= len(flat) and matrix.shape[1] <= _MOST_COMPONENTS
-        if matrix is None or not has_components:
+        is_ragged = matrix is not None and np.isfinite(matrix).sum() < np.isfinite(flat).sum()
+        if matrix is None or is_ragged or matrix.shape[1] > _MOST_COMPONENTS:
             matrix = flat.astype(np.float64)[:, None]
         matrix = np.where(np.isfinite(matrix), matrix, np.nan)
         with np.errstate(over="ignore"):

@@ -33,7 +33,7 @@ _TREMOR_OF_SPAN = 0.002
 _FAR_LESS = 0.25  # of the usual excursion
 
 
-class _Window(NamedTuple):
+class _WindowLength(NamedTuple):
     frames: int
     usual: np.ndarray  # each component's excursion in so many frames
     telling: np.ndarray  # the components that usually move, and so tell whether a window is quieter than usual
@@ -46,7 +46,7 @@ class Stillness:
     is_velocity: np.ndarray  # such a component rests only at zero
     tolerance: np.ndarray  # the greatest excursion of each component in a still window
     span: np.ndarray  # each component's usual excursion in a whole episode
-    windows: list[_Window]  # the shortest first
+    windows: list[_WindowLength]  # the shortest first
 
     @classmethod
     def of(cls, episodes: Sequence[np.ndarray], is_velocity: np.ndarray, least_frames: int) -> Stillness:
@@ -99,7 +99,7 @@ def _noise_of(episodes: Sequence[np.ndarray]) -> np.ndarray:
 
 def _measured_window(
     episodes: Sequence[np.ndarray], frames: int, is_velocity: np.ndarray, sigma: np.ndarray, span: np.ndarray
-) -> _Window:
+) -> _WindowLength:
     some = slice(None, None, frames // 2)
     moved = np.vstack([excursions(episode, frames, is_velocity)[some] for episode in episodes])
     steps = [np.abs(np.diff(episode, axis=0)) for episode in episodes]
@@ -112,8 +112,8 @@ def _measured_window(
     is_large = usual > _FAR_LESS * span[is_gradual].max(initial=0)
     is_jitter = is_large & (usual < 2 * _NOISE_SIGMAS * sigma)
     if not is_gradual.any():
-        return _Window(frames, usual, is_large)
-    return _Window(frames, usual, is_gradual | is_jitter)
+        return _WindowLength(frames, usual, is_large)
+    return _WindowLength(frames, usual, is_gradual | is_jitter)
 
 
 def _majority(count: int) -> int:

@@ -35,7 +35,7 @@ class Summaries:
     labels: dict[str, pa.Array]  # those that are the same throughout every episode
 
 
-class _Part(NamedTuple):
+class _BatchSummary(NamedTuple):
     """What one batch has of some episodes. All but `tasks` have a row for each of those."""
 
     counts: pa.Table
@@ -46,7 +46,7 @@ class _Part(NamedTuple):
 
 def summarise(selection: Selection, candidates: Sequence[str]) -> Summaries:
     """`candidates` are the columns that may be labels. An episode that the source names may be missing."""
-    reader = _PartReader(selection, candidates)
+    reader = _BatchReader(selection, candidates)
     splits = selection.splits()
     rows = sum(split.stored_rows for split in splits)
     threads = 1 if selection.snapshot.is_local else selection.snapshot.useful_threads
@@ -67,7 +67,7 @@ def summarise(selection: Selection, candidates: Sequence[str]) -> Summaries:
     )
 
 
-class _PartReader:
+class _BatchReader:
     """Threads share it. A column that is seen to vary within an episode is not read again."""
 
     def __init__(self, selection: Selection, candidates: Sequence[str]):
@@ -91,7 +91,7 @@ class _PartReader:
     def _columns(self, labels: Sequence[str]) -> list[str]:
         return [*labels, *filter(None, [self._task_column, self._time_column])]
 
-    def parts_of(self, split: Split) -> list[_Part]:
+    def parts_of(self, split: Split) -> list[_BatchSummary]:
         labels = self.remaining()
         parts = []
         with closing(self._selection.batches(split, self._columns(labels))) as batches:
@@ -104,7 +104,7 @@ class _PartReader:
                 runtime.advance(len(batch))
         return parts
 
-    def empty_part(self) -> _Part:
+    def empty_part(self) -> _BatchSummary:
         labels = self.remaining()
         names = [EPISODE, FRAME, *self._columns(labels)]
         batch = pa.record_batch({name: pa.nulls(0, self._selection.types[name]) for name in names})
@@ -131,7 +131,7 @@ class _PartReader:
         order = pc.sort_indices(episodes.take(rows))
         return rows[np.asarray(order)]
 
-    def _part(self, batch: pa.RecordBatch, passes: np.ndarray, labels: Sequence[str]) -> _Part:
+    def _part(self, batch: pa.RecordBatch, passes: np.ndarray, labels: Sequence[str]) -> _BatchSummary:
         """The rows of each episode are neighbours."""
         is_first = _is_new(batch[EPISODE])
         starts = np.flatnonzero(is_first)
@@ -153,7 +153,7 @@ class _PartReader:
             if varies[name][selected > 0].any():
                 self._varying.add(name)
         firsts = {name: batch[name].take(starts) for name in labels}
-        return _Part(pa.table(counts), firsts, varies, self._task_starts(batch, is_first))
+        return _BatchSummary(pa.table(counts), firsts, varies, self._task_starts(batch, is_first))
 
     def _task_starts(self, batch: pa.RecordBatch, is_first: np.ndarray) -> pa.Table:
         tasks = pa.nulls(len(batch), pa.string())
@@ -211,7 +211,7 @@ def _task_texts(selection: Selection, episodes: pa.Array, starts: pa.Table) -> p
 
 
 def _constant_labels(
-    names: Sequence[str], parts: Sequence[_Part], episode_of_row: pa.Array, episodes: pa.Array
+    names: Sequence[str], parts: Sequence[_BatchSummary], episode_of_row: pa.Array, episodes: pa.Array
 ) -> dict[str, pa.Array]:
     """`episode_of_row` counts through all parts, several of which may have one episode."""
     places = pc.index_in(episode_of_row, episodes)

@@ -17,7 +17,7 @@ _NEARLY_ALL = 0.9
 _OFTEN = 0.15
 
 
-class _Hold(NamedTuple):
+class _HeldAction(NamedTuple):
     """Some frames in which the action stays the same."""
 
     episode: int  # its place in the sample
@@ -54,18 +54,18 @@ def _as_positions(episodes: Sequence[np.ndarray]) -> Stillness:
     return Stillness.of(episodes, np.zeros(episodes[0].shape[1], bool), LEAST_FRAMES)
 
 
-def _holds(actions: Sequence[np.ndarray]) -> list[_Hold]:
+def _holds(actions: Sequence[np.ndarray]) -> list[_HeldAction]:
     stillness = _as_positions(actions)
     holds = []
     for place, action in enumerate(actions):
         for frames in rests_of(stillness.still_steps(action), LEAST_FRAMES):
             held = action[frames.start : frames.stop]
             nearly_zero = np.maximum(_ZERO_OF_SPAN * stillness.span, _ZERO_IN_SIGMAS * held.std(axis=0))
-            holds.append(_Hold(place, frames, np.abs(held.mean(axis=0)) <= nearly_zero))
+            holds.append(_HeldAction(place, frames, np.abs(held.mean(axis=0)) <= nearly_zero))
     return holds
 
 
-def _share_at_zero(holds: Sequence[_Hold]) -> np.ndarray:
+def _share_at_zero(holds: Sequence[_HeldAction]) -> np.ndarray:
     return np.asarray(np.mean([hold.is_zero for hold in holds], axis=0))
 
 
@@ -85,7 +85,7 @@ def _follow_state_speeds(actions: Sequence[np.ndarray], states: Sequence[np.ndar
     return follows
 
 
-def _by_stopping_at_zero(actions: Sequence[np.ndarray], holds: Sequence[_Hold]) -> np.ndarray:
+def _by_stopping_at_zero(actions: Sequence[np.ndarray], holds: Sequence[_HeldAction]) -> np.ndarray:
     """Velocities take both signs, as a gripper may not, and often come back to zero, as positions seldom do."""
     values = np.vstack(actions)
     highest = np.fmax.reduce(values)

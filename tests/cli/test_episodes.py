@@ -18,8 +18,9 @@ from paimon_windows.cli.flags import commands_for, flagged_episodes
 from paimon_windows.cli.label_files.formulas import escaped, unescaped
 from paimon_windows.cli.main import main
 from tests.support import takes
-from tests.support.programs import code, finish
+from tests.support.programs import ROOT, code, finish
 from tests.support.tables import Table, frames
+from tests.test_docs import blocks
 
 NOTES = ["=1+1", "+49 30", "-", "@home", "'=quoted", ' a;b,\n"c" é ']
 
@@ -141,6 +142,17 @@ def test_the_check_ends_with_commands_that_can_be_pasted(table):
     command(*deleting[1:])
     assert command("episodes", table, "--check").endswith("\nNo episode is flagged.\n")
     assert pw.list_episodes(table)["episode_index"].to_pylist() == [0, 2, 5]
+
+
+def test_the_manual_goes_on_in_a_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/reviewing.md"
+    exec(blocks(page, "python")[0], {})
+    saving, *others = (shlex.split(line)[1:] for line in blocks(page, "sh")[0].splitlines())
+    assert command(*saving).endswith(" --episodes 1,4\n")
+    write_sheet(tmp_path / "review.csv", [row | {"success": "true"} for row in read_sheet(tmp_path / "review.csv")])
+    labelled, listed, marked = (command(*words) for words in others)
+    assert ("Set success for 5" in labelled, listed.count("true"), "20 idle frames" in marked) == (True, 5, True)
 
 
 def test_a_pause_that_all_takes_have_is_no_flag():

@@ -12,6 +12,8 @@ from paimon_windows import runtime
 from tests.support import takes
 from tests.support.tables import encode
 
+pytestmark = pytest.mark.filterwarnings("ignore:add_frame had to wait")
+
 FRAMES = 300
 H264 = {"vcodec": "libx264", "preset": "veryfast", "crf": 23}
 VIDEOS = {
