@@ -18,6 +18,7 @@ from ..storage import durability, storage_times
 from . import data_files
 from .manifest_names import manifest_name
 from .seals import SealingFiles
+from .splits import is_side_file
 from .types import DataFile, IndexEntry, Manifest, ManifestEntry, PaimonSnapshot, PaimonTable
 
 ADD = 0
@@ -252,12 +253,19 @@ def _delta_of(table: PaimonTable, change: Change, snapshot_id: int) -> list[Mani
     from pypaimon.table.row.generic_row import GenericRow
 
     delta = [replace(entry, kind=DELETE) for entry in change.removed]
+    places = {_place_among_layers(entry.file) for entry in change.removed if is_side_file(entry.file)}
     for file in change.added:
-        if table.options.row_tracking_enabled():
+        takes_the_place_of_one = is_side_file(file) and _place_among_layers(file) in places
+        if table.options.row_tracking_enabled() and not takes_the_place_of_one:
             # Where several files hold a column of the same rows, the highest number wins.
             file = file.assign_sequence_number(snapshot_id, snapshot_id)
         delta.append(manifest_entry.ManifestEntry(ADD, GenericRow([], []), 0, table.total_buckets, file))
     return delta
+
+
+def _place_among_layers(file: DataFile) -> tuple[object, ...]:
+    """A copy of a file keeps this, so that it stays beneath the files that have updated its rows."""
+    return file.first_row_id, file.row_count, file.write_cols and file.write_cols[0], file.max_sequence_number
 
 
 def _staged_paths(table: PaimonTable, change: Change) -> list[str]:

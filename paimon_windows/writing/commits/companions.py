@@ -28,6 +28,8 @@ from .destination import Destination
 from .open_table import OpenTable, despite_expiry
 
 KINDS = ("info", "tasks", "subtasks", "episodes", "stats")
+# A property of a snapshot of the tasks or subtasks: a token, and the numbers whose texts `compact` is about to remove.
+RETIRING = "paimon-windows.retiring-1"
 
 _PLAIN_TOPIC = re.compile(r"[a-zA-Z0-9]+([_/][a-zA-Z0-9]+)*")
 _LONGEST_TOPIC = 80
@@ -227,6 +229,14 @@ def require_noted_tasks(frames: OpenTable, tasks: OpenTable, notes: Notes | None
     )
 
 
+def _calling_off_retirement(texts: OpenTable, numbers: Iterable[int]) -> Change | None:
+    """A commit without that property makes `compact` leave the texts. See `upkeep/forgetting/texts.py`."""
+    retiring = texts.properties.get(RETIRING, "").split()[1:]
+    if set(retiring).isdisjoint(map(str, numbers)):
+        return None
+    return Change({})
+
+
 def register(frames: OpenTable, kind: str, texts: Iterable[str]) -> tuple[dict[str, int], Version]:
     """Commits those texts that are new. Returns the number of every text, and a version that has them all."""
     wanted = list(texts)
@@ -238,7 +248,7 @@ def register(frames: OpenTable, kind: str, texts: Iterable[str]) -> tuple[dict[s
         numbers = numbered(stored, wanted)
         new = {number: text for text, number in numbers.items() if number not in stored}
         if not new:
-            return None
+            return _calling_off_retirement(table, [numbers[text] for text in wanted])
         key = key_of(kind)
         rows = pa.table({key: list(new), text_column(table.schema, key): list(new.values())})
         return small_tables.adding(table, rows)
