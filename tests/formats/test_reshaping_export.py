@@ -77,6 +77,16 @@ def test_a_reshaped_table_of_bags_exports_as_it_is(tmp_path):
     assert_cell(read_folder(tmp_path / "slow"), range(150, 1001, 100))
 
 
+def test_a_camera_that_the_table_would_not_give_a_policy_is_exported_only_if_asked_for(tmp_path):
+    table = pw.import_rosbag(cell(tmp_path / "take"), tmp_path / "cell", fps=20, features=FEATURES).table
+    result, said = export(table, tmp_path / "same")
+    cameras = [name for name in meta(tmp_path / "same", "info.json")["features"] if "images" in name]
+    assert (cameras, list(result.left_out)) == (["observation.images.image_raw"], ["wrist/compressed"])
+    assert "--video adds it" in said
+    assert not export(table, tmp_path / "more", features={"wrist/compressed": "wrist/compressed"})[1]
+    assert_cell(read_folder(tmp_path / "more"), range(150, 1001, 50))
+
+
 def test_a_released_table_of_bags_exports_its_topics(tmp_path):
     with zipfile.ZipFile(ROOT / "tests/tables/bags-1.zip") as archive:
         archive.extractall(tmp_path)

@@ -48,7 +48,7 @@ class PartialStates:
             for column in columns:
                 numbers, is_known = latest[column].after_each(values[column], is_new)
                 self._note_holes(column, is_known[first:])
-                values[column] = _as_lists(numbers, is_known.any(axis=1)).cast(values[column].type)
+                values[column] = _as_lists(numbers, is_known).cast(values[column].type)
             if first < length:
                 yield sliced(Chunk(values, {}), first, length)
             start += length
@@ -84,6 +84,7 @@ class _LatestValues:
         return numbers, is_known
 
 
-def _as_lists(numbers: np.ndarray, is_filled: np.ndarray) -> pa.Array:
-    """The other rows are empty."""
+def _as_lists(numbers: np.ndarray, is_known: np.ndarray) -> pa.Array:
+    """A row without any known number is empty."""
+    is_filled = np.asarray(is_known.any(axis=1))
     return pa.LargeListArray.from_arrays(bounds_of(is_filled * numbers.shape[1]), numbers[is_filled].ravel())

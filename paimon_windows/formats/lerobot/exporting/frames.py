@@ -28,7 +28,7 @@ from ...reshaping.step import Reshaper, notes_on
 from ...result import BAG, TIME
 from ...rosbag.flaws import require_no_flaw
 from ..features import Feature, declared_feature
-from ..names import is_for_policy
+from ..names import ACTION, STATE, is_for_policy
 from .rate import time_column
 from .retiming import Retimer
 
@@ -60,6 +60,7 @@ class ExportedFrames:
         types: All columns that can be read.
         encoded: The cameras whose pictures are to become video.
         replaced: The table's columns whose places features have taken.
+        unasked: The columns of topics that are left out, so that a policy gets what the table would give it.
         notes: For the summary, once the episodes were read.
     """
 
@@ -80,9 +81,12 @@ class ExportedFrames:
         recording = Recording(str(selection.snapshot.location), pa.schema(fields))
         plan = FeaturePlan(asked, recording, InputTiming())
         self._features = {name: [part.name for part in parts] for name, parts in plan.features.items()}
-        for column in self._needed_streams():
-            if column not in (*skip, *plan.replaced):
-                self._features[column] = [column]
+        streams = [column for column in self._needed_streams() if column not in (*skip, *plan.replaced)]
+        self.unasked: list[str] = []
+        if {STATE, ACTION}.issubset(selection.snapshot.column_names):
+            self.unasked = streams
+        else:
+            self._features |= {column: [column] for column in streams}
         self._reshaper = Reshaper(Reshaping(self._features), recording, InputTiming())
         self.replaced = self._reshaper.plan.replaced.difference(self._features)
         self.types = dict(selection.types)

@@ -90,8 +90,8 @@ def _has_tasks(frames: ExportedFrames) -> bool:
 
 
 def _carried_columns(frames: ExportedFrames, is_renumbered: bool) -> list[str]:
-    """All but those that the export makes anew."""
-    replaced = {EPISODE, FRAME, INDEX}
+    """All but those that the export makes anew, or that nobody has asked for."""
+    replaced = {EPISODE, FRAME, INDEX, *frames.unasked}
     if _has_tasks(frames):
         replaced.update((TASK, TASK_INDEX))
     if is_renumbered:
@@ -103,6 +103,8 @@ def _out_of_reach(frames: ExportedFrames) -> dict[str, str]:
     """What belongs to the table, but has no value to read for each frame."""
     reasons = dict(frames.selection.unreadable)
     reasons |= dict.fromkeys(lacking_topics(frames.selection), "it is a topic whose table is missing")
+    for column in frames.unasked:
+        reasons[column] = "it is a topic that a policy would not get from the table. --feature or --video adds it"
     info = frames.metadata.info
     for topic, entry in info.get("topics", {}).items():
         is_read = any(is_within(column, topic) for column in frames.selection.types)
