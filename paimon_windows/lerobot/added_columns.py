@@ -10,7 +10,7 @@ from .. import arguments
 from ..dataset.columns.encoded_image import EncodedImage
 from ..errors import ArgumentError, DataError
 from ..formats.lerobot.features import Feature, declared_feature
-from ..formats.lerobot.names import ACTION, claim_camera_name, is_after_the_action, is_observation
+from ..formats.lerobot.names import claim_camera_name, is_after_the_action, is_observation, is_policy_feature
 from ..table.filter_syntax import quoted
 from ..table.key_columns import EPISODE, FRAME
 from ..table.lerobot import TASK
@@ -25,11 +25,6 @@ _ENTRY = f"{COLUMNS} in --dataset.storage_options"
 _ALWAYS_THERE = (EPISODE, FRAME, TASK)
 
 logger = logging.getLogger("paimon_windows")
-
-
-def is_policy_feature(name: str) -> bool:
-    """Whether LeRobot's preprocessor knows it, and normalises it if the policy asks for that."""
-    return is_observation(name) or name == ACTION
 
 
 def _name_and_column(text: str, columns: Collection[str]) -> tuple[str, str]:
@@ -135,10 +130,7 @@ class ColumnAdder:
             )
             return found
         logger.info(f"The policy gets the column {found.column!r} as its feature {name!r}.")
-        if found.feature.is_camera:
-            return found
-        # LeRobot would round the statistics of whole numbers.
-        return replace(found, feature=replace(found.feature, dtype="float32"))
+        return replace(found, feature=found.feature.for_normalising())
 
 
 def _require_values(selected: SelectedFrames, column: str) -> None:

@@ -9,12 +9,13 @@ from types import MappingProxyType
 
 from lerobot.datasets.utils import DatasetInfo
 
+from ..formats.lerobot.names import is_policy_feature
 from ..table.key_columns import INDEX
 from ..table.metadata import Metadata
 from ..table.source import Source
 from ..table.statistics.entries import Entries
 from ..table.storage.names import plain_name
-from .added_columns import ColumnAdder, is_policy_feature, with_added
+from .added_columns import ColumnAdder, with_added
 from .description import STORAGE_FORMAT, Description
 from .entries import cache_of, columns_of, for_storage
 from .episodes import held_out_episodes, list_episodes

@@ -13,7 +13,14 @@ from ..dataset.columns.encoded_image import EncodedImage
 from ..errors import DataError, TableError
 from ..formats.lerobot.decoders import decoder_of
 from ..formats.lerobot.features import Feature, declared_feature
-from ..formats.lerobot.names import feature_names, is_after_the_action, is_for_policy, policy_names, recorded_columns
+from ..formats.lerobot.names import (
+    feature_names,
+    is_after_the_action,
+    is_for_policy,
+    is_policy_feature,
+    policy_names,
+    recorded_columns,
+)
 from ..formats.lerobot.pictures import described_camera, white_of
 from ..table.metadata import Metadata
 from ..table.snapshot import Snapshot
@@ -43,7 +50,7 @@ def recorded_features(
     metadata: Metadata,
     selected: SelectedFrames,
     small: EncodedImage | None,
-    renamed: Collection[str],
+    renamed: Mapping[str, str],
 ) -> dict[str, ColumnFeature]:
     """By LeRobot's names."""
     names = names_of(snapshot, metadata, renamed)
@@ -71,6 +78,8 @@ def recorded_features(
                 log_left_out(column, error)
                 continue
             require_decodable(found, selected, small)
+        if is_policy_feature(renamed.get(name, name)):
+            found = replace(found, feature=found.feature.for_normalising())
         if name != column:
             logger.info(f"LeRobot gets the column {column!r} as {name!r}.")
         features[name] = found

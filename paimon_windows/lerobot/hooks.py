@@ -20,9 +20,10 @@ from . import reader
 from .checkpoint import START_ANEW, STATE_FILE, state_folder
 from .compatibility import require_functions
 from .description import STORAGE_FORMAT
+from .meta_folders import Datasets
 from .options import names_table, refuse_secrets, refuse_unsupported, spell_tables_in_full
 from .preprocessing import accept_own_step
-from .run import Datasets, Loaders, TrainingRun
+from .run import Loaders, TrainingRun
 
 if TYPE_CHECKING:
     from lerobot.distributed import ParallelDims

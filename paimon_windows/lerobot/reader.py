@@ -143,11 +143,11 @@ class TableReader(BaseDatasetReader):
             # A single number gets the axis that its feature has, and that a policy's layers expect.
             leading = int(is_batch) + int(name in self._offsets)
             return values.float().reshape(*values.shape[:leading], *feature.shape)
+        if values.is_floating_point() or feature.dtype == "float32":
+            return values.float()
         is_mask = values.dtype == torch.uint8 and name in self._description.added_extras
         if values.dtype == torch.bool or is_mask:
             return values
-        if values.is_floating_point():
-            return values.float()
         return values.long()
 
     def _converted_pictures(self, camera: str, pictures: torch.Tensor, is_batch: bool) -> torch.Tensor:

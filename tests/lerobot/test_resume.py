@@ -198,5 +198,8 @@ def test_a_table_on_s3_trains_and_resumes_and_no_file_has_the_secret(s3, table, 
     record(remote, [5], storage_options=s3.options)
     train(*resumed(out, 1), f"--output_dir={tmp_path}/again")
     assert same_weights(weights(tmp_path / "again", 2), weights(out, 2))
+    beside = [*new(table, tmp_path / "mixed"), entries(**options, more_tables=remote), "--dataset.revision=1"]
+    mixed = train(*beside, "--steps=1", learns=False)
+    assert f"snapshot 1 of {table}" in mixed.log and f"snapshot 4 of {remote}" in mixed.log
     assert SECRET not in run.log
     assert not any(SECRET in path.read_text() for path in out.rglob("*.json"))

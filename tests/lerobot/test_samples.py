@@ -12,6 +12,7 @@ import torch
 pytest.importorskip("lerobot")
 
 from lerobot.datasets import LeRobotDataset
+from safetensors.torch import load_file
 
 import paimon_windows as pw
 import paimon_windows.lerobot  # which registers the reader
@@ -263,7 +264,8 @@ def test_a_table_and_its_export_give_a_policy_the_same_features_and_samples(tmp_
     with h5py.File(tmp_path / "demo.hdf5", "w") as file:
         demo = file.create_group("data/demo_0")
         demo["actions"] = motion(0, 8)
-        demo["obs/eef_pos"] = np.arange(16, dtype=np.uint16).reshape(8, 2)
+        demo["obs/eef_pos"] = np.arange(16, dtype=np.float32).reshape(8, 2)
+        demo["ticks"] = np.arange(16, dtype=np.uint16).reshape(8, 2)
         demo["obs/gripper_qpos"] = np.arange(8, dtype=np.uint16).reshape(8, 1)
         for seed, camera in enumerate(["next_obs/head/rgb", "obs/head/rgb"]):
             demo[camera] = noise(seed, (8, 32, 32, 3))
@@ -284,6 +286,18 @@ def test_a_table_and_its_export_give_a_policy_the_same_features_and_samples(tmp_
         frame = place[1]
         assert sample["observation.state"].tolist() == [2 * frame, 2 * frame + 1, frame]
         assert np.array_equal(sample["observation.images.left.rgb"].permute(1, 2, 0), noise(2, (8, 32, 32, 3))[frame])
+
+
+def test_whole_numbers_do_not_round_the_statistics_of_the_saved_policy(tmp_path):
+    def discrete(frame):
+        return frame | {"action": (frame["action"] > 0).astype(int), "observation.grips": frame["action"] > 0}
+
+    table = record(tmp_path / "robots.db/arm", [0], change=discrete)
+    run = train(*new(table, tmp_path / "out"), "--steps=1", "--batch_size=6")
+    (file,) = tmp_path.glob("out/checkpoints/000001/pretrained_model/*preprocessor*normalizer*.safetensors")
+    np.testing.assert_allclose(load_file(file)["observation.state.std"], motion(0, 6).std(0), rtol=1e-5)
+    for values in (run.processed[0]["action"][:, 0], run.processed[0]["observation.grips"]):
+        np.testing.assert_allclose(values.std(0, correction=0), 1, rtol=1e-5)
 
 
 def test_statistics_follow_each_commit_whether_or_not_the_table_is_compacted(folder, tmp_path):

@@ -130,6 +130,19 @@ def test_a_filter_leaves_out_frames_and_anchors_only_their_windows(table, tmp_pa
     assert list(dataset.absolute_to_relative_idx) == [int(sample["index"]) for sample in dataset[:]]
 
 
+def test_frames_that_are_marked_as_idle_anchor_no_window(tmp_path):
+    indices = iter(range(12))
+
+    def resting_at_first(frame):
+        return frame | {"action": np.full(2, max(next(indices), 9), float)}
+
+    table = record(tmp_path / "robots.db/arm", [0], length=12, change=resting_at_first)
+    pw.mark_idle(table)
+    run = train(*new(table, tmp_path / "out"), entries(anchors="is_idle IS NOT TRUE"), "--steps=1", learns=False)
+    assert {10, 11} <= {frame for _, frame in places(run.batches)} <= {9, 10, 11}
+    assert "is_idle" not in run.meta.features
+
+
 def test_evaluation_drops_a_policys_last_frames_from_each_part_of_an_episode(table, tmp_path):
     flags = [entries(where="frame_index != 1"), "--dataset.episodes=[0,2]", "--dataset.eval_split=0.5"]
     run = train(*new(table, tmp_path / "out", "diffusion"), *flags, "--steps=1", "--eval_steps=1", learns=False)

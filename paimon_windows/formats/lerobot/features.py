@@ -76,6 +76,12 @@ class Feature:
             return ()
         return self.shape
 
+    def for_normalising(self) -> Self:
+        """As an observation or an action. For one of whole numbers, LeRobot rounds the statistics of all features."""
+        if self.is_number and not self.dtype.startswith("float"):
+            return replace(self, dtype="float32")
+        return self
+
     def holding(self, value_shape: tuple[int, ...]) -> Self:
         """The feature for values that turn out to have that shape, which for a camera is `(H, W, C)`, upright."""
         if self.is_camera:

@@ -36,6 +36,11 @@ def is_observation(name: str) -> bool:
     return name.startswith(_OBSERVATION)
 
 
+def is_policy_feature(name: str) -> bool:
+    """Whether LeRobot's preprocessor knows it, and normalises it if the policy asks for that."""
+    return is_observation(name) or name == ACTION
+
+
 def is_after_the_action(column: str) -> bool:
     """As in robomimic's `next_obs/`. A policy must not see such a camera, which therefore can be no feature."""
     return bool(_AFTER_THE_ACTION.search(_valid(column)))

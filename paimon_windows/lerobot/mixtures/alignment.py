@@ -19,7 +19,7 @@ from .joints import joint_orders
 
 
 @dataclass(frozen=True)
-class _Target:
+class _AlignedFeature:
     """What one feature of one table becomes."""
 
     name: str
@@ -31,7 +31,7 @@ class _Target:
 @dataclass(frozen=True)
 class TableAlignment:
     dataset_index: int
-    targets: Mapping[str, _Target]  # by the table's own names
+    targets: Mapping[str, _AlignedFeature]  # by the table's own names
     task_numbers: Mapping[str, int]
 
     def apply(self, sample: LeRobotSample, is_batch: bool) -> LeRobotSample:
@@ -65,12 +65,12 @@ def task_numbers_of(tables: Sequence[Description]) -> dict[str, int]:
 
 def alignments_of(tables: Sequence[Description]) -> list[TableAlignment]:
     extras = {name for table in tables for name in table.added_extras}
-    targets: list[dict[str, _Target]] = [{} for _ in tables]
+    targets: list[dict[str, _AlignedFeature]] = [{} for _ in tables]
     for matched in zip(*(table.features.items() for table in tables), strict=True):
         names, features = zip(*matched, strict=True)
         dtype = _common_dtype(features, is_extra=names[0] in extras)
         for own, name, order in zip(targets, names, joint_orders(features), strict=True):
-            own[name] = _Target(names[0], features[0], dtype, order)
+            own[name] = _AlignedFeature(names[0], features[0], dtype, order)
     task_numbers = task_numbers_of(tables)
     return [TableAlignment(number, own, task_numbers) for number, own in enumerate(targets)]
 
@@ -89,7 +89,7 @@ def _common_dtype(features: Sequence[Feature], is_extra: bool) -> torch.dtype | 
     return torch.int64
 
 
-def _converted(values: object, target: _Target, leading: Sequence[int], is_batch: bool) -> object:
+def _converted(values: object, target: _AlignedFeature, leading: Sequence[int], is_batch: bool) -> object:
     """`leading` are the axes for the windows and the frames."""
     if not isinstance(values, torch.Tensor):
         return values
