@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from .writing.edits.deletion import delete_episodes
     from .writing.edits.dropping import drop_columns
     from .writing.edits.labels import set_labels
+    from .writing.outbox.uploading import upload
     from .writing.recorder.episode_writer import EpisodeWriter
     from .writing.upkeep.compaction import compact
     from .writing.upkeep.expiry import expire
@@ -93,6 +94,7 @@ __all__ = [
     "mark_idle",
     "materialize",
     "set_labels",
+    "upload",
 ]
 
 # Those of the imports above.
@@ -126,6 +128,7 @@ _MODULES = (
     "writing.edits.deletion",
     "writing.edits.dropping",
     "writing.edits.labels",
+    "writing.outbox.uploading",
     "writing.recorder.episode_writer",
     "writing.upkeep.compaction",
     "writing.upkeep.expiry",

@@ -1,11 +1,13 @@
 import os
 import re
+import uuid
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from paimon_windows.writing.outbox import uploader
 from tests.support.outside import present
 from tests.support.servers import s3_server
 from tests.support.tables import Table, frames
@@ -29,6 +31,33 @@ def private_default_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def patient_writers(tmp_path_factory):
+    """A busy machine is no outage. Also the default outbox of the fixtures that outlast a test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setattr(uploader, "SILENT_SECONDS", 100)
+        patch.setattr(uploader, "GRACE_SECONDS", 100)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def outbox(tmp_path_factory):
+    """The default one of this test and of its processes. It is made when it is first used."""
+    state = tmp_path_factory.getbasetemp() / "states" / uuid.uuid4().hex
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(state))
+        yield state / "paimon-windows/outbox"
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """A writer takes its first failure for an outage, and tries again only when it is asked to."""
+    monkeypatch.setattr(uploader, "FAILING_SECONDS", 0)
+    monkeypatch.setattr(uploader, "_SHORTEST_PAUSE_SECONDS", 1000)
+    monkeypatch.setattr(uploader, "_LONGEST_PAUSE_SECONDS", 1000)
 
 
 @pytest.fixture(autouse=True)

@@ -25,6 +25,7 @@ _MODULES = {
     "plan": ["plan"],
     "preview": ["preview"],
     "upkeep": ["compact", "expire", "history", "unpin"],
+    "uploading": ["upload"],
     "view": ["view"],
 }
 

@@ -14,6 +14,7 @@ import paimon_windows as pw
 from paimon_windows.writing.commits.destination import Destination
 from paimon_windows.writing.commits.open_table import OpenTable
 from paimon_windows.writing.commits.publishing import publish
+from paimon_windows.writing.outbox.trays import default_outbox
 from tests.support.recordings import companion
 
 FAST = {"vcodec": "libx264", "preset": "ultrafast", "crf": 10}
@@ -131,6 +132,12 @@ def assert_whole(table, takes, has_video=True, options=None):
             assert (sample["task"], sample["state"].tolist()) == (row["task"], [row["take"], row["frame_index"]])
             assert not has_video or abs(sample["top"].float().mean() - shade(row["take"], row["frame_index"])) < 3
     return rows
+
+
+def takes_on_disk(state="*"):
+    """The folders of those in the default outbox that are "waiting" or "aside", or of all."""
+    folders = {path.parent for path in default_outbox().glob(f"*/{state}/**/0.*")}
+    return sorted(folders | {path.parent for path in default_outbox().glob(f"*/{state}/*/take-1.json")})
 
 
 def files_in(folder):

@@ -28,6 +28,7 @@ from tests.support.episodes import (
     record,
     shade,
     takes_in,
+    takes_on_disk,
     theirs,
     writer_for,
 )
@@ -36,14 +37,8 @@ from tests.support.tables import encode, noise
 
 
 @pytest.fixture
-def arm(tmp_path, monkeypatch):
-    (tmp_path / "spool").mkdir()
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "spool"))
+def arm(tmp_path):
     return tmp_path / "robots.db/arm"
-
-
-def spooled(arm):
-    return list(arm.parents[1].glob("spool/paimon-windows-take-*"))
 
 
 def test_with_lerobots_encoder_every_reader_gets_the_frames(arm):
@@ -62,7 +57,7 @@ def test_with_lerobots_encoder_every_reader_gets_the_frames(arm):
     assert dataset[0]["timestamp"].tolist() == np.float32([0, 0.1]).tolist()
     assert np.allclose(companion(arm, "stats")["top"]["mean"], np.full((3, 1, 1), (shade(0, 0) + shade(1, 0)) / 510))
     assert b"av01" in next(arm.rglob("*.video")).read_bytes()
-    assert spooled(arm) == []
+    assert takes_on_disk() == []
 
 
 def test_every_kind_of_value_comes_back_as_it_was_when_it_was_added(arm, monkeypatch):
@@ -129,7 +124,7 @@ def test_a_wrong_frame_is_refused_and_the_episode_goes_on(arm):
 def test_what_cannot_work_is_known_at_the_first_frame(arm, arguments, change, message):
     with writer_for(arm, **arguments) as writer, pytest.raises(pw.ArgumentError, match=message):
         writer.add_frame(frame(0, 0) | change)
-    assert (files_in(arm.parent), spooled(arm)) == ({}, [])
+    assert (files_in(arm.parent), takes_on_disk()) == ({}, [])
 
 
 def test_arguments_that_contradict_the_table_are_refused_at_once(arm):
@@ -159,7 +154,7 @@ def test_a_discarded_or_open_take_leaves_nothing(arm):
     writer.close()
     assert_whole(arm, {0: 0, 1: 2, 2: 3})
     assert sum(path.read_bytes().count(b"ftyp") for path in arm.rglob("*.video")) == 3
-    assert (len(companion(arm, "tasks")), spooled(arm)) == (2, [])
+    assert (len(companion(arm, "tasks")), takes_on_disk()) == (2, [])
     with pytest.raises(pw.ArgumentError, match="closed"):
         writer.add_frame(frame(5, 0))
 
@@ -189,7 +184,7 @@ def test_an_error_in_the_loop_says_where_the_open_episode_is(arm):
         add(writer, 0)
         writer.add_frame(frame(1, 0))
         raise KeyboardInterrupt
-    [folder] = spooled(arm)
+    [folder] = takes_on_disk("aside")
     assert str(folder) in caught.value.__notes__[0]
     with av.open(str(next(folder.glob("*.mp4")))) as video:
         assert len(list(video.decode(video=0))) == 1
@@ -197,7 +192,7 @@ def test_an_error_in_the_loop_says_where_the_open_episode_is(arm):
 
 
 @pytest.mark.parametrize("method", ["write_parquet", "new_output_stream"])
-def test_when_the_storage_fails_ended_episodes_are_kept_for_a_later_call(arm, monkeypatch, method):
+def test_when_the_storage_fails_ended_episodes_are_kept_for_a_later_call(arm, monkeypatch, impatient, method):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -205,10 +200,9 @@ def test_when_the_storage_fails_ended_episodes_are_kept_for_a_later_call(arm, mo
         add(writer, 0)
         with monkeypatch.context() as patch:
             patch.setattr(LocalFileIO, method, full)
-            for take in (1, 2):
-                with pytest.raises(pw.StorageError, match=f"No space left.*The {take} ended episodes are kept"):
-                    add(writer, take)
-        assert (writer.episodes, len(spooled(arm))) == ([0], 2)
+            with pytest.warns(pw.PaimonWindowsWarning, match="No space left.*are safe") as caught:
+                add(writer, 1), add(writer, 2)
+        assert (writer.episodes, writer.pending, len(caught)) == ([0], 2, 1)
         add(writer, 3)
     assert writer.episodes == [0, 1, 2, 3]
     assert_whole(arm, {take: take for take in range(4)})
@@ -341,5 +335,6 @@ def test_an_episode_whose_end_ctrl_c_has_interrupted_is_still_committed(arm, mon
 
 def test_a_writer_that_was_never_closed_says_where_its_episodes_are(arm):
     add(writer := writer_for(arm, commit_every=2), 0)
-    with pytest.warns(pw.PaimonWindowsWarning, match=f"1 ended episodes were not committed.*{spooled(arm)[0].name}"):
+    with pytest.warns(pw.PaimonWindowsWarning, match="was not closed. The 1 ended episodes are safe in"):
         del writer
+    assert pw.upload(arm) == [0]

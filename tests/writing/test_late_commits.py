@@ -10,8 +10,9 @@ import paimon_windows as pw
 from paimon_windows.table import notes
 from paimon_windows.table.paimon import data_files
 from paimon_windows.writing.commits import commit
+from tests.support import episodes
 from tests.support.clocks import let_pass
-from tests.support.episodes import add, assert_whole, files_in, record, writer_for
+from tests.support.episodes import add, assert_whole, files_in, writer_for
 from tests.support.interference import (
     after_the_staging,
     before_the_commit,
@@ -20,6 +21,8 @@ from tests.support.interference import (
     outage_in_the_commit,
 )
 from tests.writing.test_upkeep import command
+
+pytestmark = pytest.mark.usefixtures("impatient")
 
 
 @pytest.fixture(scope="module")
@@ -35,15 +38,17 @@ def arm(recorded, tmp_path):
 
 
 def cut_off(arm, take, lands, has_video=True):
-    """A writer that does not know whether that take has landed."""
+    """A writer that does not know whether that take has landed. It has nothing in memory that another would lack."""
     writer = writer_for(arm, has_video)
-    with (
-        outage_in_the_commit(lands),
-        pytest.raises(pw.StorageError, match="may have landed.*episodes are kept"),
-    ):
+    with outage_in_the_commit(lands), pytest.warns(pw.PaimonWindowsWarning, match="may have landed.*are safe"):
         add(writer, take, has_video=has_video)
-    assert writer.episodes == []
+    assert (writer.episodes, writer.pending) == ([], 1)
     return writer
+
+
+def record(arm, takes, **arguments):
+    """On another robot."""
+    return episodes.record(arm, takes, outbox=arm.parents[1] / "elsewhere", **arguments)
 
 
 def our_upkeep(arm):
@@ -172,8 +177,10 @@ def test_a_commit_takes_no_file_that_a_running_expiry_is_about_to_delete(arm, mo
 def test_a_commit_whose_files_another_program_removes_at_the_last_moment_is_not_acknowledged(arm, monkeypatch):
     videos, writer = set(arm.rglob("*.video")), writer_for(arm)
     before_the_commit(monkeypatch, lambda: [path.unlink() for path in set(arm.rglob("*.video")) - videos])
-    with pytest.raises(pw.StorageError, match="Roll the table back to snapshot 2.*episodes are kept"):
+    with pytest.warns(pw.PaimonWindowsWarning, match="has removed its file.*are safe"):
         add(writer, 2)
+    with pytest.raises(pw.StorageError, match="Roll the table back to snapshot 2.*episodes are safe"):
+        writer.close()
     assert writer.episodes == []
     FileStoreTable.from_path(str(arm)).rollback_to(2)
     writer.close()

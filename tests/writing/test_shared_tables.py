@@ -15,12 +15,12 @@ from paimon_windows.writing.commits import commit, small_tables
 from paimon_windows.writing.commits.committing import commit as commit_staged
 from paimon_windows.writing.commits.destination import Destination
 from paimon_windows.writing.commits.open_table import OpenTable
-from paimon_windows.writing.recorder import commit_queue
 from tests.support.bags import Bag
 from tests.support.episodes import add, assert_whole, files_in, ours, record, writer_for
 from tests.support.interference import before_the_commit, compact_manifests_as_java, expire_as_java
 from tests.support.programs import ROOT
 from tests.support.recordings import change_info, companion, write_lerobot
+from tests.support.staging import staged_take
 from tests.support.writable_catalog import writable_catalog
 from tests.writing.test_one_table import metadata
 
@@ -162,24 +162,9 @@ def test_two_first_writers_through_a_catalog_never_mix_frame_rates(tmp_path, mon
         assert metadata("robots.arm", catalog=catalog).fps == 15
 
 
-def staged_episode(arm, monkeypatch, take):
-    """One that nobody has committed."""
-    staged = []
-    stage_takes = commit_queue.stage_takes
-
-    def twice(*arguments):
-        staged.append(stage_takes(*arguments))
-        return stage_takes(*arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(commit_queue, "stage_takes", twice)
-        record(arm, [take], has_video=False)
-    return staged[0]
-
-
 def test_of_two_commits_of_one_staged_value_at_the_same_time_one_is_refused(arm, monkeypatch):
     record(arm, [0], has_video=False)
-    staged = staged_episode(arm, monkeypatch, 1)
+    staged = staged_take(arm, 1)
     copy = pickle.loads(pickle.dumps(staged))
     before_the_commit(monkeypatch, lambda: commit_staged(Destination.of(arm, None, None), [copy]))
     with pytest.raises(pw.ArgumentError, match="committed to .* before"):
@@ -195,7 +180,7 @@ def test_a_commit_is_refused_if_the_fps_has_changed_before_its_next_attempt(arm,
         table.altered([], {"paimon-windows.info-1": info})
 
     record(arm, [0], has_video=False)
-    staged = staged_episode(arm, monkeypatch, 0)
+    staged = staged_take(arm, 0)
     before_the_commit(monkeypatch, rival)
     with pytest.raises(pw.TableError, match="its fps is 30, but the table's is 15"):
         commit_staged(Destination.of(arm, None, None), [staged])
@@ -206,7 +191,7 @@ def test_an_older_copy_of_the_tasks_is_refused(arm, tmp_path, monkeypatch, since
     tasks = arm.with_name("arm__tasks")
     record(arm, [0], has_video=False)
     shutil.copytree(tasks, tmp_path / "older")
-    staged = staged_episode(arm, monkeypatch, 1)
+    staged = staged_take(arm, 1)
     rows = ours(arm, has_video=False)
     tasks.rename(tmp_path / "right")
     (tmp_path / "older").rename(tasks)

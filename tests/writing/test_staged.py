@@ -17,14 +17,13 @@ from paimon_windows.writing.commits.committing import Outdated, commit
 from paimon_windows.writing.commits.destination import Destination
 from paimon_windows.writing.commits.open_table import OpenTable
 from paimon_windows.writing.commits.staged import StagedEdit
-from paimon_windows.writing.recorder.commit_queue import CommitQueue
-from paimon_windows.writing.recorder.take_staging import stage_takes
 from tests.support.episodes import add, assert_whole, files_in, ours, record, takes_in, writer_for
 from tests.support.interference import compact_manifests_as_java
 from tests.support.programs import code, finish
 from tests.support.recordings import assert_frames, joined, write_lerobot
 from tests.support.second_reader import assert_rust_reads_the_same
 from tests.support.servers import SECRET
+from tests.support.staging import staged_take
 
 UPKEEP = ("compact", "expire")
 
@@ -43,17 +42,6 @@ def arm(recorded, tmp_path):
 
 def place(table, options=None):
     return Destination.of(table, None, options)
-
-
-def staged_take(table, take, options=None):
-    """It has been through pickle."""
-    takes = []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(CommitQueue, "put", lambda _, ended: takes.append(ended))
-        add(writer_for(table, has_video=False, storage_options=options), take, has_video=False)
-    staged = stage_takes(takes, Before.at(place(table, options)))
-    takes[0].remove()
-    return pickle.loads(pickle.dumps(staged))
 
 
 def staged_label(table, episode, take):

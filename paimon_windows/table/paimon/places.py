@@ -32,6 +32,11 @@ class Place(Protocol):
         """Applies the changes and sets the options. It may do nothing if another writer is first."""
 
 
+def load_clients() -> None:
+    import pypaimon.filesystem.pyarrow_file_io
+    import pypaimon.table.file_store_table  # noqa: F401
+
+
 def connect_to_files(directory: str, options: Mapping[str, Any]) -> FileIO:
     files = tables.files_at(directory, options)
     if conditional_put.is_s3(directory):

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import Any
+
 from . import exclusive, schema_files, snapshot_files
 from .manifests import Prepared
 from .seals import sealed_json
@@ -23,6 +27,42 @@ def send(table: PaimonTable, base: PaimonSnapshot | None, prepared: Prepared) ->
         return bool(internals(table).new_snapshot_commit().commit(base_uuid, snapshot, prepared.statistics))
     path = table.snapshot_manager().get_snapshot_path(snapshot.id)
     return exclusive.create(table.file_io, path, sealed_json(snapshot_files.to_json(snapshot, indent=2)))
+
+
+def to_record(table: PaimonTable, prepared: Prepared) -> dict[str, Any]:
+    """As JSON data, with which another process can send it."""
+    return {
+        "snapshot": snapshot_files.to_json(prepared.snapshot),
+        "statistics": [asdict(internals(each)) for each in prepared.statistics],
+        "paths": relative_paths(table, prepared.paths),
+        "data_paths": relative_paths(table, prepared.data_paths),
+        "time": prepared.time,
+    }
+
+
+def from_record(table: PaimonTable, record: Mapping[str, Any]) -> Prepared:
+    from pypaimon.snapshot.snapshot_commit import PartitionStatistics
+
+    return Prepared(
+        snapshot=snapshot_files.from_json(record["snapshot"]),
+        statistics=[PartitionStatistics(**each) for each in record["statistics"]],
+        paths=full_paths(table, record["paths"]),
+        data_paths=full_paths(table, record["data_paths"]),
+        time=record["time"],
+    )
+
+
+def relative_paths(table: PaimonTable, paths: Iterable[str]) -> list[str]:
+    """Those outside the table's folder stay as they are."""
+    return [path.removeprefix(f"{table.table_path}/") for path in paths]
+
+
+def full_paths(table: PaimonTable, paths: Iterable[str]) -> list[str]:
+    full = []
+    for path in paths:
+        is_outside = path.startswith("/") or ":/" in path
+        full.append(path if is_outside else f"{table.table_path}/{path}")
+    return full
 
 
 def read_snapshot(table: PaimonTable, snapshot_id: int) -> PaimonSnapshot | None:

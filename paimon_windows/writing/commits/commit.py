@@ -29,17 +29,34 @@ _jitter = random.SystemRandom()  # so that the user's own draws stay as they are
 Plan = Callable[[OpenTable], Change | None]
 
 
-class _Sent(NamedTuple):
+class Sent(NamedTuple):
     base: OpenTable  # the version that it builds on
     prepared: Prepared
 
+    @property
+    def episodes(self) -> set[int]:
+        """Those that it adds or changes."""
+        notes = Notes.of(self.prepared.snapshot) or Notes()
+        return notes.touched
+
 
 class Commit:
-    """If `run` fails while `may_have_landed`, running it again finds out, and never commits the change twice."""
+    """If `run` fails while `may_have_landed`, running it again finds out, and never commits the change twice.
 
-    def __init__(self, destination: Destination):
+    Args:
+        sent: What an earlier one has sent, perhaps in another process.
+        before_sending: Gets each snapshot before the storage does. All that it got earlier have lost.
+    """
+
+    def __init__(
+        self,
+        destination: Destination,
+        sent: Sent | None = None,
+        before_sending: Callable[[Sent], None] = lambda sent: None,
+    ):
         self._destination = destination
-        self._sent: _Sent | None = None
+        self._sent = sent
+        self._before_sending = before_sending
         self._file_times: dict[str, float] = {}
         self._is_synced = False  # whether the storage has confirmed that very snapshot, which is on the disk then
 
@@ -55,13 +72,15 @@ class Commit:
             return []
         return self._sent.prepared.data_paths
 
-    @property
-    def sent_episodes(self) -> set[int]:
-        """The episodes that it has added or changed if it has landed."""
-        if self._sent is None:
-            return set()
-        notes = Notes.of(self._sent.prepared.snapshot) or Notes()
-        return notes.touched
+    def settle(self) -> OpenTable | None:
+        """For one that `may_have_landed`: the table right after it, or None if it never will land."""
+        assert self._sent is not None
+        base, sent = self._sent
+        if self._lands_late(base, sent):
+            return self._after(base, sent)
+        self._withdraw(base, sent)
+        self._file_times = {}
+        return None
 
     def run(self, plan: Plan, table: OpenTable | None = None) -> OpenTable:
         """The table right after the change. `plan` makes that from the latest version, or None if none is needed.
@@ -69,11 +88,9 @@ class Commit:
         `table` is the latest version, if it has just been opened.
         """
         if self._sent is not None:
-            base, sent = self._sent
-            if self._lands_late(base, sent):
-                return self._after(base, sent)
-            self._withdraw(base, sent)
-            self._file_times = {}
+            after = self.settle()
+            if after is not None:
+                return after
             table = None
 
         longest_pause = _FIRST_PAUSE_SECONDS
@@ -82,7 +99,8 @@ class Commit:
             if prepared is None:
                 return base
             new_files.require_usable(base, prepared, prepared.data_paths, self._file_times)
-            self._sent = _Sent(base, prepared)
+            self._before_sending(Sent(base, prepared))
+            self._sent = Sent(base, prepared)
             if self._lands(base, prepared):
                 return self._after(base, prepared)
 

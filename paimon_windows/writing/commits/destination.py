@@ -150,6 +150,18 @@ class Destination:
         files = self._files.get(partial(places.connect_to_files, directory, self.location.options))
         return places.DirectoryPlace(files, directory, self.database, self.name)
 
+    def load_clients(self) -> None:
+        """Imports what a first call would. That takes seconds on a small computer, and is no fault of the storage."""
+        places.load_clients()
+
+    def ping(self) -> None:
+        """The least request that shows whether the storage answers."""
+        directory = self.directory
+        if directory is None:
+            self.find()
+        else:
+            self.call("reach", lambda: self._in_directory(directory).files.exists(f"{directory}/schema/schema-0"))
+
     def require_exclusive(self) -> None:
         """For a table that does not exist yet. A catalog's server sees to that itself."""
         directory = self.directory

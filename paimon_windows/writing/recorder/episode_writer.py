@@ -1,24 +1,27 @@
 """`EpisodeWriter`: records episodes into a table, a frame at a time.
 
-A `FrameChecker` checks each frame, a `Take` spools the open episode into local files, and a `CommitQueue` commits the
-ended ones.
+A `FrameChecker` checks each frame, and a `Take` encodes the open episode into a folder of the outbox. Ending it is a
+rename there, after which a `Dispatch` has it committed.
 """
 
 from __future__ import annotations
 
+import os
 import warnings
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
-from ... import arguments, runtime
-from ...errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning
+from ... import arguments
+from ...errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning, StorageError
 from ...table.column_descriptions import CAMERAS
-from ..commits import companions
 from ..commits.destination import Destination
-from ..commits.open_table import OpenTable
-from .commit_queue import CommitQueue
+from ..outbox import known_tables
+from ..outbox.desks import Desk
+from ..outbox.dispatch import Dispatch
+from ..outbox.trays import Tray
 from .frame_checks import CheckedFrame, FrameChecker
 from .takes import Take
 from .tracks import EncoderSettings
@@ -36,16 +39,15 @@ class EpisodeWriter:
 
     Args:
         table: A directory or URI, or `"db.table"` together with `catalog`.
-        fps: The frames a second, from which `timestamp` is made. By default the table's.
+        fps: The frames a second, from which `timestamp` is made unless the frames have it. By default the table's.
         videos: The columns whose pictures become video. Other pictures are stored without loss.
         names: For a new column of numbers, the names of its components, such as an arm's joints.
         video_options: The encoder's, with `vcodec` and `pix_fmt`, over LeRobot's defaults.
         commit_every: The number of ended episodes that make a commit.
         catalog: pypaimon catalog options, as for `Source`.
         storage_options: pypaimon storage options, as for `Source`.
-
-    Attributes:
-        episodes: The numbers of the episodes that it has committed.
+        outbox: The folder on this machine's own disk in which episodes wait for their commit. By default, one in the
+            user's state directory.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class EpisodeWriter:
         commit_every: int = 1,
         catalog: Mapping[str, Any] | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        outbox: str | os.PathLike[str] | None = None,
     ):
         self._destination = Destination.of(table, catalog, storage_options)
         self._commit_every = arguments.integer("commit_every", commit_every, 1)
@@ -67,21 +70,50 @@ class EpisodeWriter:
         self._encoder = EncoderSettings.of(video_options)
         rate = arguments.rate("fps", fps)
 
-        found = OpenTable.find(self._destination)
-        self._checker = FrameChecker(found, rate, video_names, component_names)
-        (found or self._destination).require_exclusive()
-        if found is not None:  # now, so that their absence shows before anything is recorded
-            companions.read_texts(found, "tasks")
+        self._tray = Tray.of(self._destination, outbox)
+        self._tray.create()
+        self._dispatch = Dispatch(self._destination, self._tray, self._commit_every)
+        try:
+            self._checker = self._new_checker(rate, video_names, component_names)
+            self._desk = Desk(self._tray)
+        except BaseException:
+            self._dispatch.stop()
+            raise
+        self._leave = weakref.finalize(self, _leave, self._dispatch, self._desk, os.getpid())
 
         self._open: Take | None = None
-        self._queue = CommitQueue(self._destination)
+        self._unsent = 0  # the episodes that have ended since a commit was last due
         self._tried_videos: set[tuple[str, tuple[int, ...]]] = set()  # each camera, with the shape of its pictures
         self._has_warned_of_waiting = False
         self._is_closed = False
+        if self.pending:
+            self._dispatch.start()
+
+    def _new_checker(self, fps: float | None, videos: set[str], names: Mapping[str, Sequence[str]]) -> FrameChecker:
+        """Without the storage, it goes by the table as it was last seen. That may have been made anew since."""
+        name = str(self._destination)
+        with suppress(StorageError):
+            return FrameChecker(self._dispatch.examine(), name, fps, videos, names)
+        try:
+            return FrameChecker(known_tables.remembered(self._tray), name, fps, videos, names)
+        except ArgumentError as error:
+            warnings.warn(
+                f"{error.cause} So it was when the storage last answered. If it still is, these episodes will be set "
+                "aside.",
+                PaimonWindowsWarning,
+                stacklevel=3,
+            )
+            return FrameChecker(None, name, fps, videos, names)
 
     @property
     def episodes(self) -> list[int]:
-        return self._queue.committed
+        """The numbers of this writer's own episodes that have landed, whoever has committed them."""
+        return self._desk.episodes()
+
+    @property
+    def pending(self) -> int:
+        """How many episodes wait in the outbox for this table, those of other writers included."""
+        return len(self._tray.waiting())
 
     def add_frame(self, frame: Mapping[str, Any]) -> None:
         """Adds a frame to the open episode, or opens one. Its arrays are copied, and may be used again at once.
@@ -96,16 +128,17 @@ class EpisodeWriter:
             take = self._begin(checked)
             self._open = take
         else:
-            checked = self._checker.later(frame, take.frames, take.layout, take.names_tasks)
+            checked = self._checker.later(frame, take.kinds)
 
         has_waited = take.add(checked)
         if has_waited:
             self._warn_of_waiting(take)
 
     def _begin(self, first: CheckedFrame) -> Take:
-        take = Take(first, self._encoder)
+        with self._tray.access():
+            take = Take(self._desk.next_take(), first, self._checker.fps, self._encoder)
         # An encoder takes long to open, so the loop waits only for the first of each kind, which shows that it works.
-        videos = {(name, kind.shape) for name, kind in first.layout.kinds.items() if kind.dtype == "video"}
+        videos = {(name, kind.shape) for name, kind in first.kinds.items() if kind.dtype == "video"}
         if not videos.issubset(self._tried_videos):
             try:
                 take.wait_for_encoders()
@@ -116,7 +149,7 @@ class EpisodeWriter:
         return take
 
     def _warn_of_waiting(self, take: Take) -> None:
-        has_camera = any(kind.dtype in CAMERAS for kind in take.layout.kinds.values())
+        has_camera = any(kind.dtype in CAMERAS for kind in take.kinds.values())
         if self._has_warned_of_waiting or not has_camera:
             return
         self._has_warned_of_waiting = True
@@ -134,68 +167,100 @@ class EpisodeWriter:
         if take is not None:
             take.remove()
 
-    def end_episode(self) -> None:
-        """Ends the open episode, and commits if `commit_every` have ended.
+    def end_episode(self, wait: bool = True) -> None:
+        """Ends the open episode, which is safe from then on. Once `commit_every` have ended, they are committed.
 
-        If the commit fails, they are kept. The next `end_episode` or `close` commits them, each exactly once.
+        Args:
+            wait: Whether to wait for that commit, unless the storage is out of reach.
         """
+        arguments.choice("wait", wait, (True, False))
         is_retry = self._open is None
         if is_retry:
             self._require_not_closed()  # while an episode that `close` has left open can still be ended
-        if is_retry and not self._queue:
+        if is_retry and not self.pending:
             raise ArgumentError("There is no episode to end.", remedy="Call add_frame first.")
         self._end_open()
-        if is_retry or self._is_closed or len(self._queue) >= self._commit_every:
-            self._queue.flush()
+        try:
+            if self._is_closed:
+                self._dispatch.flush()
+            elif is_retry or self._unsent >= self._commit_every:
+                self._unsent = 0
+                self._dispatch.send(wait)
+        finally:
+            self._dispatch.warn(stacklevel=2)
 
     def _end_open(self) -> None:
         take = self._open
         if take is None:
             return
-        self._finish_files(take)
-        self._checker.keep_columns(take.layout)
-        self._queue.put(take)
-        self._open = None
+        self._save(take)
+        self._checker.keep_columns(take.kinds)
+        try:
+            self._tray.put(take.folder)
+        finally:
+            if not take.folder.exists():  # it has moved, even if Ctrl-C came right after that
+                self._open = None
+                self._unsent += 1
 
-    def _finish_files(self, take: Take) -> None:
+    def _save(self, take: Take) -> None:
+        """One whose frames are all in its files stays open on a full disk, and can be ended once there is room."""
         try:
             take.end()
         except PaimonWindowsError:
             self.discard_episode()
             raise
+        with self._tray.access():
+            take.save()
 
     def _complete_an_interrupted_end(self) -> None:
         if self._open is not None and self._open.is_ending:
             self._end_open()
 
     def close(self) -> None:
-        """Commits the ended episodes. If it fails, it can be called again.
+        """Commits the episodes that wait, or raises a `StorageError`. Then it can be called again.
 
-        An open episode may be whole or not, so that is an `ArgumentError`. It can then still be ended or discarded.
+        An open episode may be whole or not, so it is set aside, and that is an `ArgumentError`. It can then still be
+        ended or discarded.
         """
+        self._close(stacklevel=3)
+
+    def _close(self, stacklevel: int) -> None:
         self._is_closed = True
         try:
             self._set_aside_open()
         finally:
-            self._queue.flush()
+            self._flush(stacklevel + 1)
         if self._open is not None:
             raise self._still_open(self._open)
+        self._leave()
+
+    def _flush(self, stacklevel: int) -> None:
+        try:
+            self._dispatch.flush()
+        finally:
+            self._dispatch.warn(stacklevel)
 
     def _still_open(self, take: Take) -> ArgumentError:
         return ArgumentError(
             f"An episode of {take.frames:,} frames is still open, and was not committed to {self._destination}.",
-            remedy=f"Call end_episode() to keep it, or discard_episode(). Until then its files are in {take.folder}.",
+            remedy=(
+                "Call end_episode() to keep it, or discard_episode(). Until then it is set aside, and this commits "
+                f"it: {self._dispatch.courier.command(take.folder)}"
+            ),
         )
 
     def _set_aside_open(self) -> None:
-        """Completes the open episode's files, so that they can be read if the program ends here."""
         self._complete_an_interrupted_end()
         take = self._open
         if take is None or not take.frames:
             self.discard_episode()
             return
-        self._finish_files(take)
-        take.is_ending = False
+        try:
+            self._save(take)
+        finally:
+            take.is_ending = False
+        reason = f"Its writer was closed after {take.frames:,} frames, before end_episode was called."
+        take.folder = self._tray.set_aside(take.folder, reason)
 
     def _require_not_closed(self) -> None:
         if self._is_closed:
@@ -208,20 +273,34 @@ class EpisodeWriter:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if error is None:
-            self.close()
+            self._close(stacklevel=3)
             return
         self._is_closed = True
         with suppress(Exception):  # the error on its way out has broken the episode, or came from it
             self._set_aside_open()
-        if self._open is not None:
-            note = self._still_open(self._open)
-            error.add_note(f"{note.cause} {note.remedy}")
-        is_storage_silent = isinstance(error, KeyboardInterrupt) and runtime.is_any_stuck()
-        if not is_storage_silent:
-            self._queue.flush()
+            if self._open is not None:
+                error.add_note(str(self._still_open(self._open)))
+
+        if self._dispatch.is_waiting:  # Ctrl-C has just ended such a wait
+            self._dispatch.stop()
+            error.add_note(self._dispatch.whereabouts())
+            return
+        try:
+            self._flush(stacklevel=3)
+        except PaimonWindowsError as failure:
+            if str(failure) != str(error):
+                error.add_note(str(failure))
 
     def __repr__(self) -> str:
-        return f"EpisodeWriter({str(self._destination)!r}, committed={len(self.episodes)}, ended={len(self._queue)})"
+        return f"EpisodeWriter({str(self._destination)!r}, committed={len(self.episodes)}, pending={self.pending})"
+
+
+def _leave(dispatch: Dispatch, desk: Desk, pid: int) -> None:
+    """Once a writer is closed, collected or left at exit. A forked child leaves it to its parent."""
+    if os.getpid() != pid:
+        return
+    desk.close()
+    dispatch.abandon()
 
 
 def _component_names(names: Mapping[str, Sequence[str]] | None) -> dict[str, list[str]]:

@@ -49,6 +49,13 @@ def _spelled(value: object) -> str:
     return f"a {type(value).__name__}"
 
 
+def _copy_of(picture: np.ndarray) -> np.ndarray:
+    """NumPy's own lets go of the interpreter's lock, and a busy thread would keep that for 5 ms."""
+    if not picture.flags.c_contiguous:
+        return picture.copy()
+    return np.frombuffer(bytearray(picture.data), picture.dtype).reshape(picture.shape)
+
+
 def _is_rgb(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.shape[2:] == (3,)
 
@@ -114,7 +121,7 @@ class ColumnKind:
             if self.dtype in NUMBERS and (value.shape or _SINGLE) == self.shape:
                 return self._checked_numbers(value)
             if self.dtype in CAMERAS and self._takes_picture(value):
-                return value.copy()
+                return _copy_of(value)
         elif isinstance(value, str) and self.dtype == "string":
             return self._checked_text(value)
         elif isinstance(value, bytes) and self.dtype in ("bytes", "image"):

@@ -1,25 +1,24 @@
-"""A take: one episode of an `EpisodeWriter` in local files, from its first frame to its commit."""
+"""A take: one episode of an `EpisodeWriter` in local files, from its first frame to its end."""
 
 from __future__ import annotations
 
 import shutil
-import tempfile
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ... import runtime
 from ...errors import PaimonWindowsError, StorageError
 from ...media.video.survey import survey
 from ...table.column_descriptions import CAMERAS
-from ...table.key_columns import TASK_INDEX
-from ...table.statistics.moments import Moments
-from ..recording import CHUNK_BYTES, Chunk, Clip
+from ...table.key_columns import TIMESTAMP
+from ...table.lerobot import TASK
+from ...table.statistics.entries import entry_of
+from ..outbox.ended_takes import EndedTake
+from ..recording import CHUNK_BYTES
 from .frame_checks import CheckedFrame
 from .tracks import EncoderSettings, RowsTrack, Track, VideoTrack
 
@@ -30,23 +29,25 @@ _NOMINAL_FPS = 30  # of a video in a table without any
 class Take:
     """`first` only gives it its columns, and is still to be added."""
 
-    def __init__(self, first: CheckedFrame, encoder: EncoderSettings):
-        self.layout = first.layout
-        self.names_tasks = first.task is not None
-        self.tasks: dict[str, int] = {}  # the number that each text has in its rows
+    def __init__(self, folder: Path, first: CheckedFrame, fps: float | None, encoder: EncoderSettings):
+        self.folder = folder
+        self.kinds = first.kinds
         self.frames = 0
         self.is_ending = False
-        self.folder = Path(tempfile.mkdtemp(prefix="paimon-windows-take-"))
+        self._fps = fps
+        self._first_timestamp = _single_number(first.values.get(TIMESTAMP))
+        self._tasks: dict[str, None] = {}
+        self._is_saved = False
         self._threads = runtime.ThreadGroup()
         self._fault: PaimonWindowsError | None = None
-        self._clips: dict[str, Clip] = {}
+        folder.mkdir()
         self._rows = self._start_rows(first.values)
         self._videos = self._start_videos(encoder)
         self._tracks: list[Track] = [*self._rows, *self._videos]
 
     def _start_rows(self, first: Mapping[str, Any]) -> list[RowsTrack]:
         """Each column of pictures has a thread, and all others that are no video share one."""
-        kinds = self.layout.kinds
+        kinds = self.kinds
         measurable = [name for name, kind in kinds.items() if kind.dtype not in ("video", "other")]
         row_bytes = sum(np.asarray(first[name]).nbytes for name in measurable)
         batch_rows = int(np.clip(CHUNK_BYTES // max(1, row_bytes), 1, _MOST_BATCH_ROWS))
@@ -61,10 +62,10 @@ class Take:
         ]
 
     def _start_videos(self, encoder: EncoderSettings) -> list[VideoTrack]:
-        fps = self.layout.fps or _NOMINAL_FPS
+        fps = self._fps or _NOMINAL_FPS
         return [
             VideoTrack(self.folder / f"{number}.mp4", self._threads, kind, fps, encoder)
-            for number, kind in enumerate(self.layout.kinds.values())
+            for number, kind in enumerate(self.kinds.values())
             if kind.dtype == "video"
         ]
 
@@ -82,7 +83,7 @@ class Take:
             except track.faults as error:
                 self._fault = StorageError(
                     f"The open episode could not be written to {self.folder}: {type(error).__name__}: {error}.",
-                    remedy="Make room there, or point TMPDIR to another disk, and call discard_episode().",
+                    remedy="Make room there, and call discard_episode(). The episodes that have ended are safe.",
                 )
         if self._fault is not None:
             raise self._fault
@@ -96,9 +97,8 @@ class Take:
         """Returns whether it had to wait for a track."""
         has_waited = self._wait_for_room()
         values = frame.values
-        if self.layout.numbers_tasks:
-            number = self.tasks.setdefault(frame.task or "", len(self.tasks))
-            values = {**values, TASK_INDEX: np.full_like(values[TASK_INDEX], number)}
+        if isinstance(values.get(TASK), str):
+            self._tasks[values[TASK]] = None
         try:
             for track in self._tracks:
                 track.put(values)
@@ -124,6 +124,8 @@ class Take:
     def end(self) -> None:
         """Completes the files. After Ctrl-C it can be called again."""
         self.is_ending = True
+        if self._is_saved:
+            return
         for track in self._tracks:
             track.end()
         for track in self._tracks:
@@ -137,30 +139,34 @@ class Take:
                     "episode is not whole.",
                     remedy="Choose other video_options.",
                 )
-            self._clips[track.name] = Clip(found.source, np.arange(self.frames))
+
+    def save(self) -> None:
+        """Puts one that has ended on the disk, with its manifest. After an `OSError` it can be called again."""
+        if self._is_saved:
+            return
+        statistics = {}
+        for track in self._tracks:
+            statistics |= {camera: entry_of(moments) for camera, moments in track.picture_moments.items()}
+        ended = EndedTake(
+            folder=self.folder,
+            frames=self.frames,
+            fps=self._fps,
+            kinds=self.kinds,
+            tasks=list(self._tasks),
+            first_timestamp=self._first_timestamp,
+            statistics=statistics,
+            row_files=[track.path.name for track in self._rows],
+            video_files={track.name: track.path.name for track in self._videos},
+        )
+        ended.save()
+        self._is_saved = True
 
     def remove(self) -> None:
         self._threads.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    @property
-    def picture_moments(self) -> dict[str, Moments]:
-        """By camera."""
-        moments = {}
-        for track in self._tracks:
-            moments.update(track.picture_moments)
-        return moments
 
-    def chunks(self) -> Iterator[Chunk]:
-        """Of a take that has ended."""
-        with ExitStack() as stack:
-            streams = [pa.ipc.open_stream(stack.enter_context(track.path.open("rb"))) for track in self._rows]
-            start = 0
-            for batches in zip(*streams, strict=True):
-                stop = start + len(batches[0])
-                values: dict[str, pa.Array] = {}
-                for batch in batches:
-                    values.update(zip(batch.schema.names, batch.columns, strict=True))
-                clips = {name: Clip(clip.video, clip.frames[start:stop]) for name, clip in self._clips.items()}
-                yield Chunk(values, clips)
-                start = stop
+def _single_number(value: object) -> float | None:
+    if isinstance(value, np.ndarray) and value.size == 1:
+        return float(value.item())
+    return None

@@ -79,7 +79,10 @@ class Track(ABC):
             self.count += 1
 
     def _record(self) -> None:
-        self._run()
+        try:
+            self._run()
+        except runtime.Cancelled:  # whose traceback would keep the encoder, with its threads, until a collection
+            return
         self.is_whole = True
 
     @abstractmethod
@@ -202,13 +205,21 @@ class VideoTrack(Track):
         av = require_av()
         with av.open(str(self.path), "w", format="mp4") as container:
             stream = self._open(container)
-            for picture in self._frames():
-                self._note_picture(self.name, picture)
-                frame = av.VideoFrame.from_numpy_buffer(picture, "rgb24").reformat(format=stream.codec_context.pix_fmt)
-                frame.pts = self.count
-                frame.time_base = 1 / self._rate
-                container.mux(stream.encode(frame))
+            try:
+                self._encode(container, stream)
+            except runtime.Cancelled:
+                stream.encode()  # or SVT-AV1 prints an error
+                raise
             container.mux(stream.encode())
+
+    def _encode(self, container: OutputContainer, stream: VideoStream) -> None:
+        av = require_av()
+        for picture in self._frames():
+            self._note_picture(self.name, picture)
+            frame = av.VideoFrame.from_numpy_buffer(picture, "rgb24").reformat(format=stream.codec_context.pix_fmt)
+            frame.pts = self.count
+            frame.time_base = 1 / self._rate
+            container.mux(stream.encode(frame))
 
     def _open(self, container: OutputContainer) -> VideoStream:
         settings = self._settings

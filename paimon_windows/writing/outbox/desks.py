@@ -1,0 +1,83 @@
+"""A desk: a writer's own folder in a tray, which is locked for as long as the writer lives.
+
+It has the open take, and a receipt for each take that has landed, whoever committed it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import shutil
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from . import ended_takes
+from .folder_locks import FolderLock
+from .trays import RECORDING, Tray, take_of
+
+_RECEIPT = re.compile(r"take-(\d+)-is-episode-(\d+)")  # an empty file, which takes no room on a full disk
+
+
+class Desk:
+    def __init__(self, tray: Tray):
+        with tray.access():
+            _clear_abandoned(tray)
+            self._folder, self._lock = _new_desk(tray)
+        self._take_numbers = itertools.count()
+        self._episodes: dict[int, int] = {}  # by the numbers of the takes
+
+    def next_take(self) -> Path:
+        """A folder that is still to be made."""
+        return self._folder / f"{self._folder.name}-{next(self._take_numbers)}"
+
+    def episodes(self) -> list[int]:
+        """The numbers of its takes that have landed."""
+        with suppress(FileNotFoundError):
+            for receipt in filter(None, map(_RECEIPT.fullmatch, os.listdir(self._folder))):
+                self._episodes[int(receipt[1])] = int(receipt[2])
+        return [episode for _, episode in sorted(self._episodes.items())]
+
+    def close(self) -> None:
+        if self._lock.is_held:
+            self.episodes()
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._lock.release()
+
+
+def leave_receipt(tray: Tray, name: str, episode: int) -> None:
+    """Unless the writer of that take is gone, or is another user's."""
+    writer, _, number = take_of(name).partition("-")
+    with suppress(FileNotFoundError, PermissionError):
+        (tray.folder / RECORDING / writer / f"take-{number}-is-episode-{episode}").touch()
+
+
+def _new_desk(tray: Tray) -> tuple[Path, FolderLock]:
+    """Until it is locked, another writer may take it for an abandoned one."""
+    while True:
+        folder = tray.folder / RECORDING / uuid.uuid4().hex[-12:]
+        folder.mkdir()
+        with suppress(FileNotFoundError):
+            lock = FolderLock.take(folder)
+            if lock is None:
+                continue
+            if folder.exists():
+                return folder, lock
+            lock.release()
+
+
+def _clear_abandoned(tray: Tray) -> None:
+    """A take that was killed while it was open has no video that plays. One that was nearly ended is kept."""
+    for desk in tray.folder.glob(f"{RECORDING}/*/"):
+        lock = None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            lock = FolderLock.take(desk)
+        if lock is None:
+            continue
+        try:
+            for take in filter(ended_takes.is_ended, list(desk.glob("*/"))):
+                tray.set_aside(take, "Its writer was killed before end_episode or close had returned.")
+            shutil.rmtree(desk, ignore_errors=True)
+        finally:
+            lock.release()
