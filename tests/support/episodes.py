@@ -1,6 +1,7 @@
 """Episodes whose every value tells its take and frame, and independent readers of the table that they go into."""
 
 import io
+import uuid
 from pathlib import Path
 
 import av
@@ -33,14 +34,15 @@ def writer_for(table, has_video=True, **arguments):
     return pw.EpisodeWriter(table, **{"fps": 30, "videos": ["top"] * has_video, "video_options": FAST} | arguments)
 
 
-def add(writer, take, length=3, has_video=True, **more):
+def add(writer, take, length=3, has_video=True, wait=True, **more):
     for index in range(length):
         writer.add_frame(frame(take, index, has_video=has_video) | more)
-    writer.end_episode()
+    writer.end_episode(wait)
 
 
 def record(table, takes, length=3, has_video=True, **arguments):
-    """Returns the episodes' numbers."""
+    """As a robot with an outbox of its own. Returns the episodes' numbers."""
+    arguments.setdefault("outbox", default_outbox().with_name(uuid.uuid4().hex))
     with writer_for(table, has_video, **arguments) as writer:
         for take in takes:
             add(writer, take, length, has_video)

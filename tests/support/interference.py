@@ -1,6 +1,7 @@
 """What can happen around a commit: rivals, outages, and the commits and expiries of other programs."""
 
 import json
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -42,25 +43,48 @@ def before_the_commit(monkeypatch, work, name="arm"):
 
 
 @contextmanager
-def outage_in_the_commit(lands):
-    """The storage stops answering when a snapshot of `arm` is sent, which it takes or not."""
+def outage_in_the_commit(lands, name="arm"):
+    """The storage stops answering when a snapshot of that table is sent, which it takes or not."""
     send = commit._send
 
     def unreachable(*_):
         raise TimeoutError("no answer")
 
     def failing(table, prepared):
-        if table.destination.name != "arm":
+        if table.destination.name != name:
             return send(table, prepared)
         if lands:
             send(table, prepared)
-        for name in ("exists", "new_input_stream", "read_file_utf8"):
-            outage.setattr(LocalFileIO, name, unreachable)
+        for method in ("exists", "new_input_stream", "read_file_utf8"):
+            outage.setattr(LocalFileIO, method, unreachable)
         unreachable()
 
     with pytest.MonkeyPatch.context() as outage:
         outage.setattr(commit, "_send", failing)
         yield
+
+
+@contextmanager
+def storage_down(is_silent=False):
+    """Every request to a table on the disk fails, or gets no answer until the block ends. Gives their list."""
+    requests, is_back = [], threading.Event()
+
+    def failing(name):
+        def request(*_, **__):
+            requests.append(name)
+            if is_silent:
+                is_back.wait()
+            raise ConnectionError("no route")
+
+        return request
+
+    with pytest.MonkeyPatch.context() as outage:
+        for name in ("exists", "list_status", "get_file_status", "new_input_stream", "new_output_stream"):
+            outage.setattr(LocalFileIO, name, failing(name))
+        try:
+            yield requests
+        finally:
+            is_back.set()
 
 
 def compact_manifests_as_java(table):

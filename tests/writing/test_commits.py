@@ -269,14 +269,15 @@ def test_small_appends_share_an_index_of_their_frames(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_on_s3_no_refusal_is_taken_for_a_missing_file_and_a_lost_answer_lands_once(bucket):
+def test_on_s3_no_refusal_is_taken_for_a_missing_file_and_a_lost_answer_lands_once(bucket, impatient):
     """pypaimon reads "133" in an error as "not found"."""
     table, options = "s3://bucket/robots.db/take-133", bucket.options
     record(table, [0], storage_options=options)
     bucket.control(fault="403", match="^HEAD .*take-133/snapshot")
-    for use in (lambda: record(table, [1], storage_options=options), lambda: pw.Source(table, storage_options=options)):
-        with pytest.raises(pw.StorageError, match="ACCESS_DENIED"):
-            use()
+    with pytest.raises(pw.StorageError, match="ACCESS_DENIED"):
+        record(table, [1], storage_options=options, commit_every=2)
+    with pytest.raises(pw.StorageError, match="ACCESS_DENIED"):
+        pw.Source(table, storage_options=options)
     bucket.control(fault="drop", match="^PUT .*take-133/snapshot/snapshot-")
     assert record(table, [2], storage_options=options) == [1]
     assert bucket.control(fault=None)["faults"]
@@ -289,8 +290,7 @@ def test_ctrl_c_ends_a_write_while_s3_does_not_answer(bucket, tmp_path, stalled,
     write_lerobot(tmp_path / "a", lengths=(2,))
     pw.import_lerobot(tmp_path / "a", table := f"s3://bucket/{tmp_path.name}.db/arm", storage_options=bucket.options)
     program = f"""
-        import tempfile, paimon_windows as pw
-        tempfile.tempdir = {str(tmp_path)!r}
+        import paimon_windows as pw
         if not {records}:
             pw.import_lerobot({str(tmp_path / "a")!r}, {table!r}, append=True, storage_options={bucket.options!r})
         with pw.EpisodeWriter({table!r}, storage_options={bucket.options!r}) as writer:

@@ -10,9 +10,8 @@ import paimon_windows as pw
 from paimon_windows.table import notes
 from paimon_windows.table.paimon import data_files
 from paimon_windows.writing.commits import commit
-from tests.support import episodes
 from tests.support.clocks import let_pass
-from tests.support.episodes import add, assert_whole, files_in, writer_for
+from tests.support.episodes import add, assert_whole, files_in, record, writer_for
 from tests.support.interference import (
     after_the_staging,
     before_the_commit,
@@ -44,11 +43,6 @@ def cut_off(arm, take, lands, has_video=True):
         add(writer, take, has_video=has_video)
     assert (writer.episodes, writer.pending) == ([], 1)
     return writer
-
-
-def record(arm, takes, **arguments):
-    """On another robot."""
-    return episodes.record(arm, takes, outbox=arm.parents[1] / "elsewhere", **arguments)
 
 
 def our_upkeep(arm):

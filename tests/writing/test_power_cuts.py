@@ -1,12 +1,13 @@
 """What was acknowledged is on the disk: a table opens whole from only that which was synced."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 import paimon_windows as pw
-from tests.support.episodes import assert_whole, ours, record, takes_in
+from tests.support.episodes import add, assert_whole, files_in, ours, record, takes_in, theirs, writer_for
 from tests.support.recordings import assert_frames, write_lerobot
 
 
@@ -18,9 +19,11 @@ class Disk:
         self._synced = {}  # by inode
         self._open = []  # so that no inode is used again
         self._cuts = 0
+        self.before_each_sync = lambda: None
         fsync = os.fsync
 
         def noting(descriptor):
+            self.before_each_sync()
             fsync(descriptor)
             self._note(Path(f"/proc/self/fd/{descriptor}"))
 
@@ -102,3 +105,40 @@ def test_so_does_a_commit_whose_own_sync_has_failed(disk, monkeypatch):
     monkeypatch.setattr(os, "link", unanswered)
     record(arm, [1])
     assert_whole(disk.after_a_cut() / ARM, {0: 0, 1: 1})
+
+
+@pytest.mark.parametrize(
+    "lose_power",
+    [["outbox"], *(pytest.param(each, marks=pytest.mark.slow) for each in ([], ["outbox", "new"]))],
+    ids=["the robot loses power", "it is killed", "the storage loses power too"],
+)
+def test_after_a_stop_at_any_sync_each_ended_episode_lands_once(disk, tmp_path, lose_power):
+    arm, outbox, stops = disk.root / ARM, disk.root / "outbox", {}
+    record(arm, [0], has_video=False, outbox=outbox)
+    ended = [0]
+
+    def stop():
+        left = shutil.copytree(disk.root, tmp_path / f"stop-{len(stops)}", dirs_exist_ok=True)
+        cut = disk.after_a_cut()
+        for name in lose_power:
+            shutil.rmtree(left / name), (cut / name).rename(left / name)
+        content = frozenset((path.relative_to(left), data) for path, data in files_in(left).items())
+        if stops.setdefault((content, len(ended)), left) != left:
+            shutil.rmtree(left)
+
+    disk.before_each_sync = stop
+    with writer_for(arm, has_video=False, outbox=outbox, commit_every=3) as writer:
+        for take in (3, 6):
+            add(writer, take, has_video=False)
+            ended.append(take)
+    stop()
+    disk.before_each_sync = lambda: None
+
+    uploaded = set()
+    for (_, ended_count), left in stops.items():
+        shutil.rmtree(disk.root), left.rename(disk.root)
+        uploaded.add(len(pw.upload(arm, outbox=outbox)))
+        takes = [row["take"] for row in theirs(arm, has_video=False)[::3]]
+        assert takes in (ended[:ended_count], ended[: ended_count + 1])
+        assert list(outbox.glob("*/waiting/*")) == []
+    assert uploaded == {0, 1, 2}

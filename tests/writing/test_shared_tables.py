@@ -164,6 +164,7 @@ def test_two_first_writers_through_a_catalog_never_mix_frame_rates(tmp_path, mon
 
 def test_of_two_commits_of_one_staged_value_at_the_same_time_one_is_refused(arm, monkeypatch):
     record(arm, [0], has_video=False)
+    record(arm, [1], has_video=False)
     staged = staged_take(arm, 1)
     copy = pickle.loads(pickle.dumps(staged))
     before_the_commit(monkeypatch, lambda: commit_staged(Destination.of(arm, None, None), [copy]))
@@ -191,6 +192,7 @@ def test_an_older_copy_of_the_tasks_is_refused(arm, tmp_path, monkeypatch, since
     tasks = arm.with_name("arm__tasks")
     record(arm, [0], has_video=False)
     shutil.copytree(tasks, tmp_path / "older")
+    record(arm, [1], has_video=False)
     staged = staged_take(arm, 1)
     rows = ours(arm, has_video=False)
     tasks.rename(tmp_path / "right")

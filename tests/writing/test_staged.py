@@ -17,7 +17,7 @@ from paimon_windows.writing.commits.committing import Outdated, commit
 from paimon_windows.writing.commits.destination import Destination
 from paimon_windows.writing.commits.open_table import OpenTable
 from paimon_windows.writing.commits.staged import StagedEdit
-from tests.support.episodes import add, assert_whole, files_in, ours, record, takes_in, writer_for
+from tests.support.episodes import assert_whole, files_in, ours, record, takes_in
 from tests.support.interference import compact_manifests_as_java
 from tests.support.programs import code, finish
 from tests.support.recordings import assert_frames, joined, write_lerobot
