@@ -214,9 +214,12 @@ class VideoTrack(Track):
 
     def _encode(self, container: OutputContainer, stream: VideoStream) -> None:
         av = require_av()
+        # A frame's own is local to its thread. A forked child would free that, and wait for ever for its threads.
+        reformatter = av.video.reformatter.VideoReformatter()
         for picture in self._frames():
             self._note_picture(self.name, picture)
-            frame = av.VideoFrame.from_numpy_buffer(picture, "rgb24").reformat(format=stream.codec_context.pix_fmt)
+            frame = av.VideoFrame.from_numpy_buffer(picture, "rgb24")
+            frame = reformatter.reformat(frame, format=stream.codec_context.pix_fmt)
             frame.pts = self.count
             frame.time_base = 1 / self._rate
             container.mux(stream.encode(frame))
