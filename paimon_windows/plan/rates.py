@@ -38,3 +38,10 @@ def contradict(elapsed: np.ndarray, fps: float) -> bool:
     # One frame may be early, and the next one late.
     has_stall = (np.abs(np.diff(elapsed) - 1 / fps) > 2 * jitter).any()
     return bool(has_other_rate or has_stall)
+
+
+def miss_a_span(elapsed: np.ndarray, fps: float, frames: int) -> bool:
+    """Whether so many frames anywhere take other seconds than `fps` says. A long episode can hide a slow stretch."""
+    frames = min(frames, len(elapsed) - 1)
+    errors = np.abs(elapsed[frames:] - elapsed[:-frames] - frames / fps)
+    return bool(errors.max() > max(2 * _JITTER_FRAMES, _NOTICEABLE_DRIFT * frames) / fps)

@@ -23,6 +23,7 @@ from ..columns.decoders import Decode, StoredColumn, open_column
 from ..columns.in_memory import ListColumn, ListPayloads, TensorColumn
 from ..index.epochs import EpochRules
 from ..index.member_index import MemberIndex
+from ..index.rates import RateCheck
 from ..index.selecting import check_key_types, frame_clock, select_frames
 from ..index.spans import SpanFinder
 from .member import Data, FilledMember, InMemoryValues
@@ -44,6 +45,9 @@ class MemoryMember(FilledMember):
         spans = SpanFinder(rows, {})
         frames = select_frames(spec, spans, clock, None, None, given.holdouts)
         assert frames is not None
+        rate_check = RateCheck.of(given, spec, rows.single_numbers, rows.type_of)
+        if rate_check is not None:
+            rate_check.run(rows, frames)
         windows = rules.windows(frames, spec, spans)
         picks = rules.picks(windows, spans, partial(rows.all_episodes, spec))
 
@@ -86,6 +90,12 @@ class _MemoryRows:
         if values.dtype in (torch.float16, torch.bfloat16):
             values = values.float()
         return pa.array(values.numpy().ravel())
+
+    @property
+    def single_numbers(self) -> list[str]:
+        """The columns with one number a row."""
+        tensors = {name: values for name, values in self._data.items() if isinstance(values, torch.Tensor)}
+        return [name for name, values in tensors.items() if values.numel() == len(values)]
 
     def type_of(self, name: str) -> pa.DataType:
         return self._array(name).type

@@ -25,6 +25,7 @@ from ..columns.stored_table import StoredTable, Use
 from ..index.epochs import EpochRules
 from ..index.indexer import Indexer
 from ..index.member_index import MemberIndex
+from ..index.rates import RateCheck
 from ..index.selecting import check_key_types, frame_clock, own_part, select_frames
 from ..index.spans import SpanFinder
 from ..joins.member_joins import Joins
@@ -53,6 +54,7 @@ class TableMember(FilledMember):
         uses = [Use(spec.original(name), decoders.get(name)) for name in spec.columns]
         _refuse_streams(tables, given)
         rules = EpochRules.of(given, spec, tables.filterable, tables.type_of)
+        rate_check = RateCheck.of(given, spec, snapshot.column_names, snapshot.arrow_type)
         where = _parsed_where(tables)
         self._where = where
 
@@ -63,7 +65,7 @@ class TableMember(FilledMember):
         self._joins = joins
         needed = _OwnColumns.of(tables, spec, uses, joins)
         require_readable(snapshot, needed.planned)
-        planned = snapshot.plan(needed.planned)
+        planned = snapshot.plan(needed.planned_with(rate_check))
 
         # Select the frames. Partitions that the filter rules out are never read.
         candidates = planned
@@ -74,6 +76,8 @@ class TableMember(FilledMember):
         frames = select_frames(spec, spans, clock, where, tables.source.episodes, given.holdouts)
         if frames is None:
             raise _no_rows_error(tables, rows.name, has_splits=bool(planned))
+        if rate_check is not None:
+            rate_check.run(rows, frames)
         self.splits = rows.indexed
         self.all_splits = rows.all_indexed
 
@@ -124,6 +128,11 @@ class _OwnColumns:
         if spec.seconds:  # streams are matched to the anchors' times
             own_uses += map(Use, times)
         return cls(keys, own_uses, planned, cheapest)
+
+    def planned_with(self, rate_check: RateCheck | None) -> list[str]:
+        if rate_check is None or rate_check.column in self.planned:
+            return self.planned
+        return [*self.planned, rate_check.column]
 
 
 @dataclass(frozen=True)
