@@ -137,9 +137,9 @@ def _cells(line: _HistoryLine) -> list[object]:
 @location_options
 @json_option
 def compact(as_json: bool, **options: Any) -> None:
-    """Merge the small files that appends and labels leave.
+    """Merge the small files that appends and labels leave, and leave out deleted episodes.
 
-    The rows and the videos stay as they are. Others may write and read meanwhile.
+    The other rows and their pictures stay as they are. Others may write and read meanwhile.
     """
     before = len(_opened(options).contents.entries)
     snapshot = compaction.compact(options["table"], **place_of(options))
@@ -147,7 +147,7 @@ def compact(as_json: bool, **options: Any) -> None:
     if as_json:
         echo(json.dumps({"snapshot_id": snapshot, "files_before": before, "files": after}))
     else:
-        echo(f"Snapshot {snapshot} has {after:,} data files, from {before:,}. `expire` frees the merged ones.")
+        echo(f"Snapshot {snapshot} has {after:,} data files, from {before:,}. `expire` frees the replaced ones.")
 
 
 @click.command()
@@ -169,6 +169,8 @@ def expire(older_than: str, dry_run: bool, as_json: bool, **options: Any) -> Non
     echo(f"{free} {freed.versions:,} versions and {freed.files:,} files, with {freed.bytes / 1e6:,.1f} MB.")
     if freed.holds:
         echo(f"{let_go} of the lapsed holds of checkpoints: {', '.join(freed.holds)}.")
+    if freed.keeping:
+        echo(f"Deleted episodes are still kept by: {', '.join(freed.keeping)}. `unpin` removes a pin or a hold.")
 
 
 @click.command()

@@ -74,6 +74,7 @@ class Metadata:
         table = companion(self._source, self._snapshot, "subtasks")
         if table is None:
             return {}
+        table = self._source.companion_of_its_time(table)
         column = UNNAMED_INDEX
         if "subtask" in table.open().column_names:
             column = "subtask"

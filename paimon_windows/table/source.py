@@ -14,7 +14,7 @@ from typing import Any, Literal
 from .. import arguments
 from ..errors import ArgumentError
 from ..runtime import PerProcess
-from . import filter_syntax, versions
+from . import earlier_companions, filter_syntax, versions
 from .ambiguity import require_one_reading
 from .joins import Join
 from .paimon import tables
@@ -152,12 +152,35 @@ class Source:
                 f"The joined table {source.location} has joins of its own.",
                 remedy="List them all in one join=, where each may be on the columns of a lookup before it.",
             )
-        if self.pin and source.follows_latest:
+        if not source.follows_latest:
+            return join.with_source(source)
+
+        source = self.companion_of_its_time(source)
+        if self.pin:
+            table = source.location.open()
+            if not source.follows_latest and source._snapshot is not None:
+                pin = partial(versions.pin_at, table, source.location, self.pin, source._snapshot)
+                source.location.attempt("tag the snapshot", pin)
             source = copy.copy(source)
             source.pin = self.pin
             source.follows_latest = False
-            source._choose(source.location.open())
+            source._choose(table)
         return join.with_source(source)
+
+    def companion_of_its_time(self, companion: Source) -> Source:
+        """The same, or an earlier version if `compact` has since removed texts or topics that this one's rows need."""
+        is_companion = companion.location.name.startswith(f"{self.location.name.rstrip('`')}__")
+        if self.follows_latest or self._snapshot is None or not is_companion:
+            return companion
+        table = companion.location.open()
+        find = partial(earlier_companions.snapshot_for, table, self._snapshot.id)
+        earlier = companion.location.attempt("find the snapshot", find)
+        if earlier is None:
+            return companion
+        companion = copy.copy(companion)
+        companion.follows_latest = False
+        companion._choose(table, travelled=earlier)
+        return companion
 
     def beside(self, table: object) -> Source:
         """Another table, reached as this one is."""

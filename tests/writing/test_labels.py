@@ -199,7 +199,7 @@ def test_deleted_episodes_leave_their_numbers_unused_and_their_footage_goes_with
         pw.set_labels(arm, {"episode_index": [1], "x": [1]})
     pw.compact(arm)
     pw.delete_episodes(arm, [3])
-    assert len(list(arm.rglob("*.video"))) == 4
+    assert len(list(arm.rglob("*.video"))) == 5  # one is a copy without a deleted episode
     pw.expire(arm, older_than="0s")
     assert len(list(arm.rglob("*.video"))) == 2
     assert_whole(arm, {0: 0, 2: 2, 5: 9})

@@ -9,6 +9,7 @@ import paimon_windows as pw
 from paimon_windows.table.paimon.outdated_frames import outdated_files
 from paimon_windows.writing.derived.landing import Landing
 from tests.support.derived import opened
+from tests.support.remains import holding
 from tests.support.second_reader import assert_rust_reads_the_same
 from tests.support.tables import EVOLVING, Table, encode, frames, noise
 
@@ -93,3 +94,17 @@ def test_only_a_merged_file_passes_for_an_update_by_itself(tmp_path):
     assert outdated_files(stored, camera) == []
     merged = replace(camera[0], row_count=12, file_source=1, min_sequence_number=1, max_sequence_number=3)
     assert outdated_files(stored, [merged]) == stored
+
+
+def test_forgetting_an_episode_keeps_an_update_on_top_and_takes_both_of_its_pictures(table, tmp_path):
+    old = [row["image"] for row in table.rows]
+    table.rewrite("image", NEW)
+    store(table)
+    pw.delete_episodes(table.path, [0])
+    table.rows = table.rows[2:]
+    pw.compact(table.path)
+    pw.expire(table.path, older_than="0s")
+    assert frames_stored(table) == 2
+    assert_rust_reads_the_same(table.path)
+    for gone in (*old[:2], *NEW[:2]):
+        assert holding(tmp_path, gone, repr(gone)) == {}

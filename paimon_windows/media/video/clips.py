@@ -34,7 +34,7 @@ class WrittenClip(NamedTuple):
     longest_seek: int  # as `Mp4Writer` has it
 
 
-class _Part(NamedTuple):
+class _SplicedCut(NamedTuple):
     cut: Cut
     frames: range  # of the original video, for which it stands
 
@@ -89,26 +89,28 @@ def _splice(cutter: Cutter, wanted: range, rate: Fraction, files: ExitStack) -> 
         cuts = [middle]
         if wanted.start < copied.start:
             head = _encoded(cutter, range(wanted.start, copied.start), source, rate, files)
-            _require_joints(cutter, [head, _Part(first, first.frames), head], source, rate)
+            _require_joints(cutter, [head, _SplicedCut(first, first.frames), head], source, rate)
             cuts.insert(0, head.cut)
         if copied.stop < wanted.stop:
             tail = _encoded(cutter, range(copied.stop, wanted.stop), source, rate, files)
-            _require_joints(cutter, [_Part(last, last.frames), tail, _Part(first, first.frames)], source, rate)
+            _require_joints(
+                cutter, [_SplicedCut(last, last.frames), tail, _SplicedCut(first, first.frames)], source, rate
+            )
             cuts.append(tail.cut)
         return cuts, source
     return None
 
 
-def _encoded(cutter: Cutter, frames: range, like: Packets, rate: Fraction, files: ExitStack) -> _Part:
+def _encoded(cutter: Cutter, frames: range, like: Packets, rate: Fraction, files: ExitStack) -> _SplicedCut:
     file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     lossless.encode_in_codec(file, cutter.reader.frames(frames), rate, like.track.codec)
     cut = Packets(LocalVideo(file)).cut(range(len(frames)))
     if cut is None or cut.source.delay > like.delay:
         raise Unproved
-    return _Part(cut, frames)
+    return _SplicedCut(cut, frames)
 
 
-def _require_joints(cutter: Cutter, parts: Sequence[_Part], like: Packets, rate: Fraction) -> None:
+def _require_joints(cutter: Cutter, parts: Sequence[_SplicedCut], like: Packets, rate: Fraction) -> None:
     frames = [number for part in parts for number in part.frames]
     with tempfile.TemporaryFile() as file:
         write_splice(file, [part.cut for part in parts], like, rate)

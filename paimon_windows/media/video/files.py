@@ -39,7 +39,7 @@ class LocalVideo:
     peek = read
 
 
-class Share(NamedTuple):
+class EpisodeShare(NamedTuple):
     """One episode's part of a video that may have several. Frames in no stored episode's share are not stored."""
 
     frames: range
@@ -53,7 +53,7 @@ class VideoSource:
     path: Path
     length: int
     keyframes: np.ndarray  # (n, 3): each one's frame, stamp and byte position. Empty if they cannot be trusted
-    share: Share | None = None
+    share: EpisodeShare | None = None
 
 
 def read_spans(file: VideoFile, starts: np.ndarray, sizes: np.ndarray, at_once: int) -> Iterator[memoryview]:

@@ -18,11 +18,12 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+import numpy as np
 from isal.isal_zlib import crc32
 
 from ... import runtime
 from ...errors import DamagedFileError, TableError
-from ..paimon.side_files import unpack_numbers, video_files_of
+from ..paimon.side_files import pack_numbers, unpack_numbers, video_files_of
 from ..paimon.types import PaimonSplit, PaimonTable
 from ..storage.location import Location
 from .descriptors import Video
@@ -34,7 +35,11 @@ SEAL_BYTES = MARK_BYTES + 4
 NO_VIDEO = Video("", 0, 0, 0, 0)  # what a null points to
 _FOOTER = struct.Struct("<5IIB")  # the lengths of the index's five lists, a magic number and Paimon's version
 _PAIMON_MAGIC = 0x4F454449
-_NULL_OR_PLACEHOLDER = (-1, -2)  # in place of a video's number. With no older file to stand for, both are null
+# In place of a video's number. A placeholder stands for the row in an older file, and without one it is null.
+NULL = -1
+PLACEHOLDER = -2
+_NULL_OR_PLACEHOLDER = (NULL, PLACEHOLDER)
+_PAIMON_VERSION = 1
 _MOST_CHANGED_BYTES = 4  # of a mark's name, for it to count as damaged and not as something else
 
 
@@ -118,6 +123,24 @@ class _Lists(NamedTuple):
         return True
 
 
+def end_of_file(
+    lengths: list[int], keyframe_indexes: list[bytes], video_of_row: np.ndarray, frame_of_row: np.ndarray
+) -> bytes:
+    """From the seal on, after videos of those lengths."""
+    goes_on = (np.diff(video_of_row) == 0) & ((np.diff(frame_of_row) == 1) | (video_of_row[1:] < 0))
+    starts = np.flatnonzero(np.append(True, ~goes_on))
+    lists = _Lists(
+        video_lengths=[*lengths, SEAL_BYTES],
+        keyframe_index_lengths=[*map(len, keyframe_indexes), 0],
+        run_lengths=np.diff(starts, append=len(video_of_row)).tolist(),
+        run_videos=video_of_row[starts].tolist(),
+        run_first_frames=frame_of_row[starts].tolist(),
+    )
+    packed = [pack_numbers(each) for each in lists]
+    index = b"".join(packed) + _FOOTER.pack(*map(len, packed), _PAIMON_MAGIC, _PAIMON_VERSION)
+    return b"".join([seal_of(index), *keyframe_indexes, index])
+
+
 def read_index(end: FileEnd) -> bytes:
     """The index and the footer of a file, once they are found whole. A changed bit would point rows to other frames."""
     location = end.location
@@ -173,6 +196,7 @@ class FrameRun(NamedTuple):
     stop: int
     video: Video
     first_frame: int
+    is_placeholder: bool = False
 
 
 def frame_runs(index: bytes, uri: str) -> list[FrameRun]:
@@ -190,7 +214,7 @@ def frame_runs(index: bytes, uri: str) -> list[FrameRun]:
     start = 0
     for length, number, first_frame in zip(lists.run_lengths, lists.run_videos, lists.run_first_frames, strict=True):
         if number in _NULL_OR_PLACEHOLDER:
-            runs.append(FrameRun(start, start + length, NO_VIDEO, 0))
+            runs.append(FrameRun(start, start + length, NO_VIDEO, 0, is_placeholder=number == PLACEHOLDER))
         else:
             runs.append(FrameRun(start, start + length, videos[number], first_frame))
         start += length

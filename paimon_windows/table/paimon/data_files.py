@@ -6,8 +6,10 @@ already known.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -94,7 +96,9 @@ def is_in_vector_file(table: PaimonTable, column: str) -> bool:
     return isinstance(table.field_dict[column].type, VectorType) and bool(table.options.with_vector_format())
 
 
-def write_files(table: PaimonTable, rows: pa.Table) -> list[DataFile]:
+def write_files(table: PaimonTable, rows: pa.Table, name_prefix: str | None = None) -> list[DataFile]:
+    if name_prefix is not None:
+        table = table.copy_without_time_travel({"data-file.prefix": name_prefix})
     schema = schemas.arrow_schema([field for field in table.fields if field.name in rows.column_names])
     writer = new_writer(table, schema.names)
     try:
@@ -103,6 +107,22 @@ def write_files(table: PaimonTable, rows: pa.Table) -> list[DataFile]:
     except BaseException:
         writer.abort()
         raise
+
+
+def write_in_place_of(table: PaimonTable, original: DataFile, contents: Iterable[bytes | memoryview]) -> DataFile:
+    """A side file with those bytes, for the same rows and the same column."""
+    name = f"data-{uuid.uuid4()}-0.{original.file_name.rpartition('.')[2]}"
+    path = path_of_name(table, name)
+    size = 0
+    try:
+        with table.file_io.new_output_stream(path) as stream:
+            for part in contents:
+                stream.write(part)
+                size += len(part)
+    except BaseException:
+        table.file_io.delete_quietly(path)
+        raise
+    return replace(original, file_name=name, file_path=path, file_size=size, external_path=None, extra_files=[])
 
 
 def data_path(table: PaimonTable, file: DataFile) -> str:

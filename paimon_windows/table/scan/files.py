@@ -47,24 +47,24 @@ class TableFiles:
     """Of a table without primary keys and partitions. Each list of files is read when it is first needed."""
 
     def __init__(self, snapshot: Snapshot):
-        self._snapshot = snapshot
+        self.snapshot = snapshot
         self._groups_by_episodes: dict[tuple[int, ...], list[FileGroup]] = {}
         self._schemas: dict[int, PaimonSchema] = {}
         self._columns: dict[tuple[int, tuple[str, ...]], list[str | None]] = {}
 
     @property
     def _table(self) -> PaimonTable:
-        return self._snapshot.paimon_table
+        return self.snapshot.paimon_table
 
     def _list(self, listing: Callable[..., list[T]], *selection: object) -> list[T]:
         """Calls a function that reads the manifests of a table and a snapshot."""
-        location = self._snapshot.location
+        location = self.snapshot.location
         if self._table.options.query_auth_enabled:
             raise TableError(
                 f"{location} sets query-auth.enabled, and a change would have to read past its row filters and masks.",
                 remedy="Make it with Flink or Spark.",
             )
-        return location.attempt("list the files", partial(listing, self._table, self._snapshot.stored, *selection))
+        return location.attempt("list the files", partial(listing, self._table, self.snapshot.stored, *selection))
 
     @cached_property
     def entries(self) -> list[ManifestEntry]:
@@ -81,7 +81,7 @@ class TableFiles:
         if not self.index_entries:
             return {}
         read = partial(data_files.read_deletions, self._table, self.index_entries)
-        return self._snapshot.location.attempt("read the deletion vectors", read)
+        return self.snapshot.location.attempt("read the deletion vectors", read)
 
     @cached_property
     def _all_groups(self) -> list[FileGroup]:
@@ -122,7 +122,7 @@ class TableFiles:
             group = self._all_groups[at]
             if row_id < group.first_row_id + group.row_count:
                 return group
-        raise LookupError(f"{self._snapshot.location} stores no row with the id {row_id}")
+        raise LookupError(f"{self.snapshot.location} stores no row with the id {row_id}")
 
     def columns_in(self, file: DataFile) -> list[str]:
         """By today's names. A file lists them by the names that they had when it was written."""
@@ -148,14 +148,14 @@ class TableFiles:
 
     def camera_files(self, group: FileGroup, camera: str) -> list[DataFile]:
         """Those of its rows, if it is no BLOB or video column."""
-        if camera in self._snapshot.blobs:
+        if camera in self.snapshot.blobs:
             return self.side_files(group, camera)
         return [file for file in group.row_files if camera in self._written_columns(file)]
 
     @property
     def stored_cameras(self) -> dict[str, str]:
         """The camera of each column of stored frames."""
-        return self._snapshot.stored_cameras
+        return self.snapshot.stored_cameras
 
     def current_files(self, group: FileGroup, column: str) -> list[DataFile]:
         """As `side_files`, without the stored frames of rows whose camera another program has updated since."""
@@ -171,7 +171,7 @@ class TableFiles:
             return self._table.table_schema
         if schema_id not in self._schemas:
             read = partial(self._table.schema_manager.get_schema, schema_id)
-            self._schemas[schema_id] = self._snapshot.location.attempt("read the schema", read)
+            self._schemas[schema_id] = self.snapshot.location.attempt("read the schema", read)
         return self._schemas[schema_id]
 
     def is_live(self, group: FileGroup) -> np.ndarray:
@@ -182,25 +182,25 @@ class TableFiles:
 
     def read(self, group: FileGroup, columns: Sequence[str]) -> pa.Table:
         """Every stored row, the deleted ones too. None of `columns` is a BLOB."""
-        split = self._snapshot.split_of_files([*group.row_files, *group.vector_files])
-        with closing(stream_split(self._snapshot, split, columns)) as batches:
+        split = self.snapshot.split_of_files([*group.row_files, *group.vector_files])
+        with closing(stream_split(self.snapshot, split, columns)) as batches:
             return pa.Table.from_batches(batches)
 
     def has_blobs(self, file: DataFile) -> np.ndarray:
         """For each row of a `.blob` file, whether it has a value."""
-        return sections.read_record_lengths(self._snapshot, self._section_of(file)) >= 0
+        return sections.read_record_lengths(self.snapshot, self.section_of(file)) >= 0
 
     def read_blobs(self, file: DataFile, row_ids: range) -> Iterator[bytes | None]:
         """The values that a `.blob` file has for those rows, one at a time."""
         (column,) = self.columns_in(file)
-        section = self._section_of(file)
-        descriptors = blob_files.descriptors(sections.read_record_lengths(self._snapshot, section), section.path)
+        section = self.section_of(file)
+        descriptors = blob_files.descriptors(sections.read_record_lengths(self.snapshot, section), section.path)
         wanted = descriptors.slice(row_ids.start - first_row_id(file), len(row_ids))
-        reader = BlobReader(self._snapshot)
+        reader = BlobReader(self.snapshot)
         for place in places_in(pa.chunked_array([wanted])):
             yield from reader.values(column, [place])
 
-    def _section_of(self, file: DataFile) -> Section:
+    def section_of(self, file: DataFile) -> Section:
         return Section(0, file.row_count, data_files.data_path(self._table, file), file.file_size)
 
     def scan(self, columns: Sequence[str], episodes: Collection[int] | None = None) -> Iterator[GroupRows]:

@@ -33,7 +33,7 @@ def delete_episodes(
     """Deletes whole episodes, as one new version of the table. Returns its snapshot id.
 
     The others keep their numbers, and no number is given out again. Earlier versions still have the episodes, until
-    `expire` frees those. One that is unknown or given twice is an `ArgumentError`, and nothing is changed.
+    `compact` and `expire` remove them. An unknown or repeated one is an `ArgumentError`, and nothing is changed.
     """
     numbers = checked_episodes(episodes)
     opened = OpenTable.open(Destination.of(table, catalog, storage_options))
@@ -48,6 +48,17 @@ def delete_from(table: OpenTable, episodes: Collection[int]) -> OpenTable:
     table.require_exclusive()
     edit = Edit(table.destination)
     return edit.run(partial(_stage, edit, episodes), table)
+
+
+def delete_if_there(table: OpenTable, episodes: Collection[int]) -> OpenTable:
+    """As `delete_from`, where another writer may have deleted some of them."""
+    edit = Edit(table.destination)
+
+    def stage(latest: OpenTable) -> StagedEdit | None:
+        remaining = list(episode_lengths(latest, episodes))
+        return _stage(edit, remaining, latest) if remaining else None
+
+    return edit.run(stage, table)
 
 
 def require_deletable(table: OpenTable) -> None:

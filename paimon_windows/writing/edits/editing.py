@@ -76,13 +76,18 @@ class Edit:
         self._written_paths: set[str] = set()
 
     def files(
-        self, table: OpenTable, origin: Hashable, first_row_id: int, make_rows: Callable[[], pa.Table]
+        self,
+        table: OpenTable,
+        origin: Hashable,
+        first_row_id: int,
+        make_rows: Callable[[], pa.Table],
+        name_prefix: str | None = None,
     ) -> list[DataFile]:
         """Those that hold the rows from that id on. They are written once for each `origin`, which decides the rows."""
 
         def write() -> list[DataFile]:
             rows = make_rows()
-            files = table.call("write to", partial(data_files.write_files, table.table, rows))
+            files = table.call("write to", partial(data_files.write_files, table.table, rows, name_prefix))
             if EPISODE in rows.column_names:
                 data_files.note_bounds(table.table, files[0], rows, EPISODE)
             return [file.assign_first_row_id(first_row_id) for file in files]

@@ -16,6 +16,7 @@ from ...table.paimon.types import ManifestEntry
 from ...table.scan.groups import FileGroup
 from ..commits import totals
 from ..commits.open_table import OpenTable
+from .empty_rows import emptied_column
 from .label_matches import NO_LABEL, LabelledGroup
 from .rewriting import held_columns
 
@@ -29,11 +30,13 @@ def overlay_rows(table: OpenTable, labelled: LabelledGroup, values: Mapping[str,
         is_kept = labels == NO_LABEL
         if _is_instruction(table, name):
             is_kept |= np.asarray(new.is_null())[labels]
-        # Of a vector that the group lacks, only deleted rows have no label. They get any, as none can be null.
+        # Of a vector that the group lacks, only deleted rows have no label. They get zeros, as none can be null.
         if is_kept.any() and name not in lacking:
             keeps_old[name] = is_kept
 
     columns = {name: new.take(labels.clip(0)) for name, new in values.items()}
+    for name in lacking:
+        columns[name] = emptied_column(pa.chunked_array([columns[name]]), labels != NO_LABEL, may_be_null=False)
     others = _other_vectors(table, group, values)
     if not keeps_old and not others:
         return pa.table(columns)

@@ -1,9 +1,8 @@
-"""Writes the numbers and text of some rows again, cut and joined into new groups. Row ids and side files stay."""
+"""Writes the numbers and text of some rows again, cut and joined into new groups. Deleted rows stay, but empty."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +12,7 @@ from ...table.scan.groups import FileGroup
 from ..commits.open_table import OpenTable
 from .blanks import blank_files
 from .editing import Edit
+from .empty_rows import emptied, emptied_prefix
 from .pieces import GroupPiece
 
 
@@ -56,10 +56,18 @@ class Rewriting:
         if group.anchor.file_name in self._table.contents.deleted:
             self.deleted_rows[group.anchor.file_name] = np.empty(0, np.int64)
 
-    def write(self, pieces: Sequence[GroupPiece], is_live: np.ndarray) -> None:
+    def write(self, pieces: Sequence[GroupPiece], is_live: np.ndarray, are_side_files_erased: bool = False) -> None:
         """Makes one group of pieces that follow each other. `is_live` has an entry for each of their rows."""
-        origin = tuple((piece.group.names_of_rows, piece.start, piece.stop) for piece in pieces)
-        files = self._edit.files(self._table, origin, pieces[0].first_row_id, partial(self._rows, pieces))
+        name_prefix = None
+        if are_side_files_erased and not is_live.all():
+            name_prefix = emptied_prefix(np.count_nonzero(~is_live))
+
+        def make_rows() -> pa.Table:
+            return emptied(self._rows(pieces), is_live, self._table.schema)
+
+        parts = tuple((piece.group.names_of_rows, piece.start, piece.stop) for piece in pieces)
+        origin = (parts, np.packbits(is_live).tobytes(), name_prefix)
+        files = self._edit.files(self._table, origin, pieces[0].first_row_id, make_rows, name_prefix)
         self.added += [*files, *self._blanks(pieces)]
         if not is_live.all():
             anchor = files[0]

@@ -1,4 +1,4 @@
-"""`compact`: merges the small files of numbers and text that appends and labels leave. Videos stay as they are.
+"""`compact`: merges the small files of numbers and text that appends and labels leave, and forgets deleted episodes.
 
 It commits a batch of rows at a time, so that a race with another writer costs little however large the table is.
 """
@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from ... import runtime
-from ...errors import TableError
+from ...errors import DataError, TableError
 from ...table.paimon import data_files, manifests, schema_files
+from ...table.paimon.types import DataFile
+from ...table.texts import TEXT_KINDS
 from ..commits import companions, totals
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable, despite_expiry
@@ -25,9 +27,14 @@ from ..commits.staged import StagedEdit
 from ..edits.editing import Edit, from_unexpired, require_editable
 from ..edits.pieces import GroupPiece
 from ..edits.rewriting import Rewriting, can_rewrite
-from .merges import is_compact, merges_of
+from .forgetting import listings, texts
+from .forgetting.side_files import SideFileErasure, has_deletions, is_emptied
+from .forgetting.topics import forget_topics
+from .merges import Merge, is_compact, merges_of
 
-_BATCH_FILES = 1000  # a batch ends with the merge that brings it to so many
+# A batch ends with the merge that brings it to so many files, or to so many bytes of cameras that it may have to copy.
+_BATCH_FILES = 1000
+_BATCH_BYTES = 1 << 30
 _INSTEAD = "Compact it with the procedure sys.compact of Flink or Spark."
 
 
@@ -36,48 +43,79 @@ def compact(
 ) -> int:
     """Merges the small files of a table and of its companions, so that it opens quickly. Returns its snapshot id.
 
-    The rows stay the same, and so do earlier versions. `expire` then frees the files that were merged. It also brings
-    the companions up to date that pypaimon's LeRobot reader needs.
+    It leaves out all that was a deleted episode's. The other rows stay the same, and so do earlier versions. `expire`
+    then frees the files that were replaced. It also brings the companions up to date for pypaimon's LeRobot reader.
     """
     opened = OpenTable.open(Destination.of(table, catalog, storage_options))
     require_editable(opened, remedy=_INSTEAD)
     if not can_rewrite(opened):
         raise TableError(f"{opened} has columns that point to BLOBs outside its own files.", remedy=_INSTEAD)
-    frames = _compacted(opened)
+    opened.require_exclusive()
+    forget_topics(opened)
+    uncut: list[DataError] = []
+    frames = _compacted(opened, uncut)
     for stream in companions.streams(frames).values():
-        _compacted(stream)
-    publish(frames)
-    for kind in companions.named_by(frames):
-        companion = companions.find(frames, kind)
-        if companion is not None:
-            _mend_schemas(companion)
+        _compacted(stream, uncut)
+    if has_deletions(frames):
+        frames = _publish_without_deleted(frames)
+    else:
+        publish(frames)
+    for companion in _small_companions(frames):
+        _mend_schemas(companion)
+    if uncut:
+        raise uncut[0]
     return frames.id
 
 
-def _compacted(table: OpenTable) -> OpenTable:
-    """What is appended meanwhile is left for the next call."""
+def _small_companions(frames: OpenTable) -> list[OpenTable]:
+    found = [companions.find(frames, kind) for kind in companions.named_by(frames)]
+    return [companion for companion in found if companion is not None]
+
+
+def _publish_without_deleted(frames: OpenTable) -> OpenTable:
+    """Returns the table afterwards."""
+    for kind in TEXT_KINDS:
+        texts.forget_texts(frames, kind)
+    publish(frames)
+    listings.forget_source_files(frames)
+    for companion in _small_companions(frames):
+        listings.forget_replaced_files(companion)
+    return texts.note_latest_tasks(frames)
+
+
+def _compacted(table: OpenTable, uncut: list[DataError]) -> OpenTable:
+    """What is appended meanwhile is left for the next call. A video that cannot be cut adds an error to `uncut`."""
     table.require_exclusive()
-    table, batches = from_unexpired(_batches, table)
+    table, erasure = from_unexpired(SideFileErasure, table)
+    table, batches = from_unexpired(partial(_batches, erasure), table)
     with runtime.progress("Compacting", table.next_row_id, "rows") as bar:
         for row_ids in batches:
             edit = Edit(table.destination)
-            table = edit.run(partial(_stage_batch, edit, row_ids), table)
+            table = edit.run(partial(_stage_batch, edit, erasure, row_ids), table)
             bar.update(len(row_ids))
+    error = erasure.finish()
+    if error is not None:
+        uncut.append(error)
     _mend_schemas(table)
     # A commit lists the files that it removes, so only a further one can forget them.
     return despite_expiry(partial(_relisted, table.destination))
 
 
-def _batches(table: OpenTable) -> list[range]:
+def _batches(erasure: SideFileErasure, table: OpenTable) -> list[range]:
     """Ranges of row ids that cover the table, each of whole groups and whole merges."""
     starts = [0]
     files = 0
+    copied_bytes = 0
     for merge in merges_of(table, table.contents.groups()):
         begins_a_group = merge[0].start == 0
-        if files >= _BATCH_FILES and begins_a_group:
+        if (files >= _BATCH_FILES or copied_bytes >= _BATCH_BYTES) and begins_a_group:
             starts.append(merge[0].first_row_id)
             files = 0
+            copied_bytes = 0
         files += sum(map(_file_count, merge))
+        for piece in merge:
+            if erasure.is_due(table, piece.group):
+                copied_bytes += sum(file.file_size for file in piece.camera_files)
     return [range(start, stop) for start, stop in pairwise([*starts, table.next_row_id])]
 
 
@@ -85,17 +123,21 @@ def _file_count(piece: GroupPiece) -> int:
     return len(piece.group.names_of_rows) + len(piece.camera_files) + len(piece.derived_files)
 
 
-def _stage_batch(edit: Edit, row_ids: range, table: OpenTable) -> StagedEdit | None:
+def _stage_batch(edit: Edit, erasure: SideFileErasure, row_ids: range, table: OpenTable) -> StagedEdit | None:
     groups = table.contents.groups_starting_in(row_ids)
     rewriting = Rewriting(edit, table)
     compact_groups = set()  # by their first row id, as below
     written: dict[int, list[GroupPiece]] = defaultdict(list)
-    for merge in merges_of(table, groups):
-        if is_compact(table, merge):
+    copies: list[DataFile] = []
+    for stored in merges_of(table, groups):
+        merge = [erasure.erased(edit, table, piece) for piece in stored]
+        new_files = _side_files_only_of(merge, stored)
+        if not new_files and is_compact(table, merge) and is_emptied(table, merge[0].group):
             compact_groups.add(merge[0].first_row_id)
             continue
+        copies += new_files
         is_live = [table.contents.is_live(piece.group)[piece.start : piece.stop] for piece in merge]
-        rewriting.write(merge, np.concatenate(is_live))
+        rewriting.write(merge, np.concatenate(is_live), all(map(erasure.has_erased_all, merge)))
         for piece in merge:
             written[piece.group.first_row_id].append(piece)
     for group in groups:
@@ -109,10 +151,19 @@ def _stage_batch(edit: Edit, row_ids: range, table: OpenTable) -> StagedEdit | N
     return StagedEdit(
         base=table.version,
         action="compact",
-        added=tuple(replace(file, file_source=data_files.COMPACTED) for file in rewriting.added),
+        added=(*(replace(file, file_source=data_files.COMPACTED) for file in rewriting.added), *copies),
         removed=tuple(rewriting.removed),
         deleted_rows=rewriting.deleted_rows,
     )
+
+
+def _side_files_only_of(merge: Merge, stored: Merge) -> list[DataFile]:
+    found = []
+    for piece, original in zip(merge, stored, strict=True):
+        if piece is not original:
+            names = set(original.group.names)
+            found += [file for file in (*piece.camera_files, *piece.derived_files) if file.file_name not in names]
+    return found
 
 
 def _relisted(destination: Destination) -> OpenTable:

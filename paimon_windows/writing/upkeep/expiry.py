@@ -11,9 +11,11 @@ from typing import Any
 from ... import arguments
 from ...errors import ArgumentError, TableError
 from ...table import versions
+from ...table.small_files import has_editable_layout
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable, despite_expiry
 from . import history
+from .forgetting.topics import forget_topics
 from .sweep import Freed, Sweep
 
 _AGE = re.compile(r"\s*(\d{1,12}(?:\.\d+)?)\s*([smhd])\s*")
@@ -37,6 +39,9 @@ def expire(
 ) -> Freed:
     """Frees what only older, untagged versions of a table and of its companions use.
 
+    Deleted episodes leave the disk with the last version from before the `compact` that followed their deletion. The
+    result's `keeping` names the pins and holds that prevent that.
+
     Args:
         table: A directory or URI, or `"db.table"` together with `catalog`.
         older_than: A version goes if it has not been the latest for so long, in `s`, `m`, `h` or `d`, unless a tag, a
@@ -52,19 +57,23 @@ def expire(
         if not dry_run:
             each.require_exclusive()
 
+    if not dry_run and has_editable_layout(opened.table):
+        forget_topics(opened)  # while the versions that tell which bags were deleted are still there
+
     # Nothing is deleted until all of them have been read.
-    sweeps: dict[str, Sweep] = {}
-    for kind, each in tables.items():
-        needed_by = sweeps["frames"] if kind == "tasks" else None
-        sweeps[kind] = despite_expiry(partial(Sweep, each, age, needed_by))
+    del tables["frames"]
+    frames = despite_expiry(lambda: Sweep(opened.reopened(), age))
+    sweeps = {kind: despite_expiry(partial(Sweep, each, age, frames, kind == "tasks")) for kind, each in tables.items()}
 
     finish = Sweep.count if dry_run else Sweep.run
-    total = finish(sweeps.pop("frames"))
+    total = finish(frames)
     for kind, sweep in sweeps.items():
         freed = finish(sweep)
         holds = [f"{name} of {tables[kind].destination.name}" for name in freed.holds]
-        total = Freed(total.versions, total.files + freed.files, total.bytes + freed.bytes, total.holds + holds)
-    return total
+        total = Freed(total.versions, total.files + freed.files, total.bytes + freed.bytes, total.holds + holds, [])
+
+    tagged = {kind: (tables[kind].reopened(), sweep.tagged) for kind, sweep in sweeps.items() if sweep.tagged}
+    return total._replace(keeping=frames.remaining.keeping_deleted(tagged))
 
 
 def _seconds(age: object) -> float:

@@ -10,7 +10,7 @@ from functools import partial
 
 from ... import arguments
 from ...errors import TableError
-from ...table import tag_files, versions
+from ...table import earlier_companions, tag_files, versions
 from ...table.holds import is_hold
 from ...table.paimon import snapshot_files
 from ...table.paimon.types import PaimonSnapshot, PaimonTable, PaimonTag
@@ -33,6 +33,11 @@ class TaggedVersion:
         return self.held_until is not None and self.held_until < now
 
 
+def at(table: OpenTable, snapshot: PaimonSnapshot) -> OpenTable:
+    """Another version of the table, with today's columns."""
+    return OpenTable(table.destination, table.table, snapshot)
+
+
 def tags(table: OpenTable) -> dict[str, TaggedVersion]:
     """All of them by name, with pins and holds."""
     return table.call("list the tags of", partial(_read_tags, table.table))
@@ -53,6 +58,17 @@ def _held_until(table: PaimonTable, name: str, tag: PaimonTag) -> float | None:
     if written <= _BEFORE_ANY_HOLD:
         return None
     return written + tag.tag_time_retained.total_seconds()
+
+
+def add_tag(table: OpenTable, name: str, snapshot: PaimonSnapshot) -> None:
+    """Unless it has one of that name."""
+    table.call("tag", partial(versions.pin_at, table.table, table.destination.location, name, snapshot))
+
+
+def keep_for_earlier_frames(companion: OpenTable, frames: OpenTable) -> None:
+    """Before something that those frames no longer need is removed from that version of the companion."""
+    assert companion.snapshot is not None
+    add_tag(companion, earlier_companions.tag_name(frames.id), companion.snapshot)
 
 
 def unpinned(table: OpenTable) -> dict[str, PaimonSnapshot | None]:

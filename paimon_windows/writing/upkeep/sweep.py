@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ... import runtime
 from ...errors import MissingFileError
+from ...table.holds import is_hold
 from ...table.notes import Notes, without_notes
 from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
@@ -23,6 +24,7 @@ from ..commits import ages, lineage
 from ..commits.commit import Commit
 from ..commits.open_table import OpenTable
 from . import history
+from .forgetting.keepers import DeletedRows, RemainingFrames, noted_by
 from .history import TaggedVersion
 from .used_files import UsedFiles
 
@@ -38,6 +40,7 @@ class Freed(NamedTuple):
     files: int
     bytes: int
     holds: list[str]  # of checkpoints, which nothing has renewed in time
+    keeping: list[str]  # the pins, holds and tags that still keep something of a deleted episode
 
 
 class _ListedFile(NamedTuple):
@@ -52,11 +55,13 @@ class _ListedFile(NamedTuple):
 
 
 class Sweep:
-    """Making one only reads. That of the tasks gets the one of the `frames`, whose versions need versions of it."""
+    """Making one only reads. That of a companion gets the one of the `frames`, whose versions need versions of it."""
 
-    def __init__(self, table: OpenTable, age: float, frames: Sweep | None):
+    def __init__(self, table: OpenTable, age: float, frames: Sweep | None = None, has_tasks: bool = False):
         self._table = table
         self._frames = frames
+        self._has_tasks = has_tasks
+        self._deleted_rows = DeletedRows(table)
         self._call = partial(table.call, "expire")
         self._files = UsedFiles(table.table)
         # This comes first, so that it has no file of a commit that is later than the snapshots below.
@@ -73,10 +78,13 @@ class Sweep:
         self._spare_noted_tasks()
 
         tags = history.tags(table)
-        self._lapsed = {name: tag.snapshot for name, tag in tags.items() if tag.has_lapsed(self._now)}
+        self._lapsed = {name: tag.snapshot for name, tag in tags.items() if self._is_due(name, tag)}
         self._broken: set[str] = set()  # holds whose files are gone
-        self._tagged: list[PaimonSnapshot] = []
+        self.tagged: dict[str, PaimonSnapshot] = {}  # the tags that remain
         self._use_tags({name: tag for name, tag in tags.items() if name not in self._lapsed})
+        to_tag = self._noted_by_tagged_frames()
+        self._use_versions(list(to_tag.values()))
+        self.tagged |= to_tag
         self._unpinned = self._call(partial(history.unpinned, table))
 
         # The files that go unless a remaining version uses them.
@@ -89,7 +97,8 @@ class Sweep:
             versions=len(self._expired),
             files=len(unused) + len(self._expired) + len(self._strays),
             bytes=sum(file.size for file in unused),
-            holds=sorted({*self._lapsed, *self._broken}),
+            holds=sorted(filter(is_hold, {*self._lapsed, *self._broken})),
+            keeping=[],
         )
 
     def run(self) -> Freed:
@@ -98,6 +107,9 @@ class Sweep:
             self._stop_commits_under_way()
         # The frames may have got a tag meanwhile.
         self._use_versions(self._spare_noted_tasks())
+        for name, snapshot in self._noted_by_tagged_frames().items():
+            with suppress(MissingFileError):  # another `expire` has tagged and removed it
+                history.add_tag(self._table, name, snapshot)
         self._remove_snapshots()
         self._let_holds_go()
         # A reader may pin a version while it expires. It writes the tag first, and then looks for the snapshot. So
@@ -110,15 +122,31 @@ class Sweep:
         runtime.each(self._delete, shares, threads, "Deleting files", 0, timed=False)
         return self.count()
 
+    @property
+    def remaining(self) -> RemainingFrames:
+        """Of the sweep of the frames."""
+        first_id = self._kept[0].id if self._kept else 0
+        return RemainingFrames(self._table, self._deleted_rows, first_id, self.tagged)
+
     def first_tasks(self) -> int:
-        """The oldest snapshot of the tasks that a remaining version needs."""
-        needed = []
-        for snapshot in (*self._kept, *self._tagged):
-            notes = Notes.of(snapshot)
-            if notes is None or notes.tasks is None:
-                return 0  # a checkpoint of this version may name any
-            needed.append(notes.tasks.snapshot_id)
+        """The oldest snapshot of the tasks from which on all must stay for the remaining versions."""
+        needed = list(map(_noted_tasks, self._kept))
+        if not all(map(_noted_tasks, self.tagged.values())):
+            return 0
         return min(needed, default=0)
+
+    def _noted_by_tagged_frames(self) -> dict[str, PaimonSnapshot]:
+        """The expiring versions of the tasks that need a tag, by its name. Later ones may have texts that are to go."""
+        if self._frames is None or not self._has_tasks:
+            return {}
+        expiring = {snapshot.id: snapshot for snapshot in self._expired}
+        tagged = [snapshot for snapshot in self._frames.tagged.values() if _noted_tasks(snapshot) in expiring]
+        return {noted_by(snapshot.id): expiring[_noted_tasks(snapshot)] for snapshot in tagged}
+
+    def _is_due(self, name: str, tag: TaggedVersion) -> bool:
+        if tag.has_lapsed(self._now):
+            return True
+        return self._frames is not None and self._frames.remaining.can_do_without(name)
 
     def _require_latest_in(self, line: Sequence[PaimonSnapshot]) -> None:
         """Later versions use no older files than the latest does. A listing may miss it while another `expire` runs."""
@@ -133,7 +161,7 @@ class Sweep:
 
     def _spare_noted_tasks(self) -> list[PaimonSnapshot]:
         """Keeps the versions of this table that the frames' remaining ones note, and returns them."""
-        if self._frames is None:
+        if self._frames is None or not self._has_tasks:
             return []
         first = self._frames.first_tasks()
         spared = [snapshot for snapshot in self._expired if snapshot.id >= first]
@@ -146,7 +174,7 @@ class Sweep:
             self._call(partial(self._files.use_version, snapshot))
 
     def _use_tags(self, tags: Mapping[str, TaggedVersion]) -> None:
-        self._tagged = []
+        self.tagged = {}
         for name, tag in tags.items():
             try:
                 self._use_versions([tag.snapshot])
@@ -159,7 +187,7 @@ class Sweep:
                 # A trainer that is killed while it holds a version that has just expired leaves such a hold.
                 self._broken.add(name)
             else:
-                self._tagged.append(tag.snapshot)
+                self.tagged[name] = tag.snapshot
 
     def _find_candidates(self, listed: Sequence[_ListedFile]) -> list[_ListedFile]:
         """Those that were committed for a version that goes, and those that are old enough to be leftovers."""
@@ -240,13 +268,21 @@ class Sweep:
         """Unless they have been renewed meanwhile."""
         if self._lapsed:
             tags = history.tags(self._table)
-            still_lapsed = {name for name, tag in tags.items() if tag.has_lapsed(self._now)}
+            still_lapsed = {name for name, tag in tags.items() if self._is_due(name, tag)}
             self._lapsed = {name: snapshot for name, snapshot in self._lapsed.items() if name in still_lapsed}
         manager = self._table.table.tag_manager()
         self._delete([manager.tag_path(name) for name in (*self._lapsed, *self._broken)])
 
     def _delete(self, paths: list[str]) -> None:
         self._call(partial(data_files.delete_files, self._table.table, paths))
+
+
+def _noted_tasks(frames: PaimonSnapshot) -> int:
+    """The id of their snapshot. 0 if that version notes none, so that a checkpoint of it may name any."""
+    notes = Notes.of(frames)
+    if notes is None or notes.tasks is None:
+        return 0
+    return notes.tasks.snapshot_id
 
 
 def _list_files(table: PaimonTable) -> list[_ListedFile]:

@@ -31,7 +31,7 @@ _MOST_SECONDS = 1000  # of a shared file. Some LeRobot versions hold times in fl
 _IF_DAMAGED = "Leave the episode out, or the frames that `paimon-windows inspect --check` lists."
 
 
-class _Progress(Onlooker):
+class _FrameTracker(Onlooker):
     """Notes where the frames have got to, for an error's message."""
 
     place = 0
@@ -42,7 +42,7 @@ class _Progress(Onlooker):
             yield next(frames)
 
 
-class _Sampling(_Progress):
+class _Sampling(_FrameTracker):
     """Takes an episode's sample of pictures from the frames that the cutter decodes, and checks their size."""
 
     def __init__(self, feature: ExportedFeature, sample: PictureSample):
@@ -142,7 +142,7 @@ class CameraWriter:
         return VideoSpan(self._file_number, first_frame)
 
     @contextmanager
-    def _naming_faults(self, episodes: Sequence[ExportedEpisode], progress: _Progress) -> Iterator[None]:
+    def _naming_faults(self, episodes: Sequence[ExportedEpisode], progress: _FrameTracker) -> Iterator[None]:
         def error(cause: str, remedy: str) -> DataError:
             place = progress.place
             for episode in episodes:
@@ -198,7 +198,7 @@ class CameraWriter:
         if run is None:
             return
         self._run = None
-        progress = _Progress()
+        progress = _FrameTracker()
         with self._naming_faults(run.episodes, progress):
             self._write_clip(run.episodes, [Shot(run.cutter, run.frames)], progress)
 

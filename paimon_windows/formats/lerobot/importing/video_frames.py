@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ....errors import DataError
-from ....media.video.files import Share
+from ....media.video.files import EpisodeShare
 from ....media.video.survey import VideoSurvey
 from ....writing.recording import Clip
 from .episodes import ListedEpisode
@@ -31,7 +31,7 @@ class EpisodeVideo:
         self._first_frame = self._first_of_one_for_each_row()
         self._source = video.source
         if folder.is_v3:  # before that format, each episode has a video of its own
-            self._source = replace(video.source, share=Share(self._own_frames(), len(video.times)))
+            self._source = replace(video.source, share=EpisodeShare(self._own_frames(), len(video.times)))
 
     def clip(self, frames: np.ndarray, times: np.ndarray) -> Clip:
         """For the rows that have those places in the episode, and those timestamps."""
