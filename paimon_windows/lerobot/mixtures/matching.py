@@ -99,8 +99,8 @@ def _in_presence(name: str, tables: Sequence[_Candidate]) -> _Difference | None:
         skip = shlex.join(["--skip", having.features[name].column])
         return _Difference(
             cause,
-            f"Import {having.place} with {skip}, or {lacking.place} with --feature {name}=COLUMN, or list what the "
-            "policy is to read in --policy.input_features.",
+            f"Import or copy {having.place} with {skip}, or {lacking.place} with --feature {name}=COLUMN, or list what "
+            "the policy is to read in --policy.input_features.",
         )
     if tables.index(having) < tables.index(lacking):
         renaming = f"{having.own_names[name]}={lacking.features[counterpart].column}"
@@ -161,7 +161,9 @@ def _remedy_for_form(name: str, first: Feature, second: Feature) -> str:
         channels, height, width = min(_picture_shape(first), _picture_shape(second))
         if channels == _picture_shape(first)[0] == _picture_shape(second)[0]:
             return f'Give "{SIZE}": "{height}x{width}" in --dataset.storage_options.'
-    return f"Import them with --skip for {name!r}, or list what the policy is to read in --policy.input_features."
+    return (
+        f"Import or copy them with --skip for {name!r}, or list what the policy is to read in --policy.input_features."
+    )
 
 
 def _in_joints(name: str, tables: Sequence[_Candidate]) -> _Difference | None:
