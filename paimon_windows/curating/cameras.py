@@ -27,7 +27,9 @@ _WAITING_BYTES = 64 << 20  # of the episodes that are searched together
 _PLACE_BYTES = 250  # of a tuple that says where a frame lies
 _EPISODES_TO_A_THREAD = 8  # in a row, as they may share a video that takes time to open
 _SUSPICIONS_SHARE = 0.05  # of all frames, which may be decoded for them
-_MOST_SUSPICIONS = 500
+_MOST_SUSPICIONS = 2000
+_STRONG_RATIO = 0.35  # for a suspicion up to this one, a small table may have some more frames decoded
+_SPARE_FRAMES = 1000
 
 
 class _CameraTake(NamedTuple):
@@ -101,7 +103,9 @@ class CameraSearch:
         elif verdict.fault is not None:
             self._faults[take.column][take.key] = verdict.fault
         elif verdict.suspicion is not None:
-            heapq.heappush(self._suspicions, (-verdict.suspicion.ratio, next(self._serial), take, verdict.suspicion))
+            rows = slice(verdict.suspicion.rows.start, verdict.suspicion.rows.stop)
+            excerpt = take._replace(stored=take.stored[rows], is_moving=take.is_moving[rows].copy())
+            heapq.heappush(self._suspicions, (-verdict.suspicion.ratio, next(self._serial), excerpt, verdict.suspicion))
             if len(self._suspicions) > _MOST_SUSPICIONS:
                 heapq.heappop(self._suspicions)
 
@@ -109,7 +113,8 @@ class CameraSearch:
         allowance = _SUSPICIONS_SHARE * self._frames
         affordable = []
         for _, _, take, suspicion in sorted(self._suspicions, reverse=True):
-            if suspicion.cost <= allowance:
+            spare = _SPARE_FRAMES if suspicion.ratio <= _STRONG_RATIO else 0
+            if suspicion.cost <= allowance + spare:
                 allowance -= suspicion.cost
                 affordable.append((take, suspicion))
         self._suspicions.clear()
@@ -134,7 +139,7 @@ class CameraSearch:
 
 
 def _verdict(camera: CameraFootage, take: _CameraTake, suspected: Suspicion | None = None) -> _CameraVerdict:
-    """With `suspected`, it looks only there. A fault is what a review is for, so it does not end it."""
+    """With `suspected`, the take has only those rows. A fault is what a review is for, so it does not end it."""
     suspicions = []
     try:
         for footage in camera.of(take.stored):
@@ -142,13 +147,13 @@ def _verdict(camera: CameraFootage, take: _CameraTake, suspected: Suspicion | No
             if suspected is None:
                 is_frozen = search.finds_one()
             else:
-                is_frozen = suspected.start in footage.rows and search.confirms(suspected)
+                is_frozen = search.stands_still_around(suspected.start)
             if is_frozen:
                 return _CameraVerdict(take, is_frozen=True)
             suspicions += filter(None, [search.suspicion])
     except (BadValue, DamagedFileError) as fault:
         return _CameraVerdict(take, fault=fault.cause)
-    return _CameraVerdict(take, suspicion=min(suspicions, default=None))
+    return _CameraVerdict(take, suspicion=min(suspicions, key=lambda each: each.ratio, default=None))
 
 
 def _is_declared_camera(snapshot: Snapshot, column: str) -> bool:

@@ -34,6 +34,7 @@ class Footage:
     """Consecutive rows of an episode, which are those of one video or else images."""
 
     rows: range
+    is_video: bool
     picture: Callable[[int], np.ndarray | None]  # of a place in `rows`, as means of blocks. None for a null
     # For each place: how many bytes are news since the one before, which a keyframe does not tell and has NaN for.
     news: np.ndarray | None  # None for a video without an index, which can only be decoded from its start
@@ -70,7 +71,7 @@ class CameraFootage:
             (data,) = self._files.values(self._column, stored[place : place + 1])
             return None if data is None else _small_image(data)
 
-        return Footage(range(len(sizes)), picture, _size_changes(sizes), 0, np.zeros(len(sizes), int))
+        return Footage(range(len(sizes)), False, picture, _size_changes(sizes), 0, np.zeros(len(sizes), int))
 
 
 def _size_changes(sizes: np.ndarray) -> np.ndarray:
@@ -83,17 +84,17 @@ def _video(reader: VideoReader, numbers: Sequence[int], rows: range) -> Footage:
     index = reader.index
     frames = np.array(numbers)
     if not isinstance(index, PacketIndex) or frames.max() >= len(index):
-        return Footage(rows, picture, None, 0, np.arange(len(rows)))
+        return Footage(rows, True, picture, None, 0, np.arange(len(rows)))
 
     sizes = _frame_sizes(index)[frames]
     costs = frames - index.starts[index.starts.searchsorted(frames, "right") - 1]
     interval = len(index) / (len(index.starts) - 1)
     if interval == 1:
-        return Footage(rows, picture, _size_changes(sizes), 0, costs)
+        return Footage(rows, True, picture, _size_changes(sizes), 0, costs)
     news = np.where(costs == 0, np.nan, sizes)
     news[1:][frames[1:] == frames[:-1]] = 0  # a row may point to the same frame again
     repeat_bytes = _REPEAT_BYTES + index.pixels / _PIXELS_TO_A_REPEAT_BYTE
-    return Footage(rows, picture, news, repeat_bytes, costs, interval)
+    return Footage(rows, True, picture, news, repeat_bytes, costs, interval)
 
 
 def _frame_sizes(index: PacketIndex) -> np.ndarray:
@@ -114,14 +115,15 @@ def _small_image(data: bytes) -> np.ndarray:
     if simplejpeg.is_jpeg(data):
         with suppress(ValueError):  # the long way names the fault
             # At an eighth of its size, a JPEG gives the means of its blocks without being decoded in full.
-            return simplejpeg.decode_jpeg(data, min_height=1, min_width=1).astype(np.float32)
+            small = simplejpeg.decode_jpeg(data, min_height=1, min_width=1)
+            return small.transpose(2, 0, 1).astype(np.float32, order="C")
     from ..media.images.decoding import decode_image  # which takes seconds, as it imports torch
 
     return _block_means(decode_image(data, ImageOptions()))
 
 
 def _block_means(pixels: np.ndarray) -> np.ndarray:
-    """Of `(H, W, C)`, from 0 to 255. In a deeper picture, such as a depth map, that is its highest value."""
+    """From `(H, W, C)` to `(C, rows, columns)`, and from 0 to 255. That is the highest value of a depth map."""
     height, width, channels = pixels.shape
     block = min(_BLOCK, height, width)
     rows = height // block
@@ -132,8 +134,8 @@ def _block_means(pixels: np.ndarray) -> np.ndarray:
         cropped = np.nan_to_num(cropped.astype(np.float32), posinf=0, neginf=0)
     # An axis at a time, which is several times faster.
     sums = cropped.reshape(rows, block, -1).sum(axis=1, dtype=np.float32 if is_deep else np.uint16)
-    by_block = sums.reshape(rows, columns, block, channels)
-    means = sum(by_block[:, :, offset] for offset in range(block)) / np.float32(block * block)
+    by_block = sums.reshape(rows, columns, block, channels).transpose(3, 0, 1, 2).astype(np.float32, order="C")
+    means = by_block @ np.full(block, 1 / block**2, np.float32)
     if is_deep and means.max() > 0:
         means *= _WHITE / means.max()
     return np.asarray(means)

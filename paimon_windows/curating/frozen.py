@@ -19,20 +19,16 @@ from typing import NamedTuple
 import numpy as np
 
 from .footage import Footage
+from .likeness import are_alike
 from .stillness import runs_of
 
 _MOVING_SHARE = 0.7  # of the second's frames
-_COLLAPSED = 0.1  # of the usual bytes of a second
-_QUIET = 0.6
+_COLLAPSED = 0.12  # of the usual bytes of a second
+_QUIET = 0.85
 _USUAL = 0.9  # the quantile of those, as the camera may be frozen most of the time
 _KEYFRAMES_TO_A_SAMPLE = 8
+_LEAD_FRAMES = 8  # in which a codec goes on refining a picture that has frozen, so that the sizes collapse late
 _PICTURES_KEPT = 16
-# How far the mean of a block may differ between two copies of one picture, of 255: by compression, and with noise.
-_LEAST_TOLERANCE = 3.0
-_MOST_TOLERANCE = 9.0
-_NOISE_QUANTILE = 0.9
-_NOISE_PEAK = 4  # times that quantile of all blocks
-_COLOUR_WEIGHT = 0.4  # of a single channel beside brightness, as codecs keep colour less well
 
 
 class Suspicion(NamedTuple):
@@ -40,7 +36,8 @@ class Suspicion(NamedTuple):
 
     ratio: float  # of its bytes to the usual
     cost: int  # the most frames that it takes to decode it
-    start: int  # its first row in the episode
+    rows: range  # of the episode: the second, and some frames before it
+    start: int  # of the second, among those
 
 
 class FreezeSearch:
@@ -52,6 +49,7 @@ class FreezeSearch:
         own_steps = is_moving[footage.rows.start : footage.rows.stop - 1]
         # For each place at which a second could start.
         self._is_eligible = _sums(own_steps, self._steps) >= _MOVING_SHARE * self._steps
+        self._has_long_groups = footage.keyframe_interval > _KEYFRAMES_TO_A_SAMPLE / 2
         self._picture = lru_cache(_PICTURES_KEPT)(footage.picture)
         self.suspicion: Suspicion | None = None
 
@@ -61,11 +59,9 @@ class FreezeSearch:
             return False
         if self._footage.news is None:
             return self._finds_one_in_order()
-        return any(map(self._stands_still_from, self._starts_worth_a_look(self._footage.news)))
-
-    def _starts_worth_a_look(self, news: np.ndarray) -> Iterator[int]:
-        yield from self._starts_by_sizes(news)
-        yield from self._starts_by_samples()
+        if any(map(self.stands_still_around, self._starts_by_sizes(self._footage.news))):
+            return True
+        return any(map(self._stands_still_from, self._starts_by_samples()))
 
     def _starts_by_sizes(self, news: np.ndarray) -> Iterator[int]:
         is_known = ~np.isnan(news[1:])
@@ -80,10 +76,12 @@ class FreezeSearch:
             yield self._best_start(np.array(run), means)
 
         quiet = np.flatnonzero(is_candidate & ~has_collapsed & (means <= _QUIET * usual))
-        if len(quiet) and self._footage.keyframe_interval > _KEYFRAMES_TO_A_SAMPLE / 2:
+        if len(quiet) and self._has_long_groups:
             start = self._best_start(quiet, means)
             cost = int(self._footage.costs[start]) + self._steps + 1
-            self.suspicion = Suspicion(means[start] / usual, cost, self._footage.rows[start])
+            lead = min(start, _LEAD_FRAMES)
+            rows = self._footage.rows[start - lead : start + self._steps + 1]
+            self.suspicion = Suspicion(means[start] / usual, cost, rows, lead)
 
     def _best_start(self, starts: np.ndarray, means: np.ndarray) -> int:
         """The one with the fewest bytes, and of equals the cheapest to decode."""
@@ -91,9 +89,7 @@ class FreezeSearch:
         return int(starts[order[0]])
 
     def _starts_by_samples(self) -> Iterator[int]:
-        samples = self._samples()
-        last = samples[-1] if samples else None
-        for earlier, later in pairwise(samples):
+        for earlier, later in pairwise(self._samples()):
             if not self._is_eligible[max(earlier - self._steps, 0) : later].any():
                 continue
             if not self._are_alike(earlier, later):
@@ -102,7 +98,7 @@ class FreezeSearch:
             eligible = np.flatnonzero(self._is_eligible[first:later])
             if len(eligible):
                 yield first + int(eligible[0])
-        if last is not None and self._footage.keyframe_interval > _KEYFRAMES_TO_A_SAMPLE / 2:
+        if self._has_long_groups:
             yield self._last_cheap_start()
 
     def _samples(self) -> list[int]:
@@ -136,8 +132,18 @@ class FreezeSearch:
                 return True
         return False
 
-    def confirms(self, suspicion: Suspicion) -> bool:
-        return self._stands_still_from(self._footage.rows.index(suspicion.start))
+    def stands_still_around(self, start: int) -> bool:
+        """The second with the fewest bytes may begin after the freeze does, and so reach past its end."""
+        earliest = max(start - _LEAD_FRAMES, 0)
+        if self._has_long_groups:  # in which to go back means to decode all over again
+            for place in range(earliest, start):
+                self._picture(place)
+        if not self._are_alike(start, start + 1):
+            return False
+        first = start
+        while first > earliest and self._is_eligible[first - 1] and self._are_alike(first - 1, start + 1):
+            first -= 1
+        return self._stands_still_from(first)
 
     def _stands_still_from(self, start: int) -> bool:
         """The first look is at a frame close by, since it usually is the last."""
@@ -149,19 +155,7 @@ class FreezeSearch:
         second = self._picture(other)
         if first is None or second is None or first.shape != second.shape:
             return False
-        return are_alike(first, second)
-
-
-def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether no block of two small pictures differs by more than compression and the sensor's noise explain."""
-    change = np.moveaxis(first - second, 2, 0)
-    distance = np.maximum(np.abs(sum(change)) / len(change), _COLOUR_WEIGHT * np.maximum.reduce(np.abs(change)))
-    peak = distance.max()
-    if peak <= _LEAST_TOLERANCE or peak > _MOST_TOLERANCE:
-        return bool(peak <= _LEAST_TOLERANCE)
-    # Noise is everywhere and evens out, while a thing that moves is in one place and a fading light has one sign.
-    noise = np.quantile(np.abs(distance - abs(change.mean())), _NOISE_QUANTILE)
-    return bool(peak <= _NOISE_PEAK * noise)
+        return are_alike(first, second, self._footage.is_video)
 
 
 def _sums(values: np.ndarray, length: int) -> np.ndarray:

@@ -15,6 +15,8 @@ _ZERO_OF_SPAN = 0.02
 _ZERO_IN_SIGMAS = 3
 _NEARLY_ALL = 0.9
 _OFTEN = 0.15
+_NEAR_AN_END = 0.1  # of a gripper's range
+_MOSTLY = 0.8
 
 
 class _HeldAction(NamedTuple):
@@ -27,11 +29,27 @@ class _HeldAction(NamedTuple):
 
 def find_velocities(actions: Sequence[np.ndarray], states: Sequence[np.ndarray]) -> np.ndarray:
     """By what the `states` of the same episodes do meanwhile. Without any, by where the action comes to rest."""
-    holds = _holds(actions)
-    if not states:
-        return _by_stopping_at_zero(actions, holds)
+    as_positions = _as_positions(actions)
+    holds = _holds(actions, as_positions)
+    found = np.zeros(actions[0].shape[1], bool)
+    if states:
+        found = _follow_state_speeds(actions, states)
+        rests, has_cruise = _rests_of_state(holds, states)
+        if rests:
+            return np.asarray((has_cruise or found.any()) & (_share_at_zero(rests) >= _NEARLY_ALL))
 
-    drives_state = _follow_state_speeds(actions, states)
+    # A state that never rests may be a counter, so it says nothing against the action.
+    values = np.vstack(actions)
+    if not found.any():
+        found = _stop_at_zero(values, holds)
+    if not found.any():
+        return found
+    moves = as_positions.span > as_positions.tolerance
+    return np.asarray(found | (moves & ~_are_open_or_closed(values)))
+
+
+def _rests_of_state(holds: Sequence[_HeldAction], states: Sequence[np.ndarray]) -> tuple[list[_HeldAction], bool]:
+    """The holds in which the state comes to rest, and whether it goes on moving all through a long one."""
     stillness = _as_positions(states)
     is_still = [stillness.still_steps(state) for state in states]
     rests = []
@@ -41,21 +59,14 @@ def find_velocities(actions: Sequence[np.ndarray], states: Sequence[np.ndarray])
             rests.append(hold)
         elif len(hold.frames) > _SETTLING_FRAMES:
             has_cruise = True
-
-    is_velocity_action = has_cruise or drives_state.any()
-    if rests and is_velocity_action:
-        return np.asarray(_share_at_zero(rests) >= _NEARLY_ALL)
-    if rests or drives_state.any():
-        return drives_state
-    return _by_stopping_at_zero(actions, holds)  # a state that never rests may be a counter
+    return rests, has_cruise
 
 
 def _as_positions(episodes: Sequence[np.ndarray]) -> Stillness:
     return Stillness.of(episodes, np.zeros(episodes[0].shape[1], bool), LEAST_FRAMES)
 
 
-def _holds(actions: Sequence[np.ndarray]) -> list[_HeldAction]:
-    stillness = _as_positions(actions)
+def _holds(actions: Sequence[np.ndarray], stillness: Stillness) -> list[_HeldAction]:
     holds = []
     for place, action in enumerate(actions):
         for frames in rests_of(stillness.still_steps(action), LEAST_FRAMES):
@@ -85,9 +96,8 @@ def _follow_state_speeds(actions: Sequence[np.ndarray], states: Sequence[np.ndar
     return follows
 
 
-def _by_stopping_at_zero(actions: Sequence[np.ndarray], holds: Sequence[_HeldAction]) -> np.ndarray:
+def _stop_at_zero(values: np.ndarray, holds: Sequence[_HeldAction]) -> np.ndarray:
     """Velocities take both signs, as a gripper may not, and often come back to zero, as positions seldom do."""
-    values = np.vstack(actions)
     highest = np.fmax.reduce(values)
     lowest = np.fmin.reduce(values)
     has_both_signs = np.minimum(highest, -lowest) > _ZERO_OF_SPAN * (highest - lowest)
@@ -97,3 +107,11 @@ def _by_stopping_at_zero(actions: Sequence[np.ndarray], holds: Sequence[_HeldAct
         if 2 * is_velocity.sum() > has_both_signs.sum():
             return np.asarray(is_velocity)
     return np.zeros(len(highest), bool)
+
+
+def _are_open_or_closed(values: np.ndarray) -> np.ndarray:
+    """The components that are mostly at one end of their range or the other, as a gripper beside velocities is."""
+    highest = np.fmax.reduce(values)
+    lowest = np.fmin.reduce(values)
+    is_near_an_end = np.minimum(values - lowest, highest - values) <= _NEAR_AN_END * (highest - lowest)
+    return np.asarray(is_near_an_end.mean(axis=0) >= _MOSTLY)

@@ -64,6 +64,16 @@ def test_a_velocity_rests_only_at_zero(tmp_path, state, noise):
     assert_finds_planted(idle_ends(takes.written(tmp_path, episodes)), slack=0)
 
 
+def test_a_speed_that_is_never_negative_is_a_velocity_beside_others(tmp_path):
+    """It fades to a crawl, which the state shows, and which holds nearly the same value."""
+    steps = np.arange(300)
+    turning = np.sin(steps / 10) * (steps < 200)
+    forward = np.where(steps < 200, 1.2 + np.cos(steps / 7), 0.2 - steps / 10_000)
+    state = np.stack([forward, forward, turning], axis=1).cumsum(axis=0)
+    table = takes.written(tmp_path, [{"action": np.stack([forward, turning], axis=1), "state": state}])
+    assert idle_ends(table) == [(0, 0)]
+
+
 def test_slow_motion_under_noise_is_no_rest(tmp_path):
     """Each step is a third of the noise."""
     random = np.random.default_rng(3)
