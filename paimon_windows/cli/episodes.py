@@ -27,6 +27,7 @@ from .printed_commands import printed_command
 from .terminal import counted, echo, table_text
 
 _WIDEST_CELL = 60
+_MANY_SPLITS = 1000  # each of which takes a millisecond or two on a local disk
 
 
 @click.command()
@@ -53,6 +54,9 @@ def episodes(check: bool, output: Path | None, as_json: bool, **options: Any) ->
         raise click.BadParameter(f"there is no folder {output.parent}.", param_hint="-o")
     source = source_of(options)
     selection = Selection(source)
+    splits = selection.splits()
+    if len(splits) > _MANY_SPLITS and selection.snapshot.notes is not None:
+        echo(f"Reading {len(splits):,} splits. `paimon-windows compact` merges small ones.", err=True)
     listing = Listing.of(selection, check)
     rows = listing.rows
     if output is not None:

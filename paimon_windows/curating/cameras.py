@@ -140,7 +140,7 @@ class CameraSearch:
 
 def _verdict(camera: CameraFootage, take: _CameraTake, suspected: Suspicion | None = None) -> _CameraVerdict:
     """With `suspected`, the take has only those rows. A fault is what a review is for, so it does not end it."""
-    suspicions = []
+    suspicions: list[Suspicion] = []
     try:
         for footage in camera.of(take.stored):
             search = FreezeSearch(footage, take.is_moving, take.fps)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
+from typing import TypeAlias, cast
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ _WHITE = 255
 _REPEAT_BYTES = 24  # about the most that a codec spends on saying that a frame is like the one before,
 _PIXELS_TO_A_REPEAT_BYTE = 8000  # and it needs a byte more for so many pixels
 
-Stored = pa.Array | list[Place]  # a binary column in one episode, as the scan gives it
+Stored: TypeAlias = pa.Array | list[Place]  # a binary column in one episode, as the scan gives it
 
 
 @dataclass(frozen=True)

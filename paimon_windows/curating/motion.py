@@ -63,7 +63,7 @@ class Motion:
         if self.threshold is None:
             return rests_of(self.stillness.still_steps(values), self.least_frames)
         steps = excursions(values, 2, self.stillness.is_velocity)
-        return rests_of((steps <= self.threshold).all(axis=1), self.least_frames)
+        return rests_of(np.asarray((steps <= self.threshold).all(axis=1)), self.least_frames)
 
     def idle_ends(self, values: np.ndarray) -> tuple[int, int]:
         """How many frames rest at the start and at the end. If all do, they count at both."""

@@ -21,6 +21,7 @@ from ..table.snapshot import Split
 from .differences import differ
 from .roles import time_column
 
+BETWEEN_TASKS = " | "
 _MOST_TASKS = 5  # that are named of one episode
 
 
@@ -192,7 +193,7 @@ def _rates(selection: Selection, totals: pa.Table) -> np.ndarray:
 
 
 def _task_texts(selection: Selection, episodes: pa.Array, starts: pa.Table) -> pa.Array:
-    """An episode with several tasks has them in their order, with " | " between."""
+    """An episode with several tasks has them in their order."""
     starts = starts.sort_by([(EPISODE, "ascending"), (FRAME, "ascending")])
     tasks = starts[TASK].combine_chunks()
     if selection.joins_tasks:
@@ -206,7 +207,7 @@ def _task_texts(selection: Selection, episodes: pa.Array, starts: pa.Table) -> p
         if len(distinct) > _MOST_TASKS:
             distinct[_MOST_TASKS:] = ["..."]
         if distinct:
-            texts[episode] = " | ".join(distinct)
+            texts[episode] = BETWEEN_TASKS.join(distinct)
     return pa.array([texts.get(episode) for episode in episodes.to_pylist()], pa.string())
 
 

@@ -6,6 +6,7 @@ import random
 import shlex
 import shutil
 from datetime import date, datetime
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -103,7 +104,7 @@ def test_only_what_was_typed_into_a_listing_is_set(table, tmp_path):
         row["'-score"] = row["'-score"].replace(".", ",")
     rows[0] |= {"task": "'-lift", "note": "", "label.frozen": "TRUE", "seen": "2031-01-01 10:00"}
     rows[2] |= {"success": "TRUE", "note": "=kept by a sheet that drops the apostrophe", "idle_end": "many"}
-    rows[5] |= {"'-score": "0,25", "remark": "", "success": "FALSE"}
+    rows[5] |= {"'-score": "0,25", "remark": "", "success": "FALSE", "note": normalize("NFD", NOTES[5])}
     write_sheet(sheet, rows, delimiter=";")
     output = command("label", table, "--file", sheet)
 
@@ -114,6 +115,8 @@ def test_only_what_was_typed_into_a_listing_is_set(table, tmp_path):
     assert "Set task, note, success, -score, seen, frozen for 3 episodes" in output
     assert "Left out episode 3, which the table no longer has.\nEmpty cells have cleared 1 label." in output
 
+    write_sheet(sheet, [rows[2] | {"task": "'=pick | put"}], delimiter=";")
+    assert "Episode 2 has several tasks" in command("label", table, "--file", sheet, status=1)
     rows[1]["episode_index"] = "6"
     write_sheet(sheet, rows, delimiter=";")
     assert "has no episode" in command("label", table, "--file", sheet, status=1)

@@ -1,7 +1,5 @@
 """Frozen cameras under each kind of compression, in a scene in which little moves, and what finding them costs."""
 
-import io
-
 import av
 import numpy as np
 import pyarrow as pa
@@ -9,6 +7,7 @@ import pytest
 
 import paimon_windows as pw
 from paimon_windows import runtime
+from paimon_windows.curating.likeness import are_alike
 from tests.support import takes
 from tests.support.tables import encode
 
@@ -71,6 +70,33 @@ def test_planted_freezes_are_found_from_a_fraction_of_the_frames(tmp_path, kind)
     assert 0 < decoded < 0.12 * 3 * FRAMES
 
 
+def test_compression_is_told_from_faint_motion():
+    """The errors are those of H.264 at CRF 23 between two copies of one real picture: 6.5 at most, and mostly 1."""
+    random = np.random.default_rng(4)
+    scene = random.uniform(20, 220, (1, 60, 80)).repeat(3, axis=0).astype(np.float32)
+    one_block = np.zeros((60, 80), np.float32)
+    one_block[30, 40] = 1
+    coded_again = scene + random.normal(0, 0.6, (60, 80)) * (1 - one_block) + 6.5 * one_block
+    assert are_alike(scene, coded_again, is_video=True)
+    assert not are_alike(scene, coded_again + 6 * one_block, is_video=True)
+    assert not are_alike(scene, scene + 5 * one_block, is_video=False)
+    assert not are_alike(scene / 10, scene / 10 + 5 * one_block, is_video=True)
+    assert not are_alike(scene, scene + 4, is_video=True)
+
+
+@pytest.mark.slow
+def test_a_table_in_a_bucket_is_checked_and_marked(s3):
+    random = np.random.default_rng(5)
+    action = takes.with_rests(takes.waves(random, 81), 20)
+    episodes = [{"action": action, "top": takes.filmed(random, 100, frozen=range(50, end))} for end in (50, 90)]
+    place = {"storage_options": s3.options}
+    table = takes.recorded("s3://bucket/reviewed/robots.db/arm", episodes, videos=["top"], video_options=H264, **place)
+    rows = pw.list_episodes(table, check=True, **place)
+    assert (rows["frozen"].to_pylist(), rows["duplicate_of"].to_pylist()) == ([[], ["top"]], [None, 0])
+    pw.mark_idle(table, **place)
+    assert pw.list_episodes(pw.Source(table, where="is_idle IS TRUE", **place))["frames"].to_pylist() == [20, 20]
+
+
 def test_a_video_without_an_index_and_a_table_without_numbers(tmp_path):
     random = np.random.default_rng(1)
     (tmp_path / "videos").mkdir()
@@ -105,9 +131,7 @@ def test_a_damaged_video_is_named_and_the_others_are_checked(tmp_path):
         takes.recorded(table, [episode], videos=["top"], video_options=H264)
         if not frozen:
             (path,) = table.rglob("*.video")
-    data = io.BytesIO(path.read_bytes())
-    data.seek(1200)
-    data.write(bytes(200))
-    path.write_bytes(data.getvalue())
+    data = path.read_bytes()
+    path.write_bytes(data[:1200] + bytes(200) + data[1400:])
     with pytest.warns(pw.PaimonWindowsWarning, match="The camera 'top' was not checked in episode 0, as it cannot"):
         assert checked(table)[0] == {1: ["top"]}

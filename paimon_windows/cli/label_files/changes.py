@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...curating.roles import label_candidates
-from ...curating.summaries import summarise
-from ...table.key_columns import EPISODE
+from ...curating.summaries import BETWEEN_TASKS, summarise
+from ...errors import ArgumentError
+from ...table.key_columns import EPISODE, FRAME
 from ...table.lerobot import TASK
 from ...table.scan.episodes import Selection
 from ...writing.edits.label_arrays import array_of
@@ -42,6 +44,8 @@ def changes_in(rows: pa.Table, selection: Selection) -> LabelChanges:
             continue
         given = rows[name].to_pylist()
         differs = _differences(name, given, listed[name])
+        if name == TASK:
+            _require_single_tasks(rows.filter(differs), listed.filter(differs))
         if differs.any():
             columns[name] = _merged(name, rows[name], listed[name], differs)
             is_changed |= differs
@@ -71,8 +75,19 @@ def _read_back(stored: pa.ChunkedArray) -> list[object]:
 
 
 def _are_equal(one: object, other: object) -> bool:
-    """Their spellings tell whether two NaNs, or lists with them, are."""
-    return one == other or repr(one) == repr(other)
+    """By their spellings, two NaNs are, and so are texts whose accents a program has taken apart."""
+    return one == other or unicodedata.normalize("NFC", repr(one)) == unicodedata.normalize("NFC", repr(other))
+
+
+def _require_single_tasks(rows: pa.Table, listed: pa.Table) -> None:
+    """To edit one of an episode's several tasks in its cell would give all its frames the whole cell as their task."""
+    for row, stored in zip(rows.select([EPISODE, TASK]).to_pylist(), listed[TASK].to_pylist(), strict=True):
+        if BETWEEN_TASKS in str(row[TASK]) and BETWEEN_TASKS in str(stored):
+            raise ArgumentError(
+                f"Episode {row[EPISODE]} has several tasks, and its cell does not say which frames are to get the "
+                "edited one. Nothing was changed.",
+                remedy=f"Give the episode one task, or reword its frames in a file that has {FRAME}.",
+            )
 
 
 def _merged(name: str, given: pa.ChunkedArray, stored: pa.ChunkedArray, differs: np.ndarray) -> pa.Array:
