@@ -2,6 +2,7 @@
 
 import io
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image
@@ -54,6 +55,13 @@ class DerivedModel:
         """At most one actor."""
         names = rng.choice([["latent", "reach"], [FRAMES]])
         return [(drop, names)] if self._having.keys() >= set(names) else []
+
+    def repeat_failed_drops(self, actors, results):
+        """As their user would. Until then, pypaimon cannot read a table whose schema has lost a column of its files."""
+        for (_, _, work, *arguments), (answer, _) in zip(actors, results, strict=True):
+            if work is drop and answer is None:
+                with suppress(pw.ArgumentError):  # it had finished
+                    pw.drop_columns(self._table, arguments[0], storage_options=self._options)
 
     def _read(self):
         """By pypaimon. Each value is that of its own take and frame, and an episode has all its values or none."""

@@ -1,4 +1,6 @@
-"""Writers, labellers, derivers, a deleter, upkeep and a pinned reader at once, with kills, failures and wrong clocks.
+"""Robots, uploads, labellers, derivers, a deleter, upkeep and a pinned reader at once.
+
+They meet kills, reboots, outages, failures and wrong clocks. The robots' outboxes last from one round to the next.
 
 After each round the table is held against a model of what was acknowledged, and against paimon-rust's reading.
 
@@ -6,6 +8,7 @@ python -m tests.support.write_chaos ROUNDS [SEED]
 """
 
 import errno
+import gc
 import itertools
 import logging
 import multiprocessing
@@ -14,33 +17,37 @@ import random
 import signal
 import sys
 import tempfile
+import warnings
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
+import psutil
 from pypaimon.filesystem.local_file_io import LocalFileIO
 
 import paimon_windows as pw
 from paimon_windows.table.paimon import exclusive
 from paimon_windows.writing.commits.destination import Destination
 from paimon_windows.writing.commits.open_table import OpenTable
+from paimon_windows.writing.outbox import trays, uploader
 from paimon_windows.writing.upkeep import history
 from tests.support.clocks import clock_off, let_pass
 from tests.support.derived_chaos import DerivedModel, derive, materialize
 from tests.support.episodes import add, assert_whole, ours, takes_in, writer_for
+from tests.support.outbox_chaos import RECORDED, OutboxModel, length_of, upload, write
 from tests.support.second_reader import assert_rust_reads_the_same
 
 HANG_SECONDS = 200
 ROUNDS_OF_A_TABLE = 25
 CONTEXT = multiprocessing.get_context("forkserver")
-_PRELOADED = ["tests.support.write_chaos", "pypaimon.read.table_read", "pypaimon.write.table_write", "pyarrow.parquet"]
 _WRITES = [(LocalFileIO, name) for name in ("new_output_stream", "write_parquet", "write_file")] + [
     (exclusive, "_publish")
 ]
 _OTHERS = [(LocalFileIO, name) for name in ("new_input_stream", "delete", "list_status")]
 _DAYS_OFF = [0, 0, 0, 8, 400, -20_000]
-RECORDED = {"score": -1, "force": np.float32([0, 0])}
 # For each column, a value that follows from a number. The first three are recorded, and the others are new.
 LABELS = {
     "score": lambda n: n,
@@ -57,20 +64,39 @@ LABELS = {
 }
 
 
+def call_or_die(real, calls, at, *arguments, **named):
+    if next(calls) >= at:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return real(*arguments, **named)
+
+
 def inject(fault, at):
-    """The call of that number is the last, is refused, or is done and not answered; or the disk is full from it on."""
+    """The call of that number is the last, is refused, or is done and not answered. Or from it on, the disk is full or
+    the storage is out of reach. A reboot comes at a step of the robot's own disk, and the others at the storage."""
     calls = itertools.count()
+    uploader.FAILING_SECONDS = 0
+    if fault == "reboot":
+        for name in ("fsync", "rename", "unlink"):
+            setattr(os, name, partial(call_or_die, getattr(os, name), calls, at))
+        return
 
     def failing(real, is_write):
         def call(*arguments, **named):
+            nonlocal fault, at
             number = next(calls)
             if fault == "kill" and number >= at:
                 os.kill(os.getpid(), signal.SIGKILL)
             if fault == "full" and is_write and at <= number < at + 40:
                 raise OSError(errno.ENOSPC, "No space left on device")
+            if fault == "outage" and number >= at:
+                raise ConnectionError("No route")
             if fault == "refused" and number == at:
                 raise OSError(errno.EIO, "Refused")
             result = real(*arguments, **named)
+            if fault == "cut off" and real.__name__ == "_publish" and "/snapshot/" in arguments[0]:
+                fault = "outage"
+                at = 0
+                raise TimeoutError("No answer")
             if fault == "unanswered" and is_write and number >= at and (number == at or real.__name__ == "_publish"):
                 raise TimeoutError("No answer")
             return result
@@ -79,18 +105,6 @@ def inject(fault, at):
 
     for owner, name in _WRITES + _OTHERS:
         setattr(owner, name, failing(getattr(owner, name), (owner, name) in _WRITES))
-
-
-def length_of(take):
-    return 2 + take % 3
-
-
-def write(table, place, say, takes):
-    writer = writer_for(table, **place)
-    for work in (*(lambda take=take: add(writer, take, length_of(take), **RECORDED) for take in takes), writer.close):
-        with suppress(*[pw.StorageError] * (work != writer.close)):
-            work()
-        say(dict(zip(writer.episodes, takes, strict=False)))
 
 
 def label(table, place, say, rows):
@@ -116,6 +130,10 @@ def pin(table, place, say, name):
 
 def act(pipe, table, place, fault, days_off, work, *arguments):
     logging.getLogger("pypaimon").addHandler(logging.NullHandler())
+    gc.disable()  # which would copy every page of the server's
+    warnings.filterwarnings("ignore", ".*Ended episodes are safe")
+    warnings.filterwarnings("error", ".*(set aside|It is made again)")
+    uploader.SILENT_SECONDS = uploader.GRACE_SECONDS = trays.STANDSTILL_SECONDS = HANG_SECONDS
     if fault:
         inject(*fault)
     try:
@@ -178,10 +196,11 @@ def with_labels(episodes, rows):
 
 
 class Model:
-    def __init__(self, table, place, rng):
+    def __init__(self, table, place, rng, scratch):
         self.table, self.place, self.rng = table, place, rng
         self.episodes, self.pins, self.takes, self.next_number = {}, {}, itertools.count(), 0
         self.derived = DerivedModel(table, place)
+        self.outboxes = OutboxModel(table, place, scratch)
         self.merged, self.labelled = set(), set()  # the files that compactions have made, and the columns
 
     def _some_episodes(self):
@@ -203,33 +222,36 @@ class Model:
     def actors(self, has_local_faults):
         """Each is a fault or None, the days by which its clock is off, its work, and that one's arguments."""
         rng = self.rng
-        actors = [(write, [next(self.takes) for _ in range(rng.randint(1, 2))]) for _ in range(2)]
+        actors = [self.outboxes.writer(rng, self.takes) for _ in range(2)]
         if self.episodes:
             columns = rng.sample(sorted(LABELS), 6)
             actors += [(label, self._labels(columns[:3])), (label, self._labels(columns[3:]))]
             actors += [(delete, self._some_episodes()), (compact,), (upkeep,), (upkeep,)]
+            actors += [self.outboxes.uploader(rng)]
             actors = rng.sample([*actors, (pin, f"run{next(self.takes)}")], 4)
             ranks = [(derive, 0, 2), (derive, 1, 2)]
             actors += rng.choice([[], [(derive, 0, 1)], ranks, [(materialize,)], self.derived.drops(rng)])
-        faults = [None] * 4 + ["kill", "full", "refused", "unanswered"] * has_local_faults
         cast = []
         for actor in actors:
-            kind, at = rng.choice(faults), rng.randrange(rng.choice([30, 120]))
+            faults = ["kill", "full", "refused", "unanswered"]
+            if actor[0] in (write, upload):
+                faults += ["reboot", "reboot", "outage", "outage", "cut off", "cut off"]
+            kind = rng.choice([None] * 4 + faults * has_local_faults)
+            at = rng.randrange(rng.choice([1, 30, 120] if kind == "outage" else [30, 120]))
             cast.append((kind and (kind, at), rng.choice(_DAYS_OFF), *actor))
         return cast
 
     def check(self, actors, results, expects_errors):
+        self.derived.repeat_failed_drops(actors, results)
         now = episodes_in(pw.Source(self.table, **self.place))
-        expected = dict(self.episodes)
+        expected = self.episodes | self._recorded(actors, results, now)
         doomed = {number for _, _, work, *rest in actors if work is delete for number in rest[0]}
         for (fault, _, work, *arguments), (answer, end) in zip(actors, results, strict=True):
             if isinstance(end, pw.ArgumentError):
                 assert work is label and any(row["episode_index"] in doomed for row in arguments[0]), end
             else:
                 assert end == "done" or fault or expects_errors, end
-            if work is write:
-                expected |= self._written(arguments[0], answer, end, now)
-            elif work is label:
+            if work is label:
                 expected |= self._labelled(arguments[0], answer, expected, now)
             elif work is delete and (answer or set(arguments[0]) - set(now)):
                 expected = {number: values for number, values in expected.items() if number not in arguments[0]}
@@ -243,12 +265,10 @@ class Model:
         if self.place["storage_options"] is None:
             assert_rust_reads_the_same(self.table)
 
-    def _written(self, takes, answer, end, now):
-        """What was not acknowledged may have landed, once and in order."""
-        landed = {number: each["take"] for number, each in now.items() if each["take"] in takes}
-        assert list(landed.values()) == takes[: len(landed)] and landed.items() >= (answer or {}).items()
+    def _recorded(self, actors, results, now):
+        landed = {number: each["take"] for number, each in now.items() if number not in self.episodes}
         assert min(landed, default=self.next_number) >= self.next_number
-        assert end != "done" or (landed == answer and len(landed) == len(takes))
+        self.outboxes.check(actors, results, landed)
         recorded = {name: plain(value) for name, value in RECORDED.items()}
         return {number: {"take": take, "task": f"task {take % 3}", **recorded} for number, take in landed.items()}
 
@@ -273,10 +293,11 @@ class Model:
 
 def play(folder, rounds, seed=0, s3=None):
     """Returns how often the actors ended in each way, and what their compactions and labels have reached."""
-    CONTEXT.set_forkserver_preload([*_PRELOADED, "paimon_windows.deriving.derived_values"])
+    CONTEXT.set_forkserver_preload(["tests.support.warm_server"])
     rng, outcomes, place = random.Random(seed), Counter(), {"storage_options": s3 and s3.options}
     for first in range(0, rounds, ROUNDS_OF_A_TABLE):
-        model = Model(f"{folder}/robots.db/arm{first}", place, rng)
+        scratch = tempfile.TemporaryDirectory()
+        model = Model(f"{folder}/robots.db/arm{first}", place, rng, Path(scratch.name))
         for number in range(first, min(rounds, first + ROUNDS_OF_A_TABLE)):
             actors = model.actors(has_local_faults=s3 is None and number > first)
             if s3 and number > first:
@@ -286,24 +307,31 @@ def play(folder, rounds, seed=0, s3=None):
                 s3.control(fault=None, every=1)
             try:
                 model.check(actors, results, expects_errors=s3 is not None)
-            except AssertionError as error:
+            except Exception as error:
                 error.add_note(f"Round {number}: {list(zip(actors, results, strict=True))}")
                 raise
             model.tidy()
             outcomes.update(end if isinstance(end, str) else "failed" for _, end in results)
         outcomes.update({"merged files": len(model.merged), **model.derived.counts})
         outcomes.update(f"tables with {name}" for name in model.labelled)
-        with writer_for(model.table, **place) as writer:
+        takes = {number: each["take"] for number, each in model.episodes.items()} | model.outboxes.drain()
+        outcomes.update(model.outboxes.counts)
+        with writer_for(model.table, outbox=scratch.name, **place) as writer:
             add(writer, take := next(model.takes), **RECORDED)
         (last,) = writer.episodes
         pw.expire(model.table, older_than="0s", **place)
-        takes = {number: each["take"] for number, each in model.episodes.items()} | {last: take}
+        takes[last] = take
         assert takes_in(assert_whole(model.table, takes, options=place["storage_options"])) == takes
+        scratch.cleanup()
     return outcomes
 
 
 if __name__ == "__main__":
     from tests.support import write_chaos  # under the name that its processes know
 
+    sys.modules["__main__"] = ModuleType("__main__")  # or each of them would run this file again
     with tempfile.TemporaryDirectory() as scratch:
-        print(f"{dict(write_chaos.play(scratch, *map(int, sys.argv[1:])))}, all as acknowledged")
+        outcomes = write_chaos.play(scratch, *map(int, sys.argv[1:]))
+    own = psutil.Process()
+    seconds = sum(sum(each.cpu_times()[:4]) for each in (own, *own.children()))
+    print(f"{dict(outcomes)}, all as acknowledged, in {seconds:.0f} s of CPU")

@@ -310,6 +310,7 @@ def test_ctrl_c_ends_a_write_while_s3_does_not_answer(bucket, tmp_path, stalled,
 def test_writers_editors_upkeep_and_a_pinned_reader_with_kills_and_faults(tmp_path):
     outcomes = write_chaos.play(tmp_path, rounds=25, seed=1)
     assert min(outcomes[kind] for kind in ("done", "killed", "failed", "merged files", "derived", "stored")) > 0
+    assert outcomes["landed in a later round"] > 0
     # Which of the eleven land in so few rounds depends on the races.
     assert sum(outcomes[f"tables with {name}"] for name in write_chaos.LABELS) >= 7
 
