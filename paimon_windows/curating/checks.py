@@ -44,7 +44,7 @@ def check_episodes(selection: Selection, summaries: Summaries) -> Checked:
     keys = summaries.episodes.to_pylist()
     motion = _motion(selection, keys)
     numbers = _NumberChecks(selection, summaries)
-    rates = _RateCheck(selection)
+    rates = _TimestampCheck(selection)
     camera_columns = roles.camera_candidates(selection)
     cameras = CameraSearch(selection.snapshot, camera_columns)
 
@@ -146,7 +146,7 @@ class _NumberChecks:
         return [[name for name in outlying if place in outlying[name]] for place in range(len(self.originals))]
 
 
-class _RateCheck:
+class _TimestampCheck:
     """`measured` has the rate that each episode's times show if they contradict the table's, and else None."""
 
     def __init__(self, selection: Selection):

@@ -142,9 +142,7 @@ def test_times_that_contradict_the_fps():
 def test_an_episode_has_the_rate_of_its_times_only_if_that_contradicts_the_fps(tmp_path):
     steps = np.arange(40.0)
     times = [steps / 30, 100 + steps / 20, steps / 30 + 0.01 * (steps % 2)]
-    table = takes.recorded(tmp_path / "robots.db/arm", [{"action": steps}] * 3)
-    keys = {"episode_index": np.arange(3).repeat(40), "frame_index": np.tile(np.arange(40), 3)}
-    pw.set_labels(table, keys | {"timestamp": np.concatenate(times, dtype=np.float32)})
+    table = takes.recorded(tmp_path / "robots.db/arm", [{"action": steps, "timestamp": each} for each in times])
     assert flags(pw.list_episodes(table, check=True), "measured_fps") == {1: pytest.approx(20, 1e-4)}
     with_gaps = pw.Source(table, where="frame_index < 10 OR frame_index > 20")
     assert flags(pw.list_episodes(with_gaps, check=True), "measured_fps") == {1: pytest.approx(20, 1e-4)}
