@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         TableError,
         WorkerError,
     )
+    from .formats.copying.copy import copy_episodes
     from .formats.functions import import_hdf5, import_lerobot, import_rosbag, import_videos, import_zarr
     from .formats.lerobot.exporting.export import Exported, export_lerobot
     from .formats.result import Imported
@@ -80,6 +81,7 @@ __all__ = [
     "WindowSampler",
     "WorkerError",
     "compact",
+    "copy_episodes",
     "delete_episodes",
     "derive",
     "drop_columns",
@@ -112,6 +114,7 @@ _MODULES = (
     "deriving.running",
     "deriving.small_frames",
     "errors",
+    "formats.copying.copy",
     "formats.functions",
     "formats.lerobot.exporting.export",
     "formats.result",

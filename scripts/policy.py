@@ -58,7 +58,7 @@ def check(policy: str) -> None:
     shutil.rmtree(weights.parents[1])
     (checkpoints / "last").unlink()
     (checkpoints / "last").symlink_to(f"{STOP:06}")
-    run(*importing, "--append")
+    run(*importing, "--append", "--again")
     run("paimon-windows", "label", table, "--episodes", "0", "success=false", "task=something else")
     run("paimon-windows", "expire", table, "--older-than", "0s")
     run(*resuming)

@@ -176,7 +176,7 @@ def test_the_reference_has_every_public_name_and_signature():
     text = (ROOT / "docs" / "api.md").read_text()
     assert [name for name in pw.__all__ if f"`{name}" not in text] == []
     documented = dict(re.findall(r"\*\*`(\w+)(\(.*?\))`\*\*", text))
-    assert len(documented) == 31
+    assert len(documented) == 32
     for name, spelled in documented.items():
         parameters = inspect.signature(getattr(pw, name)).parameters.values()
         assert spelled == str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))

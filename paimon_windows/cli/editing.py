@@ -30,6 +30,7 @@ from .label_files.cells import parse_cells
 from .label_files.changes import changes_in
 from .label_files.reading import read_label_file
 from .options import Options, episodes_option, json_option, location_options, place_of
+from .printed_commands import printed_command
 from .terminal import counted, echo
 
 
@@ -156,7 +157,14 @@ def delete(episodes: list[int] | None, where: str | None, dry_run: bool, as_json
     if as_json:
         echo(json.dumps({"snapshot_id": snapshot, "episodes": episodes, "frames": frames}))
     elif snapshot:
-        echo(f"Done, as snapshot {snapshot}. {_way_back(opened, snapshot - 1)}")
+        echo(f"Done, as snapshot {snapshot}. {_undoing(opened, episodes, snapshot - 1)}")
+
+
+def _undoing(table: OpenTable, episodes: list[int], snapshot_id: int) -> str:
+    location = table.destination.location
+    selection = ["--snapshot-id", snapshot_id, "--episodes", spelled(episodes, most=len(episodes))]
+    command = printed_command("copy", location, location.redact(location.name), *selection, "--append")
+    return f"Until `expire` frees snapshot {snapshot_id}, this brings them back under new numbers:\n\n    {command}"
 
 
 def _way_back(table: OpenTable, snapshot_id: int) -> str:

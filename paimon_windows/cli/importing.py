@@ -22,19 +22,23 @@ from .terminal import echo
 _MAX_LISTED_REASONS = 50
 _CLEAR_LINE = "\r\x1b[K"
 
+again_option = click.option("--again", is_flag=True, help="Append also those episodes that the table has, or has had.")
+on_error_option = click.option(
+    "--on-error",
+    type=click.Choice(["error", "skip"], case_sensitive=False),
+    default="error",
+    help="With skip, episodes that cannot be read are left out, and listed.",
+)
+
 
 def _import_options(what: str) -> Decorator:
     """The options of every import. `what` is the format's own word for what becomes a column."""
     return all_of(
         location_options,
-        click.option("--append", is_flag=True, help="Add to an existing table of the same schema and fps."),
+        click.option("--append", is_flag=True, help="Add the new episodes to a table of the same schema and fps."),
+        again_option,
         episodes_option,
-        click.option(
-            "--on-error",
-            type=click.Choice(["error", "skip"], case_sensitive=False),
-            default="error",
-            help="With skip, episodes that cannot be read are left out, and listed.",
-        ),
+        on_error_option,
         click.option("--skip", metavar="NAME", multiple=True, help=f"Leave this {what} out. Repeatable."),
         repeated("--rename", "OLD=NEW", str, f"Give a {what} another name in the table."),
         reshaping_options,
@@ -160,12 +164,19 @@ def _run(
     as_json: bool,
     **rest: Any,
 ) -> None:
+    print_import(
+        partial(function, catalog=catalog or None, storage_options=storage_option, **rest), "Imported", as_json
+    )
+
+
+def print_import(run: Callable[[], Imported], verb: str, as_json: bool) -> None:
+    """Runs an import or a copy, and prints its summary."""
     warnings.showwarning = partial(_on_a_clear_line, warnings.showwarning)  # `main` puts the first one back
-    result = function(catalog=catalog or None, storage_options=storage_option, **rest)
+    result = run()
     if as_json:
         echo(json.dumps(vars(result) | {"episodes": list(result.episodes)}, indent=2))
         return
-    echo(_headline(result))
+    echo(_headline(result, verb))
     # As comments, so that all that follows the first line can be pasted.
     for remark in (*_reasons_for_skipping(result), *result.notes):
         on_one_line = " ".join(remark.splitlines())
@@ -173,7 +184,9 @@ def _run(
     echo(f"\n{IMPORT_LINE}\n\ndataset = {result.call}\n{LOADER_LINE}")
 
 
-def _headline(result: Imported) -> str:
+def _headline(result: Imported, verb: str) -> str:
+    if not result.episodes:
+        return f"{verb} nothing into {result.table}, as no episode is new."
     frames = f"{result.frames:,} frames"
     if result.fps:
         frames += f" at {result.fps:g} fps"
@@ -182,7 +195,7 @@ def _headline(result: Imported) -> str:
     episodes = f"episode {first:,}"
     if last > first:
         episodes = f"episodes {first:,} to {last:,}"
-    return f"Imported {frames} into {result.table}, as {episodes}."
+    return f"{verb} {frames} into {result.table}, as {episodes}."
 
 
 def _reasons_for_skipping(result: Imported) -> list[str]:
@@ -190,6 +203,8 @@ def _reasons_for_skipping(result: Imported) -> list[str]:
     listed = numbers[:_MAX_LISTED_REASONS]
     others = numbers[_MAX_LISTED_REASONS:]
     reasons = [f"Left out {number}: {result.skipped[number]}" for number in listed]
-    if others:
+    if others and isinstance(others[0], int):
         reasons.append(f"Also left out: {spelled(others, len(numbers))}")
+    elif others:  # a copy's source has texts for keys
+        reasons.append(f"Also left out: {len(others):,} more")
     return reasons

@@ -14,6 +14,7 @@ from .terminal import echo
 # The commands of each module. A module is imported only when it is wanted, so that `view` need not wait for torch.
 _MODULES = {
     "caching": ["cache", "warm"],
+    "copying": ["copy"],
     "demo": ["demo"],
     "editing": ["delete", "drop", "label"],
     "episodes": ["episodes"],

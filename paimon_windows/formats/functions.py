@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import pathlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import arguments
@@ -38,6 +39,7 @@ def import_lerobot(
     features: Features | None = None,
     videos: Iterable[str] = (),
     video_options: Mapping[str, Any] | None = None,
+    again: bool = False,
 ) -> Imported:
     """Imports a LeRobot dataset of format 2.0, 2.1 or 3.0, with its tasks, fps and joint names.
 
@@ -48,6 +50,7 @@ def import_lerobot(
             `@REVISION`, of which huggingface_hub downloads the files that `episodes` need.
         table: A directory or URI, or `"db.table"` together with `catalog`. It is made if it is missing.
         append: Add to an existing table of the same schema and fps. The new episodes are numbered after its own.
+            Those that it has already, or that were deleted from it, are left out and listed in `Imported.skipped`.
         skip: Features to leave out.
         catalog: pypaimon catalog options, as for `Source`.
         storage_options: pypaimon storage options, as for `Source`.
@@ -62,6 +65,7 @@ def import_lerobot(
             `"task"` makes a column of text the instruction.
         videos: Cameras of 8-bit RGB to encode as video.
         video_options: For that encoder, as for an `EpisodeWriter`.
+        again: Append all episodes, also those that the table has had.
     """
     from .lerobot.importing.recording import LeRobotInput
 
@@ -69,8 +73,9 @@ def import_lerobot(
     arguments.choice("tasks_from", tasks_from, (None, "rows", "list"))
     asked = Reshaping.of(features, fps, videos, video_options)
     destination = Destination.of(table, catalog, storage_options)
-    intake = Intake(episodes, on_error, rename, skip)
-    return run(LeRobotInput(folder, follow_links, intake, asked.fps, tasks_from), destination, append, asked)
+    intake = Intake(episodes, on_error, rename, skip, again)
+    open_input = partial(LeRobotInput, folder, follow_links, fps=asked.fps, tasks_from=tasks_from)
+    return run(open_input, intake, destination, append, asked)
 
 
 def import_hdf5(
@@ -91,6 +96,7 @@ def import_hdf5(
     features: Features | None = None,
     videos: Iterable[str] = (),
     video_options: Mapping[str, Any] | None = None,
+    again: bool = False,
 ) -> Imported:
     """Imports HDF5 files, in which an episode is a file (ALOHA), a group (robomimic) or a range of rows (D4RL).
 
@@ -99,7 +105,7 @@ def import_hdf5(
     Args:
         paths: Files, or folders to search for them. They are ordered by the numbers in their names.
         table: As for `import_lerobot`, and so are `append`, `catalog`, `storage_options`, `on_error`, `rename`,
-            `features`, `videos` and `video_options`.
+            `features`, `videos`, `video_options` and `again`.
         fps: The table's rate. If the files state another, or their array `timestamp` shows one, each tick of an even
             clock gets the latest frame at its time.
         mask: Import only the episodes that this mask of robomimic lists, such as `"train"`.
@@ -114,10 +120,10 @@ def import_hdf5(
 
     asked = Reshaping.of(features, fps, videos, video_options)
     destination = Destination.of(table, catalog, storage_options)
-    intake = Intake(episodes, on_error, rename, skip)
+    intake = Intake(episodes, on_error, rename, skip, again)
     found = find_files(paths, hdf5.SUFFIXES)
-    source = _array_input(found, hdf5.Hdf5Tree, intake, asked.fps, mask, channels, episodes_by)
-    return run(source, destination, append, asked)
+    open_input = partial(_array_input, found, hdf5.Hdf5Tree, asked.fps, mask, channels, episodes_by)
+    return run(open_input, intake, destination, append, asked)
 
 
 def import_zarr(
@@ -137,6 +143,7 @@ def import_zarr(
     features: Features | None = None,
     videos: Iterable[str] = (),
     video_options: Mapping[str, Any] | None = None,
+    again: bool = False,
 ) -> Imported:
     """Imports Zarr stores of version 2 or 3, such as the replay buffers of Diffusion Policy and UMI.
 
@@ -150,20 +157,20 @@ def import_zarr(
 
     asked = Reshaping.of(features, fps, videos, video_options)
     destination = Destination.of(table, catalog, storage_options)
-    intake = Intake(episodes, on_error, rename, skip)
+    intake = Intake(episodes, on_error, rename, skip, again)
     found = find_files(paths, zarr.SUFFIXES, zarr.is_store)
-    source = _array_input(found, zarr.ZarrTree, intake, asked.fps, None, channels, episodes_by)
-    return run(source, destination, append, asked)
+    open_input = partial(_array_input, found, zarr.ZarrTree, asked.fps, None, channels, episodes_by)
+    return run(open_input, intake, destination, append, asked)
 
 
 def _array_input(
     found: Mapping[pathlib.Path, str],
     tree_class: type[Tree],
-    intake: Intake,
     fps: float | None,
     mask: str | None,
     channels: str | None,
     episodes_by: str | None,
+    intake: Intake,
 ) -> Input:
     from .arrays.files import ArrayFiles
     from .arrays.recording import ArrayInput
@@ -181,6 +188,13 @@ def _channels(channels: str | None) -> str | None:
         channels = channels.lower()
     arguments.choice("channels", channels, (None, "rgb", "bgr"))
     return channels
+
+
+def _lasting(paths: Path | Iterable[Path]) -> object:
+    """An import may have to go through them twice."""
+    if isinstance(paths, Iterator):
+        return list(paths)
+    return paths
 
 
 def import_rosbag(
@@ -201,6 +215,7 @@ def import_rosbag(
     features: Features | None = None,
     videos: Iterable[str] = (),
     video_options: Mapping[str, Any] | None = None,
+    again: bool = False,
 ) -> Imported:
     """Imports each bag of ROS 1 or 2, or each MCAP file, as an episode. Every topic keeps its own rate.
 
@@ -210,7 +225,8 @@ def import_rosbag(
     Args:
         paths: Bags, or folders to search for them. They are ordered by the numbers in their names.
         table: As for `import_hdf5`, and so are `append`, `catalog`, `storage_options`, `episodes`, `on_error`,
-            `features`, `videos` and `video_options`. A topic that those name gives its latest value at each frame.
+            `features`, `videos`, `video_options` and `again`. A topic that `features` or `videos` names gives its
+            latest value at each frame.
         clock: The topic whose messages are the frames. By default the table's, or else the first camera.
         skip: Topics or columns to leave out.
         rename: New names for topics or columns.
@@ -224,9 +240,9 @@ def import_rosbag(
     arguments.choice("times", times, ("auto", "header", "log"))
     asked = Reshaping.of(features, fps, videos, video_options)
     destination = Destination.of(table, catalog, storage_options)
-    intake = Intake(episodes, on_error, rename, skip)
-    source = BagInput(paths, clock, times, _channels(channels), destination, intake)
-    return run(source, destination, append, asked)
+    intake = Intake(episodes, on_error, rename, skip, again)
+    open_input = partial(BagInput, _lasting(paths), clock, times, _channels(channels), destination)
+    return run(open_input, intake, destination, append, asked)
 
 
 def import_videos(
@@ -244,6 +260,7 @@ def import_videos(
     features: Features | None = None,
     videos: Iterable[str] = (),
     video_options: Mapping[str, Any] | None = None,
+    again: bool = False,
 ) -> Imported:
     """Imports each video file as an episode, into the column `video`. The files are copied as they are.
 
@@ -257,5 +274,5 @@ def import_videos(
 
     asked = Reshaping.of(features, fps, videos, video_options)
     destination = Destination.of(table, catalog, storage_options)
-    intake = Intake(episodes, on_error, rename, skip)
-    return run(VideoInput(paths, asked.fps, intake), destination, append, asked)
+    intake = Intake(episodes, on_error, rename, skip, again)
+    return run(partial(VideoInput, _lasting(paths), asked.fps), intake, destination, append, asked)

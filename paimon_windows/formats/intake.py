@@ -56,11 +56,15 @@ class Intake:
         on_error: str = "error",
         rename: Mapping[str, str] | None = None,
         skip: Iterable[str] = (),
+        again: bool = False,
     ):
+        arguments.choice("again", again, (True, False))
         arguments.choice("on_error", on_error, ("error", "skip"))
         self.skips_errors = on_error == "skip"
         self.wanted = _wanted_numbers(episodes)
+        self.again = again
         self.skipped: dict[int, str] = {}
+        self.known: set[int] = set()  # those of the skipped ones that the table has, or has had
         self.notes: list[str] = []  # how the input was read, where its format has a convention
         self.unprinted: list[str] = []  # the columns or topics that are stored, but give no tensor or text
         self.skip = [name.strip("/") for name in arguments.names("skip", skip)]
@@ -73,7 +77,7 @@ class Intake:
     @property
     def takes_all(self) -> bool:
         """Whether every episode must come in."""
-        return self.wanted is None and not self.skips_errors
+        return self.wanted is None and not self.skips_errors and not self.known
 
     def wants(self, number: int) -> bool:
         return self.wanted is None or number in self.wanted
@@ -87,6 +91,10 @@ class Intake:
                 f"episodes names {spelled(unknown)}, but {where} has only {spelled(numbers) or 'none'}.",
                 remedy="Name some of those.",
             )
+
+    def leave_out_known(self, number: int, reason: str) -> None:
+        self.known.add(number)
+        self.skipped[number] = reason
 
     def fail(self, number: int, error: DataError) -> None:
         """Leaves the episode out, or ends the import."""

@@ -9,26 +9,23 @@ from typing import Any
 import pyarrow as pa
 
 from ..arguments import listing
-from ..table.key_columns import EPISODE, FRAME
+from ..table.key_columns import BAG, EPISODE, FRAME
 from ..table.lerobot import TASK
 from ..writing.commits import companions
 from ..writing.commits.destination import Destination
 from ..writing.commits.fields import described, is_optional
 from ..writing.commits.open_table import OpenTable
-from ..writing.commits.staged import StagedEpisodes
-from ..writing.recording import ACTIONS, BOOKKEEPING
+from ..writing.recording import ACTIONS, BOOKKEEPING, Recording
 from . import printed_call
 from .intake import Intake
 from .reshaping.plan import MADE_OF
 
-# The columns by which the tables of a bag's topics are joined.
-BAG = "bag_id"
-TIME = "time_ns"
+TIME = "time_ns"  # the column by which a bag's topics are joined, beside its id
 
 
 @dataclass(frozen=True)
 class Imported:
-    """The result of an import.
+    """The result of an import or a copy.
 
     Attributes:
         table: The table's directory, or its name in the catalog.
@@ -36,7 +33,8 @@ class Imported:
         frames: How many frames they have.
         fps: The table's, if it records one.
         call: Python that opens the table. Secrets are left for you to fill in.
-        skipped: Why each episode was left out, by the number that `episodes=` would give it.
+        skipped: Why each episode was left out, by the number that `episodes=` would give it. In an append, that may be
+            because the table has it already.
         notes: How the files were read where they leave a choice, and which stored columns `call` does not name.
     """
 
@@ -49,7 +47,7 @@ class Imported:
     notes: tuple[str, ...] = ()
 
 
-def summarise(table: OpenTable, staged: StagedEpisodes, episodes: range, intake: Intake) -> Imported:
+def summarise(table: OpenTable, recording: Recording, episodes: range, frames: int, intake: Intake) -> Imported:
     info = companions.read_info(table)
     made_of = info.get(MADE_OF, {})
     used = set().union(*made_of.values())
@@ -63,16 +61,16 @@ def summarise(table: OpenTable, staged: StagedEpisodes, episodes: range, intake:
             if topic != info["clock"]:
                 unprinted += _unused_columns(info, topic)
     else:
-        columns = _printed_columns(table, has_tasks=bool(staged.recording.texts))
+        columns = _printed_columns(table, has_tasks=bool(recording.texts))
         call = _frames_call(table, info, columns)
-        mentioned = (*columns, EPISODE, FRAME, *BOOKKEEPING)
-        unprinted += [name for name in staged.recording.schema.names if name not in mentioned]
+        mentioned = (*columns, EPISODE, FRAME, *BOOKKEEPING, *recording.stored_cameras)
+        unprinted += [name for name in recording.schema.names if name not in mentioned]
 
     notes = list(intake.notes)
     if unprinted:
         notes.append(f"These are stored too, but the printed call does not read them: {listing(unprinted, 100)}.")
     skipped = dict(sorted(intake.skipped.items()))
-    return Imported(str(table.destination), episodes, staged.frame_count, info.get("fps"), call, skipped, tuple(notes))
+    return Imported(str(table.destination), episodes, frames, info.get("fps"), call, skipped, tuple(notes))
 
 
 def _printed_columns(table: OpenTable, has_tasks: bool) -> list[str]:

@@ -122,6 +122,13 @@ def tasks_at(tasks: Source, frames: Snapshot, opened: Snapshot | None = None) ->
         ) from None
 
 
+def task_prefix(has_modality: bool) -> str:
+    """The start of the names of GR00T's annotations, whose integers are numbers from the list of tasks."""
+    if has_modality:
+        return "annotation."
+    return "annotation.human."
+
+
 def is_language(snapshot: Snapshot, column: str) -> bool:
     description = snapshot.fields[column].description or ""
     return description.startswith("LeRobot dtype=language,")

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import arguments
 from ..errors import ArgumentError, MissingFileError, TableError
-from .info import info_in, lasting_entries
+from .info import info_in, lasting_entries, passing_entries
 from .key_columns import SUBTASK_INDEX
 from .lerobot import companion, names_companion, task_join, tasks_at
 from .notes import Shown, stamps_without_notes
@@ -56,18 +56,30 @@ class Metadata:
         assert table is not None
         return lasting_entries(_entries(_latest_rows(table, ["key", "value"])))
 
+    def passing_info(self) -> dict[str, Any]:
+        """The entries that only the companion has, such as the splits. They may lag behind this version."""
+        with suppress(TableError):
+            table = companion(self._source, self._snapshot, "info")
+            if table is not None:
+                then = _last_version_up_to(table, self._snapshot.version.snapshot_id) or table.open()
+                return passing_entries(_entries(_rows(then, ["key", "value"])))
+        return {}
+
     @property
     def fps(self) -> float | None:
         return self.info.get("fps")
 
     def all_tasks(self) -> list[str]:
-        """By their numbers. A `TableError` if their table is missing."""
+        """In the order of their numbers."""
+        return list(self.tasks().values())
+
+    def tasks(self) -> dict[int, str]:
+        """The text of each `task_index`, in order. A `TableError` if their table is missing."""
         join = task_join(self._source, self._snapshot)
         if join is None:
-            return []
+            return {}
         tasks = tasks_at(join.source, self._snapshot) or join.source.open()
-        rows = _rows(tasks, [*join.on, *join.renamed])
-        return [text for _, text in sorted(rows)]
+        return dict(sorted(_rows(tasks, [*join.on, *join.renamed])))
 
     def subtasks(self) -> dict[int, str]:
         """The text of each `subtask_index`, in order. A `TableError` if their table is missing."""

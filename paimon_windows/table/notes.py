@@ -16,6 +16,7 @@ from .versions import Version, fingerprint
 # Snapshot properties. Another format gets another name, and is then like another program's snapshot.
 _TOTALS = "paimon-windows.notes-1"
 _CHANGES = "paimon-windows.changes-1"
+_DIGESTS = "paimon-windows.digests-1"
 _WRITERS = "paimon-windows.writers"
 _SHOWN_SNAPSHOT = "paimon-windows.frames"
 _SHOWN_STAMPS = "paimon-windows.stamps-1"
@@ -66,6 +67,7 @@ class Notes:
     spans: list[list[int]] = field(default_factory=list)  # of its episodes, each as a start and a stop
     columns: list[str] = field(default_factory=list)  # those that it has set or dropped
     changes: Changes = Changes()
+    digests: str | None = None  # by which an append knows the episodes: see `writing/identity/ledger.py`
 
     @classmethod
     def of(cls, snapshot: PaimonSnapshot | None) -> Notes | None:
@@ -77,6 +79,7 @@ class Notes:
             return None
 
         totals = json.loads(properties[_TOTALS])
+        totals["digests"] = properties.get(_DIGESTS)
         if totals["tasks"] is not None:
             totals["tasks"] = Version(**totals["tasks"])
         if _CHANGES not in properties:
@@ -91,7 +94,10 @@ class Notes:
     def properties(self) -> dict[str, str]:
         totals = asdict(self)
         changes = totals.pop("changes")
+        digests = totals.pop("digests")
         properties = {_TOTALS: _compact_json(totals), _CHANGES: _compact_json(changes)}
+        if digests is not None:
+            properties[_DIGESTS] = digests
         if self.changes.earlier_rows is not None:
             properties[_STOPS_PYPAIMONS_WRITER] = "paimon-windows"
         return properties
@@ -173,7 +179,7 @@ def naming_writer(user: str, last: PaimonSnapshot | None) -> dict[str, str]:
 
 
 def without_notes(properties: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in properties.items() if name not in (_TOTALS, _CHANGES)}
+    return {name: value for name, value in properties.items() if name not in (_TOTALS, _CHANGES, _DIGESTS)}
 
 
 def spans_of(episodes: Iterable[int]) -> list[list[int]]:

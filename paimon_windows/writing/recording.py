@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from ..media.video.files import VideoSource
 from ..table.info import Info
 from ..table.statistics.entries import Entries
+from .identity.episode_digest import EpisodeDigest
 
 ACTIONS = ("action", "actions")  # as LeRobot and ALOHA, and as robomimic name them
 # The columns that a policy does not learn from.
@@ -27,7 +28,10 @@ class Clip(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Some frames of one episode, in order, without the two keys and `index`."""
+    """Some frames of one episode, in order, without the two keys and `index`.
+
+    A camera that is null in them has no clip. A vector is null in all of them, or in none.
+    """
 
     values: dict[str, pa.Array]
     clips: dict[str, Clip]
@@ -49,6 +53,8 @@ class Recording:
     first_episode: int = 0  # the least number that an episode may get
     may_differ: bool = False  # whether it may add any columns to a table, and lack any
     is_import: bool = True  # whether its commit also reads and writes the companion `info`
+    is_copy: bool = False  # whether it is another table's. Its columns may then be derived, or null where they say so
+    stored_cameras: Mapping[str, str] = field(default_factory=dict)  # the camera of each column of stored frames
 
 
 # From a table's info, the entries to set in it. It may raise if the episodes do not suit that table. It is asked at the
@@ -71,6 +77,8 @@ class Findings:
     is_all_training: bool = True  # by LeRobot's `splits`
     # Beyond the recording's `texts`, under numbers that no table has. The commit gives them the table's.
     more_tasks: Mapping[int, str] = field(default_factory=dict)
+    digests: Sequence[EpisodeDigest] = ()  # of the episodes, in order. Staging makes those of a recorder's takes
+    must_be_new: bool = False  # whether the commit is refused if another writer has added one of them meanwhile
 
 
 # Each episode has at least one frame, and is read to its end before the next.

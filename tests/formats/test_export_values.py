@@ -82,7 +82,7 @@ def test_an_export_with_derived_columns_is_imported_again(table, tmp_path):
     back = {name: column for column, name in result.renamed.items()}
     with pytest.raises(pw.TableError, match="'score' is computed in the table.*--skip"):
         pw.import_lerobot(tmp_path / "out", first, append=True, rename=back)
-    appended = pw.import_lerobot(tmp_path / "out", first, append=True, rename=back, skip=list(DERIVED))
+    appended = pw.import_lerobot(tmp_path / "out", first, append=True, again=True, rename=back, skip=list(DERIVED))
     assert appended.episodes == range(3, 5)
 
 

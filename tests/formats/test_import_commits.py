@@ -192,7 +192,7 @@ def test_a_rest_catalog_and_a_commit_whose_answer_is_lost(frames, tmp_path):
 
 def test_the_command_writes_to_a_catalog(frames):
     words = ["import", "videos", "b/videos/chunk-000/top", "films.v1.0", "--catalog", "warehouse=new/w", "--json"]
-    results = [json.loads(CliRunner().invoke(main, words + more).stdout) for more in ([], ["--append"])]
+    results = [json.loads(CliRunner().invoke(main, words + more).stdout) for more in ([], ["--append", "--again"])]
     assert [result["episodes"] for result in results] == [[0, 1], [2, 3]]
     assert len(eval(results[1]["call"])) == len(pw.WindowDataset("new/w/films.db/v1.0")) == 10
 

@@ -328,7 +328,7 @@ def test_part_of_some_files_under_other_names(tmp_path):
         result = pw.import_hdf5(folder, tmp_path / "arm", on_error="skip", rename={"cam": "top"})
     assert ["has 'odd', unlike" in result.skipped[0], "git lfs pull" in result.skipped[3]] == [True, True]
     assert places(result.table) == [1, 2, 0]
-    pw.import_hdf5(folder, result.table, append=True, episodes=[2], rename={"cam/a": "top/a"})
+    pw.import_hdf5(folder, result.table, append=True, again=True, episodes=[2], rename={"cam/a": "top/a"})
     assert places(result.table) == [1, 2, 0, 2]
     with pytest.raises(pw.ArgumentError, match="names 7, but .* only 0..2"):
         pw.import_hdf5(folder / "1.h5", tmp_path / "other", episodes=[1, 7])

@@ -65,7 +65,7 @@ def test_the_layout_is_that_of_pypaimons_importer_and_its_tables_take_an_append(
         assert (a["fields"], a["options"]) == (b["fields"], b["options"])
         assert not suffix or companion(ours, suffix[2:]) == companion(theirs, suffix[2:])
     for table in (ours, theirs):
-        assert pw.import_lerobot(shared / "lerobot/v3", table, append=True).episodes == range(6, 12)
+        assert pw.import_lerobot(shared / "lerobot/v3", table, append=True, again=True).episodes == range(6, 12)
     samples = [pypaimons_reader(table)[number] for table in (ours, theirs) for number in (100, 325)]
     assert len({(sample["task"], sample["observation.images.top"].numpy().tobytes()) for sample in samples}) == 1
 
@@ -125,7 +125,7 @@ def test_the_index_of_frames_finds_each_row_in_blocks_of_any_width(tmp_path, mon
     change_info(folder, lambda info: info.update(total_frames=20_000))
     skip = ["top", "wrist", "still", "state", "grid", "done", "note"]
     for append in (False, True):
-        pw.import_lerobot(folder, table := tmp_path / "robots.db/arm", skip=skip, append=append)
+        pw.import_lerobot(folder, table := tmp_path / "robots.db/arm", skip=skip, append=append, again=True)
     reader = pypaimons_reader(table)
     wanted = [0, 127, 128, 4095, 4096, 16_383, 16_384, 16_999, 17_000, 19_999, 20_000, 20_128, 39_999]
     splits, is_scanned = reader._frame_locator.locate(wanted)
@@ -177,7 +177,7 @@ def test_an_append_must_have_the_scale_of_a_depth_map(tmp_path):
         feature("top", info={"is_depth_map": True, "video.depth_max": 10.0, "video.pix_fmt": "gray", "video.crf": crf})(
             folder
         )
-        pw.import_lerobot(folder, tmp_path / "arm", append=True)
+        pw.import_lerobot(folder, tmp_path / "arm", append=True, again=True)
     feature("top", info={"is_depth_map": True, "video.depth_max": 3.0})(folder)
     with pytest.raises(pw.TableError, match="depth scale of 'top' is .*10.0.* in the table, but .*3.0"):
         pw.import_lerobot(folder, tmp_path / "arm", append=True)
@@ -295,7 +295,7 @@ def test_depth_and_language_read_as_lerobot_gives_them(shared, tmp_path):
     expected = dict(np.load(shared / "lerobot/annotated.expected.npz"))
     texts = json.loads((shared / "lerobot/annotated.expected.json").read_text())
     for _ in range(2):
-        result = pw.import_lerobot(folder, tmp_path / "robots.db/arm", append=True)
+        result = pw.import_lerobot(folder, tmp_path / "robots.db/arm", append=True, again=True)
     dataset = eval(result.call)
     (batch,) = pw.WindowLoader(dataset, 60, num_workers=0)
     assert batch[depth].dtype == torch.float32

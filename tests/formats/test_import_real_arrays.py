@@ -113,9 +113,9 @@ def test_instructions_become_tasks_and_a_table_without_them_takes_them(tmp_path)
     table = tmp_path / "arm"
     assert "task" not in eval(pw.import_hdf5(libero, table, skip="task").call).columns
     for path in (libero, robocasa, one_text):
-        result = pw.import_hdf5(path, table, append=True)
+        result = pw.import_hdf5(path, table, append=True, again=True)
     assert "The task is taken from 'language_raw'" in result.notes[0]
-    pw.import_hdf5(one_text, table, append=True, rename={"remark": "task"})
+    pw.import_hdf5(one_text, table, append=True, again=True, rename={"remark": "task"})
     tasks = [sample["task"] for sample in eval(result.call)[::2]]
     assert tasks == [[None], ["open the drawer"], ["wipe"], ["pour"], ["slowly"]]
 
@@ -145,7 +145,7 @@ def test_raw_pixels_in_lists_of_bytes(tmp_path):
 
     pw.import_hdf5(path, tmp_path / "without", skip=list(lists))
     with pytest.warns(pw.PaimonWindowsWarning, match="table was made without them: 'depth/top', 'rgb/side', 'rgb/top'"):
-        assert pw.import_hdf5(path, tmp_path / "without", append=True).episodes == range(1, 2)
+        assert pw.import_hdf5(path, tmp_path / "without", append=True, again=True).episodes == range(1, 2)
     cut = with_byte_lists(write(tmp_path / "b.h5", {"action": STEPS[:2]}), {"rgb": [wide, wide[1:]]})
     with pytest.raises(pw.DataError, match="'rgb' has a frame of 229,440 bytes, unlike its first"):
         pw.import_hdf5(cut, tmp_path / "cut")
@@ -211,7 +211,9 @@ def test_an_odd_array_costs_only_itself_and_all_that_is_left_out_is_named(tmp_pa
     assert "not stored: 'actions/unit', 'phase'" in result.notes[0]
     assert "does not read them: 'next_obs/pos', 'seed'" in result.notes[1]
     with pytest.warns(pw.PaimonWindowsWarning, match="made without them: 'hash'"):
-        pw.import_hdf5(path, result.table, append=True, episodes=[0], skip=["events", "gravity", "data/offsets"])
+        pw.import_hdf5(
+            path, result.table, append=True, again=True, episodes=[0], skip=["events", "gravity", "data/offsets"]
+        )
 
 
 def test_an_array_that_is_nearly_as_long_as_the_episode_is_no_constant(tmp_path):

@@ -56,7 +56,7 @@ def test_a_uint64_beyond_int64_costs_only_its_field_and_appends_follow_the_table
     with pytest.warns(pw.PaimonWindowsWarning, match=r"2\*\*63 or more: 'status/digests'\."):
         pw.import_rosbag([small, large], table := tmp_path / "robots.db/arm")
     with pytest.warns(pw.PaimonWindowsWarning, match="not in the table: 'status/digests'"):
-        dataset = eval(pw.import_rosbag(small, table, append=True).call)
+        dataset = eval(pw.import_rosbag(small, table, append=True, again=True).call)
     assert dataset.columns == ["cam", "status/tick"]
     assert [sample["status/tick"].item() for sample in dataset[:]] == [2**63 - 1] * 3
 

@@ -75,7 +75,7 @@ def test_our_table_before_and_after_an_append(frames):
 def test_pypaimons_table_before_and_after_an_append(shared, tmp_path):
     table = Path(shutil.copytree(shared / "lerobot/imported", tmp_path / "w"), "robots.db/arm")
     assert_tasks_and_fps(table, tasks := np.load(shared / "lerobot/v3.expected.npz")["task"].tolist())
-    pw.import_lerobot(shared / "lerobot/v3", table, append=True)
+    pw.import_lerobot(shared / "lerobot/v3", table, append=True, again=True)
     assert_tasks_and_fps(table, 2 * tasks)
 
 

@@ -55,7 +55,7 @@ def test_some_episodes_of_a_partial_download(tmp_path, version):
     assert "source_episode" not in eval(result.call).columns + pw.WindowDataset(table).columns
     assert [row["length"] for row in companion(table, "episodes")] == [6, 4]
     assert pypaimons_reader(table)[7]["state"].tolist() == expected[7]["state"].tolist()
-    pw.import_lerobot(folder, table, episodes=range(2), append=True)
+    pw.import_lerobot(folder, table, episodes=range(2), append=True, again=True)
     assert former_numbers(table) == [1, 4, 0, 1]
     assert_statistics(table, expected + only(frames, [0, 1]))
     with pytest.raises(pw.ArgumentError, match="episodes names 5..6, but .* has only 0..4"):
@@ -170,7 +170,7 @@ def test_rows_and_a_list_that_disagree_on_a_task_need_a_choice(tmp_path, version
     with pytest.raises(pw.DataError, match="Episode 2 .* 'wipe', but its rows have 'pick'.*from rows.*from list"):
         pw.import_lerobot(folder, table := tmp_path / "robots.db/arm")
     pw.import_lerobot(folder, table, tasks_from="rows")
-    pw.import_lerobot(folder, table, tasks_from="list", append=True)
+    pw.import_lerobot(folder, table, tasks_from="list", append=True, again=True)
     by_list = frames[:4] + [row | {"task": "wipe"} for row in frames[4:]]
     assert_frames(table, joined(frames, by_list))
 
@@ -257,7 +257,7 @@ def test_names_stay_text_and_a_log_gets_no_bar(tmp_path, capsys, monkeypatch):
         assert "title" in output
         assert not {"\x1b", "\x07", "\r"} & set(output), output
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    pw.import_hdf5(path, table, append=True, skip=f"{name}2")
+    pw.import_hdf5(path, table, append=True, again=True, skip=f"{name}2")
     assert "\rImporting" in capsys.readouterr().err
 
 

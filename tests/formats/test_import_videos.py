@@ -179,11 +179,11 @@ def test_fps_is_recorded_if_all_have_one_and_an_append_must_have_it(tmp_path, cl
         pw.import_videos(ntsc, table, append=True)
     with pytest.raises(pw.DataError, match="Episode 1: .*uneven.mp4 come at no even rate"):
         pw.import_videos([plain, uneven], table, append=True)
-    assert pw.import_videos([ntsc, uneven], table, append=True, fps=30).episodes == range(2, 4)
+    assert pw.import_videos([ntsc, uneven], table, append=True, again=True, fps=30).episodes == range(2, 4)
     with pytest.warns(pw.PaimonWindowsWarning, match="ntsc.mp4 has 29.97, plain.mp4 has 30, uneven.mp4 has uneven"):
         assert pw.import_videos([ntsc, plain, uneven], tmp_path / "mixed").fps is None
     with pytest.warns(pw.PaimonWindowsWarning, match="no fps for its earlier episodes"):
-        assert pw.import_videos(plain, tmp_path / "mixed", append=True).fps is None
+        assert pw.import_videos(plain, tmp_path / "mixed", append=True, again=True).fps is None
 
 
 def test_the_call_reads_videos_of_several_sizes(tmp_path, clips):

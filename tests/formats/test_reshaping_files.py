@@ -49,7 +49,7 @@ def test_a_lerobot_folder_at_another_rate_has_the_statistics_and_info_of_its_new
     assert_frames(table, expected)
     assert (imported.fps, imported.frames) == (20, 10)
 
-    pw.import_lerobot(folder, table, append=True, **options)
+    pw.import_lerobot(folder, table, append=True, again=True, **options)
     described = companion(table, "info")["features"]
     assert {"state", "grid", "note", "top"}.isdisjoint(described) and described["observation.top"]["dtype"] == "video"
     names = [*JOINTS, *(f"grid.{place}" for place in range(6))]

@@ -163,7 +163,7 @@ def test_a_pin_keeps_the_folders_statistics_and_tasks_for_a_later_run(folder, im
     table = tmp_path / "robots.db/arm"
     flags = [*new(table, tmp_path / "out"), "--dataset.revision=first", "--steps=15"]
     first = train(*flags, learns=False)
-    pw.import_lerobot(folder, table, append=True)
+    pw.import_lerobot(folder, table, append=True, again=True)
     pw.set_labels(table, {"episode_index": [0], "task": ["reworded"]})
     pw.delete_episodes(table, [1])
     later = train(*flags, learns=False)
@@ -318,7 +318,7 @@ def test_statistics_follow_each_commit_whether_or_not_the_table_is_compacted(fol
     assert_statistics_of_the_frames()
     pw.compact(table)
     assert_statistics_of_the_frames()
-    pw.import_lerobot(folder, table, append=True, episodes=[4])
+    pw.import_lerobot(folder, table, append=True, again=True, episodes=[4])
     assert_statistics_of_the_frames()
 
 

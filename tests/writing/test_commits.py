@@ -118,8 +118,10 @@ def test_an_import_that_loses_keeps_its_videos_tasks_and_details(tmp_path, monke
 def test_details_arrive_also_if_another_writer_has_published_first(tmp_path, monkeypatch):
     write_lerobot(tmp_path / "a", "v3.0", (2, 3))
     pw.import_lerobot(tmp_path / "a", arm := tmp_path / "robots.db/arm")
-    before_the_commit(monkeypatch, lambda: pw.import_lerobot(tmp_path / "a", arm, append=True), "arm__episodes")
-    pw.import_lerobot(tmp_path / "a", arm, append=True)
+    before_the_commit(
+        monkeypatch, lambda: pw.import_lerobot(tmp_path / "a", arm, append=True, again=True), "arm__episodes"
+    )
+    pw.import_lerobot(tmp_path / "a", arm, append=True, again=True)
     listed = sorted(companion(arm, "episodes"), key=lambda row: row["episode_index"])
     assert [(row["episode_index"], row["data/chunk_index"]) for row in listed] == [(number, 0) for number in range(6)]
     assert companion(arm, "stats")["state"]["count"] == [15]
@@ -161,9 +163,9 @@ def test_the_next_import_does_what_a_failed_one_left_of_the_companions(tmp_path,
     pw.import_lerobot(tmp_path / "a", arm := tmp_path / "robots.db/arm")
     with monkeypatch.context() as patch, pytest.warns(pw.PaimonWindowsWarning, match="has landed, but its totals"):
         patch.setattr(publishing, "_plan", fail)
-        pw.import_lerobot(tmp_path / "a", arm, append=True)
+        pw.import_lerobot(tmp_path / "a", arm, append=True, again=True)
     assert companion(arm, "info")["total_episodes"] == 2
-    pw.import_lerobot(tmp_path / "a", arm, append=True)
+    pw.import_lerobot(tmp_path / "a", arm, append=True, again=True)
     assert [int(sample["index"]) for sample in lerobot_dataset(arm)[:]] == list(range(15))
     assert companion(arm, "stats")["state"]["count"] == [15]
 
@@ -207,7 +209,7 @@ def test_a_table_of_the_first_release_opens_whole_and_takes_every_change(tmp_pat
     rows = [{name: row[name] for name in row if name not in ("top", "wrist")} for row in joined(joined(a, b), b)]
     assert_frames(arm, rows[:10])
     assert companion(arm, "info")["total_episodes"] == 5
-    assert pw.import_lerobot(tmp_path / "b", arm, append=True).episodes == range(4, 6)
+    assert pw.import_lerobot(tmp_path / "b", arm, append=True, again=True).episodes == range(4, 6)
     assert [int(sample["index"]) for sample in lerobot_dataset(arm)[:]] == list(range(15))
     pw.set_labels(arm, {"episode_index": [1], "task": ["put down"]})
     pw.delete_episodes(arm, [2])
@@ -292,7 +294,8 @@ def test_ctrl_c_ends_a_write_while_s3_does_not_answer(bucket, tmp_path, stalled,
     program = f"""
         import paimon_windows as pw
         if not {records}:
-            pw.import_lerobot({str(tmp_path / "a")!r}, {table!r}, append=True, storage_options={bucket.options!r})
+            options = dict(append=True, again=True, storage_options={bucket.options!r})
+            pw.import_lerobot({str(tmp_path / "a")!r}, {table!r}, **options)
         with pw.EpisodeWriter({table!r}, storage_options={bucket.options!r}) as writer:
             writer.add_frame(dict(done=True))
             writer.end_episode()

@@ -272,7 +272,7 @@ def test_it_extends_an_imported_table_and_an_import_extends_that(arm, tmp_path):
         for still in (noise(0, (4, 6, 3)), encode(noise(1, (4, 6, 3)))):
             writer.add_frame(values | {"still": still})
         writer.end_episode()
-    pw.import_lerobot(tmp_path / "a", arm, append=True)
+    pw.import_lerobot(tmp_path / "a", arm, append=True, again=True)
     own = {name: values[name] for name in ("state", "grid", "done", "note", "task")} | {"episode_index": 1}
     own = [own | {"frame_index": n, "index": 2 + n, "still": noise(n, (4, 6, 3)).transpose(2, 0, 1)} for n in range(2)]
     assert_frames(arm, [*rows, *own, *(row | {"episode_index": 2, "index": row["index"] + 4} for row in rows)])

@@ -112,7 +112,7 @@ def test_a_recorded_column_can_be_mended_and_its_statistics_follow(tmp_path):
     rows = write_lerobot(tmp_path / "a", "v3.0", (2, 3))
     pw.import_lerobot(tmp_path / "a", arm := tmp_path / "robots.db/arm")
     pw.set_labels(arm, {"episode_index": [1], "frame_index": [0], "state": np.array([[9.0, 8, 7]]), "good": [True]})
-    imported = pw.import_lerobot(tmp_path / "a", arm, append=True)
+    imported = pw.import_lerobot(tmp_path / "a", arm, append=True, again=True)
     assert "good" not in imported.call
     states = np.array([row["state"] for row in rows * 2], np.float32)
     states[2] = 9, 8, 7

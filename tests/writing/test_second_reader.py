@@ -185,7 +185,7 @@ def test_an_import_and_its_companions_after_each_change(tmp_path):
     grid = np.full((1, 2, 3), 255, np.uint8)
     for change, episodes in [
         (lambda: pw.import_lerobot(tmp_path / "a", arm), [0, 1, 2]),
-        (lambda: pw.import_lerobot(tmp_path / "a", arm, append=True), [0, 1, 2, 3, 4, 5]),
+        (lambda: pw.import_lerobot(tmp_path / "a", arm, append=True, again=True), [0, 1, 2, 3, 4, 5]),
         (lambda: pw.set_labels(arm, {"episode_index": [1], "grid": grid, "task": ["new"]}), [0, 1, 2, 3, 4, 5]),
         (lambda: pw.delete_episodes(arm, [3]), [0, 1, 2, 4, 5]),
         (lambda: pw.compact(arm), [0, 1, 2, 4, 5]),

@@ -87,7 +87,7 @@ def test_no_episode_for_testing_becomes_one_for_training(arm, tmp_path, monkeypa
         change_info(tmp_path / "a", lambda info: info.update(splits={"train": "0:2"}))
         pw.import_lerobot(tmp_path / "a", arm)
     change_info(tmp_path / "a", lambda info: info.update(splits=SPLITS))
-    without_publishing(monkeypatch, lambda: pw.import_lerobot(tmp_path / "a", arm, append=True))
+    without_publishing(monkeypatch, lambda: pw.import_lerobot(tmp_path / "a", arm, append=True, again=True))
     pw.compact(arm)
     assert companion(arm, "info")["splits"] == (SPLITS if is_first else {"train": "0:2"})
 

@@ -64,6 +64,7 @@ class ArrayInput(Input):
 
     def _note_encoding_again(self) -> None:
         names = [name for name, content in self._columns.items() if name in self._swapped and content.kind == "encoded"]
+        self.recodes_pictures = bool(names)
         if names:
             self.intake.notes.append(
                 f"The pictures of {arguments.listing(names, 5)} are encoded again, with red and blue exchanged. A JPEG "

@@ -16,7 +16,6 @@ from ...table.snapshot import Snapshot
 from .features import declared_feature
 
 ACTION = "action"
-SOURCE_EPISODE = "source_episode"  # an episode's former number, where an import or an export has changed it
 STATE = "observation.state"
 _OBSERVATION = "observation."
 _CAMERA = "observation.images."

@@ -12,11 +12,11 @@ import rerun.blueprint as rrb
 from ...table import numbers
 from ...table.blobs.descriptors import Place
 from ...table.blobs.reader import BlobReader
-from ...table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
+from ...table.key_columns import BAG, EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
 from ...table.lerobot import TASK
 from ...table.scan.episodes import Rows, Selection
 from ...table.scan.nulls import without_nulls
-from ..result import BAG, TIME
+from ..result import TIME
 
 CAPTION = "/caption"
 _LANES = "/timeline"

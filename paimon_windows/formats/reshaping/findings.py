@@ -52,7 +52,7 @@ def _statistics(given: Entries, changes: ColumnChanges, old: Recording, has_move
 
 def _info_update(of_format: InfoUpdate, changes: ColumnChanges, stored: Info) -> dict[str, Any]:
     update = dict(of_format(_under_former_names(stored, changes)))
-    update[MADE_OF] = {**stored.get(MADE_OF, {}), **changes.made_of}
+    update[MADE_OF] = {**update.get(MADE_OF, {}), **stored.get(MADE_OF, {}), **changes.made_of}
     if "features" in update:
         update["features"] = _features(update["features"], changes)
         if any(changes.made_of.get(column) != [column] for column in changes.replaced):

@@ -19,11 +19,8 @@ import pyarrow as pa
 from ... import arguments, runtime
 from ...errors import DataError, TableError
 from ...table.info import Info
-from ...table.key_columns import EPISODE, FRAME
+from ...table.key_columns import BAG
 from ...writing.appends.staging import Before, Stager
-from ...writing.commits import companions
-from ...writing.commits.commit import Commit
-from ...writing.commits.committing import commit
 from ...writing.commits.destination import Destination
 from ...writing.commits.fields import field_of
 from ...writing.recording import Chunk, Findings, Recording
@@ -31,7 +28,7 @@ from ..importer import Input
 from ..intake import Intake
 from ..paths import described, find_files
 from ..reshaping.episodes import InputEpisode, InputEpisodes, InputStream, InputTiming, Readings
-from ..result import BAG, TIME
+from ..result import TIME
 from ..spool import Spool
 from . import bags, clocks
 from .catalogue import Catalogue
@@ -41,34 +38,11 @@ from .large_integers import leave_out_large_integers
 from .messages import MessageType
 from .mosaics import keep_mosaics_as_stored
 from .remarks import Remarks
+from .topic_tables import TOPIC_KEYS, TopicTable
 from .topics import MessageReader, Topic, TopicReader, merged_lengths
 from .video_topics import VideoTopicReader
 
-_KEYS = [field_of(name, "int64") for name in (BAG, TIME, EPISODE, FRAME)]
 _OWN = [field_of("timestamp", "float64"), field_of("source_file", "string")]
-
-
-class _TopicTable:
-    """The table of one topic that is not the clock, and the rows that are staged for it."""
-
-    def __init__(self, topic: Topic, frames: Destination):
-        recording = Recording(
-            name=f"The topic {topic.name!r}",
-            schema=pa.schema([*topic.fields, *_KEYS]),
-            videos=topic.videos,
-            has_info=False,
-            first_episode=1 << 40,  # so that a join by episode_index finds nothing, and never another bag's rows
-        )
-        self._destination = companions.stream_place(frames, topic.name)
-        self._sender = Commit(self._destination)
-        self.stager = Stager(recording, Before.at(self._destination))
-
-    def commit(self) -> None:
-        commit(self._destination, [self.stager.finish(Findings())], sender=self._sender)
-
-    def discard(self) -> None:
-        if not self._sender.may_have_landed:
-            self.stager.abort()
 
 
 class BagInput(Input):
@@ -90,9 +64,9 @@ class BagInput(Input):
         self._channels = channels
         intake.require_wanted_among(range(len(self._file_names)), self.name)
         stored_info = cache(lambda: Before.at(destination).info)
-        self._catalogue = Catalogue(list(self._file_names), intake, [*_KEYS, *_OWN], stored_info)
+        self._catalogue = Catalogue(list(self._file_names), intake, [*TOPIC_KEYS, *_OWN], stored_info)
         self.episode_count = len(self._catalogue.bags)
-        self._streams: dict[str, _TopicTable] = {}
+        self._streams: dict[str, TopicTable] = {}
         self._topics_read: dict[str, Topic] = {}  # those that some episode has
         self._remarks = Remarks(intake)
         self._flaws = TopicFlaws()
@@ -107,7 +81,7 @@ class BagInput(Input):
         for name, topic in self._catalogue.topics.items():
             streams[name] = InputStream(topic.fields, topic.kind.is_camera, topic.kind.is_video)
         self.timing = InputTiming(streams, self._clock.name, "timestamp", TIME)
-        schema = pa.schema([*self._clock.fields, *_OWN, *_KEYS])
+        schema = pa.schema([*self._clock.fields, *_OWN, *TOPIC_KEYS])
         return Recording(self.name, schema, self._clock.videos), self._episodes()
 
     def _episodes(self) -> InputEpisodes:
@@ -159,7 +133,7 @@ class BagInput(Input):
 
     def _stream(self, topic: Topic) -> Stager:
         if topic.name not in self._streams:
-            self._streams[topic.name] = _TopicTable(topic, self._destination)
+            self._streams[topic.name] = TopicTable(topic.name, topic.fields, topic.videos, self._destination)
         return self._streams[topic.name].stager
 
     def _frames(self, clock: Readings, path: Path) -> Iterator[Chunk]:

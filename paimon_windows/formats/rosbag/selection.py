@@ -10,12 +10,13 @@ from itertools import chain
 from ...errors import TableError
 from ...table.info import Info
 from ...table.joins import Join
+from ...table.key_columns import BAG
 from ...table.scan.episodes import Selection
 from ...table.source import Source
 from ...writing.commits import companions
 from ...writing.commits.destination import Destination
 from ..reshaping.plan import MADE_OF
-from ..result import BAG, TIME
+from ..result import TIME
 
 
 def with_topics(source: Source, also: Collection[str] = ()) -> Selection:

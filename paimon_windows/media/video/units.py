@@ -58,6 +58,11 @@ def units_of(codec: str, extradata: bytes, data: bytes | memoryview) -> Iterator
         start += len(unit) + length_bytes
 
 
+def slices_of(codec: str, extradata: bytes, data: bytes | memoryview) -> list[memoryview]:
+    """The units of a packet that hold its picture."""
+    return [unit for kind, unit in units_of(codec, extradata, data) if kind in _KINDS[codec].slices]
+
+
 def read_head(codec: str, extradata: bytes, data: bytes | memoryview) -> Head:
     kinds = _KINDS[codec]
     parameters = b""

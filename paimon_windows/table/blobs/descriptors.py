@@ -44,6 +44,10 @@ class FramePlace(NamedTuple):
     index_offset: int
     index_length: int
 
+    @property
+    def video(self) -> Video:
+        return Video(self.uri, self.offset, self.length, self.index_offset, self.index_length)
+
 
 Place = BlobPlace | FramePlace
 

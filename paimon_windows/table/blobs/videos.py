@@ -75,7 +75,7 @@ class Camera:
 
     def shots(self, places: Sequence[FramePlace]) -> Iterator[tuple[Cutter | None, list[int]]]:
         """Divides an episode's rows by their video, which is None for nulls, and gives the numbers of their frames."""
-        for video, rows in groupby(places, _video_of):
+        for video, rows in groupby(places, lambda place: place.video):
             numbers = [row.frame for row in rows]
             if video.uri:
                 yield self._cutter(video), numbers
@@ -87,7 +87,3 @@ class Camera:
             file = UncachedVideo(self._files, video)
             self._latest = (video, Cutter(open_video(self._files.snapshot, file, self._files.read_one)))
         return self._latest[1]
-
-
-def _video_of(place: FramePlace) -> Video:
-    return Video(place.uri, place.offset, place.length, place.index_offset, place.index_length)

@@ -53,6 +53,7 @@ class Change:
     new_rows: int = 0  # that get row ids
     is_compaction: bool = False
     relisting: Relisting | None = None
+    own_paths: Sequence[str] = ()  # of further files that were written for this very snapshot, and that its notes name
 
 
 class Prepared(NamedTuple):
@@ -312,6 +313,7 @@ def prepare(table: PaimonTable, last: PaimonSnapshot | None, change: Change, use
 
     paths = [_path_of(table, name) for name in (base_list, delta_list, *writer.names)]
     paths += [data_files.index_path(table, entry) for entry in change.index_added]
+    paths += change.own_paths
     data_paths = _staged_paths(table, change)
     durability.sync_files([*paths, *data_paths])
     now = storage_times.written_at(table, _path_of(table, delta_list))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import pyarrow as pa
@@ -15,34 +15,46 @@ from ...table.paimon.types import DataFile
 from ...table.paimon.video_writer import VideoWriter
 from ..commits.open_table import OpenTable
 from ..recording import Clip
+from .derived_files import DerivedFiles
 
 _BATCH_BYTES = 4 << 20
 _COPY_BYTES = 512 << 20
 
 
 class PartWriter:
-    def __init__(self, target: OpenTable, columns: Sequence[str]):
+    def __init__(self, target: OpenTable):
         self._target = target
         self._call = partial(target.call, "write to")
-        own_fields = [field for field in target.schema if field.name in columns]
-        self._schema = pa.schema(field for field in own_fields if field.name not in target.videos)
-        self._video_columns = sorted(target.videos.intersection(columns))
         self.parts: list[list[DataFile]] = []  # the files of each, with that of the ordinary columns first
 
         # Of the open part.
         self._writer: data_files.RowsWriter | None = None
+        self._columns: set[str] = set()
+        self._schema = pa.schema([])  # of those that `_writer` takes
         self._videos: dict[str, VideoWriter] = {}
+        self._derived: dict[str, DerivedFiles] = {}
         self._pending: list[pa.Table] = []
         self._pending_bytes = 0
         self._episodes: list[int] = []
 
+    def can_take(self, rows: pa.Table, clips: Mapping[str, Clip]) -> bool:
+        """All rows of a part have the same columns."""
+        return self._writer is None or self._columns == self._columns_of(rows, clips)
+
+    def _columns_of(self, rows: pa.Table, clips: Mapping[str, Clip]) -> set[str]:
+        return {*rows.column_names, *clips}.intersection(self._target.schema.names)
+
     def write(self, rows: pa.Table, clips: Mapping[str, Clip]) -> None:
         """`rows` has the columns that are no video, and `clips` the others. Both wait until there is enough to do."""
         if self._writer is None:
-            self._call(self._begin_part)
+            self._call(partial(self._begin_part, self._columns_of(rows, clips)))
+        episode = rows[EPISODE][0].as_py()
         for column, writer in self._videos.items():
             writer.add(*clips[column])
-        self._episodes.append(rows[EPISODE][0].as_py())
+        for column, files in self._derived.items():
+            self._call(partial(files.add, episode, rows[column]))
+        rows = rows.select(self._schema.names)
+        self._episodes.append(episode)
         self._pending.append(rows)
         self._pending_bytes += rows.nbytes
         if self._pending_bytes >= _BATCH_BYTES:
@@ -50,15 +62,26 @@ class PartWriter:
         if sum(writer.pending_bytes for writer in self._videos.values()) >= _COPY_BYTES:
             self._copy_videos_beside(self._hand_over, is_last=False)
 
-    def _begin_part(self) -> None:
-        self._writer = data_files.new_writer(self._target.table, self._schema.names)
-        self._videos = {column: VideoWriter(self._writer, column) for column in self._video_columns}
+    def _begin_part(self, columns: set[str]) -> None:
+        target = self._target
+        fields = [field for field in target.schema if field.name in columns and field.name not in target.videos]
+        derived = [field for field in fields if field.name in target.derivations and field.type == pa.large_binary()]
+        self._columns = columns
+        self._schema = pa.schema(field for field in fields if field not in derived)
+        self._writer = data_files.new_writer(target.table, self._schema.names)
+        self._videos = {column: VideoWriter(self._writer, column) for column in sorted(target.videos & columns)}
+        self._derived = {field.name: DerivedFiles(target.table, field.name) for field in derived}
+
+    def copy_videos(self) -> None:
+        """Those that are waiting."""
+        if self._videos:
+            self._copy_videos_beside(lambda: None, is_last=False)
 
     def _hand_over(self) -> None:
         """Several episodes at once, as each call costs pypaimon more than copying a short video does."""
         if self._writer is None or not self._pending:
             return
-        rows = pa.concat_tables(self._pending).select(self._schema.names).combine_chunks()
+        rows = pa.concat_tables(self._pending).combine_chunks()
         self._pending = []
         self._pending_bytes = 0
         self._writer.write_arrow(rows.cast(self._schema))
@@ -80,19 +103,24 @@ class PartWriter:
             files.extend(data_files.finished_files(self._target.table, rows_writer, self._schema.names))
 
         self._copy_videos_beside(write_rows, is_last=True)
-        for writer in self._videos.values():
+        for writer in self._side_writers:
             files += self._call(writer.finish)
         data_files.note_bounds(self._target.table, files[0], pa.table({EPISODE: self._episodes}), EPISODE)
         self._writer = None
         self._videos = {}
+        self._derived = {}
         self._episodes = []
+
+    @property
+    def _side_writers(self) -> list[VideoWriter | DerivedFiles]:
+        return [*self._videos.values(), *self._derived.values()]
 
     def abort(self) -> None:
         """Deletes the files, as far as the storage allows."""
         table = self._target.table
 
         def delete() -> None:
-            for writer in self._videos.values():
+            for writer in self._side_writers:
                 writer.abort()
             if self._writer is not None:
                 self._writer.abort()

@@ -22,6 +22,8 @@ from ..commits.destination import Destination
 from ..commits.episode_commit import staged_paths
 from ..commits.open_table import OpenTable
 from ..commits.staged import Numbers, StagedEpisodes
+from ..identity.episode_digest import EpisodeDigest
+from ..identity.hashing import EpisodeHasher
 from ..recording import Chunk, EpisodesAndFindings, Findings, Recording
 from .part_files import PartWriter
 from .parts import Part
@@ -115,22 +117,31 @@ class Stager:
         self._numbers = _next_numbers(table, recording)
         (table or target).require_exclusive()
 
-        self._writer = PartWriter(target, recording.schema.names)
+        self._writer = PartWriter(target)
         self._part = Part()
+        self._hasher = EpisodeHasher(recording, before.schema)
+        self._digests: list[EpisodeDigest] = []
         self._episode_count = 0
         self._frame_count = 0
 
     def add(self, chunks: Iterable[Chunk]) -> None:
         """Writes one episode."""
+        is_take = not self._recording.is_import
+        if is_take:
+            chunks = self._hasher.watching(chunks)
         length = 0
         for values, clips in chunks:
-            if self._part.ends_before(clips, starts_episode=length == 0):
+            rows = _without_null_vectors(self._with_keys(values, first_frame=length))
+            if self._part.ends_before(clips, starts_episode=length == 0) or not self._writer.can_take(rows, clips):
                 self._writer.end_part()
                 self._part = Part()
-            rows = self._with_keys(values, first_frame=length)
             self._writer.write(rows, clips)
             self._part.add(rows, clips)
             length += len(rows)
+        if is_take:
+            self._digests.append(self._hasher.finish())
+        if self._recording.is_copy:  # whose videos are temporary files
+            self._writer.copy_videos()
         self._episode_count += 1
         self._frame_count += length
 
@@ -144,6 +155,8 @@ class Stager:
 
     def finish(self, findings: Findings) -> StagedEpisodes:
         self._writer.end_part()
+        if self._digests:
+            findings = replace(findings, digests=tuple(self._digests))
         recording, numbers = _with_tasks(self._recording, self._numbers, findings.more_tasks)
         return StagedEpisodes(
             id=uuid.uuid4().hex[:16],
@@ -160,6 +173,12 @@ class Stager:
     def abort(self) -> None:
         """Deletes the files, as far as the storage allows."""
         self._writer.abort()
+
+
+def _without_null_vectors(rows: pa.Table) -> pa.Table:
+    """Arrow cannot read one back from Parquet, so such rows get files that lack the column."""
+    vectors = [field.name for field in rows.schema if pa.types.is_fixed_size_list(field.type)]
+    return rows.drop_columns([name for name in vectors if rows[name].null_count == len(rows)])
 
 
 def _with_tasks(recording: Recording, numbers: Numbers, more: Mapping[int, str]) -> tuple[Recording, Numbers]:

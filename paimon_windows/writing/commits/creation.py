@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pyarrow as pa
+
 from ...errors import TableError
 from ...table.info import Info, info_options
 from ..recording import Recording
@@ -50,7 +52,7 @@ def create_table(destination: Destination, recording: Recording, info: Info) -> 
     options = options_for(destination, recording)
     if recording.has_info:
         options |= info_options(info)
-    destination.create(recording.schema, options, _COMMENT)
+    destination.create(pa.schema(fields.without_stored_frames(recording)), options, _COMMENT)
     return OpenTable.open(destination)
 
 

@@ -15,6 +15,7 @@ from ...table.notes import Notes, Stamps
 from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
 from ...table.paimon.types import DataFile, IndexEntry, ManifestEntry
+from ..identity import ledger
 from . import companions, lineage, table_info, totals
 from .commit import Commit
 from .open_table import OpenTable
@@ -36,6 +37,7 @@ def commit_edits(table: OpenTable, edits: Sequence[StagedEdit], sender: Commit) 
     after = sender.run(partial(_plan, edits), table)
     if edits[0].action == "delete":
         totals.remember_next_numbers(after)
+        ledger.keep_head(after)
     return after
 
 

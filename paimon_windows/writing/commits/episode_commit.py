@@ -19,10 +19,12 @@ from ...table.paimon import data_files
 from ...table.paimon.manifests import Change
 from ...table.paimon.types import DataFile
 from ...table.versions import Version
+from ..identity import ledger
 from . import companions, creation, fields, lineage, new_files, numbering, pictures, table_info, totals
 from .commit import Commit
 from .destination import Destination
 from .open_table import OpenTable
+from .rivals import Rivals
 from .staged import Numbers, StagedEpisodes
 
 # Each B-tree makes every later one cost more, so small appends share one. pypaimon scans the rows that have none.
@@ -47,6 +49,8 @@ def commit_episodes(destination: Destination, staged: Sequence[StagedEpisodes], 
     used = set(sender.staged_paths)
     after.delete_quietly([path for path in originals if path not in used])
     totals.remember_next_numbers(after)
+    if any(each.recording.is_import and each.findings.digests for each in staged):
+        ledger.keep_head(after)
     return after
 
 
@@ -121,16 +125,19 @@ class _Planner:
         self._table: OpenTable | None = None
         self._written: list[str] = []  # the paths of all copies
         self._copies: dict[str, tuple[Numbers, DataFile]] = {}  # the latest, by the name of the staged file
+        self._rivals = Rivals(staged)
 
     def plan(self, table: OpenTable) -> Change:
         _require_uncommitted(table, self._staged, self._checked)
         self._checked = table.version
         self._table = table
         before = totals.notes_of(table)
+        self._rivals.require_none(table, before)
         start = max(before.next_episode, *(each.recording.first_episode for each in self._staged))
         notes = replace(before, next_episode=start, tasks=None)
         end_row = table.next_row_id
         added = []
+        digests: ledger.Digests = {}
         for staged in self._staged:
             creation.require_fit(table, staged.recording, staged.may_extend)
             if not set(staged.recording.schema.names).issubset(table.schema.names):
@@ -143,6 +150,7 @@ class _Planner:
                 files[0] = self._with_numbers(table, staged, files[0], numbers)
                 added += files
                 end_row += files[0].row_count
+            digests |= dict(enumerate(staged.findings.digests, numbers.first_episode))
             notes = _with_more(notes, staged, tasks)
 
         index_added = []
@@ -154,7 +162,12 @@ class _Planner:
 
         changes = _changes_after(table, before, self._staged)
         notes = notes.after("append", range(start, notes.next_episode), changes=changes)
-        return Change(notes.properties, added, index_added=index_added, new_rows=end_row - table.next_row_id)
+        pages: list[str] = []
+        if digests:
+            head, pages = ledger.extended(table, ledger.head_of(table, before), digests)
+            notes = replace(notes, digests=head.text)
+        new_rows = end_row - table.next_row_id
+        return Change(notes.properties, added, index_added=index_added, new_rows=new_rows, own_paths=pages)
 
     def _with_numbers(self, table: OpenTable, staged: StagedEpisodes, file: DataFile, numbers: Numbers) -> DataFile:
         """A part's file of ordinary columns, or a copy with those numbers. Its cameras and vectors have none."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ import pyarrow as pa
 from ... import arguments
 from ...errors import TableError
 from ...table.column_descriptions import CAMERAS, WIDENED, ColumnDescription, parse_description
-from ...table.derived_columns import OPTIONAL
+from ...table.derived_columns import OPTIONAL, Derivation, StoredFrames, derivation_of
 from ...table.paimon import schemas
 from ...table.paimon.types import SchemaChange
 from ..recording import Recording
 from .open_table import OpenTable
 
 VIDEOS = "video-frame-field"  # the option that lists the video columns
+_NO_CAMERA = -1  # the id of no column
 
 
 def field_of(name: str, dtype: str, shape: Sequence[int] = (), description: str | None = None) -> pa.Field:
@@ -137,9 +139,16 @@ def require_same_columns(table: OpenTable, recording: Recording) -> None:
 
 def _refuse_computed_columns(table: OpenTable, recording: Recording) -> None:
     """Nothing says that the recording's values come from the table's model."""
-    for name in recording.schema.names:
-        if name not in table.derivations:
+    for field in recording.schema:
+        name = field.name
+        own = derivation_in(table, recording, field)
+        if name not in table.schema.names or own == table.derivations.get(name):
             continue
+        if own is not None:
+            raise TableError(
+                f"{recording.name} cannot be appended to {table}, whose {name!r} was not computed in the same way.",
+                remedy="Leave it out with skip= (--skip).",
+            )
         remedy = "Record it under another name, or remove the table's with drop_columns."
         if recording.is_import:
             remedy = "Leave it out with skip= (--skip), and call derive afterwards."
@@ -147,6 +156,20 @@ def _refuse_computed_columns(table: OpenTable, recording: Recording) -> None:
             f"{recording.name} cannot be appended to {table}, as {name!r} is computed in the table, but recorded here.",
             remedy=remedy,
         )
+
+
+def derivation_in(table: OpenTable | None, recording: Recording, field: pa.Field) -> Derivation | None:
+    """That of a recording's column, as the table would note it. Stored frames go by the id of their camera there."""
+    derivation = derivation_of(_description(field))
+    if table is None or not isinstance(derivation, StoredFrames):
+        return derivation
+    camera = table.table.field_dict.get(recording.stored_cameras[field.name])
+    return replace(derivation, camera_id=_NO_CAMERA if camera is None else camera.id)
+
+
+def without_stored_frames(recording: Recording) -> list[pa.Field]:
+    """A table can get those only once it has their cameras."""
+    return [field for field in recording.schema if field.name not in recording.stored_cameras]
 
 
 def _unshared_columns(table: OpenTable, recording: Recording) -> list[str]:
@@ -169,6 +192,8 @@ def _differing_columns(table: OpenTable, recording: Recording) -> list[str]:
         if own.name not in table.schema.names:
             continue
         stored = table.schema.field(own.name)
+        if recording.is_copy and can_widen(stored, own.type):
+            continue
         theirs = _meaning(stored)
         ours = _meaning(own)
         if theirs is None or ours is None or theirs == ours:
@@ -188,11 +213,22 @@ def _stored_as(field: pa.Field, videos: Collection[str]) -> str:
 def with_columns_of(table: OpenTable, recording: Recording) -> OpenTable:
     """The table to write the recording's files through. Its own columns stay as they are until the commit."""
     added = [field for field in recording.schema if field.name not in table.schema.names]
-    if not added:
+    kept = [_with_room(field, recording) for field in table.schema]
+    if not added and kept == list(table.schema):
         return table
     options = table.options | _video_option(table, recording.videos)
-    draft = table.destination.draft(pa.schema([*table.schema, *added]), options, table.table)
+    draft = table.destination.draft(pa.schema([*kept, *added]), options, table.table)
     return OpenTable(table.destination, draft, None)
+
+
+def _with_room(stored: pa.Field, recording: Recording) -> pa.Field:
+    """A table's column as `make_room` will leave it."""
+    if not recording.is_copy or stored.name not in recording.schema.names:
+        return stored
+    own = recording.schema.field(stored.name)
+    if can_widen(stored, own.type):
+        return stored.with_type(own.type)
+    return stored.with_nullable(stored.nullable or own.nullable)
 
 
 def _video_option(table: OpenTable, videos: Collection[str]) -> dict[str, str]:
@@ -203,8 +239,18 @@ def _video_option(table: OpenTable, videos: Collection[str]) -> dict[str, str]:
 
 def make_room(table: OpenTable, recording: Recording) -> OpenTable:
     """Adds the columns that only the recording has, and lets those be null that it lacks."""
-    lacking = [name for name in table.schema.names if name not in recording.schema.names]
-    return alter(table, list(recording.schema), recording.videos, lacking)
+    nullable = []
+    for field in table.schema:
+        if field.name not in recording.schema.names or _with_room(field, recording).nullable:
+            nullable.append(field.name)
+    table = alter(table, without_stored_frames(recording), recording.videos, nullable)
+
+    stored_frames = []
+    for field in map(recording.schema.field, recording.stored_cameras):
+        derivation = derivation_in(table, recording, field)
+        assert isinstance(derivation, StoredFrames)
+        stored_frames.append(field.with_metadata({"description": derivation.description}))
+    return alter(table, stored_frames)
 
 
 def alter(

@@ -39,8 +39,9 @@ def renumbered(rows: pa.Table, recording: Recording, old: Numbers, new: Numbers)
         keys = [key_of(kind)]
         if kind == "tasks":
             keys += recording.task_columns
-        for key in keys:
-            columns[key] = replaced(rows[key], moves)
+        for key in set(keys).intersection(columns):
+            moved = replaced(rows[key].fill_null(0), moves)
+            columns[key] = pa.array(moved, mask=np.asarray(rows[key].is_null()))
     return pa.table(columns)
 
 

@@ -89,6 +89,7 @@ def _scanned(frames: OpenTable) -> Notes:
         frames=frame_count,
         tasks=tasks.version if tasks else None,
         changes=Changes(stamps_without_notes(frames.snapshot), pictures=pictures),
+        digests=earlier.digests,
     )
 
 

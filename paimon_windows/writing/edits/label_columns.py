@@ -64,7 +64,7 @@ def require_settable(table: OpenTable, field: pa.Field, values: pa.Array) -> Non
         raise TableError(f"{table} has an index of {name!r}, which a label would outdate.", remedy="Drop that first.")
     fitted(values, field)
     if exists and field.type != table.schema.field(name).type:
-        _require_exact_as_floats(table, name)
+        require_exact_as_floats(table, name)
 
 
 def require_apart_from_computed(table: OpenTable, name: str) -> None:
@@ -90,7 +90,7 @@ def is_indexed(table: OpenTable, name: str) -> bool:
     return False
 
 
-def _require_exact_as_floats(table: OpenTable, name: str) -> None:
+def require_exact_as_floats(table: OpenTable, name: str) -> None:
     """A column of integers that gets a fraction becomes one of floats, which must not round the earlier labels."""
     for group in table.contents.groups():
         if name not in held_columns(table, [group]):

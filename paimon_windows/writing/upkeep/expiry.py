@@ -14,6 +14,7 @@ from ...table import versions
 from ...table.small_files import has_editable_layout
 from ..commits.destination import Destination
 from ..commits.open_table import OpenTable, despite_expiry
+from ..identity.recovery import remember_before_expiry
 from . import history
 from .forgetting.topics import forget_topics
 from .sweep import Freed, Sweep
@@ -57,6 +58,8 @@ def expire(
         if not dry_run:
             each.require_exclusive()
 
+    if not dry_run:
+        remember_before_expiry(opened)
     if not dry_run and has_editable_layout(opened.table):
         forget_topics(opened)  # while the versions that tell which bags were deleted are still there
 

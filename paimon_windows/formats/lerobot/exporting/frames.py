@@ -15,6 +15,7 @@ from ....errors import DataError
 from ....table.blobs.descriptors import Place
 from ....table.blobs.reader import BlobReader
 from ....table.column_descriptions import describe
+from ....table.key_columns import BAG
 from ....table.lerobot import TASK
 from ....table.numbers import is_binary, number_dtype
 from ....table.scan.episodes import Episode, Rows, Selection
@@ -25,7 +26,7 @@ from ...reshaping.episodes import InputEpisode, InputTiming
 from ...reshaping.options import Reshaping
 from ...reshaping.plan import FeaturePlan
 from ...reshaping.step import Reshaper, notes_on
-from ...result import BAG, TIME
+from ...result import TIME
 from ...rosbag.flaws import require_no_flaw
 from ..features import Feature, declared_feature
 from ..names import ACTION, STATE, is_for_policy

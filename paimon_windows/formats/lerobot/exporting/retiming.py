@@ -40,7 +40,7 @@ class Retimer:
 
     def retimed(self, episode: Episode, rows: Rows) -> Retimed | None:
         """None if its frames are on that clock already, or if nothing says otherwise."""
-        times = self._times(len(episode.frames), rows)
+        times = self.times(len(episode.frames), rows)
         if times is None:
             return None
         chunk = Chunk({_PLACE: pa.array(np.arange(len(times))), TIME: pa.array(times)}, {})
@@ -48,7 +48,8 @@ class Retimer:
         table = pa.concat_tables(pa.table(values) for values, _ in self._reshaper.chunks(own))
         return Retimed(table[_PLACE].to_numpy(), table[TIME].combine_chunks())
 
-    def _times(self, count: int, rows: Rows) -> np.ndarray | None:
+    def times(self, count: int, rows: Rows) -> np.ndarray | None:
+        """Those of an episode's frames in nanoseconds, unless they are on that clock already."""
         is_of_bags = self._time_column == TIME
         seconds = None
         if self._time_column is not None:

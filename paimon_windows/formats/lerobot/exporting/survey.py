@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from .... import arguments, runtime
 from ....errors import ArgumentError
-from ....table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
+from ....table.key_columns import EPISODE, FRAME, INDEX, SOURCE_EPISODE, TASK_INDEX, TIMESTAMP
 from ....table.lerobot import TASK
 from ....table.scan.episodes import Rows
 from ...intake import is_within
 from ...rosbag.selection import lacking_topics
 from ..features import KEYS
-from ..names import SOURCE_EPISODE, claim_camera_name, claim_name, feature_names, lacks_camera_name, policy_names
+from ..names import claim_camera_name, claim_name, feature_names, lacks_camera_name, policy_names
 from .columns import ColumnSurvey
 from .features import ExportedFeature, values_of
 from .frames import ExportedEpisode, ExportedFrames

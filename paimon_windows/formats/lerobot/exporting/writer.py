@@ -18,11 +18,11 @@ from ....media.images.decoding import decode_image
 from ....media.options import BadValue, ImageOptions
 from ....runtime import machine
 from ....table.blobs.descriptors import FramePlace
-from ....table.key_columns import EPISODE, FRAME, INDEX, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
+from ....table.key_columns import EPISODE, FRAME, INDEX, SOURCE_EPISODE, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
 from ....table.scan.episodes import Rows
 from ....writing.recording import Chunk, Clip
 from ..features import Feature
-from ..names import SOURCE_EPISODE, is_for_policy
+from ..names import is_for_policy
 from .arrays import to_column, with_marks
 from .cameras import CameraWriter
 from .features import IMAGE, ExportedFeature, shifted_messages, values_of

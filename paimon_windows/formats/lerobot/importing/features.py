@@ -13,6 +13,7 @@ from .... import arguments
 from ....errors import ArgumentError, DataError
 from ....table.column_descriptions import describe
 from ....table.key_columns import FRAME, INDEX
+from ....table.lerobot import task_prefix
 from ....writing.commits.fields import field_of
 from ..features import KEYS, TEXTS, Feature
 from . import language
@@ -79,7 +80,7 @@ def list_features(folder: Folder, skip: Sequence[str]) -> dict[str, ImportedFeat
 
 def task_columns(folder: Folder, features: Mapping[str, ImportedFeature]) -> list[str]:
     """GR00T's annotations, which are numbers from the list of tasks."""
-    prefix = "annotation." if folder.has(MODALITY) else "annotation.human."
+    prefix = task_prefix(has_modality=folder.has(MODALITY))
     single_integers = [name for name, feature in features.items() if "int" in feature.dtype and not feature.value_shape]
     return [name for name in single_integers if name.startswith(prefix)]
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ....errors import DataError
 from ....table.info import Info
-from ....table.key_columns import EPISODE, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
+from ....table.key_columns import EPISODE, SOURCE_EPISODE, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
 from ....table.statistics.entries import Entries
 from ....writing.appends.staging import Before
 from ....writing.commits.fields import optional
@@ -24,7 +24,6 @@ from ...intake import Intake, warn
 from ...reshaping.episodes import InputEpisode, InputEpisodes, InputTiming
 from ...spool import Spool
 from ..features import KEYS
-from ..names import SOURCE_EPISODE
 from .depth import require_same_scales
 from .details import detail_schema, read_details
 from .episodes import ListedEpisode, list_episodes

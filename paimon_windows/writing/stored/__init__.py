@@ -1,0 +1,1 @@
+"""Reads a table's episodes back into the form in which staging takes them, for copies and for digests."""
