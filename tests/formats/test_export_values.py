@@ -185,3 +185,26 @@ def test_another_fps_keeps_the_speed(tmp_path, column, unit):
         assert "another speed" not in said and f"even clock of {fps} fps" in result.notes[0]
     assert export(usual, tmp_path / "own", fps=30)[0].frames == 90
     assert export(table, tmp_path / "without", fps=10, skip=column)[0].frames == 270
+
+
+@pytest.mark.parametrize("format", ["3.0", "2.1"])
+def test_a_policy_gets_floats_as_lerobot_rounds_its_statistics_otherwise(tmp_path, format):
+    table = tmp_path / "robots.db" / "keys"
+    frames = [
+        {"action": np.int64([step, 2**40 + 1]), "observation.touch": step > 0, "observation.ns": 2**60, "count": step}
+        for step in range(3)
+    ]
+    with pw.EpisodeWriter(table, fps=10) as robot:
+        for frame in frames:
+            robot.add_frame(frame)
+        robot.end_episode()
+    pw.derive(table, "observation.map", lambda batch: np.full((3, 200), 255, np.uint8), columns=["count"])
+    export(table, tmp_path / "out", format=format)
+
+    features = meta(tmp_path / "out", "info.json")["features"]
+    dtypes = [features[name]["dtype"] for name in [*frames[0], "observation.map"]]
+    expected = {"3.0": "float64 float32 int64 int64 float32", "2.1": "int64 bool int64 int64 uint8"}
+    assert dtypes == expected[format].split()
+    for frame, row in zip(frames, read_folder(tmp_path / "out"), strict=True):
+        assert all(np.array_equal(row[name], value) for name, value in frame.items())
+        assert np.array_equal(row["observation.map"], [255] * 200)

@@ -41,6 +41,10 @@ class ExportedFeature:
     def change_dtype(self, dtype: str) -> None:
         self.declared = replace(self.declared, dtype=dtype)
 
+    def make_floats(self) -> None:
+        """Gives numbers the smallest dtype of 32 bits or more that holds them and has fractions."""
+        self.change_dtype(np.promote_types(self.dtype, np.float32).name)
+
     def measured(self) -> Feature:
         """As the dataset describes it."""
         assert self.shape is not None
@@ -62,8 +66,8 @@ class ExportedFeature:
         if self.derived.dtype == "bfloat16":  # the upper half of a float32
             values = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
         else:
-            values = np.frombuffer(data, np.dtype(self.dtype).newbyteorder("<"))
-        return values.reshape(len(blobs), *self.measured().shape)
+            values = np.frombuffer(data, np.dtype(self.derived.dtype).newbyteorder("<"))
+        return values.astype(self.dtype, copy=False).reshape(len(blobs), *self.measured().shape)
 
 
 def values_of(rows: Rows, column: str) -> pa.Array:

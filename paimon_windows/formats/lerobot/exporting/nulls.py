@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from .... import arguments
 from ....errors import ArgumentError
 from ....table.key_columns import SUBTASK_INDEX
@@ -25,7 +23,7 @@ def settle_nulls(features: Iterable[ExportedFeature], episodes: Sequence[Episode
         raise _lacking_error(refused, episodes)
     for feature in with_nulls:
         if feature.declared.is_number and feature.column != SUBTASK_INDEX:
-            feature.change_dtype(np.promote_types(feature.dtype, np.float32).name)
+            feature.make_floats()
 
 
 def _need_for_all_frames(feature: ExportedFeature) -> str | None:

@@ -15,7 +15,7 @@ from ....table.scan.episodes import Rows
 from ...intake import is_within
 from ...rosbag.selection import lacking_topics
 from ..features import KEYS
-from ..names import claim_camera_name, claim_name, feature_names, lacks_camera_name, policy_names
+from ..names import claim_camera_name, claim_name, feature_names, is_policy_feature, lacks_camera_name, policy_names
 from .columns import ColumnSurvey
 from .features import ExportedFeature, values_of
 from .frames import ExportedEpisode, ExportedFrames
@@ -68,6 +68,9 @@ def survey_export(frames: ExportedFrames, format: str, fps: float | None, skip: 
         features.pop(TIMESTAMP, None)  # the dataset's own say the same
     _give_names(features, frames, format, is_renumbered)
     settle_nulls(features.values(), keys)
+    for feature in features.values():
+        if format != "2.1" and _would_round_statistics(feature):
+            feature.make_floats()
     left_out = {column: reason for column, reason in out_of_reach.items() if column not in skip} | columns.left_out
     return ExportSurvey(len(keys), count, rate.fps, is_renumbered, tasks, features, left_out, rate.drifts)
 
@@ -145,6 +148,12 @@ def _give_names(
     for feature in features.values():
         if feature.lacking:
             feature.null_name = claim_name(f"{feature.name}_is_null", taken)
+
+
+def _would_round_statistics(feature: ExportedFeature) -> bool:
+    """Under `lerobot-train`. Numbers that are too long for a float stay as they are all the same."""
+    has_whole_numbers = feature.declared.for_normalising() != feature.declared
+    return is_policy_feature(feature.name) and has_whole_numbers and not feature.has_long_integers
 
 
 def _no_fps(frames: ExportedFrames, mean_fps: float | None) -> ArgumentError:
