@@ -29,6 +29,7 @@ _OPEN_PARTS = 32
 _FETCHING_THREADS = 4
 _FETCHED_WINDOWS = 512  # that each of those takes at a time
 _PACES_FETCHED = 3  # beyond the steps that the workers have, where room is short
+_PACES_CLOSING = 2  # until what has closed is deleted: one to the next round of upkeep, and one for that round
 _LOOKS_BACK = 8  # how often within the fetched steps a miss may have them all looked at again
 _FAULTS = (PaimonWindowsError, OSError, MemoryError)  # of the data, the storage or the machine
 
@@ -45,8 +46,8 @@ def _pace(schedule: Schedule) -> int:
 def opening_of(reader: Reader, schedule: Schedule, steps_ahead: int) -> OpenWindows:
     """What is open at a few moments of the schedule, with what waits to be deleted and what the workers read ahead."""
     pace = _pace(schedule)
-    opened = _open_at_moments(reader, schedule, steps_ahead + 2 * pace)
-    fetched = _open_at_moments(reader, schedule, steps_ahead + (_PACES_FETCHED + 1) * pace)
+    opened = _open_at_moments(reader, schedule, steps_ahead + _PACES_CLOSING * pace)
+    fetched = _open_at_moments(reader, schedule, steps_ahead + (_PACES_FETCHED + _PACES_CLOSING) * pace)
 
     world_size = schedule.share.world_size
     ranks_here = min(world_size, ranks_on_node(world_size))

@@ -143,6 +143,12 @@ def test_a_page_has_several_pieces_of_small_values_and_part_of_one_of_large(tmp_
     assert len(list((tmp_path / "cache").rglob("page-*"))) == count
 
 
+def test_a_first_file_without_values_does_not_make_pages_large(tmp_path, as_if_remote):
+    path = write(tmp_path, by_episode(2, 240), lambda episode, frame: value(episode, frame, 16_000) * episode)
+    dataset(path, pw.Cache(tmp_path / "cache"), (0,))[240:]
+    assert len(list((tmp_path / "cache").rglob("page-*"))) == 8
+
+
 def swap(path, rng):
     path.write_bytes(rng.choice(sorted(path.parent.glob("page-*"))).read_bytes())
 

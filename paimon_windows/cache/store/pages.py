@@ -68,15 +68,16 @@ class Pages:
 
     @cached_property
     def _value_bytes(self) -> float:
-        """Of a usual record. It goes by the column's first file, so that no append changes the pages."""
+        """Of a usual record. It goes by the column's first file with values, so that no append changes the pages."""
         if self._column in self._store.snapshot.external_blobs:
             return self._sampled_bytes()
         for each in self._store.splits:
             sectioned = each.split.sectioned.get(self._column)
             if sectioned is not None:
                 for section in sectioned.sections:
-                    if section.path:
-                        return section.size / (section.stop - section.start)
+                    row_bytes = section.size / max(1, section.stop - section.start)
+                    if section.path and row_bytes > 2 * _RECORD_BYTES:  # else its values may be nulls, or empty
+                        return row_bytes
             elif self._column in each.split.side_bytes:
                 return each.split.side_bytes[self._column] / each.split.stored_rows
         return _RECORD_BYTES
