@@ -20,6 +20,7 @@ from . import (
     lerobot_train,
     options,
     recording,
+    reviewing,
     scale,
     single_appends,
     tables,
@@ -47,6 +48,7 @@ _SELF_CONTAINED = {
     "import": importing,
     "import-bags": importing_bags,
     "recording": recording,
+    "reviewing": reviewing,
     "single-appends": single_appends,
     "upkeep": upkeep,
 }
