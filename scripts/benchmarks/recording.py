@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,6 @@ from .measuring import isolated, summary
 from .s3 import S3
 from .tables import median_text, table_text
 from .video.shapes import CAMERAS, FPS, HEIGHT, JOINTS, LENGTH, WIDTH
-from .video.sides import installed
 
 TITLES = {
     "av1": "`EpisodeWriter`, AV1",
@@ -185,7 +185,7 @@ def outbox_round(videos: Path, folder: Path) -> dict[str, float]:
 def run(directory: Path, rounds: int) -> dict[str, Any]:
     fetch_debian("opencv-doc", VIDEOS, directory / "videos")
     sides = list(_OUR_OPTIONS)
-    if installed(["lerobot"]):
+    if find_spec("lerobot"):
         sides += _LEROBOT_OPTIONS
     folder = directory / "recording"
     runs: dict[str, list[dict[str, float]]] = {side: [] for side in sides}

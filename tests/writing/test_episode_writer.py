@@ -16,6 +16,7 @@ from pypaimon.filesystem.local_file_io import LocalFileIO
 
 import paimon_windows as pw
 from paimon_windows.writing.recorder import takes, tracks
+from paimon_windows.writing.recorder.picture_buffers import PictureBuffers
 from tests.formats.test_import_hdf5 import write_aloha
 from tests.support.episodes import (
     FAST,
@@ -79,6 +80,15 @@ def test_every_kind_of_value_comes_back_as_it_was_when_it_was_added(arm, monkeyp
     for sample, values in zip(dataset[:], wanted, strict=True):
         values |= {"still": values["still"].transpose(2, 0, 1), "one": values["one"][0]}
         assert [name for name in values if not np.array_equal(sample[name][0], values[name])] == []
+
+
+def test_a_pictures_memory_is_used_again_only_once_nothing_refers_to_it():
+    buffers = PictureBuffers()
+    pictures = [noise(seed, (4, 6, 3), np.uint16).astype(">u2")[:, :: 1 - seed % 2 * 2] for seed in range(9)]
+    rows = [buffers.copy_of(picture)[1] for picture in pictures]
+    assert all(np.array_equal(row, picture[1]) for row, picture in zip(rows, pictures, strict=True))
+    address = rows.pop().base.ctypes.data
+    assert buffers.copy_of(pictures[0]).ctypes.data == address
 
 
 WRONG = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from ..commits.table_info import is_same_fps
 from ..edits import label_rows
 from ..outbox.known_tables import KnownTable
 from .frame_values import ColumnKind
+from .picture_buffers import PictureBuffers
 
 _TEXT = ColumnKind.new(TASK, "", is_video=False, names=None)
 _SECONDS = ColumnKind.new(TIMESTAMP, 0.0, is_video=False, names=None)  # which holds a clock's, whatever the table does
@@ -44,6 +46,7 @@ class FrameChecker:
         self._videos = videos
         self._names = names
         self._fields: dict[str, pa.Field] = {}
+        self._buffers: dict[str, PictureBuffers] = defaultdict(PictureBuffers)
         self._numbers_tasks = True
         self._takes_seconds = fps is not None  # whether `timestamp` is the frame's time, and not just any column
         if table is not None:
@@ -135,7 +138,7 @@ class FrameChecker:
         return ColumnKind.new(name, value, is_video, self._names.get(name))
 
     def _checked(self, values: Mapping[str, Any], kinds: Kinds) -> CheckedFrame:
-        copies = {name: kind.checked(values[name]) for name, kind in kinds.items()}
+        copies = {name: kind.checked(values[name], self._buffers[name].copy_of) for name, kind in kinds.items()}
         if self._takes_seconds and TIMESTAMP in copies and not math.isfinite(copies[TIMESTAMP].item()):
             raise ArgumentError(
                 f"{TIMESTAMP!r} is {copies[TIMESTAMP].item()}.", remedy="Give the frame's time in seconds."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,13 +47,6 @@ def _spelled(value: object) -> str:
     if isinstance(value, np.ndarray):
         return f"{value.dtype.name} {value.shape}"
     return f"a {type(value).__name__}"
-
-
-def _copy_of(picture: np.ndarray) -> np.ndarray:
-    """NumPy's own lets go of the interpreter's lock, and a busy thread would keep that for 5 ms."""
-    if not picture.flags.c_contiguous:
-        return picture.copy()
-    return np.frombuffer(bytearray(picture.data), picture.dtype).reshape(picture.shape)
 
 
 def _is_rgb(value: object) -> bool:
@@ -112,7 +105,7 @@ class ColumnKind:
         described = fields.described(self.field)
         return {"dtype": self.dtype, "shape": list(self.shape), "names": described.names if described else None}
 
-    def checked(self, given: Any) -> Any:
+    def checked(self, given: Any, copy_picture: Callable[[np.ndarray], np.ndarray] = np.ndarray.copy) -> Any:
         """A copy of the value that nothing else refers to."""
         if self.dtype == "other":
             return self._checked_arrow(given)
@@ -121,7 +114,7 @@ class ColumnKind:
             if self.dtype in NUMBERS and (value.shape or _SINGLE) == self.shape:
                 return self._checked_numbers(value)
             if self.dtype in CAMERAS and self._takes_picture(value):
-                return _copy_of(value)
+                return copy_picture(value)
         elif isinstance(value, str) and self.dtype == "string":
             return self._checked_text(value)
         elif isinstance(value, bytes) and self.dtype in ("bytes", "image"):
