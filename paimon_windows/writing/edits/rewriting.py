@@ -60,7 +60,7 @@ class Rewriting:
         """Makes one group of pieces that follow each other. `is_live` has an entry for each of their rows."""
         name_prefix = None
         if are_side_files_erased and not is_live.all():
-            name_prefix = emptied_prefix(np.count_nonzero(~is_live))
+            name_prefix = emptied_prefix(int(np.count_nonzero(~is_live)))
 
         def make_rows() -> pa.Table:
             return emptied(self._rows(pieces), is_live, self._table.schema)

@@ -47,7 +47,7 @@ def _forget(frames: OpenTable) -> None:
 
 def _bag_of_each_episode(topic: OpenTable) -> dict[int, int]:
     """A topic's table has an episode of its own for each bag."""
-    found = {}
+    found: dict[int, int] = {}
     for rows in topic.contents.live_rows([EPISODE, BAG]):
         pairs = rows.group_by([EPISODE, BAG], use_threads=False).aggregate([])
         found.update(zip(pairs[EPISODE].to_pylist(), pairs[BAG].to_pylist(), strict=True))
