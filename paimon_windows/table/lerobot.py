@@ -97,7 +97,8 @@ def task_join(source: Source, snapshot: Snapshot) -> Join | None:
         text = TASK
     join = Join(tasks, TASK_INDEX, columns=text)
     join.renamed = {text: TASK}
-    return source.opened(join)
+    has_noted_version = snapshot.notes is not None and snapshot.notes.tasks is not None
+    return source.opened(join, may_be_latest=source.follows_latest and has_noted_version)
 
 
 def tasks_at(tasks: Source, frames: Snapshot, opened: Snapshot | None = None) -> Snapshot | None:
@@ -112,7 +113,7 @@ def tasks_at(tasks: Source, frames: Snapshot, opened: Snapshot | None = None) ->
     try:
         return tasks.open_version(noted)
     except Expired:
-        # The number of a text is never taken back, so each later version has all that these frames need.
+        # A number never gets another text, and `task_join` finds a version that has all that these frames need.
         return None
     except TableError as error:
         raise TableError(

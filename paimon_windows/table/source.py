@@ -93,7 +93,7 @@ class Source:
         self.opened_at = time.monotonic()
         self._is_in_use = False
         self._choose(opened, snapshot_id, travelled)
-        self.joins = [self.opened(each) for each in joins]
+        self.joins = [self.opened(each, may_be_latest=self.follows_latest) for each in joins]
 
     def _choose(
         self, opened: PaimonTable, snapshot_id: int | None = None, travelled: PaimonSnapshot | None = None
@@ -142,8 +142,12 @@ class Source:
         for join in self.joins:
             join.source.settle()
 
-    def opened(self, join: Join) -> Join:
-        """The join with a `Source` for its table, under this one's pin."""
+    def opened(self, join: Join, may_be_latest: bool = False) -> Join:
+        """The join with a `Source` for its table, under this one's pin.
+
+        Args:
+            may_be_latest: Whether the latest version will do even of a companion, which saves some requests.
+        """
         source = join.source
         if not isinstance(source, Source):
             source = self.beside(source)
@@ -155,7 +159,8 @@ class Source:
         if not source.follows_latest:
             return join.with_source(source)
 
-        source = self.companion_of_its_time(source)
+        if not may_be_latest:
+            source = self.companion_of_its_time(source)
         if self.pin:
             table = source.location.open()
             if not source.follows_latest and source._snapshot is not None:
@@ -170,7 +175,7 @@ class Source:
     def companion_of_its_time(self, companion: Source) -> Source:
         """The same, or an earlier version if `compact` has since removed texts or topics that this one's rows need."""
         is_companion = companion.location.name.startswith(f"{self.location.name.rstrip('`')}__")
-        if self.follows_latest or self._snapshot is None or not is_companion:
+        if self._snapshot is None or not is_companion:
             return companion
         table = companion.location.open()
         find = partial(earlier_companions.snapshot_for, table, self._snapshot.id)

@@ -116,14 +116,14 @@ def assert_forgotten(arm, deleted, rows, cameras=("top", "wrist")):
 def test_nothing_is_left_of_an_imported_episode(arm, imported):
     before = read(arm, COLUMNS)  # which fills the cache
     small = read(arm, ["top"], decode={"top": SMALL})
-    version = pw.Source(arm).snapshot_id
-    subtasks = Metadata(source := pw.Source(arm), source.open()).subtasks()
+    source = pw.Source(arm)
+    subtasks = Metadata(source, source.open()).subtasks()
     pw.delete_episodes(arm, [1])
     latest = pw.compact(arm)
     pw.expire(arm)
-    earlier = pw.Source(arm, snapshot_id=version)
-    assert read(earlier, COLUMNS, **NO_CACHE) == before
-    assert Metadata(earlier, earlier.open()).subtasks() == subtasks
+    for earlier in (source, pw.Source(arm, snapshot_id=source.snapshot_id)):
+        assert read(earlier, COLUMNS, **NO_CACHE) == before
+        assert Metadata(earlier, earlier.open()).subtasks() == subtasks
 
     stored = files_in(arm.parent)
     assert (pw.compact(arm), files_in(arm.parent)) == (latest, stored)
@@ -266,6 +266,14 @@ def test_a_commit_that_was_planned_before_its_instruction_went_gets_a_new_number
     record(arm, [4], has_video=False)
     assert [row["task"] for row in assert_whole(arm, {0: 0, 2: 4}, has_video=False)][-1] == "task 1"
     assert sorted(row["__index_level_0__"] for row in companion(arm, "tasks")) == ["(removed 1)", "task 0", "task 1"]
+
+
+def test_a_label_that_was_staged_before_its_instruction_went_gets_a_new_number(tmp_path, monkeypatch):
+    record(arm := tmp_path / "robots.db/arm", [0, 1], has_video=False)
+    pw.delete_episodes(arm, [1])
+    before_the_commit(monkeypatch, lambda: upkeep(arm))
+    pw.set_labels(arm, {"episode_index": [0], "task": ["new words"]})
+    assert {row["task"] for row in assert_whole(arm, {0: 0}, has_video=False)} == {"new words"}
 
 
 def write_bags(folder, seeds):

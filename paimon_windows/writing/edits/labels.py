@@ -97,13 +97,17 @@ class _Labelling:
                 label_columns.require_apart_from_computed(table, name)
                 values[name] = label_columns.fitted(given, table.schema.field(name))
 
+        task_numbers = None  # which change if `compact` removes a text before the commit
+        if tasks_version is not None:
+            task_numbers = tuple(values[TASK_INDEX].unique().to_pylist())
+
         added: list[DataFile] = []
         removed: list[ManifestEntry] = []
         with runtime.progress("Labelling", len(labelled_groups), "files") as bar:
             for labelled in labelled_groups:
                 group = labelled.group
                 label_overlays.require_whole_vectors(table, labelled, values)
-                origin = (group.names_of_rows, table.version.schema_id, labelled.labels.tobytes())
+                origin = (group.names_of_rows, table.version.schema_id, labelled.labels.tobytes(), task_numbers)
                 make_rows = partial(label_overlays.overlay_rows, table, labelled, values)
                 added += self._edit.files(table, origin, group.first_row_id, make_rows)
                 removed += label_overlays.covered_entries(table, group, values)
