@@ -5,6 +5,7 @@ import io
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from click.testing import CliRunner
 import paimon_windows as pw
 from paimon_windows.cli.main import main
 from tests.support.episodes import FAST
+from tests.support.interference import storage_down
 from tests.support.programs import ROOT, finish, start, torchrun
 from tests.support.tables import Table, encode, noise
 
@@ -114,13 +116,18 @@ def test_commands_run(workplace):
     assert [result.exit_code for result in results] == [0] * 5, [result.output for result in results]
 
 
-def test_the_loop_of_recording_and_mending_goes_on_in_a_shell(workplace):
-    page = ROOT / "docs" / "recording.md"
-    exec("".join(blocks(page, "python")), {})
-    (workplace / "reviews.csv").write_text("episode_index,success\n2,true\n")
+def test_the_labs_week_begins_offline_and_ends_with_an_episode_forgotten(tmp_path, monkeypatch, impatient):
+    monkeypatch.chdir(tmp_path)
+    page, names = ROOT / "docs" / "recording.md", {}
+    recording, *later = blocks(page, "python")
+    with storage_down(), pytest.warns(pw.PaimonWindowsWarning, match="Ended episodes are safe"):
+        exec(recording, names)
+    assert (names["writer"].pending, list(tmp_path.iterdir())) == (5, [])
+    exec("".join(later), names)
     results = [CliRunner().invoke(main, shlex.split(line)[1:]) for line in blocks(page, "sh")[0].splitlines()]
-    assert [result.exit_code for result in results] == [0] * 7, [result.output for result in results]
-    assert pw.WindowDataset("warehouse/robots.db/cups").tasks == ["stack the cups", "tip the cups"]
+    assert [result.exit_code for result in results] == [0] * 2, [result.output for result in results]
+    assert pw.WindowDataset(names["table"]).episodes == [0, 2, 5]
+    assert sum(path.read_bytes().count(b"ftyp") for path in Path(names["table"]).rglob("*.video")) == 3
 
 
 # Runs a recipe, and records the windows that its training loader hands out and the weights that it ends with.

@@ -249,6 +249,27 @@ def test_a_slow_upload_is_no_outage_while_the_storage_answers(arm, monkeypatch):
         assert writer.episodes == [0]
 
 
+def test_a_storage_that_answers_and_takes_no_upload_is_waited_for_once(arm, monkeypatch):
+    def stalling(*_, **__):
+        if stalls.pop():
+            time.sleep(1.2)
+            raise TimeoutError("no answer")
+        is_back.wait()
+        return write(*_, **__)
+
+    stalls, is_back, write = [False] * 9 + [True], threading.Event(), LocalFileIO.write_parquet
+    with writer_for(arm) as writer:
+        monkeypatch.setattr(uploader, "SILENT_SECONDS", 1)
+        monkeypatch.setattr(LocalFileIO, "write_parquet", stalling)
+        with pytest.warns(pw.PaimonWindowsWarning, match="no answer"):
+            add(writer, 0)
+        monkeypatch.setattr(uploader, "SILENT_SECONDS", 1000)
+        add(writer, 3)
+        assert writer.pending == 2
+        is_back.set()
+    assert landed(arm) == {0: 0, 1: 3}
+
+
 def test_a_short_outage_is_ridden_out(arm, monkeypatch):
     def failing_twice(*given, **named):
         if faults:

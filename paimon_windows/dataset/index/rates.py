@@ -81,7 +81,7 @@ class RateCheck:
         is_uneven = containing(part_bounds, sequences.start) != containing(part_bounds, sequences.stop - 1)
 
         wrong: dict[int, np.ndarray] = {}  # the seconds since its first frame, by sequence
-        for sequence in np.flatnonzero(is_uneven):
+        for sequence in np.flatnonzero(is_uneven).tolist():
             own_rows = frames.rows(np.arange(sequences.start[sequence], sequences.stop[sequence]))
             line = containing(line_bounds, own_rows)
             times = line_times[line] + (own_rows - line_bounds[line]) / self.fps

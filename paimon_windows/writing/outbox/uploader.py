@@ -44,6 +44,7 @@ class Uploader:
 
         self._outage: StorageError | None = None  # from when it is known until a take has landed
         self._is_pausing = False  # after a failure
+        self._fails_slowly = False  # as when only small requests get through
         self._fault: BaseException | None = None  # which has ended the thread
 
     @property
@@ -101,7 +102,10 @@ class Uploader:
         self._threads.close()
 
     def _start(self, role: str, call: Callable[[], T]) -> runtime.Job[T]:
-        return self._threads.start(role, runtime.Job(call, runtime.Activity(self._threads.activity)))
+        activity = runtime.Activity(self._threads.activity)
+        # So each call has threads of its own, and has waited for them before a failed upload takes its files back.
+        activity.thread_group = None
+        return self._threads.start(role, runtime.Job(call, activity))
 
     def _run(self) -> None:
         try:
@@ -119,16 +123,19 @@ class Uploader:
                 self._is_asked.clear()
                 wanted = self._wanted
             departures = self._courier.departures
+            started = time.monotonic()
             try:
                 is_any_left = self._courier.step(wanted)
             except StorageError as error:
                 failing_since = failing_since or time.monotonic()
+                self._fails_slowly = time.monotonic() - started > SILENT_SECONDS
                 self._pause(error, time.monotonic() - failing_since)
                 continue
 
             if self._courier.departures > departures or not is_any_left:
                 failing_since = None
                 self._outage = None
+                self._fails_slowly = False
             with self._guard:
                 if not is_any_left and not self._is_asked.is_set():
                     self._is_idle.set()
@@ -158,7 +165,7 @@ class Uploader:
             with self._guard:
                 outage = self._outage
                 has_just_failed = self._is_pausing and not self._is_asked.is_set()
-            if outage is not None and has_just_failed:
+            if outage is not None and (has_just_failed or self._fails_slowly):
                 raise outage.reworded()
 
             silence += _POLL_SECONDS

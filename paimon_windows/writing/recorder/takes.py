@@ -144,7 +144,7 @@ class Take:
         """Puts one that has ended on the disk, with its manifest. After an `OSError` it can be called again."""
         if self._is_saved:
             return
-        statistics = {}
+        statistics: dict[str, Any] = {}
         for track in self._tracks:
             statistics |= {camera: entry_of(moments) for camera, moments in track.picture_moments.items()}
         ended = EndedTake(
