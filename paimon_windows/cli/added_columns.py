@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypedDict
 
@@ -125,7 +125,7 @@ def _kind_and_details(table: OpenTable, name: str) -> tuple[str, dict[str, Any]]
         names = {column.id: column.name for column in table.table.fields}
         return STORED_FRAMES, {"camera": names.get(derivation.camera_id), **derivation.options}
     if isinstance(derivation, DerivedValues):
-        return DERIVED, asdict(derivation)
+        return DERIVED, derivation.recipe
     if isinstance(derivation, LaterFormat):
         kind = STORED_FRAMES if derivation.holds_frames else DERIVED
         return kind, {"format_of_a_later_release": derivation.name}

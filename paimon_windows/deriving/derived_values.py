@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ from ..writing.edits.label_rows import require_name
 from .drafts import FrameValues
 from .frameless import for_single_frames
 from .inputs import InputArguments, Inputs, planned, source_of, table_to_add_to
+from .overwriting import drop_old, old_columns
 from .parts import EpisodePart, RankPlace, find_parts
 from .readers import ReaderThreads
 from .reading import Portion, portions_of, read_in_order
@@ -74,7 +76,8 @@ def derive(
         where: Selects frames, and `episodes` episodes, as in a `Source`.
         version: Names the model. The table notes it with `columns` and `decode`, and refuses a call with others
             unless that overwrites every episode.
-        overwrite: Whether to compute the episodes that have the column too.
+        overwrite: Whether to compute the episodes that have the column too. Without `where` and `episodes`, all old
+            values are dropped before any new one is stored.
         rank: With `world_size`, which share of the episodes to compute. By default, as `torch.distributed` says.
     """
     names = _checked_names(name)
@@ -96,15 +99,25 @@ def derive(
     def recipe_for(inputs: Inputs) -> dict[str, Any]:
         return noted | {"inputs": inputs.derived}
 
-    def plan(inputs: Inputs) -> list[EpisodePart]:
-        require_derivable(inputs.table, names, recipe_for(inputs), replaces_all)
-        return find_parts(inputs, place, partial(_lacking_values, names, overwrite))
+    def plan(inputs: Inputs) -> tuple[list[EpisodePart], set[int]]:
+        recipe = recipe_for(inputs)
+        require_derivable(inputs.table, names, recipe, replaces_all, overwrites_some=overwrite and not replaces_all)
+        parts = find_parts(inputs, place, partial(_lacking_values, names, overwrite))
+        if replaces_all:
+            return parts, old_columns(inputs, place, names, recipe)
+        return parts, set()
 
-    inputs, parts = planned(given, plan)
+    inputs, (parts, old_field_ids) = planned(given, plan)
+    if old_field_ids:
+        drop_old(inputs.table, old_field_ids)
     if not parts:
         return Derived([], 0)
-    staying = {} if replaces_all else _derived_columns(inputs.table, names)
-    results = Results(names, not isinstance(name, str), recipe_for(inputs), staying)
+    described = recipe_for(inputs) | {"origin": uuid4().hex}
+    staying = _derived_columns(inputs.table, names)
+    if replaces_all:
+        described["overwriting_ranks"] = place.world_size
+        staying = {}
+    results = Results(names, not isinstance(name, str), described, staying)
     caller = _FunctionCaller(function, inputs.dataset, target, batch_size, results)
     landing = Landing(inputs.table, results.columns, replaces_all)
     with closing(ReaderThreads(_read_column, inputs, place.world_size)) as readers:

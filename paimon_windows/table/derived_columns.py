@@ -58,9 +58,22 @@ class DerivedValues:
     version: str
     # Of those `columns` that are derived themselves, a digest of each one's description.
     inputs: Mapping[str, str] = field(default_factory=dict)
+    # Of the call that has added the column, and no part of the recipe: a random text, which tells the column from an
+    # earlier one of the same recipe, and among how many ranks it has overwritten all episodes, if it has.
+    origin: str = field(default="", compare=False)
+    overwriting_ranks: int = field(default=0, compare=False)
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """With the dtype and the shape."""
+        entries = asdict(self)
+        del entries["origin"], entries["overwriting_ranks"]
+        return entries
 
     @property
     def description(self) -> str:
+        if not self.origin:
+            return _described(_DERIVED, self.recipe)
         return _described(_DERIVED, asdict(self))
 
 

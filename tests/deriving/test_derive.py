@@ -83,7 +83,7 @@ def test_one_column_never_mixes_two_models(arm):
 
     derive(1, episodes=[0, 1])
     for other in [{"version": "2"}, {"columns": ["take", "state"]}, {"decode": {"take": float}}]:
-        with pytest.raises(pw.ArgumentError, match="never mixes"):
+        with pytest.raises(pw.ArgumentError, match="^With where= or episodes=, .*never mixes"):
             derive(None, overwrite=True, where="take < 9", **other)
     with pytest.raises(pw.DataError, match="episode 2.*the column is int64"):
         derive("one")
@@ -93,8 +93,8 @@ def test_one_column_never_mixes_two_models(arm):
     assert list(stored(arm, "x").values()) == [["three"]] * 20
 
 
-@pytest.mark.parametrize("is_joined", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_column_never_mixes_two_models_of_a_derived_input(arm, is_joined):
+@pytest.mark.parametrize(("is_joined", "version"), [(False, ""), pytest.param(True, "2", marks=pytest.mark.slow)])
+def test_a_column_never_mixes_two_models_of_a_derived_input(arm, is_joined, version):
     upstream = shutil.copytree(arm, arm.with_name("other")) if is_joined else arm
 
     def doubled(**arguments):
@@ -107,7 +107,7 @@ def test_a_column_never_mixes_two_models_of_a_derived_input(arm, is_joined):
     doubled(episodes=[0])
     Model().derive(upstream, episodes=[1])
     assert doubled(episodes=[0, 1]).episodes == [1]
-    Model().derive(upstream, version="2", overwrite=True)
+    Model().derive(upstream, version=version, overwrite=True)
     with pytest.raises(pw.ArgumentError, match="derived from 'score', which has been replaced.*overwrite=True"):
         doubled()
     assert doubled(overwrite=True).frames == 20

@@ -19,7 +19,6 @@ from ...table.column_descriptions import WIDENED
 from ...table.derived_columns import BYTES, TEXT, DerivedValues, StoredFrames, pixel_options
 from ...table.key_columns import INDEX, SUBTASK_INDEX, TASK_INDEX
 from ...table.lerobot import TASK
-from ...table.notes import Notes
 from ...table.paimon import schemas
 from ...table.paimon.types import SchemaChange
 from ..commits import fields
@@ -78,7 +77,11 @@ def frames_column(table: OpenTable, camera: str, options: ImageOptions) -> tuple
 
 
 def require_derivable(
-    table: OpenTable, names: Sequence[str], recipe: Mapping[str, Any], replaces_all: bool = False
+    table: OpenTable,
+    names: Sequence[str],
+    recipe: Mapping[str, Any],
+    replaces_all: bool = False,
+    overwrites_some: bool = False,
 ) -> None:
     """Before anything is computed. `recipe` has fields of `DerivedValues`, which a column that exists must share."""
     label_columns.require_distinct_names(table, names)
@@ -94,11 +97,17 @@ def require_derivable(
                 remedy="Use another name. If it is a label, you may also remove it first with drop_columns.",
             )
         if not replaces_all:
-            _require_same_recipe(table, name, present, recipe)
+            _require_same_recipe(table, name, present, recipe, overwrites_some)
 
 
-def _require_same_recipe(table: OpenTable, name: str, present: DerivedValues, recipe: Mapping[str, Any]) -> None:
-    differences = [key for key, value in recipe.items() if getattr(present, key) != value]
+def recipe_differences(present: DerivedValues, recipe: Mapping[str, Any]) -> list[str]:
+    return [key for key, value in recipe.items() if getattr(present, key) != value]
+
+
+def _require_same_recipe(
+    table: OpenTable, name: str, present: DerivedValues, recipe: Mapping[str, Any], overwrites_some: bool
+) -> None:
+    differences = recipe_differences(present, recipe)
     if not differences:
         return
     if differences == ["inputs"]:
@@ -109,6 +118,15 @@ def _require_same_recipe(table: OpenTable, name: str, present: DerivedValues, re
         had = ", ".join(f"{key}={getattr(present, key)!r}" for key in arguments_given)
         has = ", ".join(f"{key}={recipe[key]!r}" for key in arguments_given)
         problem = f"with {had}, but this call has {has}"
+    if overwrites_some:
+        raise ArgumentError(
+            f"With where= or episodes=, overwrite=True replaces only some values, and the column {name!r} of {table} "
+            f"was derived {problem}.",
+            remedy=(
+                "One column never mixes two models. Leave out where= and episodes=, use another name, or remove the "
+                "column first with drop_columns."
+            ),
+        )
     raise ArgumentError(
         f"The column {name!r} of {table} was derived {problem}.",
         remedy=(
@@ -118,13 +136,13 @@ def _require_same_recipe(table: OpenTable, name: str, present: DerivedValues, re
     )
 
 
-def declare(table: OpenTable, wanted: Wanted, replaces_all: bool, computed_from: OpenTable) -> OpenTable:
+def declare(table: OpenTable, wanted: Wanted, replaces_all: bool) -> OpenTable:
     """The table with those columns. With `replaces_all`, one of another recipe is dropped first."""
     while True:
         outdated = []
         for name, derivation in wanted.items():
             if name in table.schema.names and table.derivations.get(name) != derivation:
-                _require_replaceable(table, name, derivation, replaces_all, computed_from)
+                _require_replaceable(table, name, derivation, replaces_all)
                 outdated.append(name)
         missing = [name for name in wanted if name not in table.schema.names]
         if outdated:
@@ -142,14 +160,14 @@ def _addition(name: str, derivation: StoredFrames | DerivedValues) -> SchemaChan
 
 
 def _require_replaceable(
-    table: OpenTable, name: str, derivation: StoredFrames | DerivedValues, replaces_all: bool, computed_from: OpenTable
+    table: OpenTable, name: str, derivation: StoredFrames | DerivedValues, replaces_all: bool
 ) -> None:
     if isinstance(derivation, StoredFrames):
         raise ArgumentError(f"Another writer has just added a column {name!r} to {table}.", remedy="Try again.")
 
-    # Other ranks of this call have the same recipe. To replace what they have stored would lose it.
+    # An old column of the same recipe was dropped when the call began, so this one is that of another rank.
     present = table.derivations.get(name)
-    if isinstance(present, DerivedValues) and _was_written_since(table, name, computed_from):
+    if isinstance(present, DerivedValues):
         has_same_recipe = replace(present, dtype=derivation.dtype, shape=derivation.shape) == derivation
         if has_same_recipe:
             raise DataError(
@@ -158,20 +176,4 @@ def _require_replaceable(
                 name,
                 remedy="Return one dtype and shape for all frames, on all ranks.",
             )
-    require_derivable(table, [name], vars(derivation), replaces_all)
-
-
-def _was_written_since(table: OpenTable, name: str, earlier: OpenTable) -> bool:
-    """Whether the column was added or given values."""
-    if name not in earlier.schema.names or earlier.table.field_dict[name].id != table.table.field_dict[name].id:
-        return True
-    stamp = _stamp_of(table, name)
-    return stamp is not None and stamp != _stamp_of(earlier, name)
-
-
-def _stamp_of(table: OpenTable, name: str) -> str | None:
-    """None after another program's commit, until the column gets values again."""
-    notes = Notes.of(table.snapshot)
-    if notes is None:
-        return None
-    return notes.changes.stamps.labels.get(name)
+    require_derivable(table, [name], derivation.recipe, replaces_all)

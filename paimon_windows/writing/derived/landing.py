@@ -58,7 +58,7 @@ class Landing:
     def _land_at_once(self, computed: Sequence[Computed]) -> list[Computed]:
         table = self._table.reopened()
         if not self._field_ids:
-            table = columns.declare(table, self._wanted, self._replaces_all, self._table)
+            table = columns.declare(table, self._wanted, self._replaces_all)
             self._field_ids = {name: table.table.field_dict[name].id for name in self._wanted}
 
         landed: list[Computed] = []
