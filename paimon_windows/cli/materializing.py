@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from ..dataset.columns.encoded_image import EncodedImage
+from ..deriving.running import Derived
 from ..deriving.small_frames import materialize as store_frames
 from ..errors import ArgumentError
 from ..table.scan.episodes import Selection
@@ -77,12 +78,23 @@ def materialize(rank: int | None, world_size: int | None, as_json: bool, **optio
         echo(json.dumps(summary))
         return
 
-    who = f"Rank {rank} of {world_size} stored" if world_size not in (None, 1) else "Stored"
-    echo(f"{who} {counted(done.frames, 'frame')} of {counted(len(done.episodes), 'episode')}. The table now has:")
+    echo(f"{_outcome(done, rank, world_size)} The table now has:")
     echo(added_columns_text(columns))
     echo(f"\nA dataset reads them with\n\n    decode={printed!r}")
     if entries is not None:
         echo(f"\nand lerobot-train with\n\n    --dataset.storage_options={shlex.quote(json.dumps(entries))}")
+
+
+def _outcome(done: Derived, rank: int | None, world_size: int | None) -> str:
+    is_alone = world_size in (None, 1)
+    amount = f"{counted(done.frames, 'frame')} of {counted(len(done.episodes), 'episode')}"
+    if is_alone and done.frames:
+        return f"Stored {amount}."
+    if is_alone:
+        return "Those frames are already stored."
+    if done.frames:
+        return f"Rank {rank} of {world_size} stored {amount}."
+    return f"Rank {rank} of {world_size} has nothing left to store."
 
 
 def _decoders(options: Options) -> tuple[dict[str, EncodedImage], dict[str, str]]:

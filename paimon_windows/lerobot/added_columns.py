@@ -78,7 +78,10 @@ class ColumnAdder:
 
     def _declared(self, text: str) -> tuple[str, ColumnFeature]:
         name, column = _name_and_column(text, self.snapshot.column_names)
-        arguments.require_column(_ENTRY, column, self.snapshot.column_names)
+        hint = ""
+        if name in self.snapshot.column_names:
+            hint = f"The order is NEW=OLD, as in {column}={name}."
+        arguments.require_column(_ENTRY, column, self.snapshot.column_names, hint)
         feature = declared_feature(self.snapshot, self.metadata, column)
         if feature is None:
             raise ArgumentError(
@@ -129,7 +132,10 @@ class ColumnAdder:
                 f"make it one, name it as in observation.environment_state={found.column}."
             )
             return found
-        logger.info(f"The policy gets the column {found.column!r} as its feature {name!r}.")
+        supply = ""
+        if is_observation(self._policys_name(name)):
+            supply = " If it reads that, the robot must supply it too."
+        logger.info(f"The policy gets the column {found.column!r} as its feature {name!r}.{supply}")
         return replace(found, feature=found.feature.for_normalising())
 
 

@@ -58,6 +58,7 @@ class TableDraft:
             info=description.info | {"features": {name: each.feature.entry for name, each in features.items()}},
             stats={name: entry for name, entry in statistics.items() if entry},
             whites=whites_of(features),
+            recorded_sizes={name: list(each.recorded_size) for name, each in features.items() if each.recorded_size},
         )
 
 

@@ -56,6 +56,7 @@ class Description:
     # What the entry `columns` adds: features of the policy, and what only goes along in its batches.
     added_features: list[str] = field(default_factory=list)
     added_extras: list[str] = field(default_factory=list)
+    recorded_sizes: dict[str, list[int]] = field(default_factory=dict)  # of the colour cameras, before `size`
 
     def source(self, secrets: Secrets = None, **selection: Any) -> Source:
         options = for_storage({**self.options, **(secrets or {})})

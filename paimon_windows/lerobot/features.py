@@ -37,6 +37,7 @@ class ColumnFeature:
     feature: Feature
     is_required: bool  # whether a policy reads it, so that a bad value is an error and no reason to leave it out
     white: int | None = None  # of a colour camera whose pictures are not uint8
+    recorded_size: tuple[int, int] | None = None  # the height and width of a colour camera's first picture
 
 
 def names_of(snapshot: Snapshot, metadata: Metadata, renamed: Collection[str]) -> dict[str, str]:
@@ -112,7 +113,7 @@ def examined(declared: ColumnFeature, selected: SelectedFrames, small: EncodedIm
         white = white_of(pictures[place][column].numpy() for place in places)
     if small is not None and small.size is not None:
         feature = feature.holding((*small.size, first.shape[2]))
-    return replace(declared, feature=feature, white=white)
+    return replace(declared, feature=feature, white=white, recorded_size=first.shape[:2])
 
 
 def require_decodable(found: ColumnFeature, selected: SelectedFrames, small: EncodedImage | None) -> None:

@@ -113,10 +113,14 @@ def refuse_secrets(cfg: TrainPipelineConfig) -> None:
 
 def refuse_unsupported(cfg: TrainPipelineConfig) -> None:
     refusals = [*_dataset_refusals(cfg), *_training_refusals(cfg), *_storage_refusals(cfg)]
-    if refusals:
-        raise ArgumentError(
-            f"These options cannot be honoured on a table. {'. '.join(refusals)}.", remedy="Leave them out."
-        )
+    if not refusals:
+        return
+    unknown = for_storage(storage_options_of(cfg))
+    hints = "".join(arguments.suggestion(key, OWN_OPTIONS) for key in unknown if not _is_for_storage(cfg, key))
+    remedy = "Leave them out."
+    if hints:
+        remedy = f"{hints.strip()} Otherwise leave them out."
+    raise ArgumentError(f"These options cannot be honoured on a table. {'. '.join(refusals)}.", remedy=remedy)
 
 
 def _default(config: Any, name: str) -> Any:
@@ -159,12 +163,19 @@ def _training_refusals(cfg: TrainPipelineConfig) -> Iterator[str]:
         yield f"--policy.use_relative_actions with {MORE_TABLES}: GR00T would measure them on the first table alone"
 
 
+def _has_remote_table(cfg: TrainPipelineConfig) -> bool:
+    return any(local_path(table) is None for table in tables_of(cfg))
+
+
+def _is_for_storage(cfg: TrainPipelineConfig, key: str) -> bool:
+    may_be_pypaimons = "." in key and not key.startswith("cache.")
+    return key == SINGLE_WRITER or (may_be_pypaimons and _has_remote_table(cfg))
+
+
 def _storage_refusals(cfg: TrainPipelineConfig) -> Iterator[str]:
-    is_remote = any(local_path(table) is None for table in tables_of(cfg))
     known = arguments.listing(OWN_OPTIONS)
-    if is_remote:
+    if _has_remote_table(cfg):
         known += ", and pypaimon's, such as s3.endpoint"
     for key in for_storage(storage_options_of(cfg)):
-        may_be_pypaimons = "." in key and not key.startswith("cache.")
-        if not (is_remote and may_be_pypaimons) and key != SINGLE_WRITER:
+        if not _is_for_storage(cfg, key):
             yield f"{key!r} in --dataset.storage_options: this table takes {known}"

@@ -11,7 +11,7 @@ from lerobot.configs import PolicyFeature
 from lerobot.processor import DataProcessorPipeline, ProcessorStep, RenameObservationsProcessorStep, TransitionKey
 from lerobot.utils.feature_utils import dataset_to_policy_features
 
-from ..formats.lerobot.processor import SmallFramesStep
+from ..formats.lerobot.processor import RecordedSizes, SmallFramesStep
 from ..plan.spec import DATASET_INDEX
 from .compatibility import changed
 from .description import Description
@@ -56,19 +56,27 @@ def fit_preprocessor(
     small = description.small
     if small is not None:
         cameras = [renamed.get(camera, camera) for camera in description.colour_cameras]
-        step = SmallFramesStep(cameras, list(small.size or ()) or None, small.quality)
+        step = SmallFramesStep(cameras, list(small.size or ()) or None, small.quality, _recorded_sizes(tables, renamed))
         preprocessor.steps = _with_step(preprocessor.steps, step)
         logger.info(
             "The saved policy treats a robot's frames as this run's are. To load it there, install paimon_windows, "
             "and pass --policy.trust_remote_code=true."
         )
     else:
-        _log_inherited_step(preprocessor.steps)
+        _fit_inherited_step(preprocessor.steps, _recorded_sizes(tables, renamed))
     extras = [renamed.get(name, name) for table in tables for name in table.added_extras]
     if len(tables) > 1:
         extras.append(DATASET_INDEX)
     if extras:
         preprocessor.to_transition = partial(_with_extras, preprocessor.to_transition, extras)
+
+
+def _recorded_sizes(tables: Sequence[Description], renamed: Mapping[str, str]) -> RecordedSizes:
+    sizes: RecordedSizes = {}
+    for table in tables:
+        for camera, size in table.recorded_sizes.items():
+            sizes.setdefault(renamed.get(camera, camera), []).append(size)
+    return sizes
 
 
 def _with_step(steps: Sequence[ProcessorStep], own: SmallFramesStep) -> list[ProcessorStep]:
@@ -82,9 +90,10 @@ def _with_step(steps: Sequence[ProcessorStep], own: SmallFramesStep) -> list[Pro
     return [*steps[:place], own, *steps[place:]]
 
 
-def _log_inherited_step(steps: Sequence[ProcessorStep]) -> None:
+def _fit_inherited_step(steps: Sequence[ProcessorStep], recorded_sizes: RecordedSizes) -> None:
     for step in steps:
         if isinstance(step, SmallFramesStep):
+            step.recorded_sizes = recorded_sizes
             logger.info(
                 f"The pretrained policy goes on giving each frame size={step.size} and quality={step.quality}. With "
                 "those in --dataset.storage_options, the workers do that, which is faster."

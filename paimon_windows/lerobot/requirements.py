@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 
 from lerobot.configs.train import TrainPipelineConfig
@@ -28,6 +29,10 @@ from .entries import (
 )
 
 _NEED_A_STATE = ("act", "diffusion")  # whose first step would end in a bare KeyError
+_READ_ONLY_STATES = ("act", "diffusion")  # beside the cameras
+_ENVIRONMENT = "observation.environment_state"
+
+logger = logging.getLogger("paimon_windows")
 
 
 def require_features(cfg: TrainPipelineConfig, table: TableDraft) -> None:
@@ -44,6 +49,7 @@ def require_features(cfg: TrainPipelineConfig, table: TableDraft) -> None:
                 remedy=_how_to_make(name, table),
             )
     _require_inputs_read(cfg, table.description)
+    _warn_of_unread_columns(cfg, table)
     has_colours = any(each.feature.is_colour for each in table.features.values())
     if table.description.small is not None and not has_colours:
         raise ArgumentError(
@@ -72,6 +78,20 @@ def _require_inputs_read(cfg: TrainPipelineConfig, description: Description) -> 
             raise ArgumentError(
                 f"{COLUMNS} adds {name!r}, but the policy reads only {arguments.listing(inputs)}.",
                 remedy="Give it one of those names, as NEW=OLD, or pass --policy.input_features=null.",
+            )
+
+
+def _warn_of_unread_columns(cfg: TrainPipelineConfig, table: TableDraft) -> None:
+    """No refusal, as a processor step of the user's may read them."""
+    if cfg.policy is None or cfg.policy.type not in _READ_ONLY_STATES:
+        return
+    for added in table.description.added_features:
+        name = cfg.rename_map.get(added, added)
+        found = table.features[added]
+        if is_observation(name) and name not in (STATE, _ENVIRONMENT) and not found.feature.is_camera:
+            logger.warning(
+                f"The policy {cfg.policy.type} never reads {name!r}, which {COLUMNS} adds. To train on it, name it as "
+                f"in {_ENVIRONMENT}={found.column}."
             )
 
 

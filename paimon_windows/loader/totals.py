@@ -92,7 +92,10 @@ class Totals:
             in_trainer = self._in_trainer[bottleneck] > blame[bottleneck] / 2
             remedy = _more_workers(settings, uses_processes)
             decodes_stored_frames = bottleneck == "decode" and totals["frames_stored"] and not totals["frames_decoded"]
-            if not decodes_stored_frames:  # for which no cache would help
+            reads_in_place = bottleneck == "fetch" and totals["bytes_read"] > totals["bytes_fetched"]
+            if reads_in_place and not needs.is_short:
+                remedy += ", or put the table on a faster disk"
+            elif not decodes_stored_frames:  # for which no cache would help
                 remedy = _remedy(bottleneck, needs, remedy, on_cpu, in_trainer)
             verdict = f"Loading is the bottleneck, mostly in {_STAGES[bottleneck]}: {remedy}."
         elif self.has_batches:
@@ -144,6 +147,8 @@ def _more_workers(settings: WorkerSettings, uses_processes: bool) -> str:
 def _remedy(stage: str, needs: Needs, more: str, on_cpu: bool, in_trainer: bool) -> str:
     if needs.is_short and stage in ("fetch", "decode"):
         return f"give the Cache a max_bytes of {size_text(needs.open)}, which holds the open frames"
+    if stage == "fetch" and 0 < needs.table <= needs.budget:
+        return "run `paimon-windows warm` first"
     if stage == "device" and on_cpu:
         return f'run them on a GPU with device="cuda", or {more}'
     if stage == "steps" and in_trainer:

@@ -96,10 +96,13 @@ class FrameIndex:
     A sequence is an unbroken stretch of an episode; unless `gaps="split"`, it is the whole episode.
     """
 
-    def __init__(self, runs: Runs, episodes: np.ndarray, split_bounds: np.ndarray, spec: WindowSpec):
+    def __init__(
+        self, runs: Runs, episodes: np.ndarray, split_bounds: np.ndarray, spec: WindowSpec, is_filtered: bool = False
+    ):
         self.episodes = episodes
         self.split_bounds = split_bounds
         self._spec = spec
+        self._is_filtered = is_filtered  # by where=
         steps = np.diff(runs.episode)
         if ((steps < 0) | ((steps == 0) & (np.diff(runs.frame) < 0))).any():
             runs = runs.take(np.lexsort((runs.frame, runs.episode)))
@@ -145,6 +148,11 @@ class FrameIndex:
             leaves_windows = gap.sum() < 0.9 * (len(self) - len(self.episodes)) or gap.sum() < 3
             if leaves_windows:
                 remedy = f'Pass gaps="split" to treat each unbroken stretch as its own sequence. {remedy}'
+            if self._is_filtered:
+                remedy = (
+                    "If where= has removed the frames between, give the filter as anchors= instead, which chooses "
+                    f"windows and removes no frame. Or else: {remedy}"
+                )
             raise self.error(
                 key,
                 runs.episode[at],

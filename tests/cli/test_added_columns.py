@@ -168,7 +168,7 @@ def test_materialize_stores_the_colour_cameras_and_says_how_to_read_them(cameras
     assert rest["episodes"] == [0]
     frames = {column["details"]["camera"]: column["frames"] for column in rest["columns"]}
     assert frames == {"top": 6, "grey": 6, "wrist": 3}
-    assert "Stored 0 frames" in command("materialize", cameras, "--size", "8X12")
+    assert "already stored" in command("materialize", cameras, "--size", "8X12")
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ import torch
 
 import paimon_windows as pw
 from paimon_windows.deriving import committer, derived_values, drafts, readers
+from paimon_windows.loader.totals import Totals
 from paimon_windows.runtime import Job
 from paimon_windows.table.blobs import blob_writer
 from paimon_windows.writing.derived.landing import Landing
@@ -75,6 +76,25 @@ def test_only_what_is_selected_and_lacking_is_computed(arm):
     version = pw.Source(arm).snapshot_id
     assert model.derive(arm) == pw.Derived([], 0)
     assert pw.Source(arm).snapshot_id == version
+
+
+def test_a_filter_on_scores_that_leaves_a_gap_points_to_anchors(arm):
+    pw.derive(arm, "x", lambda batch: batch["frame_index"] != 2, columns="take")
+    with pytest.raises(pw.DataError, match="If where= has removed .* anchors="):
+        pw.WindowDataset(pw.Source(arm, where="x IS TRUE"), columns="take")[0]
+    assert len(pw.WindowDataset(arm, columns="take", anchors="x IS TRUE")) == 16
+
+
+def test_the_report_advises_no_cache_for_values_that_are_read_in_place(arm, monkeypatch):
+    monkeypatch.setattr(Totals, "_bottleneck", lambda *_: "fetch")
+    pw.derive(arm, "x", lambda batch: torch.zeros(len(batch["take"]), 1000), columns="take")
+    advice = {}
+    for column in ("x", "state"):
+        loader = pw.WindowLoader(pw.WindowDataset(arm, columns=column), 4, num_workers=0)
+        list(loader)
+        advice[column] = loader.report().advice
+    assert "faster disk" in advice["x"] and "warm" not in advice["x"]
+    assert "warm" in advice["state"] and "max_bytes" not in advice["state"]
 
 
 def test_one_column_never_mixes_two_models(arm):

@@ -45,6 +45,12 @@ def test_an_option_that_cannot_be_honoured_is_refused_by_name(table, tmp_path, f
         train(*new(table, tmp_path / "out"), "--steps=1", flag, learns=False)
 
 
+def test_a_mistyped_entry_gets_the_nearest_name(table):
+    dataset = lerobot.configs.DatasetConfig("local/test", root=str(table), storage_options={"qualty": "95"})
+    with pytest.raises(pw.ArgumentError, match="Did you mean 'quality'"):
+        hooks.refuse_unsupported(lerobot_train.TrainPipelineConfig(dataset))
+
+
 def test_a_remote_job_is_refused_before_it_is_submitted(table):
     submitted = []
     cfg = lerobot_train.TrainPipelineConfig(lerobot.configs.DatasetConfig("local/test", root=str(table)))

@@ -44,6 +44,7 @@ def test_act_trains_on_a_derived_column_and_gets_labels_in_its_batches(table, tm
     flags = [entries(columns=f"{ENVIRONMENT}, grade,note"), "--dataset.exclude_episodes=[4]", "--save_checkpoint=false"]
     run = train(*new(table, tmp_path / "out"), *flags, "--steps=1")
     assert run.config.env_state_feature.shape == (80,)
+    assert "never reads" not in run.log
     (batch,) = run.processed
     everything = np.float64([embedding(episode, frame) for episode in range(4) for frame in range(6)])
     np.testing.assert_allclose(run.meta.stats[ENVIRONMENT]["std"], everything.std(0))
@@ -57,6 +58,7 @@ def test_act_trains_on_a_derived_column_and_gets_labels_in_its_batches(table, tm
 def test_a_column_under_a_features_name_has_the_policys_offsets_and_its_statistics(table, tmp_path):
     flags = [entries(columns="observation.grade=grade,observation.tokens=tokens"), "--steps=1"]
     run = train(*new(table, tmp_path / "out", "diffusion"), *flags, learns=False)
+    assert "never reads 'observation.grade'" in run.log
     for sample, (episode, frame) in zip(samples(run.batches), places(run.batches), strict=True):
         assert sample["observation.tokens"][:, 0].tolist() == [[episode, max(frame - 1, 0)], [episode, frame]]
     scaled = [[[[-1, -0.5, 0.5, 0.5, 1][episode]]] * 2 for episode, _ in places(run.batches)]
@@ -70,6 +72,7 @@ def test_a_column_under_a_features_name_has_the_policys_offsets_and_its_statisti
         (ENVIRONMENT, "nulls in the episodes 4 .*--dataset.exclude_episodes"),
         ("idle", r"nulls in the episodes 0\.\.4"),
         ("grad", "Did you mean 'grade'"),
+        ("grade=observation.grade", "NEW=OLD, as in observation.grade=grade"),
         ("latent", "LeRobot has no type"),
         ("action=grade", "which the column 'action' has already"),
         ("observation.note=note", "the text 'note'"),

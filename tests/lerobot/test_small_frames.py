@@ -122,6 +122,9 @@ def test_the_saved_step_takes_every_form_of_a_frame(run, originals):
     assert torch.equal(run.preprocessor(simulated)[TOP], seen)
     with pytest.raises(pw.ArgumentError, match=f"{TOP}.* from 0 to 1"):
         preprocess({TOP: full_size.float()})
+    with pytest.raises(pw.ArgumentError, match="96 high and 64 wide, but .* 64 high and 96 wide"):
+        preprocess({TOP: full_size.transpose(2, 3)})
+    assert preprocess({TOP: full_size[..., :48]})[TOP].shape == seen.shape
 
 
 def test_the_log_says_whether_frames_are_stored_and_how_to_store_them(run, table, tmp_path):

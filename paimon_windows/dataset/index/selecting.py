@@ -69,7 +69,7 @@ def select_frames(
     else:
         runs = _runs_of(*numbered(lines), spec)
     runs = narrowed(runs, rows)
-    return FrameIndex(runs, known[is_selected], rows.bounds, spec)
+    return FrameIndex(runs, known[is_selected], rows.bounds, spec, is_filtered=where is not None)
 
 
 def _runs_of(lines: pa.Table, episode: np.ndarray, spec: WindowSpec) -> Runs:

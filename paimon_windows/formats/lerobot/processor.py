@@ -6,7 +6,7 @@ plug-in, whose import needs LeRobot's extras for training, which a robot may lac
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ from .pictures import WHITE, to_eight_bits
 _PREPARED = "observation.prepared_"  # LeRobot passes its steps only the keys that start like this
 
 Features = dict[PipelineFeatureType, dict[str, PolicyFeature]]
+RecordedSizes = dict[str, list[list[int]]]  # by camera, its height and width in each table that was trained on
 
 
 def prepared_key(small: EncodedImage) -> str:
@@ -39,6 +40,7 @@ class SmallFramesStep(ObservationProcessorStep):
     cameras: list[str]  # as the policy names them
     size: list[int] | None = None
     quality: int | None = None
+    recorded_sizes: RecordedSizes = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.small = EncodedImage(size=self.size, quality=self.quality)
@@ -51,14 +53,34 @@ class SmallFramesStep(ObservationProcessorStep):
                 continue
             frames = torch.as_tensor(result[camera])
             if not is_prepared:
+                self._require_unturned(camera, list(frames.shape[-2:]))
                 frames = self.small(_in_eight_bits(camera, frames)).contiguous()
             if frames.dtype == torch.uint8:
                 frames = frames.float() / WHITE  # on the frames' own device, as the trainer does
             result[camera] = frames
         return result
 
+    def _require_unturned(self, camera: str, size: list[int]) -> None:
+        """Resizing would hide that a camera has been turned on its side. Any other size may be meant."""
+        recorded = self.recorded_sizes.get(camera, [])
+        if size[::-1] in recorded and size not in (*recorded, self.size):
+            height, width = size
+            raise ArgumentError(
+                f"The frames of {camera!r} are {height} high and {width} wide, but the policy has learnt from frames "
+                f"{width} high and {height} wide.",
+                remedy=(
+                    "Turn them as they were in training. If they are right as they are, empty recorded_sizes in the "
+                    "policy's policy_preprocessor.json."
+                ),
+            )
+
     def get_config(self) -> dict[str, Any]:
-        return {"cameras": self.cameras, "size": self.size, "quality": self.quality}
+        return {
+            "cameras": self.cameras,
+            "size": self.size,
+            "quality": self.quality,
+            "recorded_sizes": self.recorded_sizes,
+        }
 
     def transform_features(self, features: Features) -> Features:
         observed = dict(features[PipelineFeatureType.OBSERVATION])
