@@ -8,4 +8,6 @@ They are in `small_frames.py` and `derived_values.py`, and share these:
     running.py    the loop, which gives each portion to the computation in the caller's thread
     drafts.py     a part's values on their way into files
     committer.py  finishes those files and commits them, in the background
+
+`overwriting.py` says how ranks that never talk to each other replace a column.
 """
