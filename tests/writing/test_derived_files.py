@@ -1,6 +1,5 @@
 """How stored frames and derived values get into a table, stay through other changes, and leave it again."""
 
-import gc
 import random
 import shutil
 from collections import Counter
@@ -279,11 +278,8 @@ def test_what_is_recorded_is_not_dropped_and_what_is_computed_is_not_set(arm):
             pw.drop_columns(arm, names)
     with pytest.raises(pw.ArgumentError, match="are computed"):
         pw.set_labels(arm, {"episode_index": [1], "score": [1.0]})
-    with pytest.warns(pw.PaimonWindowsWarning, match="not committed"):
-        with pytest.raises(pw.TableError, match="'score' is computed"), writer_for(arm) as writer:
-            add(writer, 5, score=np.float32(1))
-        del writer
-        gc.collect()
+    with pytest.warns(pw.PaimonWindowsWarning, match="set aside.*'score' is computed"), writer_for(arm) as writer:
+        add(writer, 5, score=np.float32(1))
     assert files_in(arm) == before
 
 
