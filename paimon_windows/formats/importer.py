@@ -148,7 +148,9 @@ def _staged(
 ) -> StagedEpisodes | None:
     """None if no episode comes in."""
     title = f"{source.noun.capitalize()}ing"
-    with closing(episodes), runtime.progress(title, source.episode_count, "episodes", at_once=True) as bar:
+    count = source.episode_count - len(source.intake.known)
+    with closing(episodes), runtime.progress(title, count, "episodes", at_once=True) as bar:
+        source.intake.after_known = partial(bar.update, 1)
         resumed = episodes
         if reshaper.plan.features:  # whose shapes only their values show
             first = next(episodes, None)

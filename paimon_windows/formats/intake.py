@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
@@ -65,6 +65,7 @@ class Intake:
         self.again = again
         self.skipped: dict[int, str] = {}
         self.known: set[int] = set()  # those of the skipped ones that the table has, or has had
+        self.after_known: Callable[[], None] = lambda: None
         self.notes: list[str] = []  # how the input was read, where its format has a convention
         self.unprinted: list[str] = []  # the columns or topics that are stored, but give no tensor or text
         self.skip = [name.strip("/") for name in arguments.names("skip", skip)]
@@ -95,6 +96,7 @@ class Intake:
     def leave_out_known(self, number: int, reason: str) -> None:
         self.known.add(number)
         self.skipped[number] = reason
+        self.after_known()
 
     def fail(self, number: int, error: DataError) -> None:
         """Leaves the episode out, or ends the import."""

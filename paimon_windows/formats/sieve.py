@@ -58,7 +58,12 @@ class Sieve:
                 f"{self._table}, which has no digest of the episodes that it had in that place. Nothing was changed.",
                 remedy=IF_UNSURE,
             )
-        return replace(findings, digests=tuple(self._digests), must_be_new=must_be_new)
+        return replace(
+            findings,
+            drops_unused_texts=bool(self._intake.known),  # or those of deleted episodes would come back
+            digests=tuple(self._digests),
+            must_be_new=must_be_new,
+        )
 
     def _hashed_on_its_way(self, episode: InputEpisode) -> Iterator[InputEpisode]:
         def chunks() -> Iterator[Chunk]:

@@ -77,6 +77,7 @@ class Findings:
     is_all_training: bool = True  # by LeRobot's `splits`
     # Beyond the recording's `texts`, under numbers that no table has. The commit gives them the table's.
     more_tasks: Mapping[int, str] = field(default_factory=dict)
+    drops_unused_texts: bool = False  # whether the table gets only the tasks and subtasks that some row has
     digests: Sequence[EpisodeDigest] = ()  # of the episodes, in order. Staging makes those of a recorder's takes
     must_be_new: bool = False  # whether the commit is refused if another writer has added one of them meanwhile
 

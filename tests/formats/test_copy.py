@@ -263,6 +263,7 @@ def test_bags_come_with_their_topics_and_can_be_brought_back(tmp_path, copy):
     assert pw.import_rosbag(tmp_path / "bags", arm, append=True).skipped.keys() == {0, 1}
 
 
+@pytest.mark.slow
 def test_a_copy_reshapes_bags_as_their_import_would_have(tmp_path, copy):
     bag = cell(tmp_path / "take")
     options = {"fps": 20, "features": FEATURES | {"wrist": "wrist/compressed"}}

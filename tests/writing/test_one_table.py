@@ -293,7 +293,10 @@ def test_one_compact_takes_the_info_of_any_earlier_table_into_its_folder(request
 
 @pytest.mark.slow
 def test_ending_an_episode_with_a_known_instruction_takes_at_most_100_requests(bucket):
-    """With four cameras. The sixth episode writes a B-tree just when the manifests are due to be merged."""
+    """With four cameras. The sixth episode writes a B-tree just when the manifests are due to be merged.
+
+    Each writes a page of digests, as only every fortieth does otherwise.
+    """
     table = "s3://bucket/requests.db/arm"
     pictures = dict.fromkeys(["left", "right", "back"], frame(0, 0)["top"])
     arguments = {"storage_options": bucket.options, "videos": ["top", *pictures]}
@@ -305,6 +308,7 @@ def test_ending_an_episode_with_a_known_instruction_takes_at_most_100_requests(b
         for take in range(1, 9):
             bucket.control(fault="count")  # which is no fault, but counts as one
             with pytest.MonkeyPatch.context() as patch:
+                patch.setattr("paimon_windows.writing.identity.ledger._MOST_HEAD_BYTES", 0)
                 if take == 6:
                     patch.setattr("paimon_windows.writing.commits.episode_commit._LEAST_INDEXED_ROWS", 1)
                 add(writer, take, task="known", **pictures)

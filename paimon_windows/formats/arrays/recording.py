@@ -161,7 +161,9 @@ class ArrayInput(Input):
                     if number not in self.intake.skipped:
                         chunks = self.intake.renamed_chunks(self._chunks(file, outline, seconds))
                         yield InputEpisode(number, str(outline.episode), chunks, times)
-        found = self._files.file_attributes.items()
+        outlines_by_number = self._layout.outlines.items()
+        taken = {each.episode.path for number, each in outlines_by_number if number not in self.intake.skipped}
+        found = [(path, attributes) for path, attributes in self._files.file_attributes.items() if path in taken]
         files = [{"name": self._file_names[path], "attributes": attributes} for path, attributes in found if attributes]
         return Findings(self._files.fps, partial(_info_update, files))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from ...table.scan.episodes import Episode, Selection
-from ...table.texts import key_of
+from ...writing.commits.numbering import text_columns
 from ...writing.recording import Recording
 from ...writing.stored.frames import EpisodeReader
 from ..lerobot.exporting.features import values_of
@@ -28,7 +28,7 @@ class CopySurvey:
 def survey_copy(
     selection: Selection, recording: Recording, episodes: Iterable[Episode], times: FrameTimes
 ) -> CopySurvey:
-    kinds = {key_of(kind): kind for kind in recording.texts} | dict.fromkeys(recording.task_columns, "tasks")
+    kinds = {column: kind for kind in recording.texts for column in text_columns(recording, kind)}
     distinct: dict[str, set[object]] = {name: set() for name in kinds}
     if selection.types.get(_SOURCE_FILE) == pa.string():
         distinct[_SOURCE_FILE] = set()

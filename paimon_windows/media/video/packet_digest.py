@@ -56,13 +56,13 @@ class PacketDigests:
 
 
 def _hashed(cut: Cut) -> xxhash.xxh3_64:
-    """Without the parameter sets, which some muxers put in front of a keyframe."""
+    """Without the parameter sets, delimiters and the like, which some muxers add."""
     track = cut.source.track
     has_units = track.codec in ("h264", "hevc")
     hasher = xxhash.xxh3_64()
-    for is_key, packet in zip(track.is_key[cut.packets].tolist(), cut.source.read(cut.packets), strict=True):
+    for packet in cut.source.read(cut.packets):
         parts = [packet]
-        if is_key and has_units:
+        if has_units:
             parts = slices_of(track.codec, track.configuration, packet) or parts
         for part in parts:
             hasher.update(part)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,8 @@ from ..identity.hashing import EpisodeHasher
 from ..recording import Chunk, EpisodesAndFindings, Findings, Recording
 from .part_files import PartWriter
 from .parts import Part
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,7 @@ class Stager:
 
         self._writer = PartWriter(target)
         self._part = Part()
+        self._used_texts: dict[str, set[int]] = {kind: set() for kind in recording.texts}
         self._hasher = EpisodeHasher(recording, before.schema)
         self._digests: list[EpisodeDigest] = []
         self._episode_count = 0
@@ -131,6 +135,7 @@ class Stager:
             chunks = self._hasher.watching(chunks)
         length = 0
         for values, clips in chunks:
+            self._note_texts(values)
             rows = _without_null_vectors(self._with_keys(values, first_frame=length))
             if self._part.ends_before(clips, starts_episode=length == 0) or not self._writer.can_take(rows, clips):
                 self._writer.end_part()
@@ -145,6 +150,11 @@ class Stager:
         self._episode_count += 1
         self._frame_count += length
 
+    def _note_texts(self, values: Mapping[str, pa.Array]) -> None:
+        for kind, used in self._used_texts.items():
+            for column in values.keys() & numbering.text_columns(self._recording, kind):
+                used.update(values[column].unique().to_pylist())
+
     def _with_keys(self, values: dict[str, pa.Array], first_frame: int) -> pa.Table:
         count = len(next(iter(values.values())))
         frames = first_frame + np.arange(count)
@@ -158,6 +168,9 @@ class Stager:
         if self._digests:
             findings = replace(findings, digests=tuple(self._digests))
         recording, numbers = _with_tasks(self._recording, self._numbers, findings.more_tasks)
+        if findings.drops_unused_texts:
+            recording = replace(recording, texts=_only(recording.texts, self._used_texts))
+            numbers = numbers._replace(texts=_only(numbers.texts, self._used_texts))
         return StagedEpisodes(
             id=uuid.uuid4().hex[:16],
             base=self._base,
@@ -179,6 +192,10 @@ def _without_null_vectors(rows: pa.Table) -> pa.Table:
     """Arrow cannot read one back from Parquet, so such rows get files that lack the column."""
     vectors = [field.name for field in rows.schema if pa.types.is_fixed_size_list(field.type)]
     return rows.drop_columns([name for name in vectors if rows[name].null_count == len(rows)])
+
+
+def _only(by_kind: Mapping[str, Mapping[int, T]], used: Mapping[str, set[int]]) -> dict[str, dict[int, T]]:
+    return {kind: {own: each[own] for own in each if own in used[kind]} for kind, each in by_kind.items()}
 
 
 def _with_tasks(recording: Recording, numbers: Numbers, more: Mapping[int, str]) -> tuple[Recording, Numbers]:

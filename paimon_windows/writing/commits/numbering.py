@@ -36,13 +36,17 @@ def renumbered(rows: pa.Table, recording: Recording, old: Numbers, new: Numbers)
         moves = new_numbers
         if kind in old.texts:
             moves = {old.texts[kind][own]: number for own, number in new_numbers.items()}
-        keys = [key_of(kind)]
-        if kind == "tasks":
-            keys += recording.task_columns
-        for key in set(keys).intersection(columns):
+        for key in columns.keys() & text_columns(recording, kind):
             moved = replaced(rows[key].fill_null(0), moves)
             columns[key] = pa.array(moved, mask=np.asarray(rows[key].is_null()))
     return pa.table(columns)
+
+
+def text_columns(recording: Recording, kind: str) -> list[str]:
+    """Those whose numbers stand for `"tasks"`, or for `"subtasks"`."""
+    if kind == "tasks":
+        return [key_of(kind), *recording.task_columns]
+    return [key_of(kind)]
 
 
 def replaced(numbers: pa.Array | pa.ChunkedArray, moves: Mapping[int, int]) -> np.ndarray:

@@ -21,8 +21,8 @@ from ...media.video.files import LocalVideo, VideoSource
 from ...media.video.packet_digest import PacketDigests
 from ...table.key_columns import BAG, EPISODE, FRAME, INDEX, SOURCE_EPISODE
 from ...table.numbers import is_binary, is_list, is_list_of_numbers
-from ...table.texts import key_of
 from ..commits.fields import is_optional
+from ..commits.numbering import text_columns
 from ..recording import BOOKKEEPING, Chunk, Recording
 from .episode_digest import EpisodeDigest, short_digest
 
@@ -145,7 +145,8 @@ class RowsHasher:
 
     def add(self, chunk: Chunk) -> None:
         for name, values in chunk.values.items():
-            if name in UNHASHED or name.startswith(_MASKS):
+            is_mask = name.startswith(_MASKS) and values.type == pa.bool_()
+            if name in UNHASHED or is_mask:
                 continue
             if self._as_stored is not None:
                 values = self._as_stored(name, values)
@@ -178,8 +179,9 @@ class EpisodeHasher:
         self._types = {field.name: field.type for field in recording.schema}
         self._optional = {field.name for field in (*recording.schema, *(table or ())) if is_optional(field)}
         self._cameras = {name for name, kind in self._types.items() if is_binary(kind)}
-        self._texts = {key_of(kind): texts for kind, texts in recording.texts.items()}
-        self._texts |= dict.fromkeys(recording.task_columns, recording.texts.get("tasks", {}))
+        self._texts: dict[str, Mapping[int, str]] = {}  # by column
+        for kind, texts in recording.texts.items():
+            self._texts |= dict.fromkeys(text_columns(recording, kind), texts)
         self._videos = _LocalVideos()
         self.begin()
 
@@ -206,7 +208,7 @@ class EpisodeHasher:
 
     def finish(self) -> EpisodeDigest:
         """Of all that was added since the last call."""
-        columns = self.frames.finish()
+        columns = {name: each for name, each in self.frames.finish().items() if name in self._types}
         extras = {name: each for name, each in columns.items() if name in self._optional}
         extras |= {f"topic {name}": short_digest(topic.finish()) for name, topic in self._topics.items()}
         self.begin()
@@ -225,7 +227,7 @@ class EpisodeHasher:
 
     def _movement(self, columns: Collection[str]) -> set[str]:
         """The arrays of numbers, or else the single floats. Labels seldom overwrite those."""
-        types = {name: self._types[name] for name in columns if name in self._types and name not in BOOKKEEPING}
+        types = {name: self._types[name] for name in columns if name not in BOOKKEEPING}
         arrays = {name for name, kind in types.items() if is_list_of_numbers(kind)}
         return arrays or {name for name, kind in types.items() if pa.types.is_floating(kind)}
 

@@ -63,7 +63,9 @@ def remember_before_expiry(table: OpenTable) -> None:
     found = ledger.read_found(table)
     if found.examined >= below:
         return
-    known = {*found.digests, *ledger.read_noted(table, head)}
+    known = set(found.digests)
+    with suppress(MissingFileError, DamagedFileError):  # which is for an append to report
+        known.update(ledger.read_noted(table, head))
     more = of_changed_episodes(table, known, below)
     if more:
         ledger.keep_found(table, ledger.Found(more, examined=0))
