@@ -87,6 +87,7 @@ class VideoWriter:
         file._write_video_payload = lambda _: _copy(file, video, checksummer)
         file.close = partial(_close_with_seal, file)
         writer.write_blob(BlobRef(None, first_row), pa.large_binary())
+        del file._keyframe_index, file._write_video_payload  # which would keep a temporary video on the disk
         if is_new:
             _add_without_rows(file, checksummer.to_bytes())
 
