@@ -24,8 +24,9 @@ from tests.support.videos import (
     with_matrix,
 )
 
-# Their packets do not go into an MP4, have no stamps to tell their order by, or have keyframes that start nothing.
-ENCODED = {"h264 with intra refresh", "vp8 with hidden frames", "mpeg4 in avi", "h264 in avi", "bare h264"}
+# Their packets do not go into an MP4, or have no stamps to tell their order by.
+ENCODED = {"vp8 with hidden frames", "mpeg4 in avi", "h264 in avi", "bare h264"}
+ONLY_FROM_THE_START = {"h264 with intra refresh", "h264 with open groups"}  # no other packets may come before theirs
 QUICK = {"h264 with b-frames"}
 
 
@@ -60,8 +61,8 @@ def test_every_cut_of_a_shared_video_has_its_frames(tmp_path, codec):
                 assert codec in ENCODED or len(videos_in(folder)) == 1
                 if CODECS[codec][1] == "mp4" and codec not in ENCODED:
                     assert packets_of(*videos_in(folder)) == packets_of(video)
-            if format == "3.0" and number < 2 and codec != "h264 with open groups":
-                assert bool(result.encoded) == (codec in ENCODED)
+            if format == "3.0" and number < 2:
+                assert bool(result.encoded) == (codec in ENCODED or (codec in ONLY_FROM_THE_START and number == 1))
 
 
 def test_open_groups_are_no_keyframes_for_lerobot_and_keep_their_files_short(tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from paimon_windows.media.video.reader import VideoReader
 from paimon_windows.media.video.survey import survey
 from paimon_windows.writing.appends import parts
 from tests.support.exports import packets_of
-from tests.support.recordings import write_lerobot
+from tests.support.recordings import change_rows, write_lerobot
 from tests.support.remains import stored_frames
 from tests.support.videos import AS_BY_A_PHONE, CODECS, FRAMES, encode_video, sequential, with_matrix
 
@@ -185,3 +185,13 @@ def test_an_import_stores_each_frame_of_its_episodes_once_and_no_other(tmp_path,
     for camera in ("top", "wrist"):
         assert np.array_equal([item[camera].squeeze(0) for item in items], [row[camera] for row in kept])
     assert len(stored_frames(tmp_path / "robots.db")) == 2 * len(kept)
+
+
+def test_an_episode_that_an_import_skips_leaves_no_frame(tmp_path):
+    rows = write_lerobot(tmp_path / "in", lengths=(5, 7, 6), per_file=(3, 3, 3))
+    data = tmp_path / "in/data/chunk-000/file-000.parquet"
+    change_rows(data, lambda stored: [row for row in stored if row["index"] != 8])
+    with pytest.warns(pw.PaimonWindowsWarning, match="left out episode 1"):
+        pw.import_lerobot(tmp_path / "in", tmp_path / "robots.db/arm", on_error="skip")
+    kept = [row[camera] for row in rows for camera in ("top", "wrist") if row["episode_index"] != 1]
+    assert sorted(stored_frames(tmp_path / "robots.db")) == sorted(each.numpy().tobytes() for each in kept)

@@ -220,13 +220,21 @@ def test_expire_names_the_pins_and_holds_that_keep_an_episode_and_no_others(tmp_
         assert holding(arm.parent, "the secret")
         assert CliRunner().invoke(main, ["unpin", str(arm), name]).exit_code == 0
         pw.expire(arm, older_than="0s")
-    for path in arm.parent.glob("arm__tasks/tag/tag-checkpoint-*"):
-        assert pw.expire(arm, older_than="0s").keeping == [f"{path.name.removeprefix('tag-')} of arm__tasks"]
-        let_pass(path, days=31)
     assert pw.expire(arm, older_than="0s").keeping == []
     assert holding(arm.parent, "the secret") == {}
     assert len(stored_frames(arm.parent)) == 9
     assert ours(pw.Source(arm, pin="earlier")) == earlier
+
+
+def test_a_hold_on_the_instructions_is_named_with_its_table(tmp_path):
+    record(arm := tmp_path / "robots.db/arm", [0, 1], has_video=False)
+    pw.WindowLoader(pw.WindowDataset(arm, columns=["task"], **NO_CACHE), 1).state_dict()
+    own, of_tasks = (path.name.removeprefix("tag-") for path in sorted(arm.parent.glob("*/tag/*")))
+    pw.delete_episodes(arm, [1])
+    assert set(upkeep(arm).keeping) == {own, f"{of_tasks} of arm__tasks"}
+    let_pass(arm.parent, days=31)
+    assert pw.expire(arm).keeping == []
+    assert holding(arm.parent, "task 1") == {}
 
 
 @pytest.mark.parametrize("writer", ["recorder", "label"])
