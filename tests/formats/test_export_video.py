@@ -26,7 +26,7 @@ from tests.support.videos import (
 
 # Their packets do not go into an MP4, or have no stamps to tell their order by.
 ENCODED = {"vp8 with hidden frames", "mpeg4 in avi", "h264 in avi", "bare h264"}
-ONLY_FROM_THE_START = {"h264 with intra refresh", "h264 with open groups"}  # no other packets may come before theirs
+ONLY_FROM_THE_START = {"h264 with intra refresh"}  # whose keyframes start nothing
 QUICK = {"h264 with b-frames"}
 
 
