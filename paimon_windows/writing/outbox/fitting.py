@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ...errors import TableError
 from ...table.column_descriptions import NUMBERS
+from ...table.derived_columns import derivation_of
 from ...table.key_columns import EPISODE, FRAME, INDEX, TASK_INDEX, TIMESTAMP
 from ...table.lerobot import TASK
 from ..commits import fields
@@ -67,7 +68,15 @@ def fitted_layout(take: EndedTake, table: KnownTable | None) -> FittedLayout:
 
     if table is not None:
         kinds = {name: _as_in(table, kind) for name, kind in kinds.items()}
-    return FittedLayout(kinds, fps, numbers_tasks)
+    return FittedLayout({name: _as_recorded(kind) for name, kind in kinds.items()}, fps, numbers_tasks)
+
+
+def _as_recorded(kind: ColumnKind) -> ColumnKind:
+    """With the description of a table's computed column, the caller's values would pass for that model's."""
+    description = (kind.field.metadata or {}).get(b"description", b"")
+    if derivation_of(description.decode()) is None:
+        return kind
+    return replace(kind, field=kind.field.remove_metadata())
 
 
 def _times_kind(take: EndedTake) -> ColumnKind:
