@@ -116,6 +116,13 @@ def test_commands_run(workplace):
     assert [result.exit_code for result in results] == [0] * 5, [result.output for result in results]
 
 
+def test_the_commands_that_copy_run(workplace):
+    lines = blocks(ROOT / "docs" / "copying.md", "sh")[0].splitlines()
+    results = [CliRunner().invoke(main, shlex.split(line)[1:]) for line in lines]
+    assert [result.exit_code for result in results] == [0] * 3, [result.output for result in results]
+    assert [len(pw.WindowDataset(f"warehouse/handover.db/{name}")) for name in ("first", "slow")] == [24, 12]
+
+
 def test_the_labs_week_begins_offline_and_ends_with_an_episode_forgotten(tmp_path, monkeypatch, impatient):
     monkeypatch.chdir(tmp_path)
     page, names = ROOT / "docs" / "recording.md", {}

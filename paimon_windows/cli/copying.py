@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from ..formats.copying.copy import catalog_for, copy_episodes
+from ..formats.copying.copy import copy_episodes
 from .importing import again_option, on_error_option, print_import
-from .options import episodes_option, json_option, repeated, source_of, source_options
+from .options import episodes_option, json_option, place_of, repeated, source_of, source_options
 from .reshaping import reshaping_options
 
 
@@ -32,7 +32,7 @@ def copy(to: str, to_catalog: dict[str, str], to_storage_option: dict[str, str],
     """
     place: dict[str, Any] = {"catalog": to_catalog or None, "storage_options": to_storage_option}
     if not to_catalog and not to_storage_option:
-        place = {"catalog": catalog_for(to, options["catalog"] or None), "storage_options": options["storage_option"]}
+        place = place_of(options)
     names = ("append", "again", "skip", "on_error", "fps", "features", "videos")
     changes = {name: options[name] for name in names}
     print_import(lambda: copy_episodes(source_of(options), to, **place, **changes), "Copied", as_json)

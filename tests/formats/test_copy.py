@@ -1,5 +1,6 @@
 """A copy has every value of what was selected, and nothing else."""
 
+import csv
 import json
 import shlex
 import shutil
@@ -16,9 +17,12 @@ from pypaimon.table.file_store_table import FileStoreTable
 import paimon_windows as pw
 from paimon_windows.cli.main import main
 from paimon_windows.writing.appends.staging import Stager
+from tests.formats.test_bag_video import assert_pictures
 from tests.formats.test_import_rosbag import assert_robot, robot
 from tests.formats.test_reshaping_bags import FEATURES, cell, run
 from tests.support import remains
+from tests.support.bag_videos import FOXGLOVE, coded, publish
+from tests.support.bags import Bag
 from tests.support.copies import all_values, assert_copied, content
 from tests.support.derived import opened, store_values
 from tests.support.episodes import FAST, add, assert_whole, files_in, frame, record, writer_for
@@ -28,6 +32,7 @@ from tests.support.second_reader import assert_rust_reads_the_same
 from tests.support.servers import SECRET, s3_server
 from tests.support.tables import encode, noise, table_of
 from tests.support.videos import encode_video
+from tests.support.writable_catalog import writable_catalog
 
 NO_CACHE = pw.Cache(max_bytes=0)
 
@@ -278,6 +283,35 @@ def test_a_copy_reshapes_bags_as_their_import_would_have(tmp_path, copy):
     assert_copied(all_values(again.table), all_values(copy), {0: 0})
     with pytest.raises(pw.TableError, match="Give the same fps="):
         pw.copy_episodes(plain, copy, append=True, again=True)
+
+
+def test_topics_of_video_are_cut_like_the_frames(tmp_path, copy):
+    top, wrist = coded("h264", 12), coded("hevc", 6, 4, seed=1)
+    bag = publish(Bag(), "/top", FOXGLOVE, "h264", top.packets)
+    publish(bag, "/wrist", FOXGLOVE, "h265", wrist.packets, step=200, start=2)
+    source = pw.import_rosbag(bag.write(tmp_path / "bag"), tmp_path / "robots.db/arm").table
+    dataset = eval(pw.copy_episodes(pw.Source(source, where="frame_index BETWEEN 3 AND 8"), copy).call)
+    assert_pictures(dataset, "top", top.pictures, range(3, 9))
+    assert_pictures(dataset, "wrist", wrist.pictures, np.arange(3, 9) // 2)
+    assert len(remains.stored_frames(copy.parent)) == 6 + 4
+
+
+def test_a_java_table_with_primary_keys_updates_and_a_gap(shared, copy):
+    pw.copy_episodes(shared / "java_tables/pk_mor", copy)
+    with (shared / "java_tables/pk_mor.expected.csv").open() as file:
+        expected = sorted((int(row["episode_index"]), int(row["frame_index"])) for row in csv.DictReader(file))
+    episodes = all_values(copy).values()
+    assert [tuple(row["state"][:2]) for rows in episodes for row in rows] == expected
+    assert [rows[0]["source_episode"] for rows in episodes].count(2) == 2
+
+
+@pytest.mark.slow
+def test_into_a_rest_catalog_and_out_of_it(every_column, tmp_path, copy):
+    with writable_catalog(tmp_path / "rest") as catalog:
+        pw.copy_episodes(every_column, "robots.arm", catalog=catalog)
+        pw.copy_episodes("robots.arm", copy, catalog=catalog)
+    assert_copied(all_values(copy), all_values(every_column), {0: 0, 1: 1, 2: 2})
+    assert pw.materialize(copy, {"top": SMALL}).episodes == [2]
 
 
 def test_a_table_of_another_program_with_a_lookup(tmp_path, copy):

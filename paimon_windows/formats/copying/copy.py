@@ -46,15 +46,15 @@ def copy_episodes(
         skip: Columns or topics to leave out.
         on_error: With `"skip"`, episodes that cannot be read or reshaped are left out.
         fps: As for `import_lerobot`, and so are `features`, `videos` and `video_options`.
-        catalog: That of `table`, and of a bare `source` that is named as `"db.table"`. A `Source` has its own.
+        catalog: That of `table` and of a bare `source`, if they are named as `"db.table"`. A `Source` has its own.
         storage_options: Those of `table`, and of a bare `source`.
     """
     arguments.choice("append", append, (True, False))
     asked = Reshaping.of(features, fps, videos, video_options)
     intake = Intake(on_error=on_error, skip=skip, again=again)
-    destination = Destination.of(table, catalog, storage_options)
+    destination = Destination.of(table, _catalog_for(table, catalog), storage_options)
     if not isinstance(source, Source):
-        source = Source(source, catalog=catalog_for(source, catalog), storage_options=storage_options)
+        source = Source(source, catalog=_catalog_for(source, catalog), storage_options=storage_options)
 
     parts = SelectedParts(source)
     result = run(partial(TableInput, parts, asked, append), intake, destination, append, asked)
@@ -62,7 +62,7 @@ def copy_episodes(
     return replace(result, skipped=skipped)
 
 
-def catalog_for(table: object, catalog: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+def _catalog_for(table: object, catalog: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
     """None for a path, which is in no catalog even if the other table is."""
     if isinstance(table, str) and "/" not in table:
         return catalog

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 from ...errors import TableError
 from ...table.info import Info
 from ...table.key_columns import SOURCE_EPISODE
-from ...writing.commits.info_companion import united
+from ...table.scan.episodes import Selection
+from ...writing.commits.info_companion import TRAINING_END, united
 from ..lerobot.importing.depth import require_same_scales
 from ..reshaping.plan import MADE_OF
 from ..rosbag.flaws import FLAWS, merged_flaws
@@ -28,8 +29,16 @@ def copied_info(info: Info, gone: Collection[str], replaced: Collection[str]) ->
     return own
 
 
-def is_all_training(splits: Mapping[str, str] | None) -> bool:
-    return not splits or (list(splits) == ["train"] and str(splits["train"]).startswith("0:"))
+def companion_entries(selection: Selection, files: Collection[str], is_whole_table: bool) -> dict[str, Any]:
+    """The attributes of those imported files. Also the splits, unless all episodes are for training."""
+    passing = selection.tables.metadata.passing_info()
+    entries: dict[str, Any] = {"files": [file for file in passing.get("files", ()) if file["name"] in files]}
+    splits = passing.get("splits") or {}
+    has_one_split = list(splits) == ["train"] and str(splits["train"]).startswith("0:")
+    holds_some_out = (splits and not has_one_split) or TRAINING_END in selection.snapshot.options
+    if holds_some_out:
+        entries["splits"] = splits if is_whole_table else {}  # they go by the source's numbers
+    return entries
 
 
 def info_update(own: Info, source: str, stored: Info) -> dict[str, Any]:

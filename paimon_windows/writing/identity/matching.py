@@ -90,10 +90,6 @@ class KnownEpisodes:
                 live.update(np.unique(keys[is_live]).tolist())
         return live
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._digests
-
     def is_untraced(self, number: int) -> bool:
         """Whether the table has given out that number, and its episode has gone without leaving a digest."""
         return 0 <= number < self._notes.next_episode and number not in self._digests and number not in self.live

@@ -1,9 +1,9 @@
-"""Looks at a few pictures of each copied episode, since the source's statistics count the other episodes too."""
+"""A copy's statistics. The source's count its other episodes too, so a few pictures of each are looked at."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -12,9 +12,13 @@ import pyarrow as pa
 from ...media.images.encoding import decoded
 from ...media.options import BadValue
 from ...media.video.cutter import Cutter
+from ...table.numbers import number_dtype
 from ...table.scan.episodes import Selection
-from ...table.statistics.entries import Entry, entry_of
+from ...table.statistics.entries import Entries, Entry, entry_of
 from ...table.statistics.moments import Moments
+from ...writing.commits.fields import is_optional
+from ...writing.commits.numbering import text_columns
+from ...writing.recording import Recording
 from ..lerobot.exporting.features import ExportedFeature
 from ..lerobot.exporting.pictures import PictureSample
 from ..lerobot.features import declared_feature
@@ -23,15 +27,26 @@ _MOST_PICTURES = 4  # of a video or a chunk
 _FRAMES_FOR_EACH_COUNT = 10  # so that these episodes weigh as a recorder's do
 
 
-class PictureStatistics:
-    """A camera with a picture that cannot be decoded, or that has another size, gets no entry."""
+class CopyStatistics:
+    """A camera with a picture that cannot be decoded, or that has another size, gets no entry.
 
-    def __init__(self, selection: Selection, cameras: Collection[str]):
+    `is_whole_table` says that the copy has all episodes that the source ever had, whose own statistics then serve.
+    """
+
+    def __init__(self, selection: Selection, recording: Recording, is_whole_table: bool):
+        self._recording = recording
+        self._given: Entries = {}
         self._samples: dict[str, PictureSample] = {}
         self._moments: dict[str, Moments] = {}
-        for camera in cameras:
-            declared = declared_feature(selection.snapshot, selection.tables.metadata, camera)
-            if declared is not None:
+        if not recording.has_statistics:
+            return
+        snapshot = selection.snapshot
+        metadata = selection.tables.metadata
+        if is_whole_table:
+            self._given = metadata.statistics()
+        for camera in snapshot.blobs.difference(snapshot.derivations, self._given):
+            declared = declared_feature(snapshot, metadata, camera)
+            if declared is not None and camera in recording.schema.names:
                 self._samples[camera] = PictureSample(ExportedFeature(camera, declared), episodes=1)
 
     def look_at_video(self, camera: str, cutter: Cutter, numbers: list[int]) -> None:
@@ -69,7 +84,21 @@ class PictureStatistics:
 
     @property
     def entries(self) -> dict[str, Entry]:
-        return {camera: entry_of(moments) for camera, moments in self._moments.items() if camera in self._samples}
+        """An empty one is measured in the table."""
+        recording = self._recording
+        if not recording.has_statistics:
+            return {}
+        renumbered = [column for kind in recording.texts for column in text_columns(recording, kind)]
+        entries: dict[str, Entry] = {}
+        for field in recording.schema:
+            name = field.name
+            if name in self._given and name not in renumbered:
+                entries[name] = self._given[name]
+            elif name in self._samples and name in self._moments:
+                entries[name] = entry_of(self._moments[name])
+            elif number_dtype(field.type) is not None and not is_optional(field):
+                entries[name] = {}
+        return entries
 
 
 def _spread(count: int) -> list[int]:
