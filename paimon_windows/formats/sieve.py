@@ -66,16 +66,16 @@ class Sieve:
         )
 
     def _hashed_on_its_way(self, episode: InputEpisode) -> Iterator[InputEpisode]:
-        def chunks() -> Iterator[Chunk]:
-            nonlocal digest
-            yield from self._hasher.watching(episode.chunks)
-            digest = self._finished(episode)
+        finished = []
 
-        digest = None
+        def chunks() -> Iterator[Chunk]:
+            yield from self._hasher.watching(episode.chunks)
+            finished.append(self._finished(episode))
+
         self._hasher.begin()
         yield episode._replace(chunks=chunks())
         if episode.number not in self._intake.skipped:
-            assert digest is not None
+            (digest,) = finished
             self._digests.append(digest)
 
     def _unless_known(self, episode: InputEpisode, known: KnownEpisodes, gaps: _UntracedGaps) -> Iterator[InputEpisode]:

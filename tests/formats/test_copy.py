@@ -72,7 +72,9 @@ def test_it_has_nothing_of_the_other_episodes_and_frames(tmp_path, copy):
     """Its episodes begin and end inside the groups of pictures of shared videos."""
     write_lerobot(tmp_path / "in", lengths=(7, 16, 6), tasks=("the first secret", "kept", "the last secret"))
     source = pw.import_lerobot(tmp_path / "in", tmp_path / "robots.db/arm").table
-    pw.set_labels(source, {"episode_index": [0, 1, 2], "task": [None, "kept", None], "who": ["Ada", "Bo", "Cy!"]})
+    pw.set_labels(
+        source, {"episode_index": [0, 1, 2], "task": [None, "kept", None], "when": ["by day", "at noon", "by night"]}
+    )
     before = all_values(source)
     pw.copy_episodes(pw.Source(source, where="episode_index = 1 AND frame_index NOT IN (0, 5, 6)"), copy)
 
@@ -85,9 +87,10 @@ def test_it_has_nothing_of_the_other_episodes_and_frames(tmp_path, copy):
         assert [row["timestamp"] for row in rows] == pytest.approx(np.arange(len(rows)) / 30, abs=1e-6)
     kept = [row for rows in after.values() for row in rows]
     assert sorted(remains.stored_frames(copy)) == sorted(row[camera] for row in kept for camera in ("top", "wrist"))
-    assert remains.holding(
-        copy.parent, "secret", "Ada", "Cy!", before[1][15]["still"][:-20], before[1][5]["still"]
-    ) == {before[1][15]["still"][:-20]: [str(next(copy.rglob("*.blob")).relative_to(copy.parent))]}
+    kept_picture, cut_picture = before[1][15]["still"], before[1][5]["still"]
+    assert list(remains.holding(copy.parent, "secret", "by day", "by night", kept_picture, cut_picture)) == [
+        kept_picture
+    ]
     states = np.array([row["state"] for row in kept])
     assert np.allclose(companion(copy, "stats")["state"]["max"], states.max(0))
     assert pw.WindowDataset(copy).names["state"] == JOINTS

@@ -14,10 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...table.key_columns import BAG
-from ...table.scan.episodes import Episode, Rows
+from ...table.scan.episodes import Episode, Rows, values_of
 from ...writing.commits.destination import Destination
 from ...writing.recording import Chunk
-from ..lerobot.exporting.features import values_of
 from ..reshaping.episodes import InputStream, Readings
 from ..result import TIME
 from ..rosbag.flaws import FLAWS

@@ -16,7 +16,7 @@ from ...errors import ArgumentError, DataError
 from ...media.video.cutter import Cutter
 from ...table.blobs.descriptors import BlobPlace
 from ...table.key_columns import BAG, EPISODE, FRAME, INDEX, SOURCE_EPISODE, TIMESTAMP
-from ...table.scan.episodes import Episode, Rows
+from ...table.scan.episodes import Episode, Rows, values_of
 from ...table.texts import key_of
 from ...writing.appends.staging import Before
 from ...writing.identity.episode_digest import EpisodeDigest
@@ -24,7 +24,6 @@ from ...writing.recording import Chunk, Findings, Recording
 from ...writing.stored.frames import EpisodeReader, recording_of
 from ..importer import Input
 from ..intake import Intake, warn
-from ..lerobot.exporting.features import values_of
 from ..reshaping.episodes import InputEpisode, InputEpisodes, InputTiming
 from ..reshaping.options import Reshaping
 from ..reshaping.plan import TAKE_IT_OUT, FeaturePlan

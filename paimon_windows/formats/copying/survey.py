@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from ...table.scan.episodes import Episode, Selection
+from ...table.scan.episodes import Episode, Selection, values_of
 from ...writing.commits.numbering import text_columns
 from ...writing.recording import Recording
 from ...writing.stored.frames import EpisodeReader
-from ..lerobot.exporting.features import values_of
 from .times import FrameTimes
 
 _SOURCE_FILE = "source_file"

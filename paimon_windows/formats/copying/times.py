@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from ...table.key_columns import TIMESTAMP
-from ...table.scan.episodes import Rows, Selection
+from ...table.scan.episodes import Rows, Selection, values_of
 from ...writing.commits.table_info import is_same_fps
-from ..lerobot.exporting.features import values_of
 from ..lerobot.exporting.retiming import Retimer
 from ..result import TIME
 

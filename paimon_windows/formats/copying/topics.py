@@ -11,13 +11,12 @@ import pyarrow as pa
 
 from ...errors import TableError
 from ...table.key_columns import BAG
-from ...table.scan.episodes import Rows
+from ...table.scan.episodes import Rows, values_of
 from ...table.source import Source
 from ...writing.commits.destination import Destination
 from ...writing.commits.fields import described
 from ...writing.recording import Chunk
 from ...writing.stored.topics import StoredTopic
-from ..lerobot.exporting.features import values_of
 from ..reshaping.episodes import InputStream, Readings
 from ..result import TIME
 from ..rosbag.topic_tables import TOPIC_KEYS, TopicTable

@@ -35,6 +35,13 @@ from .streams import StreamAtFrames
 Rows = dict[str, pa.Array | list[Place]]
 
 
+def values_of(rows: Rows, column: str) -> pa.Array:
+    """Of a column that is no camera."""
+    values = rows[column]
+    assert isinstance(values, pa.Array)
+    return values
+
+
 class Episode(NamedTuple):
     """An unbroken part of an episode, which is all of it unless a filter or the table leaves gaps."""
 

@@ -21,7 +21,7 @@ from ...table.blobs.videos import UncachedVideo, open_video
 from ...table.key_columns import BAG, FRAME
 from ...table.notes import Notes
 from ...table.paimon.types import PaimonSnapshot
-from ...table.scan.episodes import Rows, Selection
+from ...table.scan.episodes import Rows, Selection, values_of
 from ...table.scan.ordering import EpisodeKey
 from ...table.source import Source
 from ...table.versions import Expired
@@ -147,7 +147,7 @@ class _StoredHasher(ExitStack):
         for rows in parts:
             self._add(self._hasher.frames, self.reader, rows)
             if self._topics:
-                bag = rows[BAG][0].as_py()
+                bag = values_of(rows, BAG)[0].as_py()
         for name, topic in self._topics.items():
             readings = topic.rows_of(cast(int, bag))
             if readings is not None:

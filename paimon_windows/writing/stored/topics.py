@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import cached_property
 
 from ...table.key_columns import BAG, EPISODE, FRAME
-from ...table.scan.episodes import Episode, Rows, Selection
+from ...table.scan.episodes import Episode, Rows, Selection, values_of
 from ...table.source import Source
 from ..commits import companions
 from ..commits.destination import Destination
@@ -32,7 +32,7 @@ class StoredTopic:
         bags = {}
         with closing(EpisodeReader(self._selection, [BAG])) as reader:
             for episode in self._selection.episodes():
-                (bag,) = reader.rows(first_frame_of(episode))[BAG]
+                (bag,) = values_of(reader.rows(first_frame_of(episode)), BAG)
                 bags[bag.as_py()] = episode
         return bags
 

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from ....table.derived_columns import DerivedValues
 from ....table.numbers import to_numbers
-from ....table.scan.episodes import Rows
 from ....table.scan.ordering import EpisodeKey
 from ..features import Feature
 from .images import Conversion
@@ -68,13 +67,6 @@ class ExportedFeature:
         else:
             values = np.frombuffer(data, np.dtype(self.derived.dtype).newbyteorder("<"))
         return values.astype(self.dtype, copy=False).reshape(len(blobs), *self.measured().shape)
-
-
-def values_of(rows: Rows, column: str) -> pa.Array:
-    """Of a column that is no camera."""
-    values = rows[column]
-    assert isinstance(values, pa.Array)
-    return values
 
 
 def shifted_messages(stored: pa.Array, start: float) -> pa.Array:

@@ -8,14 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from ....plan.rates import contradict
-from ....table.scan.episodes import Episode, Rows, Selection
+from ....table.scan.episodes import Episode, Rows, Selection, values_of
 from ....writing.recording import Chunk, Findings, Recording
 from ...reshaping.clock import times_at_rate, times_of_seconds
 from ...reshaping.episodes import InputEpisode, InputTiming
 from ...reshaping.options import Reshaping
 from ...reshaping.step import Reshaper
 from ...result import TIME
-from .features import values_of
 from .rate import seconds_in
 
 _ROUNDING = 2e-4  # seconds, as of a float32 after half an hour

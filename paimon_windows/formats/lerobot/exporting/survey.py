@@ -11,13 +11,13 @@ from .... import arguments, runtime
 from ....errors import ArgumentError
 from ....table.key_columns import EPISODE, FRAME, INDEX, SOURCE_EPISODE, TASK_INDEX, TIMESTAMP
 from ....table.lerobot import TASK
-from ....table.scan.episodes import Rows
+from ....table.scan.episodes import Rows, values_of
 from ...intake import is_within
 from ...rosbag.selection import lacking_topics
 from ..features import KEYS
 from ..names import claim_camera_name, claim_name, feature_names, is_policy_feature, lacks_camera_name, policy_names
 from .columns import ColumnSurvey
-from .features import ExportedFeature, values_of
+from .features import ExportedFeature
 from .frames import ExportedEpisode, ExportedFrames
 from .nulls import settle_nulls
 from .rate import Drift, RateSurvey, time_column

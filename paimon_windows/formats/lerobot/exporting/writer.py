@@ -19,13 +19,13 @@ from ....media.options import BadValue, ImageOptions
 from ....runtime import machine
 from ....table.blobs.descriptors import FramePlace
 from ....table.key_columns import EPISODE, FRAME, INDEX, SOURCE_EPISODE, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
-from ....table.scan.episodes import Rows
+from ....table.scan.episodes import Rows, values_of
 from ....writing.recording import Chunk, Clip
 from ..features import Feature
 from ..names import is_for_policy
 from .arrays import to_column, with_marks
 from .cameras import CameraWriter
-from .features import IMAGE, ExportedFeature, shifted_messages, values_of
+from .features import IMAGE, ExportedFeature, shifted_messages
 from .frames import ExportedEpisode, ExportedFrames
 from .info import with_video_info, write_info
 from .layout import FORMATS, VideoSpan, WrittenEpisode
