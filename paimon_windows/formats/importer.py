@@ -119,6 +119,9 @@ def _attempt(source: Input, destination: Destination, may_extend: bool, asked: R
         )
     _warn_of_faulty_episodes(source)
     intake.notes += reshaper.notes
+    table_fps = before.info.get("fps")
+    if table_fps and not staged.findings.fps:
+        intake.notes.append(f"{source.name} has no fps, and is taken to be at the table's {table_fps:g}.")
     if not recording.is_copy:
         intake.notes += advice.notes(committed.table)
     return summarise(committed.table, staged.recording, numbers, staged.frame_count, intake)
@@ -138,7 +141,7 @@ def _warn_of_faulty_episodes(source: Input) -> None:
     faulty = source.intake.skipped.keys() - source.intake.known
     if faulty:
         warn(
-            f"The {source.noun} has left out episode {source.spelled(faulty)} of {source.name}. Its summary and "
+            f"The {source.noun} has left out episode {source.spelled(faulty)}. Its summary and "
             "`Imported.skipped` give the reasons."
         )
 

@@ -159,8 +159,9 @@ def test_takes_that_differ_only_in_one_picture_or_one_topic(tmp_path, arm):
 def test_a_folder_and_a_copy_of_its_table_have_the_same_episodes(tmp_path, arm):
     folder = write_takes(tmp_path / "in", [1, 2, 3])
     first = pw.import_hdf5(folder, tmp_path / "first").table
-    pw.import_hdf5(folder, arm, episodes=[1])
-    assert list(pw.copy_episodes(pw.Source(first, episodes=[1, 2]), arm, append=True).skipped) == [1]
+    pw.import_hdf5(folder, arm, episodes=[1], fps=50)
+    copied = pw.copy_episodes(pw.Source(first, episodes=[1, 2]), arm, append=True)
+    assert list(copied.skipped) == [1] and "has no fps, and is taken to be at the table's 50." in copied.notes[0]
     assert list(pw.import_hdf5(folder, arm, append=True).skipped) == [1, 2]
     assert seeds_in(arm) == {0: 2, 1: 3, 2: 1}
 

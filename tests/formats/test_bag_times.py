@@ -115,7 +115,7 @@ def test_a_bag_that_is_left_out_does_not_settle_the_joints(tmp_path):
         bag = filmed([5])
         bag.joints("/joints", time, time, joints)
         bag.write(tmp_path / "bags" / name)
-    with pytest.warns(pw.PaimonWindowsWarning, match="left out episode 0 "):
+    with pytest.warns(pw.PaimonWindowsWarning, match=r"left out episode 0\."):
         table = pw.import_rosbag(tmp_path / "bags", tmp_path / "arm", features=STATE, on_error="skip").table
     assert values(table, "observation.state") == [[1, 2]]
 

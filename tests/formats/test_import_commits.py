@@ -199,8 +199,8 @@ def test_the_command_writes_to_a_catalog(frames):
 
 def test_the_manuals_commands_and_example_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for day in ("monday", "tuesday"):
-        write_lerobot(tmp_path / "datasets" / day, lengths=(2, 3), tasks=("open the drawer", "pick the cube"))
+    for seed, day in enumerate(("monday", "tuesday")):
+        write_lerobot(tmp_path / "datasets" / day, "v3.0", (2, 3), ("open the drawer", "pick the cube"), seed)
     for folder in ("aloha", "footage"):
         (tmp_path / folder).mkdir()
     write_aloha(tmp_path / "aloha/episode_0.hdf5", 3)

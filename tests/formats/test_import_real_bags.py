@@ -63,7 +63,7 @@ def test_a_uint64_beyond_int64_costs_only_its_field_and_appends_follow_the_table
     pw.import_rosbag(small, whole := tmp_path / "robots.db/whole")
     with pytest.raises(pw.DataError, match=r"'status/digests' .*2\*\*63.*Leave out 'status' with --skip"):
         pw.import_rosbag(large, whole, append=True)
-    assert pw.import_rosbag(large, whole, append=True, skip="status").episodes == range(1, 2)
+    assert pw.import_rosbag(large, whole, append=True, again=True, skip="status").episodes == range(1, 2)
 
 
 def test_compressed_pictures_by_their_stated_format(tmp_path):

@@ -213,7 +213,7 @@ def test_an_empty_and_a_removed_episode_leave_no_statistics(tmp_path):
     (folder / "meta/episodes.jsonl").write_text("\n".join(map(json.dumps, [lines[0], lines[1] | {"length": 0}])))
     (folder / V2_ROWS).unlink(), (folder / V2_VIDEO).unlink()
     change_info(folder, lambda info: info.update(total_episodes=2, total_frames=4))
-    with pytest.warns(pw.PaimonWindowsWarning, match="left out episode 1 "):
+    with pytest.warns(pw.PaimonWindowsWarning, match=r"left out episode 1\."):
         pw.import_lerobot(folder, table := tmp_path / "robots.db/arm")
     assert_statistics(table, frames[:4])
 

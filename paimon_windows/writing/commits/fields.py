@@ -141,7 +141,7 @@ def _refuse_computed_columns(table: OpenTable, recording: Recording) -> None:
     """Nothing says that the recording's values come from the table's model."""
     for field in recording.schema:
         name = field.name
-        own = derivation_in(table, recording, field)
+        own = _derivation_in(table, recording, field)
         if name not in table.schema.names or own == table.derivations.get(name):
             continue
         if own is not None:
@@ -158,10 +158,12 @@ def _refuse_computed_columns(table: OpenTable, recording: Recording) -> None:
         )
 
 
-def derivation_in(table: OpenTable | None, recording: Recording, field: pa.Field) -> Derivation | None:
+def _derivation_in(table: OpenTable, recording: Recording, field: pa.Field) -> Derivation | None:
     """That of a recording's column, as the table would note it. Stored frames go by the id of their camera there."""
+    if not recording.is_copy:  # whatever description it has taken from the table, nothing has computed it
+        return None
     derivation = derivation_of(_description(field))
-    if table is None or not isinstance(derivation, StoredFrames):
+    if not isinstance(derivation, StoredFrames):
         return derivation
     camera = table.table.field_dict.get(recording.stored_cameras[field.name])
     return replace(derivation, camera_id=_NO_CAMERA if camera is None else camera.id)
@@ -247,7 +249,7 @@ def make_room(table: OpenTable, recording: Recording) -> OpenTable:
 
     stored_frames = []
     for field in map(recording.schema.field, recording.stored_cameras):
-        derivation = derivation_in(table, recording, field)
+        derivation = _derivation_in(table, recording, field)
         assert isinstance(derivation, StoredFrames)
         stored_frames.append(field.with_metadata({"description": derivation.description}))
     return alter(table, stored_frames)
