@@ -14,6 +14,7 @@ import logging
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -47,6 +48,7 @@ _WRITES = [(LocalFileIO, name) for name in ("new_output_stream", "write_parquet"
     (exclusive, "_publish")
 ]
 _OTHERS = [(LocalFileIO, name) for name in ("new_input_stream", "delete", "list_status")]
+_FRAMES_SNAPSHOT = re.compile(r"/arm\d+/snapshot/")
 _DAYS_OFF = [0, 0, 0, 8, 400, -20_000]
 # For each column, a value that follows from a number. The first three are recorded, and the others are new.
 LABELS = {
@@ -93,7 +95,7 @@ def inject(fault, at):
             if fault == "refused" and number == at:
                 raise OSError(errno.EIO, "Refused")
             result = real(*arguments, **named)
-            if fault == "cut off" and real.__name__ == "_publish" and "/snapshot/" in arguments[0]:
+            if fault == "cut off" and real.__name__ == "_publish" and _FRAMES_SNAPSHOT.search(arguments[0]):
                 fault = "outage"
                 at = 0
                 raise TimeoutError("No answer")

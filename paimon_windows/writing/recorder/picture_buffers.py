@@ -10,7 +10,7 @@ import weakref
 
 import numpy as np
 
-_FIRST_BUFFERS = 4  # more are made only if an encoder falls so far behind
+_FIRST_BUFFERS = 8  # more are made only if an encoder falls so far behind
 
 
 class PictureBuffers:
