@@ -30,13 +30,19 @@ _EPISODE_RANGE = re.compile(r"\s*(?P<first>\d{1,18})\s*(?:(?:\.\.|-)\s*(?P<last>
 
 
 def pairs(parse: Callable[[str], object]) -> Callable[..., dict[str, object]]:
-    """A callback for click that makes a dict of many KEY=VALUE, and reads each value with `parse`."""
+    """A callback for click that makes a dict of many KEY=VALUE, and reads each value with `parse`.
+
+    A key with two values is refused, as either would be lost without a word.
+    """
 
     def callback(context: click.Context, option: click.Option, texts: Sequence[str]) -> dict[str, object]:
         parsed = {}
+        first_values: dict[str, str] = {}
         try:
             for text in texts:
                 key, value = text.split("=", 1)
+                if first_values.setdefault(key, value) != value:
+                    raise ArgumentError(f"it has {key!r} twice.", remedy=f"Give it once, as {option.metavar}.")
                 parsed[key] = parse(value)
         except ArgumentError as error:
             raise click.BadParameter(str(error)) from None
@@ -50,6 +56,13 @@ def pairs(parse: Callable[[str], object]) -> Callable[..., dict[str, object]]:
 
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
+
+
+def feature_parts(text: str) -> list[str]:
+    """From arm,gripper. With a space after the comma, the shell would make a path or a table of the second."""
+    if text.rstrip().endswith(","):
+        raise ArgumentError(f"{text!r} ends in a comma.", remedy="Put no space after a comma.")
+    return names(text)
 
 
 def frame_offsets(text: str) -> list[int | str]:
@@ -86,22 +99,25 @@ def encoded_image(text: str) -> EncodedImage:
     given: dict[str, Any] = {}
     for part in text.split(":"):
         name, _, value = part.partition("=")
+        setting: object
         if part in MODE_CHANNELS:
-            given["mode"] = part
+            name, setting = "mode", part
         elif size := _size_in(part):
-            given["size"] = size
+            name, setting = "size", size
         elif name in ("fit", "interpolation", "quality", "unit"):
-            given[name] = int(value) if value.isdecimal() else value
+            setting = int(value) if value.isdecimal() else value
         elif name == "dtype":
-            given[name] = getattr(torch, value, value)
+            setting = getattr(torch, value, value)
         elif name == "rotate":
-            given[name] = {"true": True, "false": False}.get(value.lower(), value)
+            setting = {"true": True, "false": False}.get(value.lower(), value)
         else:
             raise ArgumentError(
                 f"{part!r} is no size such as 224x224, no mode such as RGB, and none of fit=, interpolation=, "
                 "quality=, dtype=, unit= and rotate=.",
                 remedy="Put a colon between them.",
             )
+        if given.setdefault(name, setting) != setting:
+            raise ArgumentError(f"{text!r} has its {name} twice.", remedy="Give one.")
     return EncodedImage(**given)
 
 

@@ -18,7 +18,7 @@ reshaping_options = all_of(
         "features",
         metavar="NEW=OLD,OLD",
         multiple=True,
-        callback=option_values.pairs(option_values.names),
+        callback=option_values.pairs(option_values.feature_parts),
         help="Make a column of those, end to end, such as observation.state, action or task. Repeatable.",
     ),
     click.option("--video", "videos", metavar="COLUMN", multiple=True, help="Encode this camera as video. Repeatable."),
