@@ -38,6 +38,7 @@ class TableDraft:
     features: dict[str, ColumnFeature]  # by LeRobot's names
     measurer: Measurer
     trained_frames: int
+    fps: float | None  # the table's own. Without one, the description has a nominal rate
 
     def measured(self) -> Description:
         """For a run on this table alone."""
@@ -107,6 +108,7 @@ def draft(
         with_added(recorded, added),
         measurer,
         trained_frames=sum(measurer.trained.episode_lengths().values()),
+        fps=metadata.fps,
     )
 
 

@@ -39,9 +39,22 @@ def changed_names(table, kept=()):
             id="robomimic",
         ),
         pytest.param(
-            {"o/head/rgb": IMAGES + "head.rgb", "o/left/rgb": IMAGES + "left.rgb", "rgb": IMAGES + "rgb"},
+            {"a/head/rgb": IMAGES + "a.head", "b/head/rgb": IMAGES + "b.head", "rgb": IMAGES + "rgb"},
             {},
             id="paths that end alike",
+        ),
+        pytest.param(
+            {
+                "cam_top/color/image_raw/compressed": IMAGES + "cam_top",
+                "cam_top/depth/image_rect_raw": IMAGES + "cam_top.depth",
+                "robot/cam_wrist/video": IMAGES + "cam_wrist",
+                "zed/left/image_rect_color": IMAGES + "zed.left",
+                "side/image_raw": IMAGES + "side.image_raw",
+                "side/image_raw/compressed": IMAGES + "side.image_raw.compressed",
+                "obs/image": IMAGES + "image",
+            },
+            {},
+            id="topics",
         ),
         pytest.param(
             {IMAGES + "top": None, "top": IMAGES + "top_", "left/top": IMAGES + "left.top", "observation.image": None},

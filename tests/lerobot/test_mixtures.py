@@ -20,6 +20,7 @@ import paimon_windows as pw
 import paimon_windows.lerobot  # which registers the reader
 from paimon_windows.lerobot.entries import more_tables_of, weights_of
 from paimon_windows.table import versions
+from paimon_windows.table.info import info_options
 from tests.support.lerobot_runs import (
     TOP,
     entries,
@@ -47,7 +48,7 @@ def joints(*names):
 
 @pytest.fixture(scope="module")
 def tables(tmp_path_factory):
-    """They differ in all that a mixture mends. The third has no info, and its tasks in a column."""
+    """They differ in all that a mixture mends. The third has only an fps for info, and its tasks in a column."""
 
     def of_another_rig(frame):
         swapped = {name: frame[name][::-1].astype("float32") for name in (STATE, "action")}
@@ -64,7 +65,7 @@ def tables(tmp_path_factory):
         picture = encode(np.full((32, 64, 3), (160, 20 * index, 128), np.uint8), "PNG")
         keys = {"episode_index": 0, "frame_index": index}
         rows.append(keys | {"top": picture, "state": values.tolist(), "actions": (-values).tolist(), "task": "task 0"})
-    third = Table(folder / "plain", pa.Table.from_pylist(rows).schema).write(rows)
+    third = Table(folder / "plain", pa.Table.from_pylist(rows).schema, options=info_options({"fps": 30})).write(rows)
     return first, second, third.path
 
 
@@ -215,7 +216,11 @@ def test_a_pretrained_policy_matches_cameras_by_its_own_names_and_needs_only_its
     ("recorded", "message"),
     [
         ({"fps": 60}, "fps is 60 in .*other, and 30 in .*first.*paimon-windows copy .*other NEW_TABLE --fps 30"),
-        ({"camera": "front"}, f'first has \'{TOP}\', and .*other does not.*"columns": "{TOP}=front"'),
+        ({"fps": None}, "other has no fps, and .*first has 30.*copy .*other NEW_TABLE --fps RATE"),
+        (
+            {"camera": "front"},
+            f"first has '{TOP}', and .*other does not.*NAME=COLUMN.*among '{TOP}' of .*first.*among 'front' of .*other",
+        ),
         (
             {"change": lambda frame: frame | {"observation.effort": 1.0}},
             "other has 'observation.effort', and .*first does not.*--skip observation.effort",

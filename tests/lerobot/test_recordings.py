@@ -58,7 +58,7 @@ def from_bags(folder, request):
         bag.write(folder / f"bags/run_{number}")
 
         latest = {name: values[name][times[name].searchsorted(range(50, 800, 100), "right") - 1] for name in times}
-        cameras = {f"{CAMERA}image_raw": latest["cam"], f"{CAMERA}compressed": latest["wrist"]}
+        cameras = {f"{CAMERA}cam": latest["cam"], f"{CAMERA}wrist": latest["wrist"]}
         episodes.append(
             cameras | {STATE: latest["joints"], "action": latest["commands"], "task": f"fetch cup {number}"}
         )

@@ -26,6 +26,15 @@ USUAL_NAMES = {
 }
 _AFTER_THE_ACTION = re.compile(r"(^|\.)next[._]obs(ervations?)?([._]|$)", re.IGNORECASE)
 
+# Parts of a camera's path. The first kind says how the pictures come, as in cam_top/color/image_raw/compressed.
+_FORM = re.compile(
+    r"image(_(raw|rect|color|mono|compressed))*|compressed(_?depth|_video)?|video|colou?r|rgb|raw"
+    r"|h26[45]|hevc|ffmpeg|foxglove",
+    re.IGNORECASE,
+)
+_SENSOR = re.compile(r"(aligned_)?depth\w*|infra\d?|ir|left|right", re.IGNORECASE)  # of a camera that has several
+_GROUP = re.compile(r"obs|observations?|data|images?|videos?|cameras", re.IGNORECASE)  # of all cameras
+
 
 def is_for_policy(name: str) -> bool:
     return name.startswith((_OBSERVATION, ACTION))
@@ -73,16 +82,30 @@ def lacks_camera_name(name: str) -> bool:
 
 
 def claim_camera_name(column: str, taken: set[str], cameras: Sequence[str] = ()) -> str:
-    """From the shortest end of its path that gives a new name, and that none of the other `cameras` shares."""
+    """From the part of its path that names the camera, with as many before it as tell it from the other `cameras`."""
     path = _path(column)
-    others = [_path(other) for other in cameras if other != column]
-    for length in range(1, len(path) + 1):
-        end = path[-length:]
+    own = _without_form(path)
+    others = [_without_form(_path(other)) for other in cameras if other != column]
+    shortest = 1
+    if own != path and _SENSOR.fullmatch(own[-1]):
+        shortest = min(2, len(own))
+    for length in range(shortest, len(own) + 1):
+        end = own[-length:]
         name = _CAMERA + ".".join(end)
         is_shared = any(other[-length:] == end for other in others)
         if not is_shared and name not in taken:
-            break
-    return claim_name(name, taken)
+            return claim_name(name, taken)
+    return claim_name(_CAMERA + ".".join(path), taken)
+
+
+def _without_form(path: list[str]) -> list[str]:
+    """Without the parts at its end that any camera could have, unless it has no better ones."""
+    naming = list(path)
+    while naming and _FORM.fullmatch(naming[-1]):
+        naming.pop()
+    if not naming or _GROUP.fullmatch(naming[-1]):
+        return path
+    return naming
 
 
 def feature_names(columns: Sequence[str], wanted: Mapping[str, str], reserved: Collection[str] = ()) -> dict[str, str]:

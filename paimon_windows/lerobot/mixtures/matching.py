@@ -37,7 +37,7 @@ class _Candidate:
     """A table, with its features by the names that the policy has for them."""
 
     place: str
-    fps: float
+    fps: float | None
     features: Mapping[str, ColumnFeature]
     own_names: Mapping[str, str]  # those before --rename_map
 
@@ -45,7 +45,7 @@ class _Candidate:
     def of(cls, table: TableDraft, renamed: Mapping[str, str]) -> _Candidate:
         own_names = {renamed.get(name, name): name for name in table.features}
         features = {name: table.features[own] for name, own in own_names.items()}
-        return cls(table.description.table, table.description.info["fps"], features, own_names)
+        return cls(table.description.table, table.fps, features, own_names)
 
 
 def matched_names(tables: Sequence[TableDraft], renamed: Mapping[str, str], inputs: Collection[str]) -> list[list[str]]:
@@ -78,14 +78,27 @@ def _is_read(name: str, tables: Sequence[_Candidate], inputs: Collection[str]) -
 
 
 def _in_fps(tables: Sequence[_Candidate]) -> Iterator[_Difference]:
-    slowest = min(tables, key=lambda table: table.fps)
+    """Tables that all lack one have nothing to differ in."""
+    rates = {table.place: table.fps for table in tables if table.fps}
+    if not rates:
+        return
+    slowest = min(rates, key=rates.__getitem__)
+    lowest = rates[slowest]
     for table in tables:
-        if not math.isclose(table.fps, slowest.fps, rel_tol=1e-4):
-            command = shlex.join(["paimon-windows", "copy", table.place, "NEW_TABLE", "--fps", f"{slowest.fps:.10g}"])
+        if not table.fps:
             yield _Difference(
-                f"The fps is {table.fps:g} in {table.place}, and {slowest.fps:g} in {slowest.place}.",
-                f"Mix a copy at the lower rate, which `{command}` makes.",
+                f"{table.place} has no fps, and {slowest} has {lowest:g}.",
+                f"State the rate at which it was recorded, whatever the others have: `{_copying(table, 'RATE')}`.",
             )
+        elif not math.isclose(table.fps, lowest, rel_tol=1e-4):
+            yield _Difference(
+                f"The fps is {table.fps:g} in {table.place}, and {lowest:g} in {slowest}.",
+                f"Mix a copy at the lower rate, which `{_copying(table, f'{lowest:.10g}')}` makes.",
+            )
+
+
+def _copying(table: _Candidate, fps: str) -> str:
+    return shlex.join(["paimon-windows", "copy", table.place, "NEW_TABLE", "--fps", fps])
 
 
 def _in_presence(name: str, tables: Sequence[_Candidate]) -> _Difference | None:
@@ -94,32 +107,29 @@ def _in_presence(name: str, tables: Sequence[_Candidate]) -> _Difference | None:
         return None
     having = next(table for table in tables if name in table.features)
     cause = f"{having.place} has {name!r}, and {lacking.place} does not."
-    counterpart = _counterpart(name, having, lacking)
-    if counterpart is None:
-        skip = shlex.join(["--skip", having.features[name].column])
-        return _Difference(
-            cause,
-            f"Import or copy {having.place} with {skip}, or {lacking.place} with --feature {name}=COLUMN, or list what "
-            "the policy is to read in --policy.input_features.",
-        )
-    if tables.index(having) < tables.index(lacking):
-        renaming = f"{having.own_names[name]}={lacking.features[counterpart].column}"
-    else:
-        renaming = f"{lacking.own_names[counterpart]}={having.features[name].column}"
+    if having.features[name].feature.is_camera and _cameras_only_in(lacking, having):
+        return _Difference(cause, _remedy_for_cameras(*sorted((having, lacking), key=tables.index)))
+    skip = shlex.join(["--skip", having.features[name].column])
     return _Difference(
-        cause, f'If two names are for one thing, give such as "{COLUMNS}": "{renaming}" in --dataset.storage_options.'
+        cause,
+        f"Import or copy {having.place} with {skip}, or {lacking.place} with --feature {name}=COLUMN, or list what "
+        "the policy is to read in --policy.input_features.",
     )
 
 
-def _counterpart(name: str, having: _Candidate, lacking: _Candidate) -> str | None:
-    """The camera that `lacking` may have in place of that one. Those that only one table has are paired in order."""
+def _cameras_only_in(table: _Candidate, other: _Candidate) -> list[str]:
+    return [name for name, each in table.features.items() if each.feature.is_camera and name not in other.features]
 
-    def only_in(table: _Candidate, other: _Candidate) -> list[str]:
-        cameras = [camera for camera, each in table.features.items() if each.feature.is_camera]
-        return [camera for camera in cameras if camera not in other.features]
 
-    pairs = dict(zip(only_in(having, lacking), only_in(lacking, having), strict=False))
-    return pairs.get(name)
+def _remedy_for_cameras(first: _Candidate, second: _Candidate) -> str:
+    """It proposes no pairs. Names do not show the views, and crossed cameras would train without a sign."""
+    names = [first.own_names[name] for name in _cameras_only_in(first, second)]
+    columns = [second.features[name].column for name in _cameras_only_in(second, first)]
+    return (
+        f'For each two cameras that show the same view, give "{COLUMNS}": "NAME=COLUMN" in --dataset.storage_options, '
+        f"with commas between the pairs. NAME is among {arguments.listing(names)} of {first.place}, and COLUMN among "
+        f"{arguments.listing(columns)} of {second.place}. `paimon-windows preview` shows the views."
+    )
 
 
 def _in_form(name: str, tables: Sequence[_Candidate]) -> _Difference | None:
