@@ -94,8 +94,9 @@ def test_compressed_pictures_by_their_stated_format(tmp_path):
     with pytest.raises(pw.ArgumentError, match="image_transport exchanges red and blue.*--channels bgr"):
         pw.import_rosbag(path := bag.write(tmp_path / "old"), tmp_path / "rgb")
     for channels, expected in (("bgr", rgb), ("rgb", swapped)):
-        sample = eval(pw.import_rosbag(path, tmp_path / channels, channels=channels).call)[0]
-        assert np.array_equal(sample["cam"][0].permute(1, 2, 0), expected)
+        result = pw.import_rosbag(path, tmp_path / channels, channels=channels)
+        assert np.array_equal(eval(result.call)[0]["cam"][0].permute(1, 2, 0), expected)
+        assert ("lossy for a JPEG" in " ".join(result.notes)) == (channels == "bgr")
 
 
 def test_a_video_stream_and_all_else_that_the_call_does_not_read_are_named(tmp_path):

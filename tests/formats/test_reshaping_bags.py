@@ -15,7 +15,7 @@ from PIL import Image
 
 import paimon_windows as pw
 from paimon_windows.cli.main import main
-from paimon_windows.formats.reshaping import gathering
+from paimon_windows.formats.reshaping import clock, gathering
 from paimon_windows.formats.reshaping.episodes import InputEpisode, InputStream, InputTiming, Readings
 from paimon_windows.formats.reshaping.options import Reshaping
 from paimon_windows.formats.reshaping.step import Reshaper
@@ -115,6 +115,57 @@ def test_a_stale_feature_is_a_fault_of_its_episode_and_a_drop_out_is_reported(tm
     assert "no value of 'commands'" in imported.skipped[2]
 
 
+def test_frames_after_a_feature_that_stops_at_the_very_end_are_left_out_and_counted(tmp_path):
+    bag = cell(tmp_path / "take", commands=range(0, 921, 2))
+    plain = tmp_path / "plain"
+    assert "action=commands/data" in " ".join(pw.import_rosbag(bag, plain).notes)
+    for fps in (None, 20):
+        imported = pw.import_rosbag(bag, tmp_path / f"cell{fps}", fps=fps, features=FEATURES)
+        assert "at the very end, after a feature has stopped: 2." in " ".join(imported.notes)
+        actions = [sample["action"][0, 0] for sample in pw.WindowDataset(imported.table, columns=["action"])]
+        assert actions == list(range(50, 901, 50))
+    exported = pw.export_lerobot(plain, tmp_path / "out", fps=20, features=FEATURES)
+    assert (exported.frames, exported.notes[-1][-11:]) == (18, "stopped: 2.")
+
+
+def test_two_jittering_cameras_at_the_frames_rate_lose_no_picture_and_real_losses_are_counted(tmp_path):
+    random = np.random.default_rng(0)
+    for name, lost in (("whole", ()), ("lossy", (20, 30))):
+        bag = Bag()
+        for topic, start in (("/top", 10), ("/wrist", 24)):
+            for number in set(range(40)).difference(lost if topic == "/wrist" else ()):
+                time = start + 40 * number + int(random.integers(-6, 7) if number else 0)
+                bag.compressed(topic, time, time, jpeg(6 * number), "jpeg")
+        imported = pw.import_rosbag(bag.write(tmp_path / name), tmp_path / f"{name}.t", fps=25, features={"w": "wrist"})
+        dataset = pw.WindowDataset(imported.table, columns=["top", "w"])
+        shown = np.array([[round(int(sample[each][0, 0, 0, 0]) / 6) for each in ("top", "w")] for sample in dataset])
+        steps = np.diff(shown, axis=0)
+        assert len(shown) >= 38 and (steps[:, 0] == 1).all() and (steps[:, 1] == 0).sum() == len(lost)
+        counts = re.findall(r"'(\w+)' comes unevenly.*skipped: (\d+).*one: (\d+)", "\n".join(imported.notes))
+        assert counts == ([("wrist", "0", "2")] if lost else [])
+
+
+@pytest.mark.parametrize("rate", [15, 30, 60, 90])
+def test_the_clock_takes_a_jittering_camera_evenly_at_any_whole_ratio(rate):
+    for seed in range(20):
+        jitter = np.random.default_rng(seed).uniform(-0.3, 0.3, 300) / max(rate, 30)
+        times = START + ((np.arange(300) / rate + jitter) * 1e9).astype(np.int64)
+        ticks = clock.ticks(times, 30)
+        rows = np.array([(times <= tick).sum() - 1 for tick in ticks])
+        assert rows[0] >= 0 and ticks[-1] <= times[-1]
+        assert set(rows[4:] - rows[2:-2]) == {rate // 15}, seed
+    exact = clock.times_at_rate(300, rate, 1)
+    assert clock.ticks(exact, 30)[0] == 0
+
+
+def test_a_misspelled_feature_is_pointed_out(bag, tmp_path):
+    features = {"obervation.state": "joint_states/position", "action": "commands/data"}
+    notes = pw.import_rosbag(bag, tmp_path / "cell", features=features).notes
+    assert [note for note in notes if "misspelled" in note] == [
+        "A policy needs 'observation.state', and the table has 'obervation.state'. Is that misspelled?"
+    ]
+
+
 def test_the_suggested_flags_go_around_topics_that_drop_out(tmp_path):
     cell(tmp_path / "bags/0", commands=range(0, 700, 20))
     (note,) = (note for note in pw.import_rosbag(tmp_path / "bags", tmp_path / "one").notes if "policy" in note)
@@ -133,6 +184,7 @@ def test_the_suggested_flags_go_around_topics_that_drop_out(tmp_path):
         ({"features": {"task": "commands/data"}}, "must be one text"),
         ({"features": {"timestamp": "commands/data"}}, "under the name 'timestamp'"),
         ({"features": {"gripper/position": "commands/data"}}, "a second column"),
+        ({"features": {"action": "commands/data", "/action": "gripper/position"}}, "given twice"),
         ({"features": {"action": {"a", "b"}}}, "no order"),
         ({"videos": "commands/data"}, "holds no pictures"),
         ({"video_options": {"crf": 20}}, "--video"),
@@ -196,11 +248,13 @@ def test_each_tick_gets_the_latest_value_at_or_before_it(monkeypatch):
 
         ticks = frames.tolist()
         if fps:
-            all_ticks = (ticks[0] + math.ceil(step * 10**9 / Fraction(str(fps))) for step in range(300))
-            ticks = [tick for tick in all_ticks if tick <= frames[-1]]
+            since_first = [math.ceil(step * 10**9 / Fraction(str(fps))) for step in range(300)]
+            first = rows[0]["ns"] - since_first[reshaper.tally.too_early]
+            assert 0 <= first - frames[0] < 1e9 / fps
+            ticks = [first + elapsed for elapsed in since_first if first + elapsed <= frames[-1]]
         kept = [tick for tick in ticks if all(times[0] <= tick for times in streams.values())]
         assert [row["ns"] for row in rows] == kept, seed
-        assert reshaper.too_early == len(ticks) - len(kept)
+        assert reshaper.tally.too_early == len(ticks) - len(kept)
         assert [row["s"] for row in rows] == pytest.approx([(tick - kept[0]) / 1e9 for tick in kept], abs=1e-8)
         for row, tick in zip(rows, kept, strict=True):
             state = [int((times <= tick).sum()) - 1 for times in streams.values()]

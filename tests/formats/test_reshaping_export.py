@@ -30,8 +30,8 @@ def assert_cell(rows, times):
         arm = latest(range(5, 1001, 10), time)
         assert row["state"] == [arm, -arm, latest(range(5, 1001, 40), time) / 2]
         assert (row["action"], row["task"]) == ([latest(range(150, 1001, 20), time), 1, 2], "stack the cups")
-        assert row["image_raw"][0].mean() == pytest.approx(latest(range(0, 1001, 50), time) // 5, abs=4)
-        assert row["compressed"][0].mean() == pytest.approx(latest(range(10, 1001, 66), time) // 5, abs=4)
+        assert row["cam"][0].mean() == pytest.approx(latest(range(0, 1001, 50), time) // 5, abs=4)
+        assert row["wrist"][0].mean() == pytest.approx(latest(range(10, 1001, 66), time) // 5, abs=4)
 
 
 def test_an_export_takes_the_topics_and_suggests_flags_that_work(bags, tmp_path):
@@ -54,7 +54,7 @@ def test_topics_are_read_at_the_ticks_and_pictures_become_video(bags, tmp_path):
     assert_cell(read_folder(tmp_path / "fast"), range(150, 1001, 25))
     features = meta(tmp_path / "fast", "info.json")["features"]
     assert features["observation.state"]["names"] == ["shoulder", "elbow", "finger"]
-    assert [features[f"observation.images.{name}"]["dtype"] for name in ("image_raw", "compressed")] == [
+    assert [features[f"observation.images.{name}"]["dtype"] for name in ("cam", "wrist")] == [
         "image",
         "video",
     ]
@@ -81,7 +81,7 @@ def test_a_camera_that_the_table_would_not_give_a_policy_is_exported_only_if_ask
     table = pw.import_rosbag(cell(tmp_path / "take"), tmp_path / "cell", fps=20, features=FEATURES).table
     result, said = export(table, tmp_path / "same")
     cameras = [name for name in meta(tmp_path / "same", "info.json")["features"] if "images" in name]
-    assert (cameras, list(result.left_out)) == (["observation.images.image_raw"], ["wrist/compressed"])
+    assert (cameras, list(result.left_out)) == (["observation.images.cam"], ["wrist/compressed"])
     assert "--video adds it" in said
     assert not export(table, tmp_path / "more", features={"wrist/compressed": "wrist/compressed"})[1]
     assert_cell(read_folder(tmp_path / "more"), range(150, 1001, 50))
@@ -122,3 +122,13 @@ def test_times_that_contradict_the_tables_fps_give_the_speed(tmp_path):
         export(tmp_path / name, tmp_path / f"{name}-out", fps=fps)
         assert [row["step"] for row in read_folder(tmp_path / f"{name}-out")] == expected.tolist()
     assert re.search("another speed.*--fps", export(tmp_path / "slow", tmp_path / "as-it-is")[1])
+
+
+def test_a_rate_that_is_only_stated_is_said_to_be(tmp_path):
+    imported = pw.import_hdf5(write_hdf5(tmp_path / "take.h5", {"step": np.arange(6)}), table := tmp_path / "unknown")
+    assert "The table has no fps" in " ".join(imported.notes)
+    stated = pw.copy_episodes(table, tmp_path / "stated", fps=50)
+    for result in (stated, export(table, tmp_path / "out", fps=50)[0]):
+        assert result.frames == 6 and re.search("has no fps, so --fps .* keeps every frame", " ".join(result.notes))
+    slower = pw.copy_episodes(stated.table, tmp_path / "slower", fps=25)
+    assert slower.frames == 3 and "no fps" not in " ".join(slower.notes)

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ... import arguments
 from ...errors import DataError
+from ...media.images.encoding import LOSS_IN_PLACE_OF_JPEG
 from ...table.info import Info
 from ...table.key_columns import EPISODE, FRAME
 from ...table.lerobot import TASK
@@ -67,8 +68,8 @@ class ArrayInput(Input):
         self.recodes_pictures = bool(names)
         if names:
             self.intake.notes.append(
-                f"The pictures of {arguments.listing(names, 5)} are encoded again, with red and blue exchanged. A JPEG "
-                "that would grow many times as PNG becomes one of quality 95."
+                f"The pictures of {arguments.listing(names, 5)} are encoded again, with red and blue exchanged. "
+                f"{LOSS_IN_PLACE_OF_JPEG}"
             )
 
     def _mention_what_is_left_out(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -13,13 +14,15 @@ from ...writing.commits import companions
 from ...writing.commits.fields import is_optional
 from ...writing.commits.open_table import OpenTable
 from ..faults import BadInput, decoded_picture
-from .clock import SECOND
+from ..lerobot.names import ACTION, STATE, USUAL_NAMES
+from .clock import usual_rate
 from .episodes import InputEpisode, InputTiming
-from .freshness import Freshness
+from .freshness import Freshness, is_at_the_very_end
 from .options import Reshaping
 from .suggestions import suggested_flags
 
 _LEAST_SIDE = 16  # that encoders take
+_MISSPELLED = 0.8  # how alike two names are at least, by difflib
 
 
 class Advice:
@@ -37,13 +40,13 @@ class Advice:
         if self._asked.features or episode.times is None:
             return
         if not self._episodes:
-            self._rate = _usual_rate(episode.times)
+            self._rate = usual_rate(episode.times)
             self._encodable = _encodable_cameras(episode, self._timing)
         self._episodes += 1
         self._faults.update(name for name in self._timing.streams if not self._is_usable(name, episode, episode.times))
 
     def _is_usable(self, name: str, episode: InputEpisode, frame_times: np.ndarray) -> bool:
-        """On any clock: it begins before the frames end, and is never stale from then on."""
+        """On any clock: it begins before the frames end, and is never stale from then up to their very end."""
         readings = episode.streams.get(name)
         if readings is None or readings.flaw:
             return False
@@ -51,7 +54,13 @@ class Advice:
             return False
         start, end = frame_times[[0, -1]].tolist()
         subjects = {name: readings.times} | {f"{part} of {name}": times for part, times in readings.parts.items()}
-        return all(self._freshness[subject].holds_throughout(times, start, end) for subject, times in subjects.items())
+        for subject, times in subjects.items():
+            needed_until = end
+            if is_at_the_very_end(int(times[-1]), start, end):
+                needed_until = min(end, int(times[-1]))
+            if not self._freshness[subject].holds_throughout(times, start, needed_until):
+                return False
+        return True
 
     def _policy_note(self, table: OpenTable) -> str | None:
         types = {field.name: field.type for field in table.schema if not is_optional(field)}
@@ -79,24 +88,29 @@ class Advice:
         return any(field.name in words for field in self._timing.streams[stream].fields)
 
     def notes(self, table: OpenTable) -> list[str]:
+        notes = self._notes_on_misspellings(table)
+        info = companions.read_info(table)
+        if not info.get("fps") and "topics" not in info:
+            notes.append("The table has no fps. --fps (fps=) states the rate at which it was recorded.")
         if not self._asked.features and (note := self._policy_note(table)):
-            return [note]
-        return []
+            notes.append(note)
+        return notes
+
+    def _notes_on_misspellings(self, table: OpenTable) -> list[str]:
+        present = {USUAL_NAMES.get(column, column) for column in table.schema.names}
+        notes = []
+        for wanted in (STATE, ACTION):
+            others = [name for name in self._asked.features if not name.startswith(f"{wanted}.")]
+            near = difflib.get_close_matches(wanted, others, n=1, cutoff=_MISSPELLED)
+            if near and wanted not in present:
+                notes.append(f"A policy needs {wanted!r}, and the table has {near[0]!r}. Is that misspelled?")
+        return notes
 
 
 def _suits_video(dtype: str, shape: tuple[int, ...]) -> bool:
     """With the default encoder."""
     *sides, channels = shape
     return dtype == "uint8" and channels == 3 and all(side % 2 == 0 and side >= _LEAST_SIDE for side in sides)
-
-
-def _usual_rate(times: np.ndarray | None) -> float | None:
-    """That of most frames, which a drop-out does not change."""
-    if times is None or len(times) < 2:
-        return None
-    gaps = np.diff(times)
-    usual = gaps[gaps <= 1.5 * np.quantile(gaps, 0.75)]
-    return SECOND / max(float(usual.mean()), 1.0)
 
 
 def _encodable_cameras(episode: InputEpisode, timing: InputTiming) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,9 +12,10 @@ from ...writing.recording import Chunk
 from ..intake import MAX_FRAMES
 from . import clock
 from .episodes import InputEpisode, InputTiming
-from .freshness import Freshness, Sighting
+from .freshness import Freshness, Sighting, is_at_the_very_end
 from .gathering import ChosenRows, gathered
 from .plan import TAKE_IT_OUT, FeaturePlan
+from .tally import FrameTally
 
 _WITHOUT_FPS = "Without --fps (fps=), the frames keep their own times."
 
@@ -23,7 +24,7 @@ _WITHOUT_FPS = "Without --fps (fps=), the frames keep their own times."
 class AlignedEpisode:
     chunks: Iterable[Chunk]
     times: np.ndarray | None = None  # of the frames in those, if they have any
-    too_early: int = 0  # the frames that were left out, as some feature had no value yet
+    tally: FrameTally = field(default_factory=FrameTally)
     sightings: dict[str, Sighting] = field(default_factory=dict)  # by what a message calls each stream
 
 
@@ -49,23 +50,38 @@ class Aligner:
         used = self._used_streams(episode)
         if self._fps:
             used[self._frames] = episode.times
-        cameras = {repr(name): readings.times for name, readings in episode.streams.items() if name in self._cameras}
-        sightings = {}
-        for subject, own_times in (cameras | used).items():
-            freshness = self._freshness.setdefault(subject, Freshness(subject, TAKE_IT_OUT))
-            end = int(episode.times[-1])
-            if subject == self._frames:  # only the streams show that it has ended too early
-                end = max([end, *(int(readings.times[-1]) for readings in episode.streams.values())])
-            sightings[subject] = freshness.examine(episode.name, own_times, int(episode.times[0]), end)
-            if subject in used:
-                sightings[subject] = freshness.used(sightings[subject], own_times, times, int(episode.times[0]))
+        sightings = self._sightings(episode, episode.times, used)
+        tally = FrameTally(too_early, _count_too_late(times, used, sightings))
+        times = times[: len(times) - tally.too_late]
+        for subject, own_times in used.items():
+            freshness = self._freshness[subject]
+            sightings[subject] = freshness.used(sightings[subject], own_times, times, int(episode.times[0]))
+
+        rate = self._fps or clock.usual_rate(times)
+        for subject in (self._frames, *map(repr, self._cameras)):
+            if subject in used and rate and clock.whole_ratio(used[subject], rate) == 1:
+                tally.skipped[subject], tally.repeated[subject] = clock.skips_and_repeats(used[subject], times)
 
         chunks = episode.chunks
         if self._fps:
             chunks = self._chunks(episode, clock.latest_rows(episode.times, times), times)
-        elif self._plan.streams:
-            chunks = self._chunks(episode, np.arange(too_early, len(all_times)), times)
-        return AlignedEpisode(chunks, times, too_early, sightings)
+        elif self._plan.streams or tally.too_late:
+            chunks = self._chunks(episode, too_early + np.arange(len(times)), times)
+        return AlignedEpisode(chunks, times, tally, sightings)
+
+    def _sightings(
+        self, episode: InputEpisode, frame_times: np.ndarray, used: Mapping[str, np.ndarray]
+    ) -> dict[str, Sighting]:
+        """Of the cameras, and of the streams that are used."""
+        cameras = {repr(name): readings.times for name, readings in episode.streams.items() if name in self._cameras}
+        sightings = {}
+        for subject, own_times in {**cameras, **used}.items():
+            freshness = self._freshness.setdefault(subject, Freshness(subject, TAKE_IT_OUT))
+            end = int(frame_times[-1])
+            if subject == self._frames:  # only the streams show that it has ended too early
+                end = max([end, *(int(readings.times[-1]) for readings in episode.streams.values())])
+            sightings[subject] = freshness.examine(episode.name, own_times, int(frame_times[0]), end)
+        return sightings
 
     def _frame_times(self, episode: InputEpisode, own_times: np.ndarray) -> np.ndarray:
         if not self._fps:
@@ -77,7 +93,12 @@ class Aligner:
                 f"{episode.name} would have over {MAX_FRAMES:,} frames at {self._fps:g} fps.",
                 remedy="Give a lower --fps (fps=).",
             )
-        return clock.ticks(own_times, self._fps)
+        cameras = [
+            readings.times
+            for name, readings in episode.streams.items()
+            if name in self._cameras and name in self._plan.streams
+        ]
+        return clock.ticks(own_times, self._fps, cameras)
 
     def _count_too_early(self, episode: InputEpisode, times: np.ndarray) -> int:
         count = 0
@@ -127,3 +148,14 @@ class Aligner:
             subjects.append(self._frames)
         reports = [self._freshness[subject].drop_outs() for subject in subjects if subject in self._freshness]
         return [report for report in reports if report]
+
+
+def _count_too_late(times: np.ndarray, used: Mapping[str, np.ndarray], sightings: Mapping[str, Sighting]) -> int:
+    """The frames after the last reading of a stream that stops at the very end, and would be stale in the last."""
+    start, end = times[[0, -1]].tolist()
+    count = 0
+    for subject, own_times in used.items():
+        last = int(own_times[-1])
+        if end - last > sightings[subject].limit and is_at_the_very_end(last, start, end):
+            count = max(count, int((times > last).sum()))
+    return count

@@ -7,11 +7,14 @@ late for it.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 SECOND = 10**9
 _SAME_RATE = 0.02  # by which a camera or a control loop may miss the rate that it was set to
+_WHOLE_RATIO = 0.05  # by which the ratio of two rates may miss a whole number
+_PHASES = 61  # that are tried. A prime, so that they differ also within the period of a faster camera
 
 
 def tick_count(times: np.ndarray, fps: float) -> int:
@@ -20,11 +23,64 @@ def tick_count(times: np.ndarray, fps: float) -> int:
     return math.floor((int(times[-1] - times[0]) + rounding) * fps / SECOND) + 1
 
 
-def ticks(times: np.ndarray, fps: float) -> np.ndarray:
-    """The even clock from the first of those times to the last."""
+def ticks(times: np.ndarray, fps: float, cameras: Sequence[np.ndarray] = ()) -> np.ndarray:
+    """The even clock from within a period of the first of those times to the last.
+
+    Ticks that fall among a camera's jittering times would get now the picture before, and now the one after. So the
+    clock starts at the earliest phase at which those frames, and the pictures of the further `cameras`, come most
+    evenly.
+    """
     elapsed = np.arange(tick_count(times, fps)) * float(SECOND) / fps
     even: np.ndarray = times[0] + np.ceil(elapsed).astype(np.int64)
-    return even
+    if len(even) == 1:
+        return even
+    in_step = [(each, ratio) for each in (times, *cameras) if (ratio := whole_ratio(each, fps))]
+
+    def unevenness(delay: int) -> int:
+        return sum(_unevenness(each, even + delay, ratio) for each, ratio in in_step)
+
+    if not unevenness(0):
+        return even
+    delay = min((int(phase * SECOND / fps / _PHASES) for phase in range(_PHASES)), key=unevenness)
+    delayed: np.ndarray = even + delay
+    return delayed[delayed <= max(times[-1], even[-1])]
+
+
+def usual_rate(times: np.ndarray) -> float | None:
+    """That of most of those times, which a drop-out does not change."""
+    if len(times) < 2:
+        return None
+    gaps = np.diff(times)
+    usual = gaps[gaps <= 1.5 * np.quantile(gaps, 0.75)]
+    return SECOND / max(float(usual.mean()), 1.0)
+
+
+def whole_ratio(times: np.ndarray, fps: float) -> float | None:
+    """How many of those times there are to a frame, if that is about 1, 2, 3 and so on, or about 1/2, 1/3 and so on."""
+    rate = usual_rate(times)
+    if rate is None:
+        return None
+    factor = max(rate / fps, fps / rate)
+    if abs(factor - round(factor)) > _WHOLE_RATIO:
+        return None
+    if rate < fps:
+        return 1 / round(factor)
+    return round(factor)
+
+
+def _unevenness(times: np.ndarray, even: np.ndarray, ratio: float) -> int:
+    """By how many places in all the steps of the slower of the two, among the faster, miss their usual length."""
+    if ratio >= 1:
+        within = even[(even >= times[0]) & (even <= times[-1])]
+        return int(np.abs(np.diff(latest_rows(times, within)) - round(ratio)).sum())
+    within = times[(times >= even[0]) & (times <= even[-1])]
+    return int(np.abs(np.diff(even.searchsorted(within)) - round(1 / ratio)).sum())
+
+
+def skips_and_repeats(times: np.ndarray, at: np.ndarray) -> tuple[int, int]:
+    """How many of `times` the frames at `at` pass over, and how many frames get the same as the frame before."""
+    steps = np.diff(latest_rows(times, at))
+    return int((steps - 1).clip(0).sum()), int((steps == 0).sum())
 
 
 def latest_rows(times: np.ndarray, at: np.ndarray) -> np.ndarray:

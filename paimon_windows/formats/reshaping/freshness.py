@@ -13,6 +13,13 @@ from .clock import SECOND, latest_rows
 
 _VOTERS = 100  # the earlier episodes that have a say in what a stream is, while the later ones are unknown
 DROP_OUT_PERIODS = 3  # a camera's gap is reported if it is longer
+_ENDING_SECONDS = 2
+_ENDING_SHARE = 0.1
+
+
+def is_at_the_very_end(time: int, start: int, end: int) -> bool:
+    """Whether a stream that stops then was switched off just before the recorder, and has not died in the episode."""
+    return end - time <= min(_ENDING_SECONDS * SECOND, _ENDING_SHARE * (end - start))
 
 
 class Sighting(NamedTuple):

@@ -49,6 +49,8 @@ def _features(given: object) -> dict[str, list[str]]:
         parts = _names(f"features[{new!r}]", olds)
         if not name or not parts:
             raise ArgumentError(f"The feature {new!r} needs a name, and at least one column.", remedy=remedy)
+        if name in features:
+            raise ArgumentError(f"The feature {name!r} is given twice.", remedy=remedy)
         features[name] = parts
     return features
 

@@ -18,7 +18,7 @@ from .episodes import InputTiming
 from .options import Reshaping
 
 _RENUMBERED = (EPISODE, FRAME, INDEX, TASK_INDEX, SUBTASK_INDEX)  # a copy of which would not follow
-TAKE_IT_OUT = "Take it out of --feature (features=) and --video (videos=)."
+TAKE_IT_OUT = "If you can do without it, take it out of --feature (features=) and --video (videos=)."
 MADE_OF = "made_of"  # the entry of a table's info that has the parts of each feature
 
 

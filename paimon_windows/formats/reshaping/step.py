@@ -26,6 +26,7 @@ from .findings import ColumnChanges, reshaped_findings
 from .gathering import length_of, sliced
 from .options import Reshaping
 from .plan import TAKE_IT_OUT, FeaturePlan
+from .tally import FrameTally, note_on_stated_rate
 from .vectors import Vector
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Reshaper(ExitStack):
     The shapes of the features are those of the first episode that gives a chunk before `settle` is called.
 
     Attributes:
-        too_early: How many frames were left out, as some feature had no value yet.
+        tally: What was left out or repeated.
         has_moved_frames: Whether any frame was left out, repeated or given another time.
     """
 
@@ -49,7 +50,7 @@ class Reshaper(ExitStack):
     ):
         super().__init__()
         self.plan = FeaturePlan(asked, recording, timing, new_name)
-        self.too_early = 0
+        self.tally = FrameTally()
         self.has_moved_frames = False
         self._fps = asked.fps
         self._recording = recording
@@ -57,6 +58,7 @@ class Reshaper(ExitStack):
         self._aligner = Aligner(self.plan, timing, asked.fps)
         self._vectors: dict[str, Vector] = {}
         self._is_settled = False
+        self._has_used_clock = False
         self._new_tasks: dict[str, int] = {}
         self._encoder: VideoEncoder | None = None
         if self.plan.encoded:
@@ -77,11 +79,15 @@ class Reshaper(ExitStack):
             chunks = self._encoder.encoded(episode.name, chunks)
         yield from chunks
         self._aligner.add(aligned)
-        self.too_early += aligned.too_early
+        self.tally.add(aligned.tally)
+        self._has_used_clock |= self._is_on_clock(aligned)
         self.has_moved_frames |= self._moves(aligned)
 
     def _moves(self, aligned: AlignedEpisode) -> bool:
-        return bool(aligned.too_early) or (self._fps is not None and aligned.times is not None)
+        return bool(aligned.tally.too_early or aligned.tally.too_late) or self._is_on_clock(aligned)
+
+    def _is_on_clock(self, aligned: AlignedEpisode) -> bool:
+        return self._fps is not None and aligned.times is not None
 
     def _with_features(self, episode: InputEpisode, aligned: AlignedEpisode) -> Iterator[Chunk]:
         joints: dict[str, Sequence[str]] = {}
@@ -93,7 +99,7 @@ class Reshaper(ExitStack):
             if not given:
                 lacking = self._count_lacking(chunk)
                 first += lacking
-                aligned.too_early += lacking
+                aligned.tally.too_early += lacking
                 if lacking == length_of(chunk):
                     continue
                 chunk = sliced(chunk, lacking, length_of(chunk))
@@ -232,16 +238,9 @@ class Reshaper(ExitStack):
     @property
     def notes(self) -> list[str]:
         """For a summary, once all episodes were read."""
-        if self.has_moved_frames:
-            return notes_on(self._fps, self.too_early)
-        return []
-
-
-def notes_on(clock_fps: float | None, too_early: int) -> list[str]:
-    """`clock_fps` is that of the clock on which frames were put, if any were."""
-    notes = []
-    if clock_fps:
-        notes.append(f"The frames are on an even clock of {clock_fps:g} fps, each with the latest values at its time.")
-    if too_early:
-        notes.append(f"Frames that are left out, as they come before every feature has a value: {too_early:,}.")
-    return notes
+        if self._has_used_clock:
+            return self.tally.notes(self._fps)
+        notes = self.tally.notes(None)
+        if self._fps and not self._recording.fps:
+            notes.append(note_on_stated_rate(self._recording.name, self._fps))
+        return notes

@@ -129,6 +129,20 @@ def _demosaiced(mosaic: np.ndarray, pattern: str) -> np.ndarray:
     return _converted(mosaic[..., 0].astype(np.uint16), f"{pattern}16le", "rgb48le")
 
 
+def is_encoded_again(message: Any, channels: str | None, keeps_mosaic: bool) -> bool:
+    """Whether it is a compressed picture whose colours `image_of` has to change."""
+    if not hasattr(message, "format") or "compresseddepth" in message.format.lower():
+        return False
+    return _is_swapped(message, channels) or (may_be_compressed_mosaic(message) and not keeps_mosaic)
+
+
+def _is_swapped(message: Any, channels: str | None) -> bool:
+    if doubt_about_order(message):
+        return channels == "bgr"
+    _, compressed = _format_of(message)
+    return compressed.startswith("rgb")
+
+
 def _compressed(message: Any, channels: str | None, keeps_mosaic: bool) -> bytes:
     data: bytes = message.data.tobytes()
     if "compresseddepth" in message.format.lower():
@@ -136,10 +150,8 @@ def _compressed(message: Any, channels: str | None, keeps_mosaic: bool) -> bytes
     if not data.startswith((*SIGNATURES, *_TIFF_SIGNATURES, b"RIFF", b"BM")):
         raise BadInput(f"its format is {message.format!r}, and its data is no JPEG, PNG, TIFF, WebP or BMP image")
 
-    original, compressed = _format_of(message)
-    is_swapped = compressed.startswith("rgb")
-    if doubt_about_order(message):
-        is_swapped = channels == "bgr"
+    original, _ = _format_of(message)
+    is_swapped = _is_swapped(message, channels)
     may_be_mosaic = may_be_compressed_mosaic(message) and not keeps_mosaic
     if not is_swapped and not may_be_mosaic:
         return data

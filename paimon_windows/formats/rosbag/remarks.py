@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from ...media.images.encoding import LOSS_IN_PLACE_OF_JPEG
 from ..intake import Doubts, Intake
 from .joints import Joints
 from .topics import MessageReader, TopicReader
@@ -33,6 +34,10 @@ class Remarks:
                 self._note_video(path, name, reader)
             elif isinstance(reader, MessageReader):
                 self._note_depth(name, reader)
+                if reader.encodes_again:
+                    self._intake.note_once(
+                        f"The pictures of {name!r} are encoded again, to read as RGB. {LOSS_IN_PLACE_OF_JPEG}"
+                    )
                 if reader.joints:
                     self._note_joints(path, reader, reader.joints)
 

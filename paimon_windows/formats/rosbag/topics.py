@@ -167,6 +167,7 @@ class MessageReader(TopicReader):
             wanted = [leaf.path for leaf in topic.columns.values()]
             self.joints = Joints(kind, joints_field, topic.joints or (), wanted)
         self.depth_unit: float | None = None  # in metres, if the first message states it
+        self.encodes_again = False  # whether the first message is a compressed picture whose colours are changed
         self._rows: list[Any] = []  # a camera's messages, or else each message's values by their paths
         self._bytes = 0
 
@@ -175,6 +176,8 @@ class MessageReader(TopicReader):
             self._require_known_channels(message)
             if not self._received:
                 self.depth_unit = self._kind.depth_unit(data)
+                keeps_mosaic = pictures.may_be_compressed_mosaic(message) and self.topic.keeps_mosaics()
+                self.encodes_again = pictures.is_encoded_again(message, self._channels, keeps_mosaic)
             row = message
         else:
             row = {leaf.path: leaf.get(message) for leaf in self._kind.leaves}

@@ -24,6 +24,10 @@ SIGNATURES = (_JPEG, b"\x89PNG\r\n\x1a\n")
 _MOST_GROWTH = 3
 _SMALL_BYTES = 16 << 10
 _JPEG_QUALITY = 95  # which changes a decoded JPEG by under one level on average
+LOSS_IN_PLACE_OF_JPEG = (
+    f"That is lossy for a JPEG that would grow many times as PNG: it becomes one of quality {_JPEG_QUALITY}, which "
+    "changes a pixel by about one level."
+)
 
 
 def encode(picture: np.ndarray, is_bgr: bool = False) -> bytes:

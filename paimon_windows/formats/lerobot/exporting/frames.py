@@ -23,9 +23,12 @@ from ....table.scan.ordering import EpisodeKey
 from ....writing.commits.fields import described, optional
 from ....writing.recording import Chunk, Recording
 from ...reshaping.episodes import InputEpisode, InputTiming
+from ...reshaping.freshness import is_at_the_very_end
+from ...reshaping.gathering import sliced
 from ...reshaping.options import Reshaping
 from ...reshaping.plan import FeaturePlan
-from ...reshaping.step import Reshaper, notes_on
+from ...reshaping.step import Reshaper
+from ...reshaping.tally import FrameTally, note_on_stated_rate
 from ...result import TIME
 from ...rosbag.flaws import require_no_flaw
 from ..features import Feature, declared_feature
@@ -174,7 +177,7 @@ class ExportedFrames:
         stored = [column for column in columns if column not in self._features]
         stored += [part for parts in self._features.values() for part in parts]
         if self._is_of_bags:
-            stored.append(BAG)
+            stored += [column for column in (BAG, TIME) if column in self.selection.types]
         retimer = None
         if self._fps:
             retimer = Retimer(self.selection, self._fps, self._time_column)
@@ -193,7 +196,7 @@ class ExportedFrames:
             return rows | {_PLACE: pa.array(retimed.places)}
 
         is_any_retimed = False
-        too_early = self._reshaper.too_early
+        tally = self._reshaper.tally = FrameTally()
         with closing(self.selection.read(episodes, list(dict.fromkeys(stored)), on_the_clock)) as reading:
             for episode, rows in reading:
                 is_any_retimed |= _PLACE in rows
@@ -201,7 +204,11 @@ class ExportedFrames:
         if retimer is not None and self._is_first_pass:
             retimer.finish()
         self._is_first_pass = False
-        self.notes = notes_on(self._fps if is_any_retimed else None, self._reshaper.too_early - too_early)
+        if retimer is not None:
+            tally.add(retimer.tally)
+        self.notes = tally.notes(self._fps if is_any_retimed else None)
+        if self._fps and not (is_any_retimed or self.metadata.fps or self._time_column):
+            self.notes.append(note_on_stated_rate(str(self.selection.snapshot.location), self._fps))
 
     def _with_features(self, episode: Episode, rows: Rows) -> tuple[ExportedEpisode, Rows]:
         is_retimed = _PLACE in rows
@@ -209,6 +216,11 @@ class ExportedFrames:
         if self._features:
             parts = {part: _as_array(rows[part]) for parts in self._features.values() for part in parts}
             chunk = Chunk(parts | {_PLACE: pa.array(np.arange(len(places)))}, {})
+            if self._is_of_bags and TIME in rows:
+                topics = [values for part, values in parts.items() if part in self.selection.tables.streamed]
+                too_late = _count_too_late(topics, _as_array(rows[TIME]))
+                chunk = sliced(chunk, 0, len(places) - too_late)
+                self._reshaper.tally.too_late += too_late
             name = f"Episode {episode.key!r}"
             with _in_an_export():
                 if self._is_of_bags:
@@ -224,6 +236,16 @@ class ExportedFrames:
         if rate:
             start_seconds = (episode.frames.start + int(places[0])) / rate
         return ExportedEpisode(episode, places, start_seconds, is_retimed), rows
+
+
+def _count_too_late(topics: Sequence[pa.Array], times: pa.Array) -> int:
+    """The frames at an episode's very end in which one of those columns has gone stale for good, and so is null."""
+    count = 0
+    for values in topics:
+        fresh = np.flatnonzero(np.asarray(values.is_valid()))
+        if len(fresh) and is_at_the_very_end(times[fresh[-1]].as_py(), times[0].as_py(), times[-1].as_py()):
+            count = max(count, len(values) - 1 - int(fresh[-1]))
+    return count
 
 
 @contextmanager

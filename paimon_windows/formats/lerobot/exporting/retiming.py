@@ -36,6 +36,7 @@ class Retimer:
         self._time_column = time_column
         recording = Recording(str(selection.snapshot.location), pa.schema({_PLACE: pa.int64(), TIME: pa.int64()}))
         self._reshaper = Reshaper(Reshaping(fps=fps), recording, InputTiming(nanoseconds_column=TIME))
+        self.tally = self._reshaper.tally
 
     def retimed(self, episode: Episode, rows: Rows) -> Retimed | None:
         """None if its frames are on that clock already, or if nothing says otherwise."""
