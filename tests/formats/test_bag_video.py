@@ -89,10 +89,10 @@ def test_a_table_that_has_packets_or_mosaics_as_they_came_takes_more_of_those(tm
         as_released.setattr(pictures, "may_be_compressed_mosaic", lambda _: False)
         pw.import_rosbag(path, tmp_path / "old")
     with pytest.warns(pw.PaimonWindowsWarning, match="as the table has it that way"):
-        result = pw.import_rosbag(path, tmp_path / "old", append=True)
+        result = pw.import_rosbag(path, tmp_path / "old", append=True, again=True)
     assert [(len(sample["a"][0]), len(sample["b"][0])) for sample in eval(result.call)[:]] == [(1, 1)] * 2
     assert "'b' are stored with one channel" in " ".join(result.notes)
 
     pw.import_rosbag(path, tmp_path / "new", skip="video")
-    result = pw.import_rosbag(path, tmp_path / "new", skip="video", append=True)
+    result = pw.import_rosbag(path, tmp_path / "new", skip="video", append=True, again=True)
     assert [(len(sample["a"][0]), len(sample["b"][0])) for sample in eval(result.call)[:]] == [(3, 3)] * 2

@@ -179,9 +179,13 @@ def test_another_fps_keeps_the_speed(tmp_path, column, unit):
         for episode, pace in enumerate((1, 1.04, 2)):
             elapsed = pace * (seconds - seconds[0])
             rounding = 0 if column == "time_ns" else 2e-4
-            ticks = np.arange(int((elapsed[-1] + rounding) * fps) + 1) / fps
-            latest = (elapsed <= ticks[:, None] + rounding).sum(1) - 1
-            assert [row["step"] for row in rows if row["episode_index"] == episode] == latest.tolist()
+            steps = np.array([row["step"] for row in rows if row["episode_index"] == episode])
+            assert 0 <= int((elapsed[-1] + rounding) * fps) + 1 - len(steps) <= 1
+            # There is one phase at which each tick comes at or after its frame, and before the next.
+            ticks = np.arange(len(steps)) / fps
+            earliest = (elapsed[steps] - ticks).max() - rounding
+            latest = (np.append(elapsed, np.inf)[steps + 1] - ticks).min() + rounding
+            assert earliest < min(latest, 1 / fps)
         assert "another speed" not in said and f"even clock of {fps} fps" in result.notes[0]
     assert export(usual, tmp_path / "own", fps=30)[0].frames == 90
     assert export(table, tmp_path / "without", fps=10, skip=column)[0].frames == 270

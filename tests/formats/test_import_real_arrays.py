@@ -209,7 +209,7 @@ def test_an_odd_array_costs_only_itself_and_all_that_is_left_out_is_named(tmp_pa
     assert "'events', 'gravity', 'data/offsets'" in str(caught[0].message)
     assert "2**63 or more: 'hash'" in str(caught[1].message)
     assert "not stored: 'actions/unit', 'phase'" in result.notes[0]
-    assert "does not read them: 'next_obs/pos', 'seed'" in result.notes[1]
+    assert "does not read them: 'next_obs/pos', 'seed'" in result.notes[-1]
     with pytest.warns(pw.PaimonWindowsWarning, match="made without them: 'hash'"):
         pw.import_hdf5(
             path, result.table, append=True, again=True, episodes=[0], skip=["events", "gravity", "data/offsets"]

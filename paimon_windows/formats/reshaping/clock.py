@@ -92,6 +92,10 @@ def times_at_rate(count: int, rate: float | None, fps: float | None) -> np.ndarr
     """Of frames that were taken at that rate. None if either is unknown, or if they are at `fps` already."""
     if not rate or not fps or math.isclose(rate, fps, rel_tol=1e-5):
         return None
+    return even_times(count, rate)
+
+
+def even_times(count: int, rate: float) -> np.ndarray:
     return np.floor(np.arange(count) * float(SECOND) / rate).astype(np.int64)
 
 

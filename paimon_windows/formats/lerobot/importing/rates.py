@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...reshaping.clock import times_at_rate, times_of_seconds
+from ....writing.commits.table_info import is_same_fps
+from ...reshaping.clock import even_times, times_at_rate, times_of_seconds
 
 # Timestamps contradict an fps once they drift from it by this share, and by over so many steps.
 _MOST_DRIFT = 0.02
@@ -20,6 +21,10 @@ def times_off_the_clock(timestamps: np.ndarray, stated: float, asked: float) -> 
     """An episode's times in nanoseconds, or None if its timestamps side with the fps that is asked for."""
     steps = len(timestamps) - 1
     seconds = float(timestamps[-1]) - float(timestamps[0])
+    if is_same_fps(stated, asked):
+        if keep_to(asked, steps, seconds):
+            return None
+        return even_times(len(timestamps), asked)  # which replace the timestamps that the user has decided against
     is_nearer_to_asked = abs(seconds * asked - steps) < abs(seconds * stated - steps)
     if is_nearer_to_asked and keep_to(asked, steps, seconds):
         return None

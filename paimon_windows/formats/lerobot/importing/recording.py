@@ -17,7 +17,6 @@ from ....table.key_columns import EPISODE, SOURCE_EPISODE, SUBTASK_INDEX, TASK_I
 from ....table.statistics.entries import Entries
 from ....writing.appends.staging import Before
 from ....writing.commits.fields import optional
-from ....writing.commits.table_info import is_same_fps
 from ....writing.recording import Chunk, Findings, Recording
 from ...importer import Input
 from ...intake import Intake, warn
@@ -60,6 +59,7 @@ class LeRobotInput(Input):
         self._folder = folder
         self._features = features
         self._fps = fps or folder.fps
+        self._is_fps_given = fps is not None
 
         intake.require_renamed_among(list(features), (*KEYS, SUBTASK_INDEX))
         videos = [name for name, feature in features.items() if feature.is_video]
@@ -130,10 +130,10 @@ class LeRobotInput(Input):
             for episode in self._usable:
                 chunks = self.intake.renamed_chunks(self._chunks(episode, adds_numbers))
                 own = InputEpisode(episode.number, f"{episode} of {self.name}", chunks)
-                if is_same_fps(self._folder.fps, self._fps):
-                    yield own
-                else:
+                if self._is_fps_given:
                     yield from self._with_times(own)
+                else:
+                    yield own
         if self.intake.wanted is None:
             self._fail_unlisted_episodes()
         taken = self._taken()
