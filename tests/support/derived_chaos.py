@@ -60,9 +60,8 @@ class DerivedModel:
         """As their user would. Until then, pypaimon cannot read a table whose schema has lost a column of its files."""
         for (_, _, work, *arguments), (answer, _) in zip(actors, results, strict=True):
             if work is drop and answer is None:
-                for name in arguments[0]:
-                    with suppress(pw.ArgumentError):  # that one is gone
-                        pw.drop_columns(self._table, name, storage_options=self._options)
+                with suppress(pw.ArgumentError):  # it has landed after all
+                    pw.drop_columns(self._table, arguments[0], storage_options=self._options)
 
     def _read(self):
         """By pypaimon. Each value is that of its own take and frame, and an episode has all its values or none."""

@@ -261,6 +261,25 @@ def test_compact_or_the_same_call_finishes_a_drop_that_was_killed(arm, finish, m
     assert len(assert_rust_reads_the_same(arm)) == 15
 
 
+@pytest.mark.parametrize("names", [["score"], ["latent", "score", "note"]])
+def test_a_killed_drop_is_repeated_whatever_files_its_columns_have(arm, names, monkeypatch):
+    """`score` shares its file with `point`, and `note` has none left."""
+    pw.set_labels(arm, {"episode_index": [4], "note": ["last"]})
+    pw.delete_episodes(arm, [4])
+    compute(arm, [1])()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("paimon_windows.writing.edits.dropping._stage", lambda *_: 1 / 0)
+        pw.drop_columns(arm, names)
+    with pytest.raises(pw.ArgumentError, match="no column 'pint'"):
+        pw.drop_columns(arm, [*names, "pint"])
+    pw.drop_columns(arm, names)
+    builder = FileStoreTable.from_path(str(arm)).new_read_builder().with_projection(["episode_index", "point"])
+    rows = builder.new_read().to_arrow(builder.new_scan().plan().splits())
+    assert (len(rows), rows["point"].null_count) == (12, 9)
+    with pytest.raises(pw.ArgumentError, match="no column"):
+        pw.drop_columns(arm, names)
+
+
 def test_a_column_that_is_added_again_finishes_a_drop_that_was_killed(arm, monkeypatch):
     compute(arm)()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

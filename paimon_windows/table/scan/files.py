@@ -90,7 +90,7 @@ class TableFiles:
     @cached_property
     def has_true_bounds(self) -> bool:
         """Bounds are noted under the name of the episodes' column, so they are void once another has taken it."""
-        first = [field.id for field in self._schema(0).fields if field.name == EPISODE]
+        first = [field.id for field in self.schema_of(0).fields if field.name == EPISODE]
         today = [field.id for field in self._table.fields if field.name == EPISODE]
         return first == today
 
@@ -135,7 +135,7 @@ class TableFiles:
         """None for one that has been dropped."""
         key = (file.schema_id, tuple(file.write_cols or ()))
         if key not in self._columns:
-            written = self._schema(file.schema_id).fields
+            written = self.schema_of(file.schema_id).fields
             if file.write_cols:
                 written = [field for field in written if field.name in file.write_cols]
             names = {field.id: field.name for field in self._table.fields}
@@ -166,7 +166,7 @@ class TableFiles:
         outdated = {file.file_name for file in outdated_files(files, of_camera)}
         return [file for file in files if file.file_name not in outdated]
 
-    def _schema(self, schema_id: int) -> PaimonSchema:
+    def schema_of(self, schema_id: int) -> PaimonSchema:
         if schema_id == self._table.table_schema.id:
             return self._table.table_schema
         if schema_id not in self._schemas:

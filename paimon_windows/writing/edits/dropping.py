@@ -69,7 +69,7 @@ def _require_droppable(table: OpenTable, name: str) -> None:
         if is_indexed(table, name):
             raise ArgumentError(f"{table} has an index of {name!r}, so nothing was changed.", remedy="Drop that first.")
         return
-    if name not in table.schema.names and has_unfinished_drop(table, [name]):
+    if name not in table.schema.names and _may_be_half_dropped(table, name):
         return
 
     remedy = "It has no labels, derived columns or stored frames."
@@ -80,6 +80,17 @@ def _require_droppable(table: OpenTable, name: str) -> None:
     raise ArgumentError(
         f"{table} has no column {name!r}, so nothing was changed.", remedy=arguments.nearest_or(name, droppable, remedy)
     )
+
+
+def _may_be_half_dropped(table: OpenTable, name: str) -> bool:
+    """Whether it was a column once, and a drop is still to be finished. That may have named it beside others."""
+    contents = table.contents
+    if not any(contents.has_dropped_columns(entry.file) for entry in contents.entries):
+        return False
+    for schema_id in reversed(range(table.table.table_schema.id)):
+        if any(field.name == name for field in contents.schema_of(schema_id).fields):
+            return True
+    return False
 
 
 def drop_from(table: OpenTable, names: Sequence[str]) -> OpenTable:
