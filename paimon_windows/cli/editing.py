@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import click
 import numpy as np
 import pyarrow as pa
 
-from ..curating.listing import listed_name
+from ..curating.listing import LISTED_VERSION, listed_name
 from ..errors import ArgumentError
 from ..formats import printed_call
 from ..table.key_columns import EPISODE, FRAME
@@ -50,7 +51,7 @@ def label(
     """Set columns of some episodes, or reword their task.
 
     A new name becomes a column, which is null for the other episodes. An empty value is null. Of a sheet that
-    `episodes -o` has saved, only the labels that differ from the table's are set.
+    `episodes -o` has saved, only the cells that were edited are set.
     """
     has_values_alone = file is None and bool(values) and bool(episodes)
     has_file_alone = file is not None and not values and not episodes
@@ -78,13 +79,13 @@ def label(
         labelled = f"{len(rows):,} frames of {labelled}"
     outcome = f"Set {', '.join(names)} for {labelled}, as snapshot {snapshot}."
     if not names:
-        outcome = "The table has all those labels already, so nothing was changed."
+        outcome = "The file has no new label, so nothing was changed."
     echo("\n".join([outcome, *remarks]))
 
 
 def _rows_in(file: Path, table: OpenTable, options: Options) -> tuple[pa.Table, list[str]]:
     """Those to set, and what to say about the rest of the file."""
-    rows, left_out = read_label_file(file, table.schema, table.next_row_id)
+    rows, left_out, versions = read_label_file(file, table.schema, table.next_row_id)
     remarks = []
     if left_out:
         remarks.append(
@@ -98,8 +99,7 @@ def _rows_in(file: Path, table: OpenTable, options: Options) -> tuple[pa.Table, 
         return rows, remarks
 
     require_editable(table, remedy="Keep the labels in a table of their own, and read it with a Join.")
-    source = Source(options["table"], **place_of(options), episodes=rows[EPISODE].to_pylist())
-    changes = changes_in(rows, Selection(source))
+    changes = changes_in(rows, versions, partial(Source, options["table"], **place_of(options)))
     if changes.absent:
         # A listing may be older than a deletion. No number is used twice, so such a row is for no other episode.
         were_deleted = min(changes.absent) >= 0 and max(changes.absent) < totals.notes_of(table).next_episode
@@ -108,6 +108,10 @@ def _rows_in(file: Path, table: OpenTable, options: Options) -> tuple[pa.Table, 
         remarks.append(f"Left out episode {spelled(changes.absent)}, which the table no longer has.")
     if changes.cleared:
         remarks.append(f"Empty cells have cleared {counted(changes.cleared, 'label')}.")
+    for name, episodes in changes.outdated.items():
+        remarks.append(f"Kept {name!r} of episode {spelled(episodes)}, which was changed after the sheet was saved.")
+    if changes.outdated:
+        remarks.append(f"To set those back too, delete the sheet's column {LISTED_VERSION}.")
     return changes.rows, remarks
 
 

@@ -62,7 +62,8 @@ def episodes(check: bool, output: Path | None, as_json: bool, **options: Any) ->
     if output is not None:
         # Labels of another table would come back as new ones of this one.
         joined = [listed_name(name) for name in selection.tables.joined if name != TASK]
-        save_sheet(rows.select([name for name in rows.column_names if name not in joined]), output)
+        own = rows.select([name for name in rows.column_names if name not in joined])
+        save_sheet(own, selection.snapshot.version, output)
 
     flagged = flagged_episodes(rows) if check else {}
     commands = commands_for(source, set(chain(*flagged.values())))

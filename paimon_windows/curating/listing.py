@@ -19,7 +19,9 @@ from .summaries import summarise
 
 FRAMES = "frames"
 SECONDS = "seconds"
-OWN_COLUMNS = (FRAMES, SECONDS, *CHECK_COLUMNS)  # those of a listing that say nothing that a label could set
+LISTED_VERSION = "listed_version"  # which only a saved sheet has
+# Those of a listing that say nothing that a label could set.
+OWN_COLUMNS = (FRAMES, SECONDS, *CHECK_COLUMNS, LISTED_VERSION)
 _LABEL_PREFIX = "label."
 
 

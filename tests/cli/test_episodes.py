@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 import shlex
 import shutil
 from datetime import date, datetime
@@ -16,7 +17,7 @@ from click.testing import CliRunner
 
 import paimon_windows as pw
 from paimon_windows.cli.flags import commands_for, flagged_episodes
-from paimon_windows.cli.label_files.formulas import escaped, unescaped
+from paimon_windows.cli.label_files.escaping import escaped, unescaped
 from paimon_windows.cli.main import main
 from tests.support import takes
 from tests.support.programs import ROOT, code, finish
@@ -122,9 +123,87 @@ def test_only_what_was_typed_into_a_listing_is_set(table, tmp_path):
     assert "has no episode" in command("label", table, "--file", sheet, status=1)
 
 
+def as_a_spreadsheet_saves(cell, digits):
+    """With so many digits, or with None in the 11 characters of Excel's format "General"."""
+    if cell.lower() in ("true", "false"):
+        return cell.upper()
+    if cell.startswith(("=", "+", "@", "-i")):
+        return "#NAME?"
+    if re.fullmatch(r"\d+[-/]\d+([-/ :.\d]*)|[A-Za-z]{3,5} ?\d", cell):
+        return "1/2/2030"
+    if not re.fullmatch(r"\s*-?[\d.]+(e[+-]?\d+)?\s*", cell):
+        return cell.replace("\r\n", "\n")
+    number = float(cell)
+    if digits:
+        return f"{number:.{digits}g}"
+    if number and not 1e-4 <= abs(number) < 1e11:
+        return f"{number:.5E}"
+    return f"{number:.{max(10 - len(str(int(abs(number)))), 0)}f}"
+
+
+@pytest.mark.parametrize("digits", [None, 10, 15])
+def test_what_a_spreadsheet_makes_of_a_listing_is_no_edit(table, tmp_path, digits):
+    labels = {
+        "code": ["007", "1e5", "3/4", "May 4", " 1.50 ", "12345678901234567890"],
+        "lines": ["a\r\nb", " =x ", "False", "'7", "SEPT2", "2030-01-02"],
+        "serial": [2**63 - 1, -(10**11) - 1, 10**11 + 1, 10**11 - 1, 0, None],
+        "ratio": [1 / 3, -2e-9 / 3, 1e14 / 7, 1.7e9 + 0.123456, 0.001 / 7, float("-inf")],
+        "at": pa.array([1_900_000_000_123_456_789] * 6, pa.timestamp("ns")),
+    }
+    pw.set_labels(table, {"episode_index": range(6), **labels})
+    expected = pw.list_episodes(table).to_pylist()
+    sheet = tmp_path / "review.csv"
+    command("episodes", table, "-o", sheet)
+    rows = [{name: as_a_spreadsheet_saves(cell, digits) for name, cell in row.items()} for row in read_sheet(sheet)]
+    write_sheet(sheet, rows)
+    assert "nothing was changed" in command("label", table, "--file", sheet)
+
+    rows[0] |= {"ratio": "0.33", "serial": f"'{2**63 - 2}", "code": "7"}
+    rows[1] |= {"success": "TRUE"}
+    write_sheet(sheet, rows)
+    command("label", table, "--file", sheet)
+    expected[0] |= {"ratio": 0.33, "serial": 2**63 - 2, "code": "7"}
+    expected[1] |= {"success": True}
+    assert repr(pw.list_episodes(table).to_pylist()) == repr(expected)
+
+
+def test_an_old_sheet_undoes_nothing_that_was_set_since(table, tmp_path):
+    sheet = tmp_path / "review.csv"
+    command("episodes", table, "-o", sheet)
+    since = {"success": [False, True], "task": ["lift", None], "grade": [1, 2]}
+    pw.set_labels(table, {"episode_index": [0, 3], **since})
+    pw.set_labels(table, {"episode_index": [4], "frame_index": [2], "remark": ["one frame"]})
+    pw.drop_columns(table, "note")
+    expected = pw.list_episodes(table).to_pylist()
+
+    rows = [row | {"grade": ""} for row in read_sheet(sheet)]
+    rows[4] |= {"success": "true", "grade": "5"}
+    rows[1] |= {"success": ""}
+    rows[3] |= {"day": "2031-01-01"}
+    write_sheet(sheet, rows[::-1])
+    output = command("label", table, "--file", sheet)
+    expected[4] |= {"success": True, "grade": 5}
+    expected[1] |= {"success": None}
+    expected[3] |= {"day": date(2031, 1, 1)}
+    assert repr(pw.list_episodes(table).to_pylist()) == repr(expected)
+    assert pw.list_episodes(pw.Source(table, where="remark = 'one frame'"))["frames"].to_pylist() == [1]
+    assert "Kept 'success' of episode 0,3, which was changed after" in output
+
+    write_sheet(sheet, [rows[0] | {"remark": "all"}, rows[4] | {"grade": "6"}])
+    assert "'remark' has no single value" in command("label", table, "--file", sheet, status=1)
+
+    pw.expire(table, older_than="0s")
+    few = [{name: row[name] for name in ("episode_index", "frames", "success", "listed_version")} for row in rows]
+    write_sheet(sheet, few)
+    assert "would replace 'success' of episode 0,3" in command("label", table, "--file", sheet, status=1)
+    write_sheet(sheet, [few[5] | {"success": "true"}, few[0] | {"listed_version": ""}])
+    command("label", table, "--file", sheet)
+    assert pw.list_episodes(table)["success"].to_pylist() == [True, None, None, True, True, True]
+
+
 def test_any_text_is_no_formula_and_comes_back():
     generator = random.Random(0)
-    texts = ["".join(generator.choices("'=+-@ \t\r\na1", k=generator.randint(0, 5))) for _ in range(3000)]
+    texts = ["".join(generator.choices("'=+-@ \t\r\nax1/", k=generator.randint(0, 5))) for _ in range(3000)]
     cells = escaped(pa.array(texts))
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells.to_pylist())
     assert unescaped(cells).to_pylist() == texts

@@ -16,6 +16,7 @@ from ...table.lerobot import TASK
 class LabelFile(NamedTuple):
     rows: pa.Table
     left_out: list[str]  # the columns that it has from a listing of episodes, and which are no labels
+    versions: list[str] | None = None  # for a listing that was saved as text, each row's `listed_version`, or ""
 
 
 def snake_case(name: str) -> str:

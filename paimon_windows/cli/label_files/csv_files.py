@@ -13,11 +13,12 @@ from typing import TextIO
 
 import pyarrow as pa
 
+from ...curating.listing import LISTED_VERSION
 from ...errors import ArgumentError
 from ...table.key_columns import EPISODE, FRAME
 from .cells import parse_cells
 from .column_names import LabelFile, column_names, labels_among, snake_case
-from .formulas import unescaped
+from .escaping import unescaped
 from .limits import CELL_BYTES, FileLimits
 
 _SEPARATORS = ",;\t|"
@@ -47,7 +48,14 @@ def read_csv(data: bytes, schema: pa.Schema, limits: FileLimits) -> LabelFile:
     columns = {}
     for name, label in wanted.items():
         columns[label] = parse_cells(label, unescaped(cells.pop(name)), place_of, schema, separator)
-    return LabelFile(pa.table(columns), [name for name in cells.names if name not in labels])
+
+    left_out = [name for name in cells.names if name not in labels]
+    versions = None
+    if LISTED_VERSION in left_out:
+        versions = cells.pop(LISTED_VERSION).to_pylist()
+    elif left_out:
+        versions = [""] * len(cells.lines)
+    return LabelFile(pa.table(columns), left_out, versions)
 
 
 def _text(path: Path, data: bytes) -> TextIO:

@@ -7,20 +7,29 @@ import json
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from ...curating.listing import OWN_COLUMNS
+from ...curating.listing import LISTED_VERSION, OWN_COLUMNS
 from ...errors import StorageError
 from ...table.numbers import is_list
 from ...table.storage import durability
-from .formulas import escaped
+from ...table.versions import Version
+from .escaping import escaped
 
 _BYTE_ORDER_MARK = "\N{ZERO WIDTH NO-BREAK SPACE}"
+_ROUNDED_INTEGER = r"^(-?\d{11,})$"  # which a spreadsheet may save as 1.23457E+11
 
 
-def save_sheet(rows: pa.Table, path: Path) -> None:
-    """An older file stays whole until the new one is."""
-    columns = [_cells(name, rows[name].combine_chunks()) for name in rows.column_names]
+def version_cell(version: Version) -> str:
+    """With a letter in front, so that it is no number. The fingerprint tells another table's sheet."""
+    return f"v{version.snapshot_id}-{version.fingerprint[:8]}"
+
+
+def save_sheet(rows: pa.Table, version: Version, path: Path) -> None:
+    """`rows` are of that version of the table. An older file stays whole until the new one is."""
+    rows = rows.append_column(LISTED_VERSION, pa.repeat(version_cell(version), len(rows)))
+    columns = [cells_of(name, rows[name].combine_chunks()) for name in rows.column_names]
     sheet = io.BytesIO()
     pyarrow.csv.write_csv(pa.table(columns, escaped(pa.array(rows.column_names)).to_pylist()), sheet)
     text = sheet.getvalue().decode()
@@ -33,10 +42,18 @@ def save_sheet(rows: pa.Table, path: Path) -> None:
         raise StorageError(cause, remedy="Name another file, or make room.") from None
 
 
-def _cells(name: str, values: pa.Array) -> pa.Array:
-    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type) or pa.types.is_boolean(values.type):
-        return values
-    return escaped(as_texts(name, values))
+def cells_of(name: str, values: pa.Array) -> pa.Array:
+    """A column of numbers stays one, and so without quotes, unless a spreadsheet would spoil some of them."""
+    texts = as_texts(name, values)
+    if pa.types.is_integer(values.type):
+        cells = pc.replace_substring_regex(texts, _ROUNDED_INTEGER, r"'\1")
+    elif pa.types.is_floating(values.type):
+        cells = pc.replace_substring(texts, "-inf", "'-inf")
+    elif pa.types.is_boolean(values.type):
+        cells = texts
+    else:
+        return escaped(texts)
+    return values if cells.equals(texts) else cells
 
 
 def as_texts(name: str, values: pa.Array) -> pa.Array:
