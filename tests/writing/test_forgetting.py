@@ -20,16 +20,16 @@ from paimon_windows.formats.lerobot.importing import video_frames
 from paimon_windows.media.video import lossless
 from paimon_windows.table.metadata import Metadata
 from paimon_windows.writing.appends import parts
-from paimon_windows.writing.commits import commit
+from paimon_windows.writing.commits import commit, companions
 from paimon_windows.writing.edits.empty_rows import emptied
 from paimon_windows.writing.upkeep.forgetting import videos
 from tests.support.bags import Bag
 from tests.support.clocks import let_pass
-from tests.support.derived import store_frames, store_values
+from tests.support.derived import opened, store_frames, store_values
 from tests.support.episodes import assert_whole, files_in, frame, ours, record, writer_for
 from tests.support.interference import before_the_commit
 from tests.support.programs import ROOT
-from tests.support.recordings import change_info, change_rows, companion, write_lerobot
+from tests.support.recordings import FPS, change_info, change_rows, companion, write_lerobot
 from tests.support.reference import plain
 from tests.support.remains import holding, stored_frames
 from tests.support.second_reader import assert_rust_reads_the_same
@@ -158,6 +158,22 @@ def test_only_the_videos_that_lose_something_are_cut_and_only_once(arm, monkeypa
     assert [frames[0]["remark"] for frames in read(arm, ["remark"]).values()] == [["late"], ["later"], ["remark of 3!"]]
 
 
+def test_a_video_that_another_upkeep_frees_while_it_is_cut_is_no_error(arm, imported, monkeypatch):
+    excerpts = videos.excerpts_keeping
+
+    def overtaken(cutter, *frames):
+        monkeypatch.undo()
+        upkeep(arm)
+        stored = cutter.video.file._file
+        stored._files.forget(stored.video.uri)  # as a bucket keeps no file open
+        return excerpts(cutter, *frames)
+
+    pw.delete_episodes(arm, [1])
+    monkeypatch.setattr(videos, "excerpts_keeping", overtaken)
+    upkeep(arm)
+    assert_forgotten(arm, {1}, imported[1])
+
+
 def test_a_deletion_during_a_compaction_is_forgotten_too(arm, imported, monkeypatch):
     pw.delete_episodes(arm, [1])
     before_the_commit(monkeypatch, lambda: pw.delete_episodes(arm, [2]))
@@ -265,6 +281,30 @@ def test_an_instruction_that_is_used_again_during_its_removal_stays(tmp_path, mo
     assert steps[:3] == ["arm__tasks", "arm", "arm__tasks"][: moment + 1]
     assert ours(arm, has_video=False)[-1]["task"] == "task 1"
     assert_whole(arm, {0: 0, 2: 4} if writer == "recorder" else {0: 0}, has_video=False)
+
+
+def test_a_subtask_that_comes_during_a_removal_is_there_for_its_version(arm, tmp_path, monkeypatch):
+    folder_with_secrets(later := tmp_path / "later")
+    subtasks = {"subtask_index": range(4), "subtask": [f"new step {n}" for n in range(4)]}
+    pq.write_table(pa.table(subtasks), later / "meta/subtasks.parquet")
+    pw.delete_episodes(arm, [1])
+    send = commit._send
+    sources = []
+
+    def append():
+        pw.import_lerobot(later, arm, append=True, episodes=[0], again=True)
+        sources.append(pw.Source(arm))
+
+    def marking(table, prepared):
+        if table.destination.name == "arm__subtasks" and companions.RETIRING in prepared.snapshot.properties:
+            monkeypatch.setattr(commit, "_send", send)
+            before_the_commit(monkeypatch, append)
+        return send(table, prepared)
+
+    monkeypatch.setattr(commit, "_send", marking)
+    pw.compact(arm)
+    (source,) = sources
+    assert "new step 0" in Metadata(source, source.open()).subtasks().values()
 
 
 def test_a_commit_that_was_planned_before_its_instruction_went_gets_a_new_number(tmp_path, monkeypatch):
@@ -383,11 +423,44 @@ def test_a_video_that_cannot_be_cut_exactly_stays_and_is_named(arm, imported, mo
     pw.delete_episodes(arm, [0])
     with monkeypatch.context() as patch:
         patch.setitem(lossless._X264, "qp", "30")
-        with pytest.raises(pw.DataError, match=r"deleted footage stays in data-.*video\. Episode 1\.\.3 shares"):
+        with pytest.raises(pw.DataError, match=r"deleted footage stays in .*video.*\. Episode 1\.\.3 shares"):
             pw.compact(arm)
     assert read(arm, COLUMNS, **NO_CACHE) == without(before, {0})
     upkeep(arm)
     assert_forgotten(arm, {0}, imported[1])
+
+
+@pytest.mark.parametrize("suffix", ["video", "blob"])
+def test_a_damaged_file_is_not_copied_and_holds_up_nothing_else(arm, suffix):
+    table = opened(arm)
+    (group,) = table.contents.groups()
+    (file,) = table.contents.side_files(group, "top" if suffix == "video" else "still")
+    path = arm / "bucket-0" / file.file_name
+    whole = path.read_bytes()
+    path.write_bytes(whole[:100] + bytes([whole[100] ^ 1]) + whole[101:])
+    before = read(arm, ["wrist", "note"])
+    pw.delete_episodes(arm, [1])
+    with pytest.raises(pw.DataError, match=rf"stays in .*{file.file_name}.*damaged"):
+        pw.compact(arm)
+    pw.expire(arm, older_than="0s")
+    assert list(holding(arm.parent, "note of 1!", "task of 1!", "note of 2!")) == ["note of 2!"]
+    assert read(arm, ["wrist", "note"], **NO_CACHE) == without(before, {1})
+
+    path.write_bytes(whole)
+    upkeep(arm)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("times", [pytest.param(0.4, marks=pytest.mark.slow), 2.5])
+def test_frames_that_another_rate_skips_or_repeats_stay_in_their_rows(tmp_path, times):
+    write_lerobot(tmp_path / "in", lengths=(9, 13, 11, 8), per_file=(4, 4, 3))
+    arm = pw.import_lerobot(tmp_path / "in", tmp_path / "robots.db/arm", fps=FPS * times).table
+    before = read(arm, **NO_CACHE)
+    for deleted in ([1], [1, 3], [1, 3, 0]):
+        pw.delete_episodes(arm, deleted[-1:])
+        upkeep(arm)
+        assert read(arm, **NO_CACHE) == without(before, deleted)
+    assert len(stored_frames(Path(arm))) <= 2 * 11
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,8 @@ def excerpts_keeping(cutter: Cutter, numbers: np.ndarray, kept: np.ndarray) -> l
     """The same, with all frames of `kept`. Those are sorted and distinct, and include `numbers`."""
     try:
         videos = list(_cut_videos(cutter, kept))
+    except StorageError:  # of the video's own storage
+        raise
     except OSError as error:
         raise StorageError(
             f"A part of a video could not be written to {tempfile.gettempdir()}: {error}.",

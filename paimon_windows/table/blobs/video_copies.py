@@ -36,7 +36,8 @@ def video_file_of(
         checksummer = Checksummer()
         for start in range(0, video.file.length, _COPY_BYTES):
             runtime.check()
-            part = memoryview(video.file.read(start, start + _COPY_BYTES))
+            # With `read`, each of the file's videos would keep its last part in memory.
+            part = memoryview(video.file.peek(start, start + _COPY_BYTES))
             checksummer.update(part)
             yield part
         lengths.append(video.file.length)

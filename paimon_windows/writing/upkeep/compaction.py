@@ -84,7 +84,7 @@ def _publish_without_deleted(frames: OpenTable) -> OpenTable:
 
 
 def _compacted(table: OpenTable, uncut: list[DataError]) -> OpenTable:
-    """What is appended meanwhile is left for the next call. A video that cannot be cut adds an error to `uncut`."""
+    """What is appended meanwhile is left for the next call. A file that cannot be cut adds an error to `uncut`."""
     table.require_exclusive()
     table, erasure = from_unexpired(SideFileErasure, table)
     table, batches = from_unexpired(partial(_batches, erasure), table)

@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from ....errors import DataError, MissingFileError
+from .... import arguments
+from ....errors import DamagedFileError, DataError, MissingFileError
 from ....table.blobs.blob_copies import blob_file_with_only, has_values_in
 from ....table.key_columns import EPISODE
 from ....table.notes import spelled
@@ -44,7 +45,7 @@ class SideFileErasure:
 
     def __init__(self, table: OpenTable):
         self._table = table
-        self._uncut: dict[str, Uncuttable] = {}  # by the name of the file
+        self._uncut: dict[str, str] = {}  # the reason, by the name of the file
         self._unchecked = range(0)
         if table.videos and has_deletions(table) and "video_path" in companions.read_info(table):
             self._unchecked = range(self._read_checked_rows(), table.next_row_id)
@@ -84,7 +85,20 @@ class SideFileErasure:
         return replace(piece, camera_files=camera_files, derived_files=tuple(map(erased, piece.derived_files)))
 
     def _copies(self, table: OpenTable, file: DataFile, episodes: np.ndarray, is_live: np.ndarray) -> list[DataFile]:
-        """One, or none if the file can stay."""
+        """One, or none if the file stays. A damaged one does, so that it keeps no other from being compacted."""
+        try:
+            return self._copy_if_needed(table, file, episodes, is_live)
+        except Uncuttable as fault:
+            self._uncut[file.file_name] = (
+                f"Episode {spelled(fault.episodes)} shares its video, and cannot be cut out of it: {fault}."
+            )
+        except DamagedFileError as error:
+            self._uncut[file.file_name] = error.cause
+        return []
+
+    def _copy_if_needed(
+        self, table: OpenTable, file: DataFile, episodes: np.ndarray, is_live: np.ndarray
+    ) -> list[DataFile]:
         snapshot = table.contents.snapshot
         section = table.contents.section_of(file)
         (column,) = table.contents.columns_in(file)
@@ -101,24 +115,18 @@ class SideFileErasure:
         rows = VideoFileRows(snapshot, section, episodes, is_live, may_have_others)
         if not rows.to_cut:
             return []
-        try:
-            return [_written(table, file, rows.cut().contents)]
-        except Uncuttable as fault:
-            self._uncut[file.file_name] = fault
-            return []
+        return [_written(table, file, rows.cut().contents)]
 
     def has_erased_all(self, piece: GroupPiece) -> bool:
-        return not any(file.file_name in self._uncut for file in piece.camera_files)
+        return not any(file.file_name in self._uncut for file in (*piece.camera_files, *piece.derived_files))
 
     def finish(self) -> DataError | None:
-        """Once all rows are done. Returns the error for the videos that it could not cut, if there are any."""
+        """Once all rows are done. Returns the error for the files that had to stay, if there are any."""
         table = self._table
         if self._uncut:
-            faults = list(self._uncut.values())
-            episodes = spelled(episode for fault in faults for episode in fault.episodes)
+            names = arguments.listing(self._uncut)
             return DataError(
-                f"{table} was compacted, but deleted footage stays in {next(iter(self._uncut))}. Episode {episodes} "
-                f"shares its video, and cannot be cut out of it: {faults[0]}.",
+                f"{table} was compacted, but deleted footage stays in {names}. {next(iter(self._uncut.values()))}",
                 remedy="Delete the episodes that `paimon-windows inspect --check` finds damaged, and compact again.",
             )
         if self._unchecked:

@@ -94,6 +94,10 @@ def _has_retired_unused(frames: OpenTable, kind: str) -> bool:
     if not unused:
         return True
 
+    # Frames before the barrier may have texts that are newer than the mark, which they have then called off.
+    marked = marked.reopened()
+    if marked.properties.get(companions.RETIRING) != mark:
+        return False
     keep_for_earlier_frames(marked, barrier)
     sender = Commit(texts.destination)
     sender.run(partial(_removal, kind, unused, mark))
