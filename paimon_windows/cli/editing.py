@@ -30,7 +30,7 @@ from .added_columns import added_columns, added_columns_text
 from .label_files.cells import parse_cells
 from .label_files.changes import changes_in
 from .label_files.reading import read_label_file
-from .options import Options, episodes_option, json_option, location_options, place_of
+from .options import Options, episodes_option, filter_option, json_option, location_options, place_of
 from .printed_commands import printed_command
 from .terminal import counted, echo
 
@@ -132,7 +132,7 @@ def _rows_of(values: tuple[str, ...], episodes: list[int], schema: pa.Schema) ->
 @click.command()
 @location_options
 @episodes_option
-@click.option("--where", metavar="SQL", help="The episodes whose frames pass this filter.")
+@filter_option("--where", "The episodes whose frames pass this filter.")
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 @json_option
 def delete(episodes: list[int] | None, where: str | None, dry_run: bool, as_json: bool, **options: Any) -> None:

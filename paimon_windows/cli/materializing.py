@@ -23,7 +23,7 @@ from . import option_values
 from .added_columns import AddedColumn, added_columns, added_columns_text
 from .colour_cameras import colour_cameras
 from .inspection.suggested_call import printed_decoder
-from .options import Options, episodes_option, json_option, location_options, place_of, repeated
+from .options import Options, episodes_option, filter_option, json_option, location_options, place_of, repeated
 from .terminal import counted, echo
 
 
@@ -43,7 +43,7 @@ from .terminal import counted, echo
     "Store this camera, with options as for warm. Add any of :fit=pad, :interpolation=nearest, :quality=90 and "
     ":rotate=false.",
 )
-@click.option("--where", metavar="SQL", help="Only the frames that pass this filter.")
+@filter_option("--where", "Only the frames that pass this filter.")
 @episodes_option
 @click.option("--rank", type=int, envvar="RANK", show_envvar=True, help="This process's, among those that share it.")
 @click.option("--world-size", type=int, envvar="WORLD_SIZE", show_envvar=True, help="How many share the work.")

@@ -54,6 +54,13 @@ def pairs(parse: Callable[[str], object]) -> Callable[..., dict[str, object]]:
     return callback
 
 
+def one_filter(context: click.Context, option: click.Option, texts: Sequence[str]) -> str | None:
+    """click would take the last of several, and so select more than was asked for."""
+    if len(texts) > 1:
+        raise click.BadParameter("it is given twice. Join the filters with AND or OR.")
+    return next(iter(texts), None)
+
+
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 

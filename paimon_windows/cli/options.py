@@ -32,6 +32,10 @@ def repeated(name: str, metavar: str, parse: Callable[[str], object], text: str)
     return click.option(name, metavar=metavar, multiple=True, callback=callback, help=f"{text} Repeatable.")
 
 
+def filter_option(name: str, text: str) -> Decorator:
+    return click.option(name, metavar="SQL", multiple=True, callback=option_values.one_filter, help=text)
+
+
 def place_of(options: Options) -> Options:
     """The keyword arguments that `location_options` stand for."""
     return {"catalog": options["catalog"] or None, "storage_options": options["storage_option"]}
@@ -75,7 +79,7 @@ source_options = all_of(
     click.option("--snapshot-id", type=int, help="Read this snapshot."),
     click.option("--tag", help="Read this tag."),
     click.option("--branch", help="Read this branch."),
-    click.option("--where", metavar="SQL", help="Keep only rows that pass this filter."),
+    filter_option("--where", "Keep only rows that pass this filter."),
     click.option(
         "--join",
         metavar="TABLE=KEY[:PREFIX]",
@@ -120,7 +124,7 @@ def window_options(boundary: str) -> Decorator:
             show_default=True,
             help="What becomes of windows that reach past their episode.",
         ),
-        click.option("--anchors", metavar="SQL", help="Anchor windows only at frames that pass this filter."),
+        filter_option("--anchors", "Anchor windows only at frames that pass this filter."),
         click.option("--drop-n-first-frames", metavar="N", default=0, help="Anchor none at an episode's first N."),
         click.option("--drop-n-last-frames", metavar="N", default=0, help="Anchor none at an episode's last N."),
     )

@@ -10,18 +10,19 @@ from paimon_windows.cli.main import main
 VALUES = {"image": ("8x8", "9x9"), "raw": ("8", "9")}
 
 
-def flags_with_keys(command, words=()):
+def all_flags(command, words=()):
     context = click.Context(command)
     if isinstance(command, click.Group):
         for name in command.list_commands(context):
-            yield from flags_with_keys(command.get_command(context, name), (*words, name))
+            yield from all_flags(command.get_command(context, name), (*words, name))
     for option in command.params:
-        if option.multiple and "=" in (option.metavar or "") and option.name != "join":  # which gives a list
+        if option.metavar:
             yield words, option
 
 
 def test_a_key_with_two_values_is_refused_by_every_command():
-    found = list(flags_with_keys(main))
+    found = [(words, option) for words, option in all_flags(main) if option.multiple and "=" in option.metavar]
+    found = [(words, option) for words, option in found if option.name != "join"]  # which gives a list
     assert {"features", "rename", "offsets", "image", "storage_option"} <= {option.name for _, option in found}
     for words, option in found:
         first, second = VALUES.get(option.name, ("1234", "5678"))
@@ -29,6 +30,14 @@ def test_a_key_with_two_values_is_refused_by_every_command():
         result = CliRunner().invoke(main, [*words, flag, f"key={first}", flag, f"key={second}"])
         assert result.exit_code == 2 and "'key' twice" in result.output, (words, flag, result.output)
         assert "5678" not in result.output  # it may be a secret
+
+
+def test_a_second_filter_does_not_replace_the_first():
+    found = [(words, option.opts[0]) for words, option in all_flags(main) if option.metavar == "SQL"]
+    assert (("delete",), "--where") in found
+    for words, flag in found:
+        result = CliRunner().invoke(main, [*words, flag, "a = 1", flag, "b = 2"])
+        assert result.exit_code == 2 and "AND or OR" in result.output, (words, flag, result.output)
 
 
 @pytest.mark.parametrize("text", ["8x8:9x9", "RGB:L", "8x8:fit=pad:fit=crop"])
