@@ -548,3 +548,14 @@ def test_on_s3(s3, imported, tmp_path):
     pa.fs.copy_files("bucket/forgetting", str(tmp_path / "copy"), source_filesystem=files)
     assert holding(tmp_path / "copy", *secrets_of(1, rows)) == {}
     assert len(stored_frames(tmp_path / "copy")) == 2 * len(kept)
+
+
+@pytest.mark.parametrize("expires", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_episodes_of_an_earlier_release_are_known_again_after_their_videos_were_cut(tmp_path, expires):
+    zipfile.ZipFile(ROOT / "tests/tables/11afc36-imported.zip").extractall(tmp_path)
+    arm = tmp_path / "robots.db/arm"
+    pw.delete_episodes(arm, [0])
+    pw.compact(arm)
+    if expires:
+        pw.expire(arm, older_than="0s")
+    assert sorted(pw.import_lerobot(tmp_path / "lerobot", arm, append=True).skipped) == [0, 1, 2, 3]

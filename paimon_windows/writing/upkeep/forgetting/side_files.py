@@ -22,6 +22,7 @@ from ...commits.open_table import OpenTable
 from ...edits.editing import Edit
 from ...edits.empty_rows import are_emptied
 from ...edits.pieces import GroupPiece
+from .digests import DigestKeeper
 from .videos import Uncuttable, VideoFileRows
 
 # A file in the table's folder, with the version of its format. Below the row id in it, each video is known to have
@@ -45,6 +46,7 @@ class SideFileErasure:
 
     def __init__(self, table: OpenTable):
         self._table = table
+        self._digests = DigestKeeper(table)
         self._uncut: dict[str, str] = {}  # the reason, by the name of the file
         self._unchecked = range(0)
         if table.videos and has_deletions(table) and "video_path" in companions.read_info(table):
@@ -115,6 +117,7 @@ class SideFileErasure:
         rows = VideoFileRows(snapshot, section, episodes, is_live, may_have_others)
         if not rows.to_cut:
             return []
+        self._digests.before_cut(table, rows.cut_episodes())
         return [_written(table, file, rows.cut().contents)]
 
     def has_erased_all(self, piece: GroupPiece) -> bool:

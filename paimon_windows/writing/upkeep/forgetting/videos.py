@@ -66,6 +66,11 @@ class VideoFileRows:
                 found.add(video)
         return found
 
+    def cut_episodes(self) -> list[int]:
+        """Those that stay, and get other videos."""
+        rows = np.concatenate([self._rows[video] for video in self.to_cut])
+        return list(np.unique(self._episodes[rows[self._is_live[rows]]]).tolist())
+
     def _has_others(self, video: Video, rows: np.ndarray) -> bool:
         """Only MP4s are shared. Where the rows skip frames, as many after an episode's last count as its own."""
         try:
