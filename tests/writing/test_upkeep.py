@@ -254,7 +254,8 @@ def test_the_commands_label_and_delete(arm):
     )
     assert command("delete", arm, "--where", "score > 5") == "No episode passes that filter.\n"
     said = command("delete", arm, "--where", "success = false")
-    assert len(ours(eval(said.splitlines()[-2]))) == 18
+    snapshot_id = int(said.partition("--snapshot-id ")[2].split()[0])
+    assert len(ours(pw.Source(arm, snapshot_id=snapshot_id))) == 18
     assert_whole(arm, {1: 1, 2: 2, 4: 4, 5: 5})
     assert command("history", arm).splitlines()[-1].split()[3:] == ["4", "12", "delete", "episodes", "0,3"]
     assert command("inspect", arm, "--json")["tasks"] == ["task 1", "task 2", "1"]
