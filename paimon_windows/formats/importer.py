@@ -45,6 +45,7 @@ class Input(ABC):
     timing = InputTiming()  # it holds once `read` has returned
     noun = "import"  # for messages
     recodes_pictures = False  # whether the files' pictures are decoded and encoded again
+    has_fixed_places = False  # whether the files number their episodes, and a new one always comes last
     detail_schema = pa.schema([])  # further columns for the companion that lists the episodes
 
     @abstractmethod
@@ -58,7 +59,7 @@ class Input(ABC):
     def new_among(self, episodes: InputEpisodes, recording: Recording, before: Before, appends: bool) -> InputEpisodes:
         """Without those that the table has had, and with the others' digests among the findings."""
         sieve = Sieve(recording, self.timing, before, self.intake)
-        return sieve.new_among(episodes, appends, self.recodes_pictures)
+        return sieve.new_among(episodes, appends, self.recodes_pictures, self.has_fixed_places)
 
     def spelled(self, numbers: Collection[int]) -> str:
         """Some episodes, as `--episodes` takes them."""

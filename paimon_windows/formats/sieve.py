@@ -34,12 +34,14 @@ class Sieve:
         self._intake = intake
         self._digests: list[EpisodeDigest] = []  # of those that have come in
 
-    def new_among(self, episodes: InputEpisodes, appends: bool, recodes_pictures: bool) -> InputEpisodes:
+    def new_among(
+        self, episodes: InputEpisodes, appends: bool, recodes_pictures: bool, has_fixed_places: bool
+    ) -> InputEpisodes:
         must_be_new = appends and not self._intake.again
         gaps = None
         if must_be_new and self._table is not None and self._table.snapshot is not None:
             known = KnownEpisodes(self._table, recodes_pictures=recodes_pictures)
-            gaps = _UntracedGaps(known)
+            gaps = _UntracedGaps(known, has_fixed_places)
 
         while True:
             try:
@@ -116,10 +118,13 @@ class _UntracedGaps:
     in the files    0   1   2   3   4
     in the table    7       9               1 was deleted as 8, as it lies between two that are known
                                 ^           3 is in doubt if the table has given out 10, and lacks it
+
+    Without fixed places 1 is in doubt too, as a bad take is often recorded again under its file's name.
     """
 
-    def __init__(self, known: KnownEpisodes):
+    def __init__(self, known: KnownEpisodes, has_fixed_places: bool):
         self._known = known
+        self._has_fixed_places = has_fixed_places
         self._shift: int | None = None  # from the files' number of the last known episode to the table's
         self._presumed: list[int] = []  # since that one: those that are left out as deleted
         self._admitted: list[int] = []  # and the others
@@ -139,8 +144,9 @@ class _UntracedGaps:
 
     def note_known(self, own: int, number: int) -> None:
         shift = number - own
-        if shift != self._shift:
+        if shift != self._shift or not self._has_fixed_places:
             self._doubtful += self._presumed
+        if shift != self._shift:
             self._doubtful += [earlier for earlier in self._admitted if self._known.is_untraced(earlier + shift)]
         self._shift = shift
         self._presumed = []

@@ -3,6 +3,7 @@
 import shutil
 import zipfile
 import zlib
+from itertools import permutations
 
 import h5py
 import imagecodecs
@@ -11,11 +12,13 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pypaimon.table.file_store_table import FileStoreTable
 
 import paimon_windows as pw
 from paimon_windows.media.video.survey import survey
 from paimon_windows.writing.identity import ledger
 from paimon_windows.writing.identity.hashing import EpisodeHasher
+from paimon_windows.writing.identity.picture_digest import picture_digests
 from paimon_windows.writing.recording import Chunk, Clip, Recording
 from tests.formats.test_import_rosbag import robot
 from tests.formats.test_import_zarr import arrays, write_buffer
@@ -266,6 +269,21 @@ def test_a_digest_goes_by_every_value_and_not_by_the_chunks(rows, data):
     assert (digest(others, 0) == digest(rows, 0)) == (others == rows)
 
 
+def two_blocks(left, right):
+    picture = np.zeros((32, 32, 3), np.uint8)
+    picture[8:12, 4:8] = left
+    picture[8:12, 20:24] = right
+    return picture
+
+
+def test_large_and_damaged_pngs_each_have_their_own_digest():
+    large = [imagecodecs.png_encode(noise(seed, (512, 512, 3)), level=1) for seed in range(3)]
+    damaged = [large[0][:-20], large[0][:-30], large[0][:50] + b"x" + large[0][51:], large[0][:8]]
+    together = picture_digests(pa.array([*large, *damaged]))
+    assert together == [picture_digests(pa.array([each]))[0] for each in (*large, *damaged)]
+    assert len(set(together)) == 7
+
+
 def test_a_digest_does_not_go_by_zlib_or_by_the_file_that_packets_are_in(tmp_path):
     def of_image(picture, **options):
         image = imagecodecs.png_encode(picture, filter=imagecodecs.PNG.FILTER.SUB, **options)
@@ -277,6 +295,7 @@ def test_a_digest_does_not_go_by_zlib_or_by_the_file_that_packets_are_in(tmp_pat
     changed[30, 30, 1] += 1
     others = (changed, picture[::-1].copy(), picture[..., ::-1].copy(), picture.reshape(32, 128, 3))
     assert len({of_image(each).pictures for each in (picture, *others)}) == 5
+    assert len({of_image(two_blocks(*colours)).pictures for colours in permutations([50, 120, 200], 2)}) == 6
 
     def of_video(data, frames):
         (path := tmp_path / f"{len(data)}.mp4").write_bytes(data)
@@ -328,6 +347,29 @@ def test_a_released_table_whose_pictures_are_now_encoded_again(tmp_path, arm, mo
         patch.setattr(ledger, "extended", lambda table, head, more: (head, []))
         pw.import_hdf5(path, arm, channels="rgb")
     assert not pw.import_hdf5(path, arm, channels="bgr", append=True).episodes
+
+
+def test_a_take_in_the_place_of_one_that_a_release_has_forgotten_is_not_lost(tmp_path, arm, monkeypatch):
+    folder = write_takes(tmp_path / "in", [1, 2, 3])
+    with monkeypatch.context() as patch:
+        patch.setattr(ledger, "extended", lambda table, head, more: (head, []))
+        pw.import_hdf5(folder, arm)
+    pw.delete_episodes(arm, [1])
+    expire_as_java(arm)
+    write_take(folder / "1.h5", 9)
+    with pytest.raises(pw.TableError, match="Episode 1 of .* may or may not have been deleted.*--again"):
+        pw.import_hdf5(folder, arm, append=True)
+    pw.import_hdf5(folder, arm, append=True, episodes=[1], again=True)
+    assert not pw.import_hdf5(folder, arm, append=True).episodes
+    assert seeds_in(arm) == {0: 1, 2: 3, 3: 9}
+
+
+def test_a_rollback_takes_the_digests_with_it(tmp_path, arm):
+    folder = write_takes(tmp_path / "in", [1, 2])
+    pw.import_hdf5(folder, arm, episodes=[0])
+    pw.import_hdf5(folder, arm, append=True)
+    FileStoreTable.from_path(str(arm)).rollback_to(1)
+    assert list(pw.import_hdf5(folder, arm, append=True).skipped) == [0]
 
 
 def test_expire_keeps_the_digests_that_only_old_versions_have(saved):

@@ -6,7 +6,6 @@ the numbers that it and its tasks get.
 
 from __future__ import annotations
 
-import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -25,13 +24,12 @@ from ..commits.fields import is_optional
 from ..commits.numbering import text_columns
 from ..recording import BOOKKEEPING, Chunk, Recording
 from .episode_digest import EpisodeDigest, short_digest
+from .picture_digest import picture_digests
 
 # These say where an episode is kept or has come from, and not what it is.
 UNHASHED = (EPISODE, FRAME, INDEX, SOURCE_EPISODE, BAG, "source_file", "source_group")
 _MASKS = "mask_"  # the start of the columns that say which of robomimic's subsets list it
 _EXACT_AS_FLOAT = 2**53
-_PNG = b"\x89PNG\r\n\x1a\n"
-_PNG_FRAMING = 12  # the bytes of a chunk's length, kind and CRC
 
 
 class _ColumnHasher:
@@ -82,9 +80,7 @@ class _ColumnHasher:
             self._feed(f"{level} long", numbers[np.abs(floats) >= _EXACT_AS_FLOAT], "<i8")
 
     def _add_pictures(self, level: str, values: pa.Array) -> None:
-        for value in values:
-            essence = _without_compression(memoryview(value.as_buffer()).cast("B"))
-            self._streams[f"{level} pictures"].update(xxhash.xxh3_64_digest(essence))
+        self._streams[f"{level} pictures"].update(b"".join(picture_digests(values)))
 
     def _add_bytes(self, level: str, values: pa.Array) -> None:
         values = values.cast(pa.large_binary())
@@ -230,26 +226,6 @@ class EpisodeHasher:
         types = {name: self._types[name] for name in columns if name not in BOOKKEEPING}
         arrays = {name for name, kind in types.items() if is_list_of_numbers(kind)}
         return arrays or {name for name, kind in types.items() if pa.types.is_floating(kind)}
-
-
-def _without_compression(picture: memoryview) -> bytes | memoryview:
-    """A PNG with the checksum of its pixels in place of them, as each version of zlib packs those in its own way."""
-    if picture[: len(_PNG)] != _PNG:
-        return picture
-    other_chunks = b""
-    checksum = b""  # which ends the packed pixels
-    start = len(_PNG)
-    while start + _PNG_FRAMING <= len(picture):
-        length, kind = struct.unpack_from(">I4s", picture, start)
-        content = picture[start + 8 : start + 8 + length]
-        if kind == b"IEND":
-            return other_chunks + checksum
-        if kind == b"IDAT":
-            checksum = (checksum + content[-4:])[-4:]
-        else:
-            other_chunks += content
-        start += _PNG_FRAMING + length
-    return picture
 
 
 def _texts_of(numbers: pa.Array, texts: Mapping[int, str]) -> pa.Array:

@@ -42,6 +42,7 @@ _ONLY_IN_FORMAT_2 = ("total_videos", "total_chunks")  # entries of the info
 
 class LeRobotInput(Input):
     timing = InputTiming(seconds_column=TIMESTAMP)
+    has_fixed_places = True
 
     def __init__(
         self,
