@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import warnings
 
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -173,6 +174,47 @@ def test_equal_takes_stay_as_many_as_they_are(tmp_path, copy):
     assert [len(pw.copy_episodes(part, arm, append=True).episodes) for _ in range(2)] == [1, 0]
 
 
+@pytest.mark.parametrize(("keys", "where"), [((0, 1), None), ("ab", "frame_index > 0")])
+def test_equal_takes_of_a_table_without_digests_can_be_copied_one_by_one(tmp_path, copy, keys, where):
+    rows = [{"episode_index": key, "frame_index": index, "x": 1.5} for key in keys for index in range(2)]
+    source = table_of(tmp_path, "frames", rows).path
+    copies = [pw.copy_episodes(pw.Source(source, episodes=[key], where=where), copy, append=True) for key in keys * 2]
+    assert [len(each.episodes) for each in copies] == [1, 1, 0, 0]
+
+
+def test_an_undo_brings_back_no_values_that_were_overwritten_since(tmp_path):
+    record(arm := tmp_path / "robots.db/arm", range(2), has_video=False)
+
+    def derive(score, **options):
+        pw.derive(arm, "score", lambda batch: np.full(len(batch["state"]), score), columns=["state"], **options)
+
+    derive(1.0)
+    before = pw.delete_episodes(arm, [0]) - 1
+    derive(2.0, overwrite=True)
+    with pytest.warns(pw.PaimonWindowsWarning, match="lacks the column 'score'"):
+        pw.copy_episodes(pw.Source(arm, snapshot_id=before, episodes=[0]), arm, append=True)
+    assert [rows[0]["score"] for rows in all_values(arm).values()] == [2, None]
+
+
+def test_messages_keep_their_time_in_a_cut_episode(shared, tmp_path, copy):
+    source = pw.import_lerobot(shared / "lerobot/annotated", tmp_path / "robots.db/arm").table
+    cut = pw.Source(source, episodes=[0], where="frame_index >= 3")
+    pw.copy_episodes(cut, copy)
+    before, after = (pw.WindowDataset(each, columns=["language_persistent"])[0] for each in (cut, copy))
+    before, after = ([message["timestamp"] for message in each["language_persistent"][0]] for each in (before, after))
+    assert max(before) > 0.1 and after == pytest.approx(np.maximum(np.array(before) - 0.1, 0), abs=1e-6)
+
+
+def test_the_names_and_attributes_of_files_stay_behind_with_their_column(tmp_path, copy):
+    with h5py.File(path := tmp_path / "secret name.h5", "w") as file:
+        file.create_group("data").attrs["site"] = "secret site"
+        for number in range(2):
+            file[f"data/demo_{number}/actions"] = np.float32([[number, 2]])
+    source = pw.import_hdf5(path, tmp_path / "robots.db/arm").table
+    pw.copy_episodes(source, copy, skip="source_file")
+    assert remains.holding(tmp_path / "robots.db", "secret site") and not remains.holding(copy.parent, "secret")
+
+
 def test_computed_columns_are_never_mixed(arm, tmp_path, copy):
     record(copy, [7])
     store_values(copy, "caption", lambda *_: "by another model", "string")
@@ -243,6 +285,9 @@ def test_subtasks_annotations_and_splits(tmp_path, copy):
     assert tasks == ["pick", "unused", "annotated"] and after[0][0]["annotation.human.valid"] == 2
     assert [row["__index_level_0__"] for row in companion(copy, "subtasks")] == ["grasp"]
     assert (companion(copy, "info")["splits"], companion(copy, "info")["robot_type"]) == ({}, "so100")
+
+    pw.copy_episodes(pw.Source(source, episodes=[0]), bare := tmp_path / "bare", skip="annotation.human.valid")
+    assert [row["__index_level_0__"] for row in companion(bare, "tasks")] == ["pick"]
 
     pw.copy_episodes(source, whole := tmp_path / "whole")
     assert companion(whole, "info") == companion(source, "info") | {"total_tasks": 4}

@@ -129,9 +129,8 @@ class CopiedColumns:
             if name not in table.schema.names or name in plan.replaced or field.name in self._stored_cameras:
                 continue
             stored = table.schema.field(name)
-            own_derivation = self._snapshot.derivations.get(name)
-            if own_derivation is not None:
-                if table.derivations.get(name, own_derivation) != own_derivation:
+            if name in self._snapshot.derivations:
+                if self._is_derived_otherwise(name, table):
                     self._leave_out(name, f"{table} has derived it in another way, as `derive` can for these episodes")
             elif fields.can_widen(stored, field.type):
                 label_columns.require_exact_as_floats(table, name)
@@ -139,6 +138,15 @@ class CopiedColumns:
                 self._fields[name] = stored
                 if stored != field or stored.metadata != field.metadata:
                     self._refitted.add(name)
+
+    def _is_derived_otherwise(self, name: str, table: OpenTable) -> bool:
+        own = self._snapshot.derivations[name]
+        stored = table.derivations.get(name, own)
+        is_same_table = table.table.table_path == self._snapshot.paimon_table.table_path
+        if is_same_table and isinstance(own, DerivedValues) and isinstance(stored, DerivedValues):
+            was_overwritten = stored.origin != own.origin  # perhaps by another model under the same version
+            return was_overwritten or stored != own
+        return stored != own
 
     def converted(self, values: dict[str, pa.Array], episode: str) -> dict[str, pa.Array]:
         """Those of a chunk, under the copy's names and with its types."""

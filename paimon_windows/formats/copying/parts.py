@@ -62,10 +62,15 @@ class SelectedParts:
         return notes is not None and len(self.episodes) == notes.next_episode and all(map(self.is_whole, self.episodes))
 
     @cached_property
+    def _table(self) -> OpenTable:
+        snapshot = self.selection.snapshot
+        return OpenTable(Destination(snapshot.location, "", ""), snapshot.paimon_table, snapshot.stored)
+
+    @cached_property
     def _digests(self) -> recovery.ByKey:
         """Of the selected episodes, and of the others as far as the table has noted them."""
         snapshot = self.selection.snapshot
-        table = OpenTable(Destination(snapshot.location, "", ""), snapshot.paimon_table, snapshot.stored)
+        table = self._table
         digests: recovery.ByKey = {}
         with suppress(MissingFileError, DamagedFileError):  # the rows give them too
             digests.update(ledger.read_noted(table, ledger.head_of(table, snapshot.notes)).items())
@@ -75,6 +80,26 @@ class SelectedParts:
         if lacking:
             digests |= recovery.recovered(table, self.selection.source, lacking)
         return digests
+
+    @cached_property
+    def _takes(self) -> set[tuple[object, int | None]]:
+        return {(digest.key, digest.origin) for digest in self._digests.values()}
+
+    @cached_property
+    def _unread(self) -> dict[int | None, EpisodeKey]:
+        """The episodes that are not selected and have no digest, by the origin that one would have."""
+        keys = Selection(whole_episodes(self.selection.source, None)).frame_counts()
+        return {recovery.origin_of(key): key for key in keys if key not in self._digests}
+
+    def _is_another_take(self, stored: EpisodeDigest, part: Episode) -> bool:
+        """Whether an episode that resembles that part has come from another episode of the source."""
+        own = self._digests.get(part.key)
+        if own is None or stored.origin == own.origin:
+            return False
+        if stored.origin in self._unread:
+            found = recovery.recovered(self._table, self.selection.source, [self._unread.pop(stored.origin)])
+            self._takes.update((digest.key, digest.origin) for digest in found.values())
+        return (own.key, stored.origin) in self._takes or (stored.key, stored.origin) in self._takes
 
     def digest_of(self, part: Episode) -> EpisodeDigest:
         digest = self._digests.get(part.key)
@@ -96,15 +121,14 @@ class SelectedParts:
         if before.destination.location == self.selection.snapshot.location:  # which has given each its own number
             only = [key for key in self._lengths if isinstance(key, int)]
         known = KnownEpisodes(before.table, only)
-        own_takes = {(digest.key, digest.origin) for digest in (*self._digests.values(), *digests.values())}
         for number, digest in digests.items():
+            part = self.episodes[number]
 
-            def may_be(stored_number: int, stored: EpisodeDigest, origin: int | None = digest.origin) -> bool:
+            def may_be(stored_number: int, stored: EpisodeDigest, part: Episode = part) -> bool:
                 """A deleted one comes back. So does one whose equal is another episode of the source."""
-                is_another_take = stored.origin != origin and (stored.key, stored.origin) in own_takes
-                return stored_number in known.live and not is_another_take
+                return stored_number in known.live and not self._is_another_take(stored, part)
 
-            found = known.claim(digest, self.name_of(self.episodes[number]), may_be)
+            found = known.claim(digest, self.name_of(part), may_be)
             if found is not None:
                 intake.leave_out_known(number, reason_for(known, found))
         return {number: digest for number, digest in digests.items() if number not in intake.skipped}

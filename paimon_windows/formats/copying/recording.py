@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from ...errors import ArgumentError, DataError
 from ...media.video.cutter import Cutter
 from ...table.blobs.descriptors import BlobPlace
 from ...table.key_columns import BAG, EPISODE, FRAME, INDEX, SOURCE_EPISODE, TIMESTAMP
+from ...table.lerobot import is_language
 from ...table.scan.episodes import Episode, Rows, values_of
 from ...table.texts import key_of
 from ...writing.appends.staging import Before
@@ -24,6 +25,7 @@ from ...writing.recording import Chunk, Findings, Recording
 from ...writing.stored.frames import EpisodeReader, recording_of
 from ..importer import Input
 from ..intake import Intake, warn
+from ..lerobot.exporting.features import shifted_messages
 from ..reshaping.episodes import InputEpisode, InputEpisodes, InputTiming
 from ..reshaping.options import Reshaping
 from ..reshaping.plan import TAKE_IT_OUT, FeaturePlan
@@ -74,7 +76,7 @@ class TableInput(Input):
 
         new = self._parts.new_ones(before, intake, self._appends)
         episodes = [self._parts.episodes[number] for number in new]
-        self._survey = survey_copy(self._selection, self._own, episodes, self._times)
+        self._survey = survey_copy(self._selection, self._columns.recording, episodes, self._times)
         self._columns.settle(self._plan, self._survey.moves_frames, table)
         recording = replace(self._columns.recording, texts=self._survey.texts)
         self._statistics = CopyStatistics(self._selection, recording, self._is_whole_table and intake.takes_all)
@@ -166,10 +168,18 @@ class TableInput(Input):
         if self.timing.seconds_column in rows and not self._parts.begins_episode(part):
             seconds = values_of(rows, TIMESTAMP)
             rows[TIMESTAMP] = pc.subtract(seconds, seconds[0])
+            for column in self._language_columns:
+                rows[column] = shifted_messages(values_of(rows, column), seconds[0].as_py())
         for run in part.runs:
             for column in run.split.outdated.intersection(rows):  # stored frames of a camera that has changed since
                 rows[column] = [BlobPlace("", 0, 0)] * len(part.frames)
         return rows
+
+    @cached_property
+    def _language_columns(self) -> list[str]:
+        """Their messages have times in the episode."""
+        snapshot = self._selection.snapshot
+        return [name for name in self._columns.to_read if name in snapshot.fields and is_language(snapshot, name)]
 
     def _chunks(self, part: Episode, chunker: Chunker, rows: Rows) -> Iterator[Chunk]:
         name = self._parts.name_of(part)

@@ -27,9 +27,10 @@ class CopySurvey:
 def survey_copy(
     selection: Selection, recording: Recording, episodes: Iterable[Episode], times: FrameTimes
 ) -> CopySurvey:
+    """`recording` lacks the skipped columns, whose texts and files must stay behind too."""
     kinds = {column: kind for kind in recording.texts for column in text_columns(recording, kind)}
     distinct: dict[str, set[object]] = {name: set() for name in kinds}
-    if selection.types.get(_SOURCE_FILE) == pa.string():
+    if _SOURCE_FILE in recording.schema.names and selection.types[_SOURCE_FILE] == pa.string():
         distinct[_SOURCE_FILE] = set()
     columns = [name for name in (*distinct, *times.columns) if name in selection.types]
 
