@@ -18,7 +18,10 @@ import paimon_windows as pw
 from paimon_windows.cli.main import main
 from paimon_windows.formats.lerobot.importing import video_frames
 from paimon_windows.media.video import lossless
+from paimon_windows.table.blobs.blob_copies import blob_file_with_only
+from paimon_windows.table.blobs.blob_writer import write_blob_file
 from paimon_windows.table.metadata import Metadata
+from paimon_windows.table.paimon.side_files import Section
 from paimon_windows.writing.appends import parts
 from paimon_windows.writing.commits import commit, companions
 from paimon_windows.writing.edits.empty_rows import emptied
@@ -559,3 +562,33 @@ def test_episodes_of_an_earlier_release_are_known_again_after_their_videos_were_
     if expires:
         pw.expire(arm, older_than="0s")
     assert sorted(pw.import_lerobot(tmp_path / "lerobot", arm, append=True).skipped) == [0, 1, 2, 3]
+
+
+def test_a_held_version_keeps_its_instructions_for_its_source_and_its_checkpoint(tmp_path):
+    record(arm := tmp_path / "robots.db/arm", [0, 1, 2], has_video=False)
+    source = pw.Source(arm)
+    before = read(source, ["task"], **NO_CACHE)
+
+    def loader():
+        return pw.WindowLoader(pw.WindowDataset(arm, columns=["task"], **NO_CACHE), 1)
+
+    first = loader()
+    state = first.state_dict()
+    batches = [plain(batch) for batch in first]
+    pw.delete_episodes(arm, [1])
+    upkeep(arm)
+    upkeep(arm)
+    assert read(source, ["task"], **NO_CACHE) == before
+    resumed = loader()
+    resumed.load_state_dict(state)
+    assert [plain(batch) for batch in resumed] == batches
+
+
+def test_a_copied_file_of_blobs_keeps_empty_values_apart_from_nulls(arm):
+    table = opened(arm)
+    values = [b"", None, b"secret", b"xy", b""]
+    written = write_blob_file(table.table, values, "mixed")
+    section = Section(0, len(values), str(arm / "bucket-0" / written.name), written.size)
+    copy = blob_file_with_only(table.contents.snapshot, section, "caption", np.array([1, 1, 0, 1, 1], bool))
+    expected = write_blob_file(table.table, [b"", None, None, b"xy", b""], "mixed")
+    assert b"".join(copy) == (arm / "bucket-0" / expected.name).read_bytes()
