@@ -38,8 +38,9 @@ def _is_png(picture: memoryview) -> bool:
 
 
 def _digest(picture: memoryview) -> bytes:
+    """A damaged PNG goes by its bytes, as other values do."""
     if _is_png(picture):
-        with suppress(isal_zlib.error, EOFError):  # a damaged one goes by its bytes
+        with suppress(isal_zlib.error, EOFError):  # type: ignore[arg-type]  # isal's stub has it as an instance
             return _of_png(picture)
     return xxhash.xxh3_64_digest(picture)
 
