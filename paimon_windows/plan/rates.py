@@ -11,17 +11,18 @@ _NOTICEABLE_DRIFT = 0.01  # of an episode's time
 
 
 def elapsed_seconds(times: np.ndarray, likely_fps: float) -> np.ndarray | None:
-    """Since the first, or None if they do not advance.
-
-    A table does not say whether times are in s, ms, us or ns. These lie so far apart that only one gives a likely rate.
-    """
+    """Since the first, or None if they do not advance."""
     with np.errstate(invalid="ignore", over="ignore"):
         elapsed = (times - times[0]).astype(np.float64)
     if not (np.isfinite(elapsed).all() and elapsed[-1] > 0):
         return None
-    likely_seconds = (len(times) - 1) / likely_fps
-    thousands = round(math.log(elapsed[-1] / likely_seconds, 1000))
-    return elapsed / 1000 ** min(max(thousands, 0), 3)
+    return elapsed / units_per_second(elapsed[-1], (len(times) - 1) / likely_fps)
+
+
+def units_per_second(duration: float, likely_seconds: float) -> int:
+    """A table does not say whether times are in s, ms, us or ns. These lie so far apart that only one is likely."""
+    thousands = round(math.log(duration, 1000) - math.log(likely_seconds, 1000))
+    return int(1000 ** min(max(thousands, 0), 3))
 
 
 def drift(elapsed: np.ndarray, fps: float) -> float:

@@ -62,7 +62,7 @@ class Front(BaseHTTPRequestHandler):
                 report = json.dumps(state).encode()
                 state.update({"sent": Counter(), "requests": 0, "connections": 0, "faults": 0}, **json.loads(body))
             return self.answer(200, report)
-        while state["fault"] == "stall" and state["stalled"] in self.path:
+        while state["fault"] == "stall" and state["stalled"] in f"{self.command} {self.path}":
             state["faults"] += 1
             time.sleep(0.05)
         is_data = "/data-" in self.path

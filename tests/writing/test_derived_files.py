@@ -297,8 +297,9 @@ def test_what_is_recorded_is_not_dropped_and_what_is_computed_is_not_set(arm):
             pw.drop_columns(arm, names)
     with pytest.raises(pw.ArgumentError, match="are computed"):
         pw.set_labels(arm, {"episode_index": [1], "score": [1.0]})
-    with pytest.warns(pw.PaimonWindowsWarning, match="set aside.*'score' is computed"), writer_for(arm) as writer:
+    with pytest.warns(pw.PaimonWindowsWarning, match="set aside") as caught, writer_for(arm) as writer:
         add(writer, 5, score=np.float32(1))
+    assert "'score' is computed" in str(caught[0].message)
     assert files_in(arm) == before
 
 

@@ -26,7 +26,7 @@ from paimon_windows import runtime
 from paimon_windows.cli.main import main
 from paimon_windows.table.storage import durability
 from paimon_windows.writing.commits.destination import Destination
-from paimon_windows.writing.outbox import trays, uploader
+from paimon_windows.writing.outbox import ended_takes, trays, uploader
 from paimon_windows.writing.outbox.addresses import table_address
 from tests.support.clocks import clock_off, let_pass
 from tests.support.episodes import (
@@ -42,7 +42,7 @@ from tests.support.episodes import (
     writer_for,
 )
 from tests.support.interference import before_the_commit, outage_in_the_commit, storage_down
-from tests.support.programs import ROOT, code
+from tests.support.programs import ROOT, code, finish
 from tests.support.servers import SECRET, serving
 from tests.support.writable_catalog import writable_catalog
 
@@ -137,8 +137,11 @@ def test_no_table_is_made_below_a_share_that_is_not_mounted(tmp_path, monkeypatc
     share.rename(tmp_path / "server"), share.mkdir(), mounts.remove(share)
     with pytest.raises(pw.StorageError, match="share, which is not mounted"):
         record(arm, [1], outbox=None, commit_every=2)
+    with pytest.raises(pw.StorageError, match="share, which is not mounted"):
+        record(share / "robots.db/tuesday", [2], outbox=None, commit_every=2)
     share.rmdir(), (tmp_path / "server").rename(share), mounts.add(share)
     assert (pw.upload(arm), landed(arm)) == ([1], {0: 0, 1: 1})
+    assert pw.upload(share / "robots.db/tuesday") == [0]
 
 
 def test_each_table_has_one_address_and_no_two_share_one(tmp_path, monkeypatch):
@@ -338,6 +341,69 @@ def test_an_episode_that_the_table_cannot_take_is_set_aside_and_the_later_ones_g
     assert (landed(leg), pw.WindowDataset(leg).fps, len(takes_on_disk("aside"))) == ({0: 9}, 25, 4)
 
 
+def test_closing_tells_of_own_episodes_that_another_program_has_set_aside(arm):
+    writer = writer_for(arm, fps=25, commit_every=9)
+    add(writer, 1), add(writer, 2), record(arm, [0])
+    with pytest.warns(pw.PaimonWindowsWarning, match="its fps is 25"):
+        assert pw.upload(arm) == []
+    with pytest.warns(pw.PaimonWindowsWarning, match="2 episodes of this writer are set aside in") as caught:
+        writer.close(), writer.close()
+    assert [warning.filename for warning in caught] == [__file__]
+    assert record(arm, [3], outbox=None) == [1]
+
+
+def test_too_many_open_files_are_no_damage_to_an_episode(arm, monkeypatch):
+    def checksum(path):
+        if faults:
+            raise faults.pop()
+        return real(path)
+
+    strand(arm, [0, 1])
+    faults, real = [OSError(errno.EMFILE, "Too many open files")] * 3, ended_takes._checksum
+    monkeypatch.setattr(ended_takes, "_checksum", checksum)
+    while faults:
+        with pytest.raises(pw.StorageError, match="Too many open files.*The 2 ended episodes are safe"):
+            pw.upload(arm)
+    assert (pw.upload(arm), landed(arm)) == ([0, 1], {0: 0, 1: 1})
+
+
+def test_an_episode_has_its_number_before_it_stops_being_pending(arm, monkeypatch):
+    remove, seen = trays.Tray.remove, []
+    monkeypatch.setattr(trays.Tray, "remove", lambda *given: (remove(*given), seen.append(writer.episodes)))
+    with writer_for(arm) as writer:
+        add(writer, 0)
+    assert seen == [[0]]
+
+
+@pytest.mark.parametrize("is_stuck", [False, True])
+def test_a_whole_take_outlives_a_writer_that_could_not_move_it(arm, monkeypatch, is_stuck):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    writer = writer_for(arm)
+    with monkeypatch.context() as patch:
+        patch.setattr(trays, "_move", full)
+        with pytest.raises(pw.StorageError, match="No space left"):
+            add(writer, 4)
+        if not is_stuck:
+            patch.undo()
+        del writer
+        gc.collect()
+    if is_stuck:
+        with pytest.warns(pw.PaimonWindowsWarning, match="1 episodes that an earlier writer was about to end"):
+            writer_for(arm).close()
+    assert (pw.upload(arm, takes=takes_on_disk("aside")), landed(arm)) == ([0], {0: 4})
+
+
+def test_an_instruction_that_was_removed_while_its_episode_waited_comes_back(arm):
+    record(arm, [0, 1])
+    pw.delete_episodes(arm, [1])
+    strand(arm, [1], lambda: outage_in_the_commit(lands=False))
+    pw.compact(arm)
+    assert pw.upload(arm) == [2]
+    assert [row["task"] for row in assert_whole(arm, {0: 0, 2: 1})[::3]] == ["task 0", "task 1"]
+
+
 def test_what_keeps_every_episode_out_sets_none_aside(arm, tmp_path):
     record(arm, [0])
     strand(arm, [1, 2])
@@ -473,6 +539,59 @@ def test_a_killed_writer_leaves_its_episodes_and_no_lock_to_its_child(arm):
         process.send_signal(signal.SIGKILL), process.wait()
         assert record(arm, [1], outbox=None) == [3]
     assert (landed(arm), takes_on_disk()) == ({0: 0, 1: 3, 2: 6, 3: 1}, [])
+
+
+@pytest.mark.slow
+def test_a_forked_child_leaves_the_open_take_to_its_parent(arm):
+    program = f"""
+        import os
+        import paimon_windows as pw
+        from tests.support.episodes import frame, writer_for
+
+        with writer_for({str(arm)!r}) as writer:
+            for index in range(3):
+                writer.add_frame(frame(5, index))
+            if not os.fork():
+                for call in (writer.discard_episode, writer.end_episode, lambda: writer.add_frame(frame(5, 3))):
+                    try:
+                        call()
+                    except pw.ArgumentError as error:
+                        print(error.cause, flush=True)
+                writer.close(), writer.__exit__(SystemExit, SystemExit(), None)
+                os._exit(0)
+            assert os.wait()[1] == 0
+            writer.end_episode()
+    """
+    assert finish(code(program)).count("belongs to the process that made it") == 3
+    assert_whole(arm, {0: 5})
+
+
+@pytest.mark.slow
+def test_an_s3_that_answers_and_stalls_uploads_is_out_of_reach_but_a_slow_upload_is_not(bucket, monkeypatch):
+    table, ping, answers = "s3://bucket/stalling.db/arm", Destination.ping, threading.Semaphore(0)
+    with writer_for(table, storage_options=bucket.options) as writer:
+        monkeypatch.setattr(uploader, "SILENT_SECONDS", 2)
+        monkeypatch.setattr(Destination, "ping", lambda self: (ping(self), answers.release()))
+        before_the_commit(monkeypatch, lambda: [answers.acquire() for _ in range(6)])
+        add(writer, 0)
+        bucket.control(fault="stall", stalled="PUT /")
+        try:
+            with pytest.warns(pw.PaimonWindowsWarning, match="no answer for 2 s"):
+                add(writer, 1)
+        finally:
+            bucket.control(fault=None, stalled="")
+    assert takes_in(ours(pw.Source(table, storage_options=bucket.options))) == {0: 0, 1: 1}
+
+
+@pytest.mark.slow
+def test_a_catalog_that_answers_does_not_vouch_for_the_tables_storage(tmp_path, monkeypatch):
+    with writable_catalog(tmp_path) as catalog, writer_for("robots.arm", catalog=catalog) as writer:
+        add(writer, 0)
+        with monkeypatch.context() as patch, storage_down(is_silent=True):
+            patch.setattr(uploader, "SILENT_SECONDS", 1)
+            with pytest.warns(pw.PaimonWindowsWarning, match="no answer for 1 s"):
+                add(writer, 1)
+    assert writer.episodes == [0, 1]
 
 
 @pytest.mark.slow

@@ -19,11 +19,16 @@ from ..arguments import DatasetArguments
 
 _TIME_COLUMNS = (TIMESTAMP, "time_ns")  # the second is that of a table of bags
 _EVEN_STEP = 0.002  # by how much of a frame a step may differ within one line
+_STEADY_FRAMES = 1.5  # within which the jitter of one line stays, well below what is refused
+_COARSEST_FRAMES = 0.5  # the step of a float that can still tell frames apart
 
 
 @dataclass(frozen=True)
 class EvenRuns:
-    """An outline: the runs of rows whose times are a frame apart, each with its first `time`. A null is a NaN."""
+    """An outline: the runs of rows whose times are a frame apart, each with its first `time` and its `last`.
+
+    A null is a NaN, and so is a time that is too large for its type to tell frames apart.
+    """
 
     column: str
     fps: float
@@ -34,7 +39,7 @@ class EvenRuns:
 
     @property
     def name(self) -> list[object]:
-        return ["even runs", self.column, self.fps]
+        return ["even runs", 2, self.column, self.fps]
 
     def __call__(self, batch: pa.RecordBatch, start: int, place: str) -> pa.Table:
         stored = batch[self.column]
@@ -42,12 +47,37 @@ class EvenRuns:
             stored = stored.cast(pa.int64())
         times = stored.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         with np.errstate(invalid="ignore", over="ignore"):
-            is_even = np.abs(np.diff(times) * self.fps - 1) <= _EVEN_STEP
+            per_unit = self._frames_per_unit(times)
+            if stored.type == pa.float32():
+                is_coarse = np.spacing(np.abs(times).astype(np.float32)) * per_unit > _COARSEST_FRAMES
+                times = np.where(is_coarse, np.nan, times)
+            errors = np.diff(times) * per_unit - 1
+            is_even = (np.abs(errors) <= _EVEN_STEP) | _is_only_jitter(errors)
         are_unknown = np.isnan(times[1:]) & np.isnan(times[:-1])
         is_first = np.ones(len(times), bool)
         is_first[1:] = ~(is_even | are_unknown)
         first = np.flatnonzero(is_first)
-        return pa.table({"time": times[first], "row": start + first, "length": np.diff(first, append=len(times))})
+        length = np.diff(first, append=len(times))
+        last = first + length - 1
+        return pa.table({"time": times[first], "last": times[last], "row": start + first, "length": length})
+
+    def _frames_per_unit(self, times: np.ndarray) -> float:
+        steps = np.diff(times)
+        steps = steps[np.isfinite(steps) & (steps >= 0)]
+        usual = float(np.median(steps)) if len(steps) else 0.0
+        if not usual:
+            return self.fps
+        return self.fps / rates.units_per_second(usual, 1 / self.fps)
+
+
+def _is_only_jitter(errors: np.ndarray) -> np.ndarray:
+    """For the error of each step, in frames: whether all from one leap to the next add up to little, at any point."""
+    is_small = np.abs(errors) <= _STEADY_FRAMES
+    offsets = np.concatenate([[0], np.cumsum(np.where(is_small, errors, 0))])
+    starts = np.flatnonzero(np.concatenate([[True], ~is_small]))
+    spreads = np.maximum.reduceat(offsets, starts) - np.minimum.reduceat(offsets, starts)
+    is_steady: np.ndarray = spreads[np.cumsum(~is_small)] <= _STEADY_FRAMES
+    return is_small & is_steady
 
 
 @dataclass(frozen=True)
@@ -75,7 +105,10 @@ class RateCheck:
         """Only the sequences that are not one even run need a look, so as a rule none does."""
         lines = rows.outline(EvenRuns(self.column, self.fps))
         line_times = lines["time"].to_numpy()
-        line_bounds = bounds_of(np.asarray(lines["length"], np.int64))
+        lengths = np.asarray(lines["length"], np.int64)
+        with np.errstate(invalid="ignore", over="ignore"):
+            line_steps = (lines["last"].to_numpy() - line_times) / np.maximum(lengths - 1, 1)
+        line_bounds = bounds_of(lengths)
         part_bounds, _ = frames.divided(line_bounds)
         sequences = Ranges(frames.sequence_bounds[:-1], frames.sequence_bounds[1:])
         is_uneven = containing(part_bounds, sequences.start) != containing(part_bounds, sequences.stop - 1)
@@ -84,7 +117,7 @@ class RateCheck:
         for sequence in np.flatnonzero(is_uneven).tolist():
             own_rows = frames.rows(np.arange(sequences.start[sequence], sequences.stop[sequence]))
             line = containing(line_bounds, own_rows)
-            times = line_times[line] + (own_rows - line_bounds[line]) / self.fps
+            times = line_times[line] + (own_rows - line_bounds[line]) * line_steps[line]
             elapsed = rates.elapsed_seconds(times, self.fps)
             if elapsed is None:  # those are no times
                 continue
@@ -104,6 +137,7 @@ class RateCheck:
             episodes[0],
             remedy=(
                 "Leave those out with where= or episodes=, or put the frames on an even clock with `paimon-windows "
-                f"copy TABLE TO --fps {self.fps:g}`. To count frames whatever their times, give frame_offsets."
+                f"copy TABLE TO --fps {self.fps:g}`. To count frames whatever their times, give frame_offsets, with "
+                "which a checkpoint of these windows resumes too."
             ),
         )

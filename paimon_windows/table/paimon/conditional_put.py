@@ -6,6 +6,7 @@ import errno
 import functools
 import os
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlparse
@@ -14,6 +15,7 @@ from . import tables
 from .types import FileIO
 
 _OPTION_PREFIXES = ("fs.s3.", "s3.", "s3a.", "fs.s3a.")
+_TRIAL_BYTES = 4096  # more than a packet, as a link may lose only the full ones
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,15 @@ def create(files: FileIO, uri: str, text: str) -> bool:
             raise
         return False
     return True
+
+
+def try_upload(files: FileIO, uri: str) -> None:
+    """Writes a small file and removes it. Arrow would queue it behind the parts of a large upload."""
+    client = _client(os.getpid(), settings_of(files))
+    bucket, _, key = files.to_filesystem_path(uri).partition("/")
+    client.put_object(Bucket=bucket, Key=key, Body=bytes(_TRIAL_BYTES))
+    with suppress(client.exceptions.ClientError):  # a robot may have no right to delete
+        client.delete_object(Bucket=bucket, Key=key)
 
 
 def is_s3(uri: str) -> bool:

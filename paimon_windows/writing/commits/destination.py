@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ... import runtime
 from ...errors import ArgumentError, StorageError, TableError
-from ...table.paimon import exclusive, places
+from ...table.paimon import conditional_put, exclusive, places
 from ...table.paimon.types import FileIO, PaimonSnapshot, PaimonTable, SchemaChange
 from ...table.source import Source
 from ...table.storage.location import Location, locate
@@ -155,12 +155,19 @@ class Destination:
         places.load_clients()
 
     def ping(self) -> None:
-        """The least request that shows whether the storage answers."""
-        directory = self.directory
-        if directory is None:
-            self.find()
-        else:
-            self.call("reach", lambda: self._in_directory(directory).files.exists(f"{directory}/schema/schema-0"))
+        """The least requests that show whether the storage answers. S3 may answer, and yet take no upload."""
+
+        def reach_directory(directory: str) -> None:
+            files = self._in_directory(directory).files
+            if conditional_put.is_s3(directory):
+                conditional_put.try_upload(files, f"{directory}/{exclusive.PROBE}upload")
+            else:
+                files.exists(f"{directory}/schema/schema-0")
+
+        if self.directory is not None:
+            self.call("reach", partial(reach_directory, self.directory))
+        elif (table := self.find()) is not None:  # whose files are on another server than the catalog
+            self.call("reach", lambda: table.file_io.exists(table.table_path))
 
     def require_exclusive(self) -> None:
         """For a table that does not exist yet. A catalog's server sees to that itself."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ... import runtime
@@ -92,16 +93,20 @@ class Courier:
 
     def _first_takes(self, names: Sequence[str], known: KnownTable | None) -> tuple[list[EndedTake], FittedLayout]:
         """As many as one commit can have."""
-        first = EndedTake.load(self.tray.folder_of(names[0]))
+        first = self._load(names[0])
         layout = fitted_layout(first, known)
         takes = [first]
         if names[0] != self._suspect:
             for name in names[1 : self._most_takes]:
-                take = EndedTake.load(self.tray.folder_of(name))
+                take = self._load(name)
                 if not fitted_layout(take, known).is_same(layout):
                     break
                 takes.append(take)
         return takes, layout
+
+    def _load(self, name: str) -> EndedTake:
+        with self.tray.access():
+            return EndedTake.load(self.tray.folder_of(name))
 
     def _commit(self, takes: Sequence[EndedTake], layout: FittedLayout, before: Before) -> None:
         staged = stage_takes(takes, layout, before)
@@ -157,14 +162,19 @@ class Courier:
     def _finish(self, attempt: Attempt) -> None:
         """Of one that has landed."""
         waiting = set(self.tray.waiting())
+        with suppress(StorageError):  # so that a take is always pending or has its number, unless the disk is full
+            self._leave_receipts(attempt)
         self.tray.remove(list(attempt.episodes))
         self.episodes += [episode for name, episode in attempt.episodes.items() if name in waiting]
-        with self.tray.access():
-            for name, episode in attempt.episodes.items():
-                desks.leave_receipt(self.tray, name, episode)
+        self._leave_receipts(attempt)
         self._clear_attempt()
         self.departures += 1
         runtime.advance(len(attempt.episodes))
+
+    def _leave_receipts(self, attempt: Attempt) -> None:
+        with self.tray.access():
+            for name, episode in attempt.episodes.items():
+                desks.leave_receipt(self.tray, name, episode)
 
     def _clear_attempt(self) -> None:
         with self.tray.access():

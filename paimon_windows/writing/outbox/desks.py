@@ -21,9 +21,12 @@ _RECEIPT = re.compile(r"take-(\d+)-is-episode-(\d+)")  # an empty file, which ta
 
 
 class Desk:
+    """`rescued` has the folders of the whole takes that it has found on abandoned desks, and has set aside."""
+
     def __init__(self, tray: Tray):
+        self._tray = tray
         with tray.access():
-            _clear_abandoned(tray)
+            self.rescued = _clear_abandoned(tray)
             self._folder, self._lock = _new_desk(tray)
         self._take_numbers = itertools.count()
         self._episodes: dict[int, int] = {}  # by the numbers of the takes
@@ -39,10 +42,15 @@ class Desk:
                 self._episodes[int(receipt[1])] = int(receipt[2])
         return [episode for _, episode in sorted(self._episodes.items())]
 
+    def aside(self) -> list[Path]:
+        """The folders of its takes that are set aside, whoever has done that."""
+        return [folder for folder in self._tray.reasons() if folder.name.startswith(f"{self._folder.name}-")]
+
     def close(self) -> None:
         if self._lock.is_held:
             self.episodes()
-            shutil.rmtree(self._folder, ignore_errors=True)
+            with suppress(OSError):  # then it is left to the next writer
+                _clear(self._tray, self._folder)
             self._lock.release()
 
 
@@ -67,17 +75,24 @@ def _new_desk(tray: Tray) -> tuple[Path, FolderLock]:
             lock.release()
 
 
-def _clear_abandoned(tray: Tray) -> None:
-    """A take that was killed while it was open has no video that plays. One that was nearly ended is kept."""
+def _clear_abandoned(tray: Tray) -> list[Path]:
+    rescued = []
     for desk in tray.folder.glob(f"{RECORDING}/*/"):
         lock = None
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):  # the last for another user's
             lock = FolderLock.take(desk)
         if lock is None:
             continue
         try:
-            for take in filter(ended_takes.is_ended, list(desk.glob("*/"))):
-                tray.set_aside(take, "Its writer was killed before end_episode or close had returned.")
-            shutil.rmtree(desk, ignore_errors=True)
+            rescued += _clear(tray, desk)
         finally:
             lock.release()
+    return rescued
+
+
+def _clear(tray: Tray, desk: Path) -> list[Path]:
+    """A take that was left while it was open has no video that plays. One that was nearly ended is set aside."""
+    reason = "Its writer ended before end_episode or close had returned."
+    rescued = [tray.set_aside(take, reason) for take in list(desk.glob("*/")) if ended_takes.is_ended(take)]
+    shutil.rmtree(desk, ignore_errors=True)
+    return rescued

@@ -5,6 +5,7 @@ It has only what the caller gave. What depends on the table, such as the keys, c
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +29,7 @@ from ..recording import Chunk, Clip
 from . import schema_texts
 
 _MANIFEST = "take-1.json"  # with the format's version
+_PASSING_FAULTS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT)  # which are not the files'
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,8 @@ def _verified_manifest(folder: Path) -> dict[str, Any]:
     except DataError:
         raise
     except (OSError, TypeError, ValueError) as error:
+        if getattr(error, "errno", None) in _PASSING_FAULTS:
+            raise
         raise _damaged(f"{type(error).__name__}: {error}") from None
     return manifest
 

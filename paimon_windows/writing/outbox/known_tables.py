@@ -61,7 +61,7 @@ def look(destination: Destination, tray: Tray) -> tuple[OpenTable | None, KnownT
     """The table as it is now, which the tray then remembers. Both are None if one can be made there."""
     table = OpenTable.find(destination)
     if table is None:
-        _require_mounted(destination, remembered(tray))
+        _require_mounted(destination, tray)
         with suppress(OSError):
             (tray.folder / _FILE).unlink()
         return None, None
@@ -100,17 +100,26 @@ def _mount_of(destination: Destination) -> str | None:
     return next(str(folder) for folder in (real, *real.parents) if os.path.ismount(folder))
 
 
-def _require_mounted(destination: Destination, known: KnownTable | None) -> None:
-    """A share that is not mounted looks like a deleted table. A new one in its place would vanish under the mount."""
-    if known is None or known.mount is None:
+def _require_mounted(destination: Destination, tray: Tray) -> None:
+    """A share that is not mounted looks like a deleted table. A new one in its place would vanish under the mount.
+
+    Shares are known from all the tables of the outbox, since a lab may begin a new one each day.
+    """
+    directory = local_path(destination.directory) if destination.directory else None
+    if directory is None:
         return
-    mount = known.mount
+    tables = filter(None, map(remembered, [tray, *tray.others()]))
+    mounts = {table.mount for table in tables if table.mount is not None}
 
-    def is_away() -> bool:
-        return not os.path.ismount(mount) and not os.path.isdir(destination.directory or "")
+    def missing_mount() -> str | None:
+        real = Path(directory).resolve()
+        if os.path.isdir(real):
+            return None
+        return next((mount for mount in mounts if real.is_relative_to(mount) and not os.path.ismount(mount)), None)
 
-    if destination.call("look for", is_away):
+    mount = destination.call("look for", missing_mount)
+    if mount is not None:
         raise StorageError(
-            f"{destination} was on the disk or the share at {mount}, which is not mounted.",
+            f"{destination} is on the disk or the share at {mount}, which is not mounted.",
             remedy="Mount it. To begin a new table on the disk below it, make the table's folder.",
         )

@@ -11,6 +11,7 @@ import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -79,7 +80,8 @@ class EpisodeWriter:
         except BaseException:
             self._dispatch.stop()
             raise
-        self._leave = weakref.finalize(self, _leave, self._dispatch, self._desk, os.getpid())
+        self._pid = os.getpid()
+        self._leave = weakref.finalize(self, _leave, self._dispatch, self._desk, self._pid)
 
         self._open: Take | None = None
         self._unsent = 0  # the episodes that have ended since a commit was last due
@@ -88,6 +90,8 @@ class EpisodeWriter:
         self._is_closed = False
         if self.pending:
             self._dispatch.start()
+        self._note_aside("episodes that an earlier writer was about to end", self._desk.rescued)
+        self._dispatch.warn(stacklevel=2)
 
     def _new_checker(self, fps: float | None, videos: set[str], names: Mapping[str, Sequence[str]]) -> FrameChecker:
         """Without the storage, it goes by the table as it was last seen. That may have been made anew since."""
@@ -120,6 +124,7 @@ class EpisodeWriter:
 
         A wrong frame is an `ArgumentError`, and the episode goes on without it.
         """
+        self._require_own_process()
         self._require_not_closed()
         self._complete_an_interrupted_end()
         take = self._open
@@ -162,6 +167,7 @@ class EpisodeWriter:
 
     def discard_episode(self) -> None:
         """Drops the open episode, if there is one. Nothing of it has reached the table's storage."""
+        self._require_own_process()
         take = self._open
         self._open = None
         if take is not None:
@@ -174,6 +180,7 @@ class EpisodeWriter:
             wait: Whether to wait for that commit, unless the storage is out of reach.
         """
         arguments.choice("wait", wait, (True, False))
+        self._require_own_process()
         is_retry = self._open is None
         if is_retry:
             self._require_not_closed()  # while an episode that `close` has left open can still be ended
@@ -225,6 +232,8 @@ class EpisodeWriter:
         self._close(stacklevel=3)
 
     def _close(self, stacklevel: int) -> None:
+        if self._is_inherited:
+            return
         self._is_closed = True
         try:
             self._set_aside_open()
@@ -238,7 +247,19 @@ class EpisodeWriter:
         try:
             self._dispatch.flush()
         finally:
+            if self._leave.alive:
+                still_open = self._open and self._open.folder
+                aside = [folder for folder in self._desk.aside() if folder != still_open]
+                self._note_aside("episodes of this writer", aside)
             self._dispatch.warn(stacklevel)
+
+    def _note_aside(self, which: str, folders: Sequence[Path]) -> None:
+        courier = self._dispatch.courier
+        if folders:
+            courier.notices.append(
+                f"{len(folders):,} {which} are set aside in {folders[0].parent}, and are not in {self._destination}. "
+                f"This lists them with the reasons: {courier.command()}"
+            )
 
     def _still_open(self, take: Take) -> ArgumentError:
         return ArgumentError(
@@ -262,6 +283,17 @@ class EpisodeWriter:
         reason = f"Its writer was closed after {take.frames:,} frames, before end_episode was called."
         take.folder = self._tray.set_aside(take.folder, reason)
 
+    @property
+    def _is_inherited(self) -> bool:
+        """A forked child has the writer without its threads, and may run its parent's handlers, which close it."""
+        return os.getpid() != self._pid
+
+    def _require_own_process(self) -> None:
+        if self._is_inherited:
+            raise ArgumentError(
+                "This EpisodeWriter belongs to the process that made it.", remedy="Make another in this process."
+            )
+
     def _require_not_closed(self) -> None:
         if self._is_closed:
             raise ArgumentError("This EpisodeWriter is closed.", remedy="Make a new one.")
@@ -272,7 +304,7 @@ class EpisodeWriter:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if error is None:
+        if error is None or self._is_inherited:
             self._close(stacklevel=3)
             return
         self._is_closed = True
