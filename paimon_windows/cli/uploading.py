@@ -12,7 +12,7 @@ from ..writing.commits.destination import Destination
 from ..writing.outbox import uploading
 from ..writing.outbox.trays import WAITING, Tray
 from .options import json_option, location_options, place_of
-from .terminal import echo
+from .terminal import counted, echo
 
 
 @click.command()
@@ -44,7 +44,7 @@ def upload(outbox: str | None, takes: tuple[str, ...], as_json: bool, **options:
         return
 
     if episodes:
-        echo(f"Committed {len(episodes):,} episodes, as {spelled(episodes)}.")
+        echo(f"Committed {counted(len(episodes), 'episode')}, as {spelled(episodes)}.")
     else:
         echo(f"No episode waits for {tray.address}.")
     for take in aside:
@@ -52,4 +52,4 @@ def upload(outbox: str | None, takes: tuple[str, ...], as_json: bool, **options:
     if aside:
         echo("Commit one to this table or to another with --take FOLDER, or delete its folder.")
     for other in others:
-        echo(f"{other['episodes']:,} episodes wait for {other['table']}, in {other['folder']}.")
+        echo(f"Waiting for {other['table']}: {counted(other['episodes'], 'episode')}, in {other['folder']}.")

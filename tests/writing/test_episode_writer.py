@@ -345,6 +345,6 @@ def test_an_episode_whose_end_ctrl_c_has_interrupted_is_still_committed(arm, mon
 
 def test_a_writer_that_was_never_closed_says_where_its_episodes_are(arm):
     add(writer := writer_for(arm, commit_every=2), 0)
-    with pytest.warns(pw.PaimonWindowsWarning, match="was not closed. The 1 ended episodes are safe in"):
+    with pytest.warns(pw.PaimonWindowsWarning, match="was not closed. 1 ended episode is safe in"):
         del writer
     assert pw.upload(arm) == [0]

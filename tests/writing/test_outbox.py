@@ -11,7 +11,7 @@ import threading
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from pypaimon.filesystem.local_file_io import LocalFileIO
 import paimon_windows as pw
 from paimon_windows import runtime
 from paimon_windows.cli.main import main
+from paimon_windows.table.paimon import places
 from paimon_windows.table.storage import durability
 from paimon_windows.writing.commits.destination import Destination
 from paimon_windows.writing.outbox import ended_takes, trays, uploader
@@ -57,7 +58,7 @@ def arm(tmp_path):
 @contextmanager
 def offline_writer(arm, outage=storage_down, **arguments):
     """Its episodes are left in the outbox."""
-    is_safe = pytest.raises(pw.StorageError, match="ended episodes are safe in .* paimon-windows upload")
+    is_safe = pytest.raises(pw.StorageError, match="ended episodes? (is|are) safe in .* paimon-windows upload")
     with outage(), is_safe, writer_for(arm, **{"commit_every": 99} | arguments) as writer:
         yield writer
 
@@ -123,7 +124,7 @@ def test_a_table_that_is_hidden_for_a_while_is_not_taken_for_dropped(arm, tmp_pa
     record(arm, [0])
     strand(arm, [1], lambda: outage_in_the_commit(lands=True))
     arm.parent.rename(tmp_path / "away"), arm.parent.touch()
-    with pytest.raises(pw.StorageError, match="The 1 ended episodes are safe"):
+    with pytest.raises(pw.StorageError, match="1 ended episode is safe"):
         pw.upload(arm)
     arm.parent.unlink(), (tmp_path / "away").rename(arm.parent)
     assert (pw.upload(arm), landed(arm)) == ([1], {0: 0, 1: 1})
@@ -337,6 +338,8 @@ def test_an_episode_that_the_table_cannot_take_is_set_aside_and_the_later_ones_g
 
     listed = json.loads(run("upload", arm, "--json"))["set_aside"]
     (slow,) = (each["folder"] for each in listed if "its fps is 25" in each["reason"])
+    with pytest.raises(pw.TableError, match="cannot take the episode in .*its fps is 25.*to another table"):
+        pw.upload(arm, takes=slow)
     assert pw.upload(leg := arm.with_name("leg"), takes=slow) == [0]
     assert (landed(leg), pw.WindowDataset(leg).fps, len(takes_on_disk("aside"))) == ({0: 9}, 25, 4)
 
@@ -387,10 +390,11 @@ def test_a_whole_take_outlives_a_writer_that_could_not_move_it(arm, monkeypatch,
             add(writer, 4)
         if not is_stuck:
             patch.undo()
-        del writer
-        gc.collect()
+        with nullcontext() if is_stuck else pytest.warns(pw.PaimonWindowsWarning, match="had not ended is set aside"):
+            del writer
+            gc.collect()
     if is_stuck:
-        with pytest.warns(pw.PaimonWindowsWarning, match="1 episodes that an earlier writer was about to end"):
+        with pytest.warns(pw.PaimonWindowsWarning, match="An episode that an earlier writer had not ended"):
             writer_for(arm).close()
     assert (pw.upload(arm, takes=takes_on_disk("aside")), landed(arm)) == ([0], {0: 4})
 
@@ -420,14 +424,20 @@ def test_the_printed_command_commits_a_take_that_was_left_open(tmp_path):
         writer.add_frame(frame(4, 0))
     assert "closed after 1 frames" in run("upload", arm, "--outbox", outbox)
     words = shlex.split(caught.value.remedy.partition("paimon-windows ")[2])
-    assert (run(*words), landed(arm)) == ("Committed 1 episodes, as 0.\n", {0: 4})
+    assert (run(*words), landed(arm)) == ("Committed 1 episode, as 0.\n", {0: 4})
     assert "is not the folder of an episode" in CliRunner().invoke(main, words).output
+
+
+def test_closing_offline_in_the_middle_of_a_take_tells_of_both(arm):
+    both = pytest.raises(pw.StorageError, match=r"1 ended episode is safe.*\n.*is still open.*--take")
+    with storage_down(), both, writer_for(arm, commit_every=9) as writer:
+        add(writer, 0), writer.add_frame(frame(1, 0))
 
 
 def test_episodes_for_a_misspelt_table_are_listed_and_can_go_into_the_right_one(arm):
     strand(misspelt := arm.with_name("amr"), [0], lambda: outage_in_the_commit(lands=False, name="amr"))
     strand(misspelt, [1])
-    assert f"2 episodes wait for {misspelt}" in run("upload", arm)
+    assert f"Waiting for {misspelt}: 2 episodes" in run("upload", arm)
     sent, unsent = takes_on_disk("waiting")
     with pytest.raises(pw.ArgumentError, match="may have landed in .*amr as episode 0"):
         pw.upload(arm, takes=[sent])
@@ -542,6 +552,23 @@ def test_a_killed_writer_leaves_its_episodes_and_no_lock_to_its_child(arm):
 
 
 @pytest.mark.slow
+def test_a_take_that_is_open_at_the_programs_end_is_set_aside(arm):
+    program = f"""
+        import sys, weakref
+        weakref.finalize(sys, int)  # as importing torch first does, which changes the order of the exit handlers
+        from tests.support.episodes import frame, writer_for
+
+        sys.stderr = sys.stdout
+        writer = writer_for({str(arm)!r})
+        for index in range(3):
+            writer.add_frame(frame(5, index))
+    """
+    assert "An episode that a writer had not ended is set aside" in finish(code(program))
+    assert pw.upload(arm, takes=takes_on_disk("aside")) == [0]
+    assert_whole(arm, {0: 5})
+
+
+@pytest.mark.slow
 def test_a_forked_child_leaves_the_open_take_to_its_parent(arm):
     program = f"""
         import os
@@ -581,6 +608,20 @@ def test_an_s3_that_answers_and_stalls_uploads_is_out_of_reach_but_a_slow_upload
         finally:
             bucket.control(fault=None, stalled="")
     assert takes_in(ours(pw.Source(table, storage_options=bucket.options))) == {0: 0, 1: 1}
+
+
+@pytest.mark.slow
+def test_an_upload_that_was_left_open_does_not_freeze_the_program_when_it_is_collected(bucket):
+    table = "s3://bucket/left.db/arm"
+    stream = places.connect_to_files(table, bucket.options).new_output_stream(f"{table}/bucket-0/data-0.video")
+    stream.write(b"frames")
+    bucket.control(fault="stall", stalled="PUT /")
+    try:
+        del stream
+        (closer,) = (thread for thread in threading.enumerate() if "closer" in thread.name)
+    finally:
+        bucket.control(fault=None, stalled="")
+    closer.join()
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow.fs import FileType
 
 from ..storage import durability
-from . import conditional_put, exclusive, schema_files, schemas, tables
+from . import conditional_put, exclusive, schema_files, schemas, tables, upload_streams
 from .types import FileIO, PaimonSchema, PaimonTable, SchemaChange, internals
 
 # The beginnings of the names that a first write makes before its schema, while it is under way or if it was killed.
@@ -44,9 +44,11 @@ def connect_to_files(directory: str, options: Mapping[str, Any]) -> FileIO:
     return files
 
 
-def _open_key(files: FileIO, path: str) -> BinaryIO:
+def _open_key(files: FileIO, path: str) -> BinaryIO | upload_streams.UploadStream:
     """S3 has no folders. pypaimon would spend two requests on each file to see that its folder is there."""
     stream: BinaryIO = internals(files).filesystem.open_output_stream(files.to_filesystem_path(path))
+    if path.endswith(upload_streams.SUFFIXES):
+        return upload_streams.UploadStream(stream)
     return stream
 
 

@@ -196,6 +196,6 @@ class Courier:
         folder = self.tray.set_aside(self.tray.folder_of(name), str(error))
         self.departures += 1
         self.notices.append(
-            f"An episode was set aside, and the later ones go on. {error} To commit it after all, to that table or "
-            f"to another: {self.command(folder)}"
+            f"An episode was set aside, and the later ones go on. {error} This commits it once that is mended, or "
+            f"with another table's name: {self.command(folder)}"
         )

@@ -46,12 +46,15 @@ class Desk:
         """The folders of its takes that are set aside, whoever has done that."""
         return [folder for folder in self._tray.reasons() if folder.name.startswith(f"{self._folder.name}-")]
 
-    def close(self) -> None:
+    def close(self) -> list[Path]:
+        """Returns the folders of the whole takes that were still on it, and are set aside."""
+        rescued = []
         if self._lock.is_held:
             self.episodes()
             with suppress(OSError):  # then it is left to the next writer
-                _clear(self._tray, self._folder)
+                rescued = _clear(self._tray, self._folder)
             self._lock.release()
+        return rescued
 
 
 def leave_receipt(tray: Tray, name: str, episode: int) -> None:
@@ -91,8 +94,8 @@ def _clear_abandoned(tray: Tray) -> list[Path]:
 
 
 def _clear(tray: Tray, desk: Path) -> list[Path]:
-    """A take that was left while it was open has no video that plays. One that was nearly ended is set aside."""
-    reason = "Its writer ended before end_episode or close had returned."
+    """A take that was left while it was open has no video that plays. A whole one is set aside."""
+    reason = "Its writer was gone before end_episode had returned."
     rescued = [tray.set_aside(take, reason) for take in list(desk.glob("*/")) if ended_takes.is_ended(take)]
     shutil.rmtree(desk, ignore_errors=True)
     return rescued

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
+from pathlib import Path
 
 from ...errors import PaimonWindowsError, PaimonWindowsWarning, StorageError
 from ..commits.destination import Destination
@@ -68,10 +70,20 @@ class Dispatch:
 
     def abandon(self) -> None:
         """Ends the thread, and warns of takes that nobody has been told of."""
-        self._uploader.stop()
+        self.stop()
         if not self._was_flushed and self._tray.waiting():
-            text = f"A writer for {self._destination} was not closed. {self.whereabouts()}"
-            warnings.warn(text, PaimonWindowsWarning, stacklevel=1)
+            self.courier.notices.append(f"A writer for {self._destination} was not closed. {self.whereabouts()}")
+        self.warn(stacklevel=1)
+
+    def note_aside(self, which: str, folders: Sequence[Path]) -> None:
+        """For a warning. `which` follows the word "episodes"."""
+        if not folders:
+            return
+        some = f"An episode {which} is" if len(folders) == 1 else f"{len(folders):,} episodes {which} are"
+        self.courier.notices.append(
+            f"{some} set aside in {folders[0].parent}, and not in {self._destination}. This says why, and how to go "
+            f"on: {self.courier.command()}"
+        )
 
     def _wait(self) -> StorageError | None:
         self.is_waiting = True
@@ -87,9 +99,11 @@ class Dispatch:
         return error.reworded(remedy=f"{error.remedy} {self.whereabouts()}".strip())
 
     def whereabouts(self) -> str:
+        count = len(self._tray.waiting())
+        some, them = ("1 ended episode is", "it") if count == 1 else (f"The {count:,} ended episodes are", "them")
         return (
-            f"The {len(self._tray.waiting()):,} ended episodes are safe in {self._tray.folder}. The next writer for "
-            f"that table commits them, and so does this, with the table's options: {self.courier.command()}"
+            f"{some} safe in {self._tray.folder}. The next writer for that table commits {them}, and so does this, "
+            f"with the table's options: {self.courier.command()}"
         )
 
     def warn(self, stacklevel: int) -> None:

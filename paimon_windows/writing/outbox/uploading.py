@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ... import runtime
-from ...errors import ArgumentError
+from ...errors import ArgumentError, TableError
+from ...table.notes import spelled
 from ..commits.destination import Destination
 from . import attempts, ended_takes
 from .dispatch import Dispatch
-from .trays import ASIDE, WAITING, Tray
+from .trays import ASIDE, WAITING, Tray, take_of
 
 Folder = str | os.PathLike[str]
 
@@ -34,13 +35,14 @@ def upload(
         table: A directory or URI, or `"db.table"` together with `catalog`.
         outbox: As the `EpisodeWriter` had it.
         takes: The folders of episodes in that outbox which were set aside, or wait for another table. They go into
-            this one, after the others.
+            this one, after the others. One that it cannot take is a `TableError`, and is set aside again.
     """
     destination = Destination.of(table, catalog, storage_options)
     tray = Tray.of(destination, outbox)
     if isinstance(takes, str | os.PathLike):
         takes = [takes]
-    for folder in dict.fromkeys([_take_at(each) for each in takes]):
+    named = list(dict.fromkeys(map(_take_at, takes)))
+    for folder in named:
         tray.create()
         _bring(folder, tray)
     count = len(tray.waiting())
@@ -52,9 +54,25 @@ def upload(
         dispatch = Dispatch(destination, tray)
         try:
             dispatch.flush()
+            _require_taken(named, dispatch)
         finally:
             dispatch.warn(stacklevel=2)
     return dispatch.courier.episodes
+
+
+def _require_taken(named: Iterable[Path], dispatch: Dispatch) -> None:
+    courier = dispatch.courier
+    names = {take_of(folder.name) for folder in named}
+    refused = {folder: reason for folder, reason in courier.tray.reasons().items() if folder.name in names}
+    if not refused:
+        return
+    # Their warnings would advise what has just failed.
+    advice = tuple(map(courier.command, refused))
+    courier.notices[:] = [notice for notice in courier.notices if not notice.endswith(advice)]
+    causes = [f"{courier.destination} cannot take the episode in {folder}. {why}" for folder, why in refused.items()]
+    if courier.episodes:
+        causes.append(f"The others have landed, as {spelled(courier.episodes)}.")
+    raise TableError(" ".join(causes), remedy="Upload it to another table, such as a new one, or delete its folder.")
 
 
 def _take_at(given: Folder) -> Path:

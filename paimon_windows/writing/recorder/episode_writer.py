@@ -6,16 +6,17 @@ rename there, after which a `Dispatch` has it committed.
 
 from __future__ import annotations
 
+import atexit
 import os
 import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
-from ... import arguments
+from ... import arguments, runtime
 from ...errors import ArgumentError, PaimonWindowsError, PaimonWindowsWarning, StorageError
 from ...table.column_descriptions import CAMERAS
 from ..commits.destination import Destination
@@ -26,6 +27,13 @@ from ..outbox.trays import Tray
 from .frame_checks import CheckedFrame, FrameChecker
 from .takes import Take
 from .tracks import EncoderSettings
+
+
+@dataclass
+class _Slot:
+    """Has a writer's open take, which must be saved even once the writer is gone."""
+
+    take: Take | None = None
 
 
 class EpisodeWriter:
@@ -81,16 +89,17 @@ class EpisodeWriter:
             self._dispatch.stop()
             raise
         self._pid = os.getpid()
-        self._leave = weakref.finalize(self, _leave, self._dispatch, self._desk, self._pid)
+        self._slot = _Slot()
+        self._leave = weakref.finalize(self, _leave, self._dispatch, self._desk, self._slot, self._pid)
+        atexit.register(self._leave)  # so that it runs before the encoders' threads are ended
 
-        self._open: Take | None = None
         self._unsent = 0  # the episodes that have ended since a commit was last due
         self._tried_videos: set[tuple[str, tuple[int, ...]]] = set()  # each camera, with the shape of its pictures
         self._has_warned_of_waiting = False
         self._is_closed = False
         if self.pending:
             self._dispatch.start()
-        self._note_aside("episodes that an earlier writer was about to end", self._desk.rescued)
+        self._dispatch.note_aside("that an earlier writer had not ended", self._desk.rescued)
         self._dispatch.warn(stacklevel=2)
 
     def _new_checker(self, fps: float | None, videos: set[str], names: Mapping[str, Sequence[str]]) -> FrameChecker:
@@ -108,6 +117,14 @@ class EpisodeWriter:
                 stacklevel=3,
             )
             return FrameChecker(None, name, fps, videos, names)
+
+    @property
+    def _open(self) -> Take | None:
+        return self._slot.take
+
+    @_open.setter
+    def _open(self, take: Take | None) -> None:
+        self._slot.take = take
 
     @property
     def episodes(self) -> list[int]:
@@ -237,8 +254,15 @@ class EpisodeWriter:
         self._is_closed = True
         try:
             self._set_aside_open()
-        finally:
+        except BaseException:
             self._flush(stacklevel + 1)
+            raise
+        try:
+            self._flush(stacklevel + 1)
+        except PaimonWindowsError as error:
+            if self._open is None:
+                raise
+            raise error.reworded(remedy=f"{error.remedy}\n{self._still_open(self._open)}") from error.__cause__
         if self._open is not None:
             raise self._still_open(self._open)
         self._leave()
@@ -250,16 +274,8 @@ class EpisodeWriter:
             if self._leave.alive:
                 still_open = self._open and self._open.folder
                 aside = [folder for folder in self._desk.aside() if folder != still_open]
-                self._note_aside("episodes of this writer", aside)
+                self._dispatch.note_aside("of this writer", aside)
             self._dispatch.warn(stacklevel)
-
-    def _note_aside(self, which: str, folders: Sequence[Path]) -> None:
-        courier = self._dispatch.courier
-        if folders:
-            courier.notices.append(
-                f"{len(folders):,} {which} are set aside in {folders[0].parent}, and are not in {self._destination}. "
-                f"This lists them with the reasons: {courier.command()}"
-            )
 
     def _still_open(self, take: Take) -> ArgumentError:
         return ArgumentError(
@@ -327,11 +343,16 @@ class EpisodeWriter:
         return f"EpisodeWriter({str(self._destination)!r}, committed={len(self.episodes)}, pending={self.pending})"
 
 
-def _leave(dispatch: Dispatch, desk: Desk, pid: int) -> None:
+def _leave(dispatch: Dispatch, desk: Desk, slot: _Slot, pid: int) -> None:
     """Once a writer is closed, collected or left at exit. A forked child leaves it to its parent."""
     if os.getpid() != pid:
         return
-    desk.close()
+    may_wait = runtime.current_activity() is None  # the collector may be running in the take's own thread
+    if slot.take is not None and slot.take.frames and may_wait:
+        with suppress(PaimonWindowsError, OSError):  # as its encoder or its disk has failed
+            slot.take.end()
+            slot.take.save()
+    dispatch.note_aside("that a writer had not ended", desk.close())
     dispatch.abandon()
 
 
