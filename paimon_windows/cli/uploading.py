@@ -34,7 +34,7 @@ def upload(outbox: str | None, takes: tuple[str, ...], as_json: bool, **options:
     episodes = uploading.upload(options["table"], outbox=outbox, takes=takes, **place_of(options))
     tray = Tray.of(Destination.of(options["table"], **place_of(options)), outbox)
     aside = [{"folder": str(folder), "reason": reason} for folder, reason in tray.reasons().items()]
-    others = [
+    others: list[dict[str, Any]] = [
         {"table": other.address, "episodes": len(other.waiting()), "folder": str(other.folder / WAITING)}
         for other in tray.others()
         if other.waiting()

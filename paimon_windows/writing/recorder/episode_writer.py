@@ -30,7 +30,7 @@ from .tracks import EncoderSettings
 
 
 @dataclass
-class _Slot:
+class _TakeHolder:
     """Has a writer's open take, which must be saved even once the writer is gone."""
 
     take: Take | None = None
@@ -89,8 +89,8 @@ class EpisodeWriter:
             self._dispatch.stop()
             raise
         self._pid = os.getpid()
-        self._slot = _Slot()
-        self._leave = weakref.finalize(self, _leave, self._dispatch, self._desk, self._slot, self._pid)
+        self._holder = _TakeHolder()
+        self._leave = weakref.finalize(self, _leave, self._dispatch, self._desk, self._holder, self._pid)
         atexit.register(self._leave)  # so that it runs before the encoders' threads are ended
 
         self._unsent = 0  # the episodes that have ended since a commit was last due
@@ -120,11 +120,11 @@ class EpisodeWriter:
 
     @property
     def _open(self) -> Take | None:
-        return self._slot.take
+        return self._holder.take
 
     @_open.setter
     def _open(self, take: Take | None) -> None:
-        self._slot.take = take
+        self._holder.take = take
 
     @property
     def episodes(self) -> list[int]:
@@ -343,15 +343,15 @@ class EpisodeWriter:
         return f"EpisodeWriter({str(self._destination)!r}, committed={len(self.episodes)}, pending={self.pending})"
 
 
-def _leave(dispatch: Dispatch, desk: Desk, slot: _Slot, pid: int) -> None:
+def _leave(dispatch: Dispatch, desk: Desk, holder: _TakeHolder, pid: int) -> None:
     """Once a writer is closed, collected or left at exit. A forked child leaves it to its parent."""
     if os.getpid() != pid:
         return
     may_wait = runtime.current_activity() is None  # the collector may be running in the take's own thread
-    if slot.take is not None and slot.take.frames and may_wait:
+    if holder.take is not None and holder.take.frames and may_wait:
         with suppress(PaimonWindowsError, OSError):  # as its encoder or its disk has failed
-            slot.take.end()
-            slot.take.save()
+            holder.take.end()
+            holder.take.save()
     dispatch.note_aside("that a writer had not ended", desk.close())
     dispatch.abandon()
 
