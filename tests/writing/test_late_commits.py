@@ -173,7 +173,7 @@ def test_a_commit_whose_files_another_program_removes_at_the_last_moment_is_not_
     before_the_commit(monkeypatch, lambda: [path.unlink() for path in set(arm.rglob("*.video")) - videos])
     with pytest.warns(pw.PaimonWindowsWarning, match="has removed its file.*are safe"):
         add(writer, 2)
-    with pytest.raises(pw.StorageError, match="Roll the table back to snapshot 2.*episodes are safe"):
+    with pytest.raises(pw.StorageError, match="Roll the table back to snapshot 2.*1 ended episode is safe"):
         writer.close()
     assert writer.episodes == []
     FileStoreTable.from_path(str(arm)).rollback_to(2)
