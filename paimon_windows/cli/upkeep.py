@@ -22,7 +22,7 @@ from ..writing.upkeep import compaction, expiry
 from ..writing.upkeep.history import tags as read_tags
 from ..writing.upkeep.history import unpin as remove_tags
 from .options import json_option, location_options, place_of
-from .terminal import echo, table_text
+from .terminal import counted, echo, table_text
 
 
 def _opened(options: dict[str, Any]) -> OpenTable:
@@ -147,7 +147,9 @@ def compact(as_json: bool, **options: Any) -> None:
     if as_json:
         echo(json.dumps({"snapshot_id": snapshot, "files_before": before, "files": after}))
     else:
-        echo(f"Snapshot {snapshot} has {after:,} data files, from {before:,}. `expire` frees the replaced ones.")
+        echo(
+            f"Snapshot {snapshot} has {counted(after, 'data file')}, from {before:,}. `expire` frees the replaced ones."
+        )
 
 
 @click.command()
@@ -166,9 +168,17 @@ def expire(older_than: str, dry_run: bool, as_json: bool, **options: Any) -> Non
         echo(json.dumps(freed._asdict()))
         return
     free, let_go = ("Would free", "Would let go") if dry_run else ("Freed", "Let go")
-    echo(f"{free} {freed.versions:,} versions and {freed.files:,} files, with {freed.bytes / 1e6:,.1f} MB.")
+    amount = f"{counted(freed.versions, 'version')} and {counted(freed.files, 'file')}"
+    echo(f"{free} {amount}, with {freed.bytes / 1e6:,.1f} MB.")
     if freed.holds:
         echo(f"{let_go} of the lapsed holds of checkpoints: {', '.join(freed.holds)}.")
+    if freed.needs_compact:
+        echo("The table's files may still have parts of deleted episodes. Run `compact`, and then `expire` again.")
+    elif freed.too_young:
+        echo(
+            f"Deleted episodes are still kept by versions that were the latest within {older_than}. Expire again "
+            "later, or now with --older-than 0s."
+        )
     if freed.keeping:
         echo(f"Deleted episodes are still kept by: {', '.join(freed.keeping)}. `unpin` removes a pin or a hold.")
 

@@ -592,3 +592,28 @@ def test_a_copied_file_of_blobs_keeps_empty_values_apart_from_nulls(arm):
     copy = blob_file_with_only(table.contents.snapshot, section, "caption", np.array([1, 1, 0, 1, 1], bool))
     expected = write_blob_file(table.table, [b"", None, None, b"xy", b""], "mixed")
     assert b"".join(copy) == (arm / "bucket-0" / expected.name).read_bytes()
+
+
+@pytest.mark.parametrize("is_merged", [True, False], ids=["in a shared file", "only its task"])
+def test_expire_says_what_is_still_to_do(tmp_path, is_merged):
+    def expire(older_than):
+        said = CliRunner().invoke(main, ["expire", str(arm), "--older-than", older_than, "--dry-run"]).output
+        freed = pw.expire(arm, older_than=older_than)
+        assert ("Run `compact`" in said, "within 7d" in said) == (freed.needs_compact, freed.too_young)
+        return freed.needs_compact, freed.too_young, bool(holding(arm.parent, "task 1"))
+
+    record(arm := tmp_path / "robots.db/arm", [0, 1], has_video=False)
+    if is_merged:
+        pw.compact(arm)
+    assert expire("7d") == (False, False, True)
+    pw.delete_episodes(arm, [1])
+    assert expire("0s") == (True, False, True)
+    let_pass(arm.parent, days=8)
+    pw.compact(arm)
+    assert expire("7d") == (False, True, True)
+    let_pass(arm.parent, days=8)
+    record(arm, [0], has_video=False)
+    pw.compact(arm)
+    assert expire("7d") == (False, False, False)
+    pw.delete_episodes(arm, [2])
+    assert pw.expire(arm).needs_compact

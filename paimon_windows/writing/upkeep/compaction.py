@@ -28,6 +28,8 @@ from ..edits.editing import Edit, from_unexpired, require_editable
 from ..edits.pieces import GroupPiece
 from ..edits.rewriting import Rewriting, can_rewrite
 from .forgetting import listings, texts
+from .forgetting.keepers import DeletedRows
+from .forgetting.progress import note_forgotten
 from .forgetting.side_files import SideFileErasure, has_deletions, is_emptied
 from .forgetting.topics import forget_topics
 from .merges import Merge, is_compact, merges_of
@@ -51,12 +53,16 @@ def compact(
     if not can_rewrite(opened):
         raise TableError(f"{opened} has columns that point to BLOBs outside its own files.", remedy=_INSTEAD)
     opened.require_exclusive()
+    deleted_rows = despite_expiry(lambda: DeletedRows(opened.reopened()).count)
     forget_topics(opened)
     uncut: list[DataError] = []
     frames = _compacted(opened, uncut)
     for stream in companions.streams(frames).values():
         _compacted(stream, uncut)
+    has_forgotten_texts = False
     if has_deletions(frames):
+        outcomes = [texts.forget_texts(frames, kind) for kind in TEXT_KINDS]
+        has_forgotten_texts = all(outcomes)
         frames = _publish_without_deleted(frames)
     else:
         publish(frames)
@@ -64,6 +70,8 @@ def compact(
         _mend_schemas(companion)
     if uncut:
         raise uncut[0]
+    if has_forgotten_texts:
+        note_forgotten(frames, deleted_rows)
     return frames.id
 
 
@@ -74,8 +82,6 @@ def _small_companions(frames: OpenTable) -> list[OpenTable]:
 
 def _publish_without_deleted(frames: OpenTable) -> OpenTable:
     """Returns the table afterwards."""
-    for kind in TEXT_KINDS:
-        texts.forget_texts(frames, kind)
     publish(frames)
     listings.forget_source_files(frames)
     for companion in _small_companions(frames):

@@ -16,6 +16,8 @@ from ..commits.destination import Destination
 from ..commits.open_table import OpenTable, despite_expiry
 from ..identity.recovery import remember_before_expiry
 from . import history
+from .forgetting.keepers import DeletedRows
+from .forgetting.progress import read_forgotten
 from .forgetting.topics import forget_topics
 from .sweep import Freed, Sweep
 
@@ -41,7 +43,8 @@ def expire(
     """Frees what only older, untagged versions of a table and of its companions use.
 
     Deleted episodes leave the disk with the last version from before the `compact` that followed their deletion. The
-    result's `keeping` names the pins and holds that prevent that.
+    result says what still prevents that: it `needs_compact`, versions are `too_young`, or `keeping` names pins and
+    holds.
 
     Args:
         table: A directory or URI, or `"db.table"` together with `catalog`.
@@ -68,6 +71,10 @@ def expire(
     frames = despite_expiry(lambda: Sweep(opened.reopened(), age))
     sweeps = {kind: despite_expiry(partial(Sweep, each, age, frames, kind == "tasks")) for kind, each in tables.items()}
 
+    deleted_rows = 0
+    if has_editable_layout(opened.table):  # as `compact` takes no other
+        deleted_rows = despite_expiry(lambda: DeletedRows(opened.reopened()).count)
+
     finish = Sweep.count if dry_run else Sweep.run
     total = finish(frames)
     for kind, sweep in sweeps.items():
@@ -76,7 +83,13 @@ def expire(
         total = Freed(total.versions, total.files + freed.files, total.bytes + freed.bytes, total.holds + holds, [])
 
     tagged = {kind: (tables[kind].reopened(), sweep.tagged) for kind, sweep in sweeps.items() if sweep.tagged}
-    return total._replace(keeping=frames.remaining.keeping_deleted(tagged))
+    total = total._replace(keeping=frames.remaining.keeping_deleted(tagged))
+    if not deleted_rows:
+        return total
+    forgotten = read_forgotten(opened)
+    sweeps["frames"] = frames
+    too_young = any(sweep.keeps_young_before(forgotten.first_without.get(kind, 0)) for kind, sweep in sweeps.items())
+    return total._replace(needs_compact=forgotten.rows != deleted_rows, too_young=too_young)
 
 
 def _seconds(age: object) -> float:

@@ -41,6 +41,8 @@ class Freed(NamedTuple):
     bytes: int
     holds: list[str]  # of checkpoints, which nothing has renewed in time
     keeping: list[str]  # the pins, holds and tags that still keep something of a deleted episode
+    needs_compact: bool = False  # whether the latest version does, as no `compact` has followed the deletion
+    too_young: bool = False  # whether versions from before that `compact` stay, as they are not yet `older_than`
 
 
 class _ListedFile(NamedTuple):
@@ -75,6 +77,7 @@ class Sweep:
         due = sum(replaced_at <= self._now - age for replaced_at in times[1:])
         self._expired = line[:due]
         self._kept = line[due:]
+        self._young = [snapshot.id for snapshot in self._kept[:-1]]
         self._spare_noted_tasks()
 
         tags = history.tags(table)
@@ -127,6 +130,10 @@ class Sweep:
         """Of the sweep of the frames."""
         first_id = self._kept[0].id if self._kept else 0
         return RemainingFrames(self._table, self._deleted_rows, first_id, self.tagged)
+
+    def keeps_young_before(self, snapshot_id: int) -> bool:
+        """Whether a replaced version before that one stays for its age."""
+        return any(young < snapshot_id for young in self._young)
 
     def first_tasks(self) -> int:
         """The oldest snapshot of the tasks from which on all must stay for the remaining versions."""

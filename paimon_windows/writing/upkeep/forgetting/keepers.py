@@ -46,6 +46,15 @@ class DeletedRows:
         notes = Notes.of(self._latest.snapshot)
         return self._latest.is_evolving and (notes is None or notes.frames < self._latest.next_row_id)
 
+    @property
+    def count(self) -> int:
+        """Of all that were ever deleted."""
+        if not self.exist:
+            return 0
+        notes = Notes.of(self._latest.snapshot)
+        live = notes.frames if notes else int(self._is_live.sum())
+        return self._latest.next_row_id - live
+
     def are_shown_by(self, snapshot: PaimonSnapshot) -> bool:
         """Whether that version has rows that were deleted since."""
         if not self.exist or snapshot.id >= self._latest.id:

@@ -35,11 +35,9 @@ def placeholder(number: int) -> str:
     return f"(removed {number})"
 
 
-def forget_texts(frames: OpenTable, kind: str) -> None:
-    """If writers keep calling it off, the texts are left for the next compaction."""
-    for _ in range(_TRIES):
-        if despite_expiry(lambda: _has_retired_unused(frames.reopened(), kind)):
-            return
+def forget_texts(frames: OpenTable, kind: str) -> bool:
+    """False if writers keep calling it off. The texts are then left for the next compaction."""
+    return any(despite_expiry(lambda: _has_retired_unused(frames.reopened(), kind)) for _ in range(_TRIES))
 
 
 def note_latest_tasks(frames: OpenTable) -> OpenTable:
