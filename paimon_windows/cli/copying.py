@@ -21,6 +21,7 @@ from .reshaping import reshaping_options
 @click.option("--skip", metavar="NAME", multiple=True, help="Leave this column or topic out. Repeatable.")
 @on_error_option
 @reshaping_options
+@click.option("--recorded-fps", type=float, help="The true rate, if TABLE's fps or timestamps are wrong.")
 @repeated("--to-catalog", "KEY=VALUE", str, "A catalog option for TO, which then takes none of TABLE's.")
 @repeated("--to-storage-option", "KEY=VALUE", str, "A storage option for TO, which then takes none of TABLE's.")
 @json_option
@@ -33,6 +34,6 @@ def copy(to: str, to_catalog: dict[str, str], to_storage_option: dict[str, str],
     place: dict[str, Any] = {"catalog": to_catalog or None, "storage_options": to_storage_option}
     if not to_catalog and not to_storage_option:
         place = place_of(options)
-    names = ("append", "again", "skip", "on_error", "fps", "features", "videos")
+    names = ("append", "again", "skip", "on_error", "fps", "recorded_fps", "features", "videos")
     changes = {name: options[name] for name in names}
     print_import(lambda: copy_episodes(source_of(options), to, **place, **changes), "Copied", as_json)

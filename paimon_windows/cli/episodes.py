@@ -14,12 +14,14 @@ import pyarrow.compute as pc
 from .. import arguments
 from ..curating.checks import IDLE_END, IDLE_START, MEASURED_FPS, Checked
 from ..curating.listing import FRAMES, SECONDS, Listing, listed_name
+from ..table.derived_columns import IS_IDLE, DerivedValues
+from ..table.key_columns import EPISODE
 from ..table.lerobot import TASK
 from ..table.notes import spelled
 from ..table.scan.episodes import Selection
 from ..table.scan.ordering import EpisodeKey
-from ..table.source import Source
 from ..table.storage.secrets import HIDDEN
+from ..writing.stored.frames import whole_episodes
 from .flags import MEANINGS, commands_for, flagged_episodes
 from .label_files.listing_sheet import as_texts, save_sheet
 from .options import episodes_option, json_option, source_of, source_options
@@ -81,7 +83,7 @@ def episodes(check: bool, output: Path | None, as_json: bool, **options: Any) ->
     else:
         echo("No episode is selected." if source.where else "The table has no episodes.")
     if listing.checked is not None and len(rows):
-        _report_idle_frames(source, rows, listing.checked)
+        _report_idle_frames(selection, rows, listing.checked)
         _report_flags(flagged, len(rows), commands)
 
 
@@ -117,7 +119,8 @@ def _one_line(text: str) -> str:
     return line
 
 
-def _report_idle_frames(source: Source, rows: pa.Table, checked: Checked) -> None:
+def _report_idle_frames(selection: Selection, rows: pa.Table, checked: Checked) -> None:
+    source = selection.source
     columns = checked.motion_columns
     if not columns:
         echo(
@@ -127,10 +130,21 @@ def _report_idle_frames(source: Source, rows: pa.Table, checked: Checked) -> Non
     idle = pc.min_element_wise(pc.add(rows[IDLE_START], rows[IDLE_END]), rows[FRAMES], skip_nulls=False)
     frames = pc.sum(idle, min_count=0).as_py()
     text = f"By {arguments.listing(columns)}, the episodes' ends have {counted(frames, 'idle frame')}."
-    if frames and len(columns) == 1 and not source.location.branch:
+    if frames and _are_marked(selection, rows[EPISODE].filter(pc.greater(idle, 0)).to_pylist()):
+        text += f' They are marked, so anchors="{IS_IDLE} IS NOT TRUE" trains without them.'
+    elif frames and len(columns) == 1 and not source.location.branch:
         named = [] if columns == ["action"] else [f"--column={columns[0]}"]
         text += f" To train without them, run\n\n    {printed_command('mark-idle', source.location, *named)}"
     echo(text)
+
+
+def _are_marked(selection: Selection, keys: list[EpisodeKey]) -> bool:
+    marks = selection.snapshot.derivations.get(IS_IDLE)
+    if not isinstance(marks, DerivedValues) or not marks.is_idle_marks:
+        return False
+    unmarked = whole_episodes(selection.source, keys)
+    unmarked.where = f"{IS_IDLE} IS NULL"
+    return not Selection(unmarked).frame_counts()
 
 
 def _report_flags(flagged: dict[str, list[EpisodeKey]], total: int, commands: list[str]) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from ..curating import idle
+from ..table.derived_columns import IS_IDLE
 from ..table.scan.episodes import Selection
 from ..table.source import Source
 from .options import json_option, location_options, place_of
 from .terminal import counted, echo
 
-_ANCHORS = f"{idle.IS_IDLE} IS NOT TRUE"
+_ANCHORS = f"{IS_IDLE} IS NOT TRUE"
 
 
 @click.command("mark-idle")
@@ -33,7 +34,7 @@ def mark_idle(column: str, threshold: float | None, min_frames: int, as_json: bo
     """
     place = place_of(options)
     done = idle.mark_idle(options["table"], column, threshold=threshold, min_frames=min_frames, **place)
-    idle_counts = Selection(Source(options["table"], **place, where=f"{idle.IS_IDLE} IS TRUE")).frame_counts()
+    idle_counts = Selection(Source(options["table"], **place, where=f"{IS_IDLE} IS TRUE")).frame_counts()
     idle_frames = sum(idle_counts.values())
     if as_json:
         summary = {"episodes": done.episodes, "frames": done.frames, "idle_frames": idle_frames, "anchors": _ANCHORS}

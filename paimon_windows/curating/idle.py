@@ -14,7 +14,7 @@ from ..deriving.inputs import source_of, table_to_add_to
 from ..deriving.running import Derived
 from ..errors import ArgumentError
 from ..table import filter_syntax
-from ..table.derived_columns import DerivedValues
+from ..table.derived_columns import IDLE_MARKS, IS_IDLE, DerivedValues
 from ..table.numbers import number_dtype
 from ..table.scan.episodes import Selection
 from ..writing.commits.open_table import OpenTable
@@ -22,8 +22,7 @@ from ..writing.edits.dropping import drop_from
 from .motion import Motion
 from .roles import action_columns, state_columns
 
-IS_IDLE = "is_idle"
-_METHOD = "mark_idle-1"  # starts the column's version. Its number changes with the way in which rests are found
+_METHOD = f"{IDLE_MARKS}1"  # its number changes with the way in which rests are found
 
 
 def mark_idle(
@@ -96,7 +95,7 @@ def _require_numbers(selection: Selection, column: str) -> None:
 def _drop_other_marks(table: OpenTable, column: str, version: str) -> None:
     """Only those of an earlier `mark_idle`. `derive` refuses a column of that name that a user has made."""
     present = table.derivations.get(IS_IDLE)
-    if not isinstance(present, DerivedValues) or not present.version.startswith("mark_idle-"):
+    if not isinstance(present, DerivedValues) or not present.is_idle_marks:
         return
     if (present.columns, present.version) != ((column,), version):
         drop_from(table, [IS_IDLE])

@@ -109,7 +109,8 @@ class Sieve:
             if name != self._clock:
                 for chunk in readings.chunks():
                     self._hasher.topic(name).add(chunk)
-        return replace(self._hasher.finish(), has_all_topics=bool(episode.streams) and not self._intake.skip)
+        has_all_topics = bool(episode.streams) and not self._intake.skip
+        return replace(self._hasher.finish(), has_all_topics=has_all_topics, exported_take=episode.exported_take)
 
 
 class _UntracedGaps:

@@ -23,6 +23,8 @@ _FRAMES = "frames-1"  # each with the version of its format
 _DERIVED = "derived-1"
 _DESCRIPTION = re.compile(rf"{OPTIONAL}paimon-windows\.(?P<format>(?:frames|derived)-\d+) (?P<entries>.*)", re.DOTALL)
 
+IS_IDLE = "is_idle"  # the column that `mark_idle` derives
+IDLE_MARKS = "mark_idle-"  # starts its version
 BYTES = "bytes"
 TEXT = "string"
 
@@ -62,6 +64,10 @@ class DerivedValues:
     # earlier one of the same recipe, and among how many ranks it has overwritten all episodes, if it has.
     origin: str = field(default="", compare=False)
     overwriting_ranks: int = field(default=0, compare=False)
+
+    @property
+    def is_idle_marks(self) -> bool:
+        return self.version.startswith(IDLE_MARKS)
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -131,3 +137,10 @@ def pixel_options(options: ImageOptions) -> dict[str, Any]:
 def _described(format_name: str, entries: Mapping[str, object]) -> str:
     text = json.dumps(entries, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
     return f"{OPTIONAL}paimon-windows.{format_name} {text}"
+
+
+def computed_by(derivation: Derivation | None) -> str:
+    """For a message: what a user runs to fill such a column."""
+    if isinstance(derivation, DerivedValues) and derivation.is_idle_marks:
+        return "`mark-idle`"
+    return "`derive`"

@@ -55,6 +55,11 @@ class Recording:
     is_import: bool = True  # whether its commit also reads and writes the companion `info`
     is_copy: bool = False  # whether it is another table's. Its columns may then be derived, or null where they say so
     stored_cameras: Mapping[str, str] = field(default_factory=dict)  # the camera of each column of stored frames
+    refitted: tuple[str, ...] = ()  # the columns of an export that have got back their former types and nulls
+
+    def can_make_room_in(self, column: str) -> bool:
+        """Whether a table's column of that name may get nulls for it, or go from integers to floats."""
+        return self.is_copy or column in self.refitted
 
 
 # From a table's info, the entries to set in it. It may raise if the episodes do not suit that table. It is asked at the

@@ -221,9 +221,21 @@ def test_the_check_ends_with_commands_that_can_be_pasted(table):
     assert summary["flagged"] == {"idle": [1], "frozen": [], "duplicate": [3], "outliers": [4], "rate": []}
     assert (summary["episodes"][0]["day"], summary["episodes"][2]["-score"]) == ("2030-01-02", None)
     assert "The table now has 40 idle frames, in 1 episode." in command(*marking[1:])
+    assert "mark-idle" not in command("episodes", table, "--check")
     command(*deleting[1:])
     assert command("episodes", table, "--check").endswith("\nNo episode is flagged.\n")
     assert pw.list_episodes(table)["episode_index"].to_pylist() == [0, 2, 5]
+
+
+def test_a_take_that_is_not_marked_yet_asks_for_mark_idle(table, tmp_path):
+    pw.mark_idle(table)
+    action = takes.with_rests(takes.waves(np.random.default_rng(1), 30), 40)
+    takes.recorded(table, [{"action": action, "task": ["pick"] * len(action)}])
+    assert "paimon-windows mark-idle" in command("episodes", table, "--check")
+    with pytest.raises(pw.ArgumentError, match="first run `mark-idle` again"):
+        pw.export_lerobot(table, tmp_path / "out")
+    with pytest.raises(pw.DataError, match="Run `mark-idle` again"):
+        pw.WindowDataset(table, columns=["is_idle"])[-1]
 
 
 def test_the_manual_goes_on_in_a_shell(tmp_path, monkeypatch):

@@ -205,6 +205,65 @@ def test_messages_keep_their_time_in_a_cut_episode(shared, tmp_path, copy):
     assert max(before) > 0.1 and after == pytest.approx(np.maximum(np.array(before) - 0.1, 0), abs=1e-6)
 
 
+def test_messages_keep_their_frame_at_a_corrected_fps(shared, tmp_path, copy):
+    imported = pw.import_lerobot(shared / "lerobot/annotated", tmp_path / "robots.db/arm", episodes=[0])
+    pw.copy_episodes(imported.table, copy, recorded_fps=imported.fps / 3)
+    before, after = (pw.WindowDataset(each, columns=["language_persistent"])[0] for each in (imported.table, copy))
+    before, after = ([message["timestamp"] for message in each["language_persistent"][0]] for each in (before, after))
+    assert max(before) > 0.1 and after == pytest.approx(np.array(before) * 3)
+
+
+def steps_and_times(table):
+    (rows,) = all_values(table).values()
+    return [row["step"] for row in rows], pytest.approx([row["timestamp"] for row in rows], abs=1e-5)
+
+
+def record_steps(table, seconds=None):
+    """Twelve frames at an fps of 30, which are so many seconds apart by their own timestamps."""
+    with pw.EpisodeWriter(table, fps=30) as writer:
+        for step in range(12):
+            own = {"timestamp": step * seconds} if seconds else {}
+            writer.add_frame({"step": step, "task": "pick", **own})
+        writer.end_episode()
+    return table
+
+
+@pytest.mark.parametrize("rate", [10, 4])
+def test_another_fps_goes_by_timestamps_that_contradict_the_tables(tmp_path, copy, rate):
+    pw.copy_episodes(record_steps(tmp_path / "robots.db/arm", 1 / rate), copy, fps=rate)
+    assert steps_and_times(copy) == (list(range(12)), np.arange(12) / rate)
+
+
+def test_a_wrong_fps_is_corrected_and_is_never_resampled_in_silence(tmp_path, copy):
+    table = record_steps(tmp_path / "robots.db/arm")
+    resampled = pw.copy_episodes(table, tmp_path / "resampled", fps=10)
+    assert "12 frames at another rate have become 4. To correct a wrong fps" in " ".join(resampled.notes)
+    with pytest.raises(pw.TableError, match="--recorded-fps 10"):
+        pw.copy_episodes(table, resampled.table, append=True)
+    with pytest.raises(pw.ArgumentError, match="--recorded-fps"):
+        pw.copy_episodes(table, copy, fps=10, skip="timestamp")
+
+    store_values(table, "caption", lambda episode, _: b"kept", "bytes")
+    assert "12 frames at 10 fps" in run("copy", table, copy, "--recorded-fps", "10")
+    assert steps_and_times(copy) == (list(range(12)), np.arange(12) / 10)
+    assert pw.WindowDataset(copy, columns=["caption"])[0]["caption"] == [b"kept"]
+
+
+@pytest.mark.parametrize("seconds", [None, 0.5, -0.1])
+def test_the_true_rate_overrules_any_timestamps(tmp_path, copy, seconds):
+    with h5py.File(tmp_path / "take.h5", "w") as file:
+        file["step"] = np.arange(12)
+        if seconds:
+            file["timestamp"] = np.arange(12) * seconds
+    table = pw.import_hdf5(tmp_path / "take.h5", tmp_path / "robots.db/arm").table
+    assert pw.copy_episodes(table, copy, recorded_fps=10, fps=5).fps == 5
+    (rows,) = all_values(copy).values()
+    assert [row["step"] for row in rows] == list(range(0, 12, 2))
+    if seconds:
+        assert [row["timestamp"] for row in rows] == pytest.approx(np.arange(6) / 5)
+        assert pw.copy_episodes(table, tmp_path / "stated", fps=10, skip="timestamp").frames == 12
+
+
 def test_the_names_and_attributes_of_files_stay_behind_with_their_column(tmp_path, copy):
     with h5py.File(path := tmp_path / "secret name.h5", "w") as file:
         file.create_group("data").attrs["site"] = "secret site"

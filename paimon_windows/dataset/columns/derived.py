@@ -133,6 +133,8 @@ class DerivedNumbers(NumberColumn):
         return Values(stored.astype(bits_dtype(dtype), copy=False))
 
     def _error_at(self, row: int, value: Any) -> DataError:
+        if value is None and self._derivation.is_idle_marks:
+            return self.info.error(row, "its episode is not marked yet.", remedy="Run `mark-idle` again.")
         if value is None:
             return _not_derived(self.info, row)
         return super()._error_at(row, value)

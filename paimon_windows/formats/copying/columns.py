@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from ...errors import ArgumentError, DataError
 from ...media.options import ImageOptions
-from ...table.derived_columns import DerivedValues, LaterFormat, StoredFrames
-from ...table.key_columns import EPISODE, FRAME, INDEX, SOURCE_EPISODE
+from ...table.derived_columns import DerivedValues, LaterFormat, StoredFrames, computed_by
+from ...table.key_columns import EPISODE, FRAME, INDEX, SOURCE_EPISODE, TIMESTAMP
 from ...table.numbers import number_dtype
 from ...table.scan.episodes import Selection
 from ...writing.commits import fields
@@ -72,7 +72,7 @@ class CopiedColumns:
             made.append(INDEX)
         return [FRAME, *(name for name in self._fields if name not in made)]
 
-    def settle(self, plan: FeaturePlan, moves_frames: bool, table: OpenTable | None) -> None:
+    def settle(self, plan: FeaturePlan, moves_frames: bool, replaces_times: bool, table: OpenTable | None) -> None:
         """For a copy that is reshaped so, and goes into that table."""
         derivations = {name: each for name, each in self._snapshot.derivations.items() if name in self._fields}
         for name, derivation in derivations.items():
@@ -82,7 +82,7 @@ class CopiedColumns:
                 self._place_stored_frames(name, derivation, plan, table)
         values = {name: each for name, each in derivations.items() if isinstance(each, DerivedValues)}
         self._leave_out_stale(
-            {name: each for name, each in values.items() if name not in plan.used}, plan, moves_frames
+            {name: each for name, each in values.items() if name not in plan.used}, plan, moves_frames, replaces_times
         )
         if table is not None:
             self._fit_into(table, plan)
@@ -110,10 +110,14 @@ class CopiedColumns:
         self._fields[name] = self._fields[name].with_name(new_name)
         self._stored_cameras[new_name] = camera
 
-    def _leave_out_stale(self, derived: dict[str, DerivedValues], plan: FeaturePlan, moves_frames: bool) -> None:
+    def _leave_out_stale(
+        self, derived: dict[str, DerivedValues], plan: FeaturePlan, moves_frames: bool, replaces_times: bool
+    ) -> None:
         """A function sees neighbouring frames, so its values may hold only at the rate that it saw."""
         changed = set(plan.encoded)
         changed.update(name for name, parts in plan.features.items() if [part.name for part in parts] != [name])
+        if replaces_times:
+            changed.add(TIMESTAMP)
         if moves_frames:
             for name in derived:
                 self._leave_out(name, "it was derived at another rate")
@@ -131,7 +135,8 @@ class CopiedColumns:
             stored = table.schema.field(name)
             if name in self._snapshot.derivations:
                 if self._is_derived_otherwise(name, table):
-                    self._leave_out(name, f"{table} has derived it in another way, as `derive` can for these episodes")
+                    call = computed_by(table.derivations[name])
+                    self._leave_out(name, f"{table} has derived it in another way, as {call} can for these episodes")
             elif fields.can_widen(stored, field.type):
                 label_columns.require_exact_as_floats(table, name)
             elif _is_label_of_numbers(stored) and _is_label_of_numbers(field) and name not in table.derivations:

@@ -27,6 +27,7 @@ def copy_episodes(
     skip: Iterable[str] = (),
     on_error: str = "error",
     fps: float | None = None,
+    recorded_fps: float | None = None,
     features: Features | None = None,
     videos: Iterable[str] = (),
     video_options: Mapping[str, Any] | None = None,
@@ -46,18 +47,21 @@ def copy_episodes(
         skip: Columns or topics to leave out.
         on_error: With `"skip"`, episodes that cannot be read or reshaped are left out.
         fps: As for `import_lerobot`, and so are `features`, `videos` and `video_options`.
+        recorded_fps: The rate at which the frames were really recorded, if the table's fps or timestamps are wrong.
+            Every frame is kept, unless `fps` asks for yet another rate.
         catalog: That of `table` and of a bare `source`, if they are named as `"db.table"`. A `Source` has its own.
         storage_options: Those of `table`, and of a bare `source`.
     """
     arguments.choice("append", append, (True, False))
     asked = Reshaping.of(features, fps, videos, video_options)
+    recorded_fps = arguments.rate("recorded_fps", recorded_fps)
     intake = Intake(on_error=on_error, skip=skip, again=again)
     destination = Destination.of(table, _catalog_for(table, catalog), storage_options)
     if not isinstance(source, Source):
         source = Source(source, catalog=_catalog_for(source, catalog), storage_options=storage_options)
 
     parts = SelectedParts(source)
-    result = run(partial(TableInput, parts, asked, append), intake, destination, append, asked)
+    result = run(partial(TableInput, parts, asked, recorded_fps, append), intake, destination, append, asked)
     skipped: dict[Any, str] = {parts.episodes[place].key: reason for place, reason in result.skipped.items()}
     return replace(result, skipped=skipped)
 

@@ -45,20 +45,26 @@ class TableInput(Input):
 
     noun = "copy"
 
-    def __init__(self, parts: SelectedParts, asked: Reshaping, appends: bool, intake: Intake):
+    def __init__(
+        self, parts: SelectedParts, asked: Reshaping, recorded_fps: float | None, appends: bool, intake: Intake
+    ):
         self._parts = parts
         self._selection = parts.selection
         self._info = parts.selection.tables.metadata.info
         self._asked = asked
         self._appends = appends
         self._own = recording_of(self._selection)
+        self._stretch = 1.0  # by which the times in an episode grow
+        if recorded_fps:
+            self._stretch = (self._own.fps or recorded_fps) / recorded_fps
+            self._own = replace(self._own, fps=recorded_fps)
         self.name = self._own.name
         self.intake = intake
         self.episode_count = len(parts.episodes)
 
         self._is_of_bags = "clock" in self._info and {BAG, TIME}.issubset(self._own.schema.names)
         self._bags: CopiedBags | None = None
-        self._times = FrameTimes(self._selection, asked.fps, self._is_of_bags)
+        self._times = FrameTimes(self._selection, asked.fps, recorded_fps, intake.skip, self._is_of_bags)
         self._video_sizes: dict[tuple[int, int], None] = {}
 
     def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
@@ -77,7 +83,7 @@ class TableInput(Input):
         new = self._parts.new_ones(before, intake, self._appends)
         episodes = [self._parts.episodes[number] for number in new]
         self._survey = survey_copy(self._selection, self._columns.recording, episodes, self._times)
-        self._columns.settle(self._plan, self._survey.moves_frames, table)
+        self._columns.settle(self._plan, self._survey.moves_frames, bool(self._times.recorded_fps), table)
         recording = replace(self._columns.recording, texts=self._survey.texts)
         self._statistics = CopyStatistics(self._selection, recording, self._is_whole_table and intake.takes_all)
         return recording, self._episodes(new)
@@ -93,7 +99,10 @@ class TableInput(Input):
         for name in self.intake.skip:
             arguments.require_column("skip", name, names)
             if name in keys:
-                raise ArgumentError(f"skip names {name!r}, which every such table has.", remedy="Leave it in.")
+                remedy = "Leave it in."
+                if name == TIMESTAMP:
+                    remedy += " If its times are wrong, give the true rate with --recorded-fps (recorded_fps=)."
+                raise ArgumentError(f"skip names {name!r}, which every such table has.", remedy=remedy)
 
     def _timing(self) -> InputTiming:
         timing = InputTiming()
@@ -170,6 +179,9 @@ class TableInput(Input):
             rows[TIMESTAMP] = pc.subtract(seconds, seconds[0])
             for column in self._language_columns:
                 rows[column] = shifted_messages(values_of(rows, column), seconds[0].as_py())
+        if self._stretch != 1:
+            for column in self._language_columns:
+                rows[column] = shifted_messages(values_of(rows, column), 0, self._stretch)
         for run in part.runs:
             for column in run.split.outdated.intersection(rows):  # stored frames of a camera that has changed since
                 rows[column] = [BlobPlace("", 0, 0)] * len(part.frames)

@@ -62,6 +62,11 @@ class Aligner:
             if subject in used and rate and clock.whole_ratio(used[subject], rate) == 1:
                 tally.skipped[subject], tally.repeated[subject] = clock.skips_and_repeats(used[subject], times)
 
+        is_of_bag = bool(episode.streams)  # which has no fps that could be wrong
+        if self._fps and not is_of_bag and len(all_times) != len(episode.times):
+            tally.at_own_rate = len(episode.times)
+            tally.on_the_clock = len(all_times)
+
         chunks = episode.chunks
         if self._fps:
             chunks = self._chunks(episode, clock.latest_rows(episode.times, times), times)
@@ -87,7 +92,8 @@ class Aligner:
         if not self._fps:
             return own_times
         if (np.diff(own_times) < 0).any():
-            raise DataError(f"{episode.name}: the times of its frames go back.", remedy=_WITHOUT_FPS)
+            remedy = f"{_WITHOUT_FPS} In a table, `copy --recorded-fps` (recorded_fps=) replaces wrong ones."
+            raise DataError(f"{episode.name}: the times of its frames go back.", remedy=remedy)
         if clock.tick_count(own_times, self._fps) > MAX_FRAMES:
             raise DataError(
                 f"{episode.name} would have over {MAX_FRAMES:,} frames at {self._fps:g} fps.",

@@ -53,6 +53,7 @@ class InputEpisode(NamedTuple):
     chunks: Iterable[Chunk]
     times: np.ndarray | None = None  # of the frames. Without any, they count as being at whatever rate is asked for
     streams: Mapping[str, Readings] = {}  # those that it has. They come only with `times`
+    exported_take: str = ""  # which take it is, if one of our exports says so
 
 
 # Each is read before the next is asked for, and `Intake.skipped` then says whether it was left out.

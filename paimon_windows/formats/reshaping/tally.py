@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 class FrameTally:
     too_early: int = 0  # frames that were left out, as some feature had no value yet
     too_late: int = 0  # and as some feature had stopped
+    # The frames of the episodes that had another rate than the clock, before and after they were put on it.
+    at_own_rate: int = 0
+    on_the_clock: int = 0
     # By what a message calls each camera that has the frames' own rate.
     skipped: Counter[str] = field(default_factory=Counter)
     repeated: Counter[str] = field(default_factory=Counter)
@@ -17,6 +20,8 @@ class FrameTally:
     def add(self, other: FrameTally) -> None:
         self.too_early += other.too_early
         self.too_late += other.too_late
+        self.at_own_rate += other.at_own_rate
+        self.on_the_clock += other.on_the_clock
         self.skipped.update(other.skipped)
         self.repeated.update(other.repeated)
 
@@ -26,6 +31,11 @@ class FrameTally:
         if clock_fps:
             notes.append(
                 f"The frames are on an even clock of {clock_fps:g} fps, each with the latest values at its time."
+            )
+        if self.at_own_rate:
+            notes.append(
+                f"To keep the speed of the motion, {self.at_own_rate:,} frames at another rate have become "
+                f"{self.on_the_clock:,}. To correct a wrong fps instead, `copy` has --recorded-fps (recorded_fps=)."
             )
         if self.too_early:
             notes.append(

@@ -64,7 +64,12 @@ class Before:
         try:
             table_info.require_same_fps(info, fps, recording, self.destination)
         except TableError as error:
-            resample = f"If the files have times or a rate of their own, give --fps {info['fps']:.10g} (fps=)."
+            wanted = f"{info['fps']:.10g}"
+            resample = (
+                f"If the files have times or a rate of their own, give --fps {wanted} (fps=), which leaves out or "
+                f"repeats frames to keep the speed of the motion. If its fps is wrong, `copy --recorded-fps {wanted}` "
+                "(recorded_fps=) corrects that of a table, and keeps every frame."
+            )
             raise error.reworded(remedy=f"{error.remedy} {resample}") from None
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from ... import arguments
 from ...errors import TableError
 from ...table.column_descriptions import CAMERAS, WIDENED, ColumnDescription, parse_description
-from ...table.derived_columns import OPTIONAL, Derivation, StoredFrames, derivation_of
+from ...table.derived_columns import OPTIONAL, Derivation, StoredFrames, computed_by, derivation_of
 from ...table.paimon import schemas
 from ...table.paimon.types import SchemaChange
 from ..recording import Recording
@@ -123,18 +123,31 @@ def require_same_columns(table: OpenTable, recording: Recording) -> None:
     faults = []
     if not (recording.may_differ and table.is_evolving):
         faults += _unshared_columns(table, recording)
-    faults += _differing_columns(table, recording)
+    differing = _differing_columns(table, recording)
+    faults += differing.values()
     if not table.is_plain:
         faults.append("the table has primary keys, partitions or buckets")
     if not faults:
         return
 
     remedy = "Put it into a table of its own, and read both with a Mixture."
+    if skippable := _skippable(table, recording, differing):
+        remedy += f" Or leave out {arguments.listing(skippable)} with --skip (skip=)."
     if table.snapshot is None:
         remedy += " That table has no rows, so you may also delete it, with its companions."
     raise TableError(
         f"{recording.name} cannot be appended to {table}, as their schemas differ: {'; '.join(faults)}.", remedy=remedy
     )
+
+
+def _skippable(table: OpenTable, recording: Recording, differing: Collection[str]) -> list[str]:
+    """The columns without which an import would suit the table. None if no such would do."""
+    if not recording.is_import or not table.is_plain:
+        return []
+    needed = {field.name for field in table.schema if not is_optional(field)}
+    if not needed.issubset(recording.schema.names) or not needed.isdisjoint(differing):
+        return []
+    return [*_added_columns(table, recording), *differing]
 
 
 def _refuse_computed_columns(table: OpenTable, recording: Recording) -> None:
@@ -151,7 +164,7 @@ def _refuse_computed_columns(table: OpenTable, recording: Recording) -> None:
             )
         remedy = "Record it under another name, or remove the table's with drop_columns."
         if recording.is_import:
-            remedy = "Leave it out with skip= (--skip), and call derive afterwards."
+            remedy = f"Leave it out with skip= (--skip), and run {computed_by(table.derivations[name])} afterwards."
         raise TableError(
             f"{recording.name} cannot be appended to {table}, as {name!r} is computed in the table, but recorded here.",
             remedy=remedy,
@@ -174,27 +187,34 @@ def without_stored_frames(recording: Recording) -> list[pa.Field]:
     return [field for field in recording.schema if field.name not in recording.stored_cameras]
 
 
-def _unshared_columns(table: OpenTable, recording: Recording) -> list[str]:
+def _added_columns(table: OpenTable, recording: Recording) -> list[str]:
+    """Those that the table lacks, and cannot get."""
     added = [field for field in recording.schema if field.name not in table.schema.names]
     if table.is_evolving:
         added = [field for field in added if not is_optional(field)]
+    return [field.name for field in added]
+
+
+def _unshared_columns(table: OpenTable, recording: Recording) -> list[str]:
+    added = _added_columns(table, recording)
     lacking = [field for field in table.schema if field.name not in recording.schema.names and not is_optional(field)]
 
     faults = []
     if added:
-        faults.append(f"the table lacks {arguments.listing(field.name for field in added)}")
+        faults.append(f"the table lacks {arguments.listing(added)}")
     if lacking:
         faults.append(f"only the table has {arguments.listing(field.name for field in lacking)}")
     return faults
 
 
-def _differing_columns(table: OpenTable, recording: Recording) -> list[str]:
-    faults = []
+def _differing_columns(table: OpenTable, recording: Recording) -> dict[str, str]:
+    """Each with its fault."""
+    faults = {}
     for own in recording.schema:
         if own.name not in table.schema.names:
             continue
         stored = table.schema.field(own.name)
-        if recording.is_copy and can_widen(stored, own.type):
+        if recording.can_make_room_in(own.name) and can_widen(stored, own.type):
             continue
         theirs = _meaning(stored)
         ours = _meaning(own)
@@ -202,7 +222,7 @@ def _differing_columns(table: OpenTable, recording: Recording) -> list[str]:
             theirs = _stored_as(stored, table.videos)
             ours = _stored_as(own, recording.videos)
         if theirs != ours:
-            faults.append(f"{own.name!r} is {theirs} in the table, but {ours} here")
+            faults[own.name] = f"{own.name!r} is {theirs} in the table, but {ours} here"
     return faults
 
 
@@ -225,7 +245,7 @@ def with_columns_of(table: OpenTable, recording: Recording) -> OpenTable:
 
 def _with_room(stored: pa.Field, recording: Recording) -> pa.Field:
     """A table's column as `make_room` will leave it."""
-    if not recording.is_copy or stored.name not in recording.schema.names:
+    if not recording.can_make_room_in(stored.name) or stored.name not in recording.schema.names:
         return stored
     own = recording.schema.field(stored.name)
     if can_widen(stored, own.type):

@@ -22,7 +22,8 @@ class Rivals:
 
     def __init__(self, staged: Sequence[StagedEpisodes]):
         watched = [each for each in staged if each.findings.must_be_new]
-        self._keys = {digest.key for each in watched for digest in each.findings.digests}
+        digests = [digest for each in watched for digest in each.findings.digests]
+        self._keys = {digest.key for digest in digests} | {digest.as_take for digest in digests if digest.exported_take}
         self._first_unseen = min((each.numbers.first_episode for each in watched), default=0)
         self._pages: list[str] = []
 
@@ -31,7 +32,7 @@ class Rivals:
             return
         head = ledger.head_of(table, notes)
         for number, digest in ledger.read_noted(table, head, self._pages).items():
-            if number >= self._first_unseen and digest.key in self._keys:
+            if number >= self._first_unseen and self._keys & {digest.key, digest.as_take}:
                 raise Overtaken(
                     f"Another writer has just added one of these episodes to {table}, as episode {number}.",
                     remedy="Append them again, which adds only the others.",

@@ -29,10 +29,21 @@ class EpisodeDigest:
     # The episode as it came in, or else its rows in a table. Those are "changed" if nothing shows that they are not.
     made_from: Literal["input", "rows", "changed rows"] = "input"
     has_all_topics: bool = False  # whether it is of a bag from which nothing was skipped
+    exported_take: str = ""  # if it came in an export: `take`, as it was in the exported table
 
     @property
     def key(self) -> tuple[str, str, str]:
         return self.pictures, self.movement, self.rest
+
+    @property
+    def take(self) -> str:
+        """Names the take through all copies and exports. No label changes it."""
+        return self.exported_take or short_digest(self.key, self.origin)
+
+    @property
+    def as_take(self) -> tuple[str, str, str]:
+        """What all exports of it share. The name alone would not do, as a folder may have been changed since."""
+        return self.take, self.pictures, self.movement
 
     def agrees_with(self, other: EpisodeDigest) -> bool:
         shared = self.extras.keys() & other.extras.keys()

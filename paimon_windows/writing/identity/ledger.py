@@ -151,7 +151,10 @@ def _entries(digests: Mapping[int, EpisodeDigest]) -> list[Entry]:
     entries = []
     for number, digest in digests.items():
         origin = number if digest.origin is None else digest.origin
-        entries.append([number, *digest.key, dict(digest.extras), origin, digest.made_from, digest.has_all_topics])
+        entry = [number, *digest.key, dict(digest.extras), origin, digest.made_from, digest.has_all_topics]
+        if digest.exported_take:
+            entry.append(digest.exported_take)
+        entries.append(entry)
     return entries
 
 

@@ -39,9 +39,10 @@ class KnownEpisodes:
         self._notes = totals.notes_of(table)
         self._digests = self._all_digests(only)
         self._claimed: set[int] = set()
-        self._by_part: dict[object, list[int]] = defaultdict(list)  # by their keys, and by parts of recovered ones
+        self._by_part: dict[object, list[int]] = defaultdict(list)  # by keys, takes, and parts of recovered ones
         for number, digest in sorted(self._digests.items()):
             self._by_part[digest.key].append(number)
+            self._by_part[digest.as_take].append(number)
             if digest.made_from != "input":
                 for part in _telling_parts(digest):
                     self._by_part[part].append(number)
@@ -101,7 +102,11 @@ class KnownEpisodes:
             unclaimed = {each: self._digests[each] for each in self._by_part.get(part, ()) if each not in self._claimed}
             return {number: known for number, known in unclaimed.items() if may_be(number, known)}
 
-        same = [number for number, known in candidates(digest.key).items() if known.agrees_with(digest)]
+        same = []
+        if digest.exported_take:
+            same = list(candidates(digest.as_take))
+        if not same:
+            same = [number for number, known in candidates(digest.key).items() if known.agrees_with(digest)]
         if not same:
             same = self._among_recovered(digest, name, candidates)
         if not same:
@@ -137,7 +142,8 @@ class KnownEpisodes:
         if known.movement != digest.movement:
             return False
         if known.rest != digest.rest:  # as after a label
-            return known.made_from == "changed rows" and known.pictures == digest.pictures
+            may_be_relabelled = known.made_from == "changed rows" or bool(digest.exported_take)
+            return may_be_relabelled and known.pictures == digest.pictures
         return known.pictures != digest.pictures and self._recodes_pictures
 
     def _doubt(self, known: EpisodeDigest, digest: EpisodeDigest) -> str:

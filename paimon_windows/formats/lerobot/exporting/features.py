@@ -69,11 +69,11 @@ class ExportedFeature:
         return values.astype(self.dtype, copy=False).reshape(len(blobs), *self.measured().shape)
 
 
-def shifted_messages(stored: pa.Array, start: float) -> pa.Array:
-    """Of a `language` feature, for an episode that begins `start` seconds into the one that it is cut from."""
+def shifted_messages(stored: pa.Array, start: float, stretch: float = 1) -> pa.Array:
+    """Of a `language` feature, for an episode that begins `start` seconds into another, and is `stretch` as slow."""
     frames = [messages or [] for messages in stored.to_pylist()]
     for messages in frames:
         for message in messages:
-            if start and message.get("timestamp") is not None:
-                message["timestamp"] = max(0.0, message["timestamp"] - start)
+            if (start or stretch != 1) and message.get("timestamp") is not None:
+                message["timestamp"] = max(0.0, message["timestamp"] - start) * stretch
     return pa.array(frames, stored.type)

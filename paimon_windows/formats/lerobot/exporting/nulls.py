@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from .... import arguments
 from ....errors import ArgumentError
+from ....table.derived_columns import computed_by
 from ....table.key_columns import SUBTASK_INDEX
 from ....table.notes import spans_of, spelled
 from ....table.scan.ordering import EpisodeKey
@@ -50,8 +51,9 @@ def _lacking_error(features: Sequence[ExportedFeature], episodes: Sequence[Episo
     lacking = {key for feature in features for key in feature.lacking}
     whole = [key for key in episodes if key not in lacking]
     remedy = f"Leave such columns out with --skip (skip=), or {_selecting(whole)}."
-    if any(feature.derived for feature in features):
-        remedy += " Or first call `derive` again, which computes only what is missing."
+    calls = sorted({computed_by(feature.derived) for feature in features if feature.derived})
+    if calls:
+        remedy += f" Or first run {' and '.join(calls)} again, which computes only what is missing."
     return ArgumentError(cause, remedy=remedy)
 
 

@@ -19,7 +19,7 @@ from .rate import seconds_in
 
 _ROUNDING = 2e-4  # seconds, as of a float32 after half an hour
 _PLACE = "place"
-_MOST_MISS = 5  # the factor by which a loop may miss its rate. A column that is further off counts something else
+_COUNTERS_STEPS = (1, 1e-3)  # of a column that only counts the frames, if it is taken for seconds or for milliseconds
 
 
 class Retimed(NamedTuple):
@@ -77,6 +77,6 @@ class Retimer:
 
 def _overrule(seconds: np.ndarray, table_fps: float) -> bool:
     """Whether those times show that the frames were not taken at the rate that the table states."""
-    miss = seconds[-1] * table_fps / (len(seconds) - 1)
-    are_times = 1 / _MOST_MISS <= miss <= _MOST_MISS and (np.diff(seconds) >= 0).all()
-    return bool(are_times) and contradict(seconds, table_fps)
+    steps = np.diff(seconds)
+    counts_frames = any(np.allclose(steps, step, rtol=1e-9, atol=0) for step in _COUNTERS_STEPS)
+    return not counts_frames and contradict(seconds, table_fps)

@@ -23,6 +23,7 @@ from ....table.scan.episodes import Rows, values_of
 from ....writing.recording import Chunk, Clip
 from ..features import Feature
 from ..names import is_for_policy
+from ..provenance import PROVENANCE
 from .arrays import to_column, with_marks
 from .cameras import CameraWriter
 from .features import IMAGE, ExportedFeature, shifted_messages
@@ -30,6 +31,7 @@ from .frames import ExportedEpisode, ExportedFrames
 from .info import with_video_info, write_info
 from .layout import FORMATS, VideoSpan, WrittenEpisode
 from .pictures import LEAVE_OUT, PictureSample
+from .provenance import provenance_of
 from .statistics import DatasetStatistics
 from .survey import ExportSurvey, tasks_of
 
@@ -245,6 +247,7 @@ class DatasetWriter(ExitStack):
             if layout.can_be_joined(name, entry) or is_for_policy(name)  # which is normalised by them
         }
         layout.write_json("meta/stats.json", statistics)
+        layout.write_json(PROVENANCE, provenance_of(self._frames, self._survey).as_json)
 
         features = {feature.name: feature.measured() for feature in self._survey.features.values()}
         for camera in self.cameras:

@@ -16,7 +16,7 @@ from ....table.info import Info
 from ....table.key_columns import EPISODE, SOURCE_EPISODE, SUBTASK_INDEX, TASK_INDEX, TIMESTAMP
 from ....table.statistics.entries import Entries
 from ....writing.appends.staging import Before
-from ....writing.commits.fields import optional
+from ....writing.commits.fields import is_optional, optional
 from ....writing.recording import Chunk, Findings, Recording
 from ...importer import Input
 from ...intake import Intake, warn
@@ -28,6 +28,7 @@ from .details import detail_schema, read_details
 from .episodes import ListedEpisode, list_episodes
 from .features import described_features, list_features, task_columns
 from .folder import INFO, MODALITY
+from .former_columns import FormerColumns, read_provenance
 from .frames import FrameReader
 from .hub import open_folder
 from .labels import Labels
@@ -64,7 +65,9 @@ class LeRobotInput(Input):
 
         intake.require_renamed_among(list(features), (*KEYS, SUBTASK_INDEX))
         videos = [name for name, feature in features.items() if feature.is_video]
+        self._own_videos = videos
         self._schema = intake.schema((feature.field for feature in features.values()), videos)
+        self._provenance = read_provenance(folder)
         self._videos = tuple(map(intake.name_of, videos))
         self._listed = list_episodes(folder, videos, intake)
         folder.fetch(name for episode in self._listed if intake.wants(episode.number) for name in episode.files)
@@ -86,8 +89,10 @@ class LeRobotInput(Input):
             self.detail_schema = detail_schema(folder, intake)
 
     def read(self, before: Before) -> tuple[Recording, InputEpisodes]:
-        schema = self._schema
-        entries = {name: entry for name, entry in described_features(self._folder).items() if name in self._features}
+        self._former = FormerColumns(self._provenance, self._features, before.table, self.intake)
+        schema = self.intake.schema(self._former.fields.values(), self._own_videos)
+        ordinary = [name for name, field in self._former.fields.items() if not is_optional(field)]
+        entries = {name: entry for name, entry in described_features(self._folder).items() if name in ordinary}
         entries = self.intake.renamed(entries)
         adds_numbers = self._adds_numbers(before)
         if adds_numbers or SOURCE_EPISODE in schema.names:  # the latter in a folder that was exported
@@ -102,6 +107,7 @@ class LeRobotInput(Input):
             texts={kind: labels.texts for kind, labels in self._labels.items()},
             task_columns=self._task_columns,
             has_statistics=has_statistics(self._folder),
+            refitted=tuple(map(self.intake.name_of, self._former.refitted)),
         )
         return recording, self._read_episodes(before, entries, adds_numbers)
 
@@ -130,7 +136,8 @@ class LeRobotInput(Input):
         with closing(self._reader.rows):
             for episode in self._usable:
                 chunks = self.intake.renamed_chunks(self._chunks(episode, adds_numbers))
-                own = InputEpisode(episode.number, f"{episode} of {self.name}", chunks)
+                take = self._provenance.take_of(episode.number)
+                own = InputEpisode(episode.number, f"{episode} of {self.name}", chunks, exported_take=take)
                 if self._is_fps_given:
                     yield from self._with_times(own)
                 else:
@@ -155,7 +162,8 @@ class LeRobotInput(Input):
                 yield episode._replace(chunks=spool.chunks(), times=times)
 
     def _chunks(self, episode: ListedEpisode, adds_numbers: bool) -> Iterator[Chunk]:
-        for chunk in self._reader.chunks(episode):
+        for as_read in self._reader.chunks(episode):
+            chunk = self._former.converted(as_read, f"{episode} of {self.name}")
             if adds_numbers:
                 chunk.values[SOURCE_EPISODE] = pa.repeat(episode.number, len(chunk.values[TIMESTAMP]))
             yield chunk
