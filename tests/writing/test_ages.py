@@ -48,7 +48,7 @@ def test_expire_on_a_machine_whose_clock_is_ahead_takes_nothing_early(arm, monke
     def expire():
         before = files_in(arm.parent)
         with clock_off(days=60):
-            assert pw.expire(arm) == (0, 0, 0, [], [])
+            assert pw.expire(arm) == (0, 0, 0, [], [], False, False)
         assert files_in(arm.parent) == before
 
     loader(arm).state_dict()

@@ -223,7 +223,7 @@ def test_expire_with_nothing_due_reads_at_most_a_line_for_each_version(arm, days
     let_pass(arm.parent, days)
     before = files_in(arm.parent)
     with reads() as read:
-        assert pw.expire(arm, older_than="30d") == (0, 0, 0, [], [])
+        assert pw.expire(arm, older_than="30d") == (0, 0, 0, [], [], False, False)
     assert files_in(arm.parent) == before
     assert read["lines"] <= (EPISODES if days else 0) + 3
 

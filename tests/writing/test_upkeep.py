@@ -55,7 +55,7 @@ def test_after_upkeep_few_files_hold_the_same_rows_and_the_same_videos(arm):
     version = pw.compact(arm)
     assert pw.compact(arm) == version
     before, planned = files_in(arm.parent), pw.expire(arm, older_than="0s", dry_run=True)
-    assert (pw.expire(arm), files_in(arm.parent)) == ((0, 0, 0, [], []), before)
+    assert (pw.expire(arm), files_in(arm.parent)) == ((0, 0, 0, [], [], False, False), before)
     assert pw.expire(arm, older_than="0s") == planned
     gone = before.keys() - files_in(arm.parent).keys()
     assert planned[:2] == (version - 1, len(gone))
