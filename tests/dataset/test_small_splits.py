@@ -26,13 +26,13 @@ def reads(monkeypatch):
     monkeypatch.setattr(cached_outlines, "_SHORTEST_BUNDLE", 4)
     monkeypatch.setattr(cached_outlines, "_LONGEST_BUNDLE", 4)
     counted = Counter()
-    stream_split = cached_outlines.stream_split
+    stream = cached_outlines.stream_for_filters
 
     def counting(snapshot, split, *arguments, **options):
         counted[split.key] += 1
-        return stream_split(snapshot, split, *arguments, **options)
+        return stream(snapshot, split, *arguments, **options)
 
-    monkeypatch.setattr(cached_outlines, "stream_split", counting)
+    monkeypatch.setattr(cached_outlines, "stream_for_filters", counting)
     return counted
 
 

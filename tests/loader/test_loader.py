@@ -306,7 +306,7 @@ def test_a_sampler_counts_steps_from_its_own_pass(dataset):
 
 
 def test_the_report_counts_and_advises(robot, tmp_path):
-    loader = pw.WindowLoader(pw.WindowDataset(robot.path, cache=pw.Cache(tmp_path)), 10)
+    loader = pw.WindowLoader(pw.WindowDataset(robot.path, cache=pw.Cache(tmp_path, decoded=True)), 10)
     assert "No batch" in str(loader.report())
     list(loader)
     cold = loader.report()

@@ -482,7 +482,8 @@ def test_a_discarded_take_frees_its_encoder_without_the_garbage_collector(arm, c
                 thread.join()
             counts.append(native_threads())
     assert max(counts) < busy - 3
-    assert capfd.readouterr().err == ""
+    complaints = [line for line in capfd.readouterr().err.splitlines() if not line.startswith(("Svt[info", "Svt[warn"))]
+    assert complaints == []  # its greeting is on or off for good, once any test has used that encoder
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import chain
@@ -14,7 +13,7 @@ from ... import runtime
 from ..options import BadValue
 from ..pixels import UPRIGHT, orient
 from .frames import DecodedFrame, pixel_format_for
-from .pyav import require_av
+from .pyav import quieten_av1_encoder, require_av
 from .unproved import require
 
 if TYPE_CHECKING:
@@ -89,7 +88,7 @@ def encode_in_codec(file: IO[bytes], frames: Iterator[DecodedFrame], rate: Fract
     require(encoding.codec in require_av().codecs_available and _can_keep_planes(first, encoding))
     if codec == "h264":
         encoding = encoding._replace(options=_X264 | {"aspect": _ALMOST_SQUARE})
-    os.environ.setdefault("SVT_LOG", "1")  # or it prints twenty lines for each video
+    quieten_av1_encoder()
     _encode(file, chain([first], frames), rate, encoding)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,11 @@ def require_av() -> ModuleType:
 
 def av_release() -> int:
     return int(require_av().__version__.partition(".")[0])
+
+
+def quieten_av1_encoder() -> None:
+    """It would print twenty lines for each video."""
+    os.environ.setdefault("SVT_LOG", "1")
 
 
 def lenient_metadata() -> dict[str, str]:

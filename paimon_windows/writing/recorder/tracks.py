@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from ... import runtime
 from ...errors import ArgumentError
-from ...media.video import require_av
+from ...media.video.pyav import quieten_av1_encoder, require_av
 from ...table.statistics.moments import Moments
 from .frame_values import ColumnKind, png_of
 
@@ -191,7 +191,7 @@ class VideoTrack(Track):
         self._height, self._width = kind.shape[:2]
         self._rate = Fraction(fps).limit_denominator(1001)
         self._settings = settings
-        os.environ.setdefault("SVT_LOG", "1")  # or it prints twenty lines for each video
+        quieten_av1_encoder()
         super().__init__(path, threads)
 
     @property
