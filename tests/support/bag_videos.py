@@ -32,6 +32,7 @@ def coded(codec, count=24, group=6, b_frames=0, size=32, seed=0, more=""):
     settings = f"keyint={group}:min-keyint={group}:scenecut=0:bframes={b_frames}:b-adapt=0:repeat-headers=1"
     if codec == "hevc":
         settings += ":log-level=none:pools=none:frame-threads=1"
+        settings += ":cutree=0"  # which writes past the end of a buffer for pictures this narrow
     encoder.options = {f"{name}-params": settings + more, "preset": "veryfast"}
     pattern = np.random.default_rng(seed).integers(0, 256, (size // 4, size + count, 3), np.uint8)
     pattern = pattern.repeat(4, 0).repeat(4, 1)

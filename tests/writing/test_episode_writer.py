@@ -34,12 +34,22 @@ from tests.support.episodes import (
     writer_for,
 )
 from tests.support.recordings import assert_frames, companion, video, write_lerobot
+from tests.support.remains import stored_videos
 from tests.support.tables import encode, noise
 
 
 @pytest.fixture
 def arm(tmp_path):
     return tmp_path / "robots.db/arm"
+
+
+def test_x265_records_narrow_pictures_without_the_step_that_overruns_its_buffer(arm):
+    options = {"vcodec": "libx265", "crf": 10, "x265-params": "log-level=none:bframes=1"}
+    record(arm, [0], video_options=options)
+    assert_whole(arm, {0: 0})
+    (stored,) = stored_videos(arm)
+    assert b" no-cutree " in stored
+    assert b" bframes=1 " in stored
 
 
 def test_with_lerobots_encoder_every_reader_gets_the_frames(arm):

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 MOST_WAITING = 32  # frames of one track, which bounds the memory
 DEFAULT_VIDEO = {"vcodec": "libsvtav1", "pix_fmt": "yuv420p", "g": 2, "crf": 30}  # LeRobot's
+_X265_OVERRUNS_UP_TO = 48  # pixels of width, at which its "cutree" writes past the end of a buffer
 _SVT_OPTIONS = {"preset": 12}
 # The steps between those that go into a camera's statistics.
 _SAMPLED_FRAMES = 10
@@ -162,6 +163,13 @@ class EncoderSettings:
         pixel_format = options.pop("pix_fmt", "yuv420p")
         return cls(codec, pixel_format, options, frozenset(given))
 
+    def options_for(self, width: int) -> dict[str, str]:
+        options = dict(self.options)
+        if self.codec == "libx265" and width <= _X265_OVERRUNS_UP_TO:
+            given = options.get("x265-params", "")
+            options["x265-params"] = f"{given}:cutree=0".lstrip(":")
+        return options
+
 
 @contextmanager
 def _same_priority() -> Iterator[None]:
@@ -228,9 +236,10 @@ class VideoTrack(Track):
         settings = self._settings
         # As PyAV 19 says it. The user's own are refused below, and a default need not suit every encoder.
         warnings.filterwarnings("ignore", ".* encoder did not use these options", module=__name__)
+        options = settings.options_for(self._width)
         size = {"width": self._width, "height": self._height, "pix_fmt": settings.pixel_format}
         try:
-            stream: Any = container.add_stream(settings.codec, self._rate, options=dict(settings.options), **size)
+            stream: Any = container.add_stream(settings.codec, self._rate, options=options, **size)
             with _same_priority():
                 container.start_encoding()
         except (require_av().FFmpegError, ValueError, AttributeError) as error:  # the last for an encoder of sound
