@@ -1,6 +1,7 @@
 """A growing table is exported again and again, and each export is appended to the receiver's table."""
 
 import json
+import zipfile
 from itertools import count
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from paimon_windows.writing.identity import ledger
 from tests.support.copies import all_values
 from tests.support.exports import export
 from tests.support.interference import before_the_commit
+from tests.support.programs import ROOT
 from tests.support.recordings import change_rows
 
 
@@ -75,6 +77,16 @@ def test_whatever_happens_to_the_labels_each_take_comes_once(lab):
     assert lab.received("score") == [4, None, 2.5]
     assert (lab.received("goal"), lab.received("level")) == ([None, None, [0.5, 1]], [None, None, 200])
     assert not any(name.endswith("_is_null") for name in all_values(lab.receiver)[3][0])
+
+
+def test_a_saved_export_gives_its_labels_back_and_its_takes_are_known_again(lab, tmp_path):
+    """The archive has the lab's table with takes 0 and 1, of which the first has a score, and an export of it."""
+    zipfile.ZipFile(ROOT / "tests/tables/provenance-1.zip").extractall(tmp_path)
+    assert lab.hand_over(tmp_path / "saved") == [0, 1]
+    assert repr(lab.received("score")) == "[3, None]"
+    lab.record(2)
+    lab.label(0, task=["reworded"])
+    assert lab.hand_over() == [0, 1, 2]
 
 
 def test_a_new_take_is_not_left_out_for_its_likeness_or_for_a_stale_note(lab):

@@ -493,6 +493,45 @@ def test_a_table_of_an_earlier_release_forgets(tmp_path, archive, name):
     assert_rust_reads_the_same(table)
 
 
+def test_a_saved_table_that_is_forgetting_an_episode_reads_whole_and_finishes(tmp_path):
+    """Takes 0 to 2 were compacted and pinned as "run". Then episode 1 was deleted, and the table compacted again."""
+    zipfile.ZipFile(ROOT / "tests/tables/forgotten-1.zip").extractall(tmp_path)
+    arm = tmp_path / "robots.db/arm"
+    for pattern in ("arm/numbers/forgotten-1", "arm__tasks/tag/tag-forgotten-1-*"):
+        assert list(arm.parent.glob(pattern)), pattern
+    assert not pw.expire(arm, dry_run=True).needs_compact
+    assert_whole(arm, {0: 0, 2: 2})
+
+    assert pw.expire(arm, older_than="0s").keeping == ["run"]
+    assert [row["task"] for row in ours(pw.Source(arm, pin="run"))[::3]] == ["task 0", "task 1", "task 2"]
+    assert CliRunner().invoke(main, ["unpin", str(arm), "run"]).exit_code == 0
+    pw.expire(arm, older_than="0s")
+    assert holding(arm.parent, "task 1") == {}
+
+    record(arm, [4])
+    pw.set_labels(arm, {"episode_index": [2], "success": [True]})
+    pw.delete_episodes(arm, [0])
+    upkeep(arm)
+    assert_whole(arm, {2: 2, 3: 4})
+    assert len(stored_frames(arm.parent)) == 6
+
+
+def test_a_saved_table_with_emptied_rows_reads_whole_and_forgets_more(tmp_path, imported):
+    """An import of `folder_with_secrets`, which has forgotten episode 1."""
+    zipfile.ZipFile(ROOT / "tests/tables/emptied-1.zip").extractall(tmp_path)
+    arm = tmp_path / "robots.db/arm"
+    assert list(arm.glob("bucket-0/data-emptied1_7-*"))
+    columns = ["still", "state", "grid", "note", "task"]
+    before = without(read(imported[0] / "arm", columns), {1})
+    assert read(arm, columns) == before
+
+    pw.delete_episodes(arm, [2])
+    upkeep(arm)
+    assert read(arm, columns) == without(before, {2})
+    assert holding(arm.parent, *secrets_of(2, imported[1])) == {}
+    assert sorted(stored_frames(arm.parent)) == pictures(arm, ["top", "wrist"])
+
+
 def test_an_emptied_row_of_any_type_goes_through_parquet(tmp_path):
     kinds = {
         "vector": (pa.list_(pa.float32(), 2), [1.5, 2.5]),
