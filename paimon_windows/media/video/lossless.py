@@ -24,7 +24,8 @@ _X265 = {"x265-params": "lossless=1:keyint=10:open-gop=0:bframes=0:log-level=non
 _ENCODERS = {
     "h264": ("libx264", _X264),
     "hevc": ("libx265", _X265),
-    "av1": ("libsvtav1", {"svtav1-params": "lossless=1", "g": "10", "preset": "12"}),
+    # Only keyframes, since the frames that SVT-AV1 3.0 predicts may be off by one.
+    "av1": ("libsvtav1", {"svtav1-params": "lossless=1", "g": "1", "preset": "12"}),
     "vp9": ("libvpx-vp9", {"lossless": "1", "g": "10", "cpu-used": "8"}),
 }
 _X265_LEAST_SIDE = 16
