@@ -135,6 +135,7 @@ def act(pipe, table, place, fault, days_off, work, *arguments):
     gc.disable()  # which would copy every page of the server's
     warnings.filterwarnings("ignore", ".*Ended episodes are safe")
     warnings.filterwarnings("error", ".*(set aside|It is made again)")
+    warnings.filterwarnings("ignore", ".*that an earlier writer had not ended")  # the model checks that it had not
     uploader.SILENT_SECONDS = uploader.GRACE_SECONDS = trays.STANDSTILL_SECONDS = HANG_SECONDS
     if fault:
         inject(*fault)

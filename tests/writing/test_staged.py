@@ -55,6 +55,19 @@ def staged_label(table, episode, take):
     )
 
 
+def staged_import(folder, before):
+    recording, episodes = LeRobotInput(folder, False, Intake()).read(before)
+
+    def chunks_and_findings():
+        try:
+            while True:
+                yield next(episodes).chunks
+        except StopIteration as end:
+            return end.value
+
+    return stage(recording, chunks_and_findings(), before)
+
+
 def stored_takes(table):
     return takes_in(assert_rust_reads_the_same(table))
 
@@ -65,7 +78,7 @@ def test_one_process_stages_two_imports_and_another_makes_the_table_from_them(tm
     second = write_lerobot(tmp_path / "b", "v2.1", (3,), ("wipe",), 1)
     arm = tmp_path / "robots.db/arm"
     before = Before.at(place(arm))
-    staged = [stage(*LeRobotInput(tmp_path / name, False, Intake()).read(before), before) for name in "ab"]
+    staged = [staged_import(tmp_path / name, before) for name in "ab"]
     (tmp_path / "staged").write_bytes(pickle.dumps(staged))
     assert OpenTable.find(place(arm)) is None
     shutil.rmtree(tmp_path / "a")
