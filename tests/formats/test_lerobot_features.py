@@ -52,6 +52,7 @@ def changed_names(table, kept=()):
                 "side/image_raw": IMAGES + "side.image_raw",
                 "side/image_raw/compressed": IMAGES + "side.image_raw.compressed",
                 "obs/image": IMAGES + "image",
+                "obs/right/rgb": IMAGES + "right",
             },
             {},
             id="topics",

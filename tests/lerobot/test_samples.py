@@ -275,7 +275,7 @@ def test_a_table_and_its_export_give_a_policy_the_same_features_and_samples(tmp_
     folder = export(table, tmp_path / "folder")[0].folder
     flags = ["--steps=2", "--save_checkpoint=false"]
     ours, theirs = (train(*new(root, tmp_path / "out"), *flags) for root in (table, folder))
-    for_policy = ["action", "observation.images.head.rgb", "observation.images.left.rgb", "observation.state"]
+    for_policy = ["action", "observation.images.head", "observation.images.left", "observation.state"]
     for run in (ours, theirs):
         assert sorted(name for name in run.meta.features if name.startswith(("obs", "action"))) == for_policy
     for name, feature in ours.meta.features.items():
@@ -285,7 +285,7 @@ def test_a_table_and_its_export_give_a_policy_the_same_features_and_samples(tmp_
         assert_same({name: sample[name] for name in for_policy}, {name: expected[place][name] for name in for_policy})
         frame = place[1]
         assert sample["observation.state"].tolist() == [2 * frame, 2 * frame + 1, frame]
-        assert np.array_equal(sample["observation.images.left.rgb"].permute(1, 2, 0), noise(2, (8, 32, 32, 3))[frame])
+        assert np.array_equal(sample["observation.images.left"].permute(1, 2, 0), noise(2, (8, 32, 32, 3))[frame])
 
 
 def test_whole_numbers_do_not_round_the_statistics_of_the_saved_policy(tmp_path):

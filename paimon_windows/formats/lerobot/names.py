@@ -87,8 +87,9 @@ def claim_camera_name(column: str, taken: set[str], cameras: Sequence[str] = ())
     own = _without_form(path)
     others = [_without_form(_path(other)) for other in cameras if other != column]
     shortest = 1
-    if own != path and _SENSOR.fullmatch(own[-1]):
-        shortest = min(2, len(own))
+    is_sensor = own != path and _SENSOR.fullmatch(own[-1])
+    if is_sensor and len(own) > 1 and not _GROUP.fullmatch(own[-2]):
+        shortest = 2
     for length in range(shortest, len(own) + 1):
         end = own[-length:]
         name = _CAMERA + ".".join(end)
