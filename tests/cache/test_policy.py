@@ -140,6 +140,7 @@ def test_frames_that_are_read_once_an_epoch_are_only_written_to_stay(images, tmp
     assert 0.7 < third < 0.82
 
 
+@pytest.mark.slow
 def test_ranks_of_one_node_and_members_of_a_mixture_share_the_room(images, tmp_path, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     halves = [dataset(pw.Source(images, where=f"episode_index {side} 400"), tmp_path, 0.55) for side in ("<", ">=")]
@@ -189,6 +190,7 @@ def test_a_containers_memory_limit_is_found(tmp_path, groups, files):
 
 
 @pytest.mark.parametrize("age", [0, 30 * 86400])
+@pytest.mark.slow
 def test_another_jobs_entries_make_room(images, videos, tmp_path, age):
     decodes(pw.WindowLoader(dataset(videos, tmp_path, 1.3, frames=1), 64))
     for path in tmp_path.rglob("*"):

@@ -57,6 +57,7 @@ def loader_of(table, cache, offsets=(-1, 0), decode=None, batch_size=32, **optio
 
 @pytest.mark.parametrize(("length", "episodes"), [(300, 400), (1500, 80), (1500, 400)])
 @pytest.mark.parametrize("offsets", [(0,), (-1, 0)], ids=str)
+@pytest.mark.slow
 def test_three_cameras_need_under_25_gb_however_long_and_many_the_episodes(imported, length, episodes, offsets):
     table, _ = imported(H264, length, episodes)
     for batch_size in (8, 64, 256):

@@ -54,6 +54,7 @@ def test_joined_columns_read_as_those_of_a_flat_table(robot, labels):
     assert_reads(source(robot, labels, "l."), joined(robot.rows, labels.rows, "l."), **arguments)
 
 
+@pytest.mark.slow
 def test_every_kind_of_worker_gives_the_same(robot, labels):
     dataset = pw.WindowDataset(source(robot, labels), columns=["image", "goal", "success"])
     expected = plain(list(pw.WindowLoader(dataset, 8, shuffle=True, num_workers=0)))

@@ -12,9 +12,7 @@ import torch
 
 pytest.importorskip("lerobot")
 
-import datasets
 from lerobot.datasets import LeRobotDataset
-from lerobot.utils.constants import HF_LEROBOT_HOME
 
 import paimon_windows as pw
 import paimon_windows.lerobot  # which registers the reader
@@ -269,8 +267,7 @@ def test_tables_and_weights_are_taken_as_people_type_them():
 
 def test_a_start_that_is_refused_late_leaves_nothing_and_one_that_is_not_pins_each_table(copies, tmp_path, monkeypatch):
     def left_behind():
-        caches = (HF_LEROBOT_HOME, datasets.config.HF_DATASETS_CACHE)
-        return {path for folder in (copies[0].parent, *caches) for path in folder.rglob("*") if path.is_file()}
+        return {path for folder in (copies[0].parent, caches) for path in folder.rglob("*") if path.is_file()}
 
     def failing_on_the_second(table, *others):
         if table.table_path.endswith("second"):
@@ -279,6 +276,9 @@ def test_a_start_that_is_refused_late_leaves_nothing_and_one_that_is_not_pins_ea
 
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    caches = tmp_path / "caches"  # which no other test writes to meanwhile
+    monkeypatch.setattr("paimon_windows.lerobot.reader.HF_LEROBOT_HOME", caches / "lerobot")
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", caches / "datasets")
     before = left_behind()
     given = {"more_tables": str(copies[1]), **ONE_CAMERA}
     flags = [*new(copies[0], tmp_path / "out"), "--dataset.revision=run-1", "--steps=1"]

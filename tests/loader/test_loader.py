@@ -262,6 +262,7 @@ def test_start_method_and_thread_settings_are_left_alone(robot):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_a_stock_data_loader_with_persistent_workers_follows_the_sampler(table, method):
     arguments = {"columns": ["image", "state"], **OFFSETS, "transform": AUGMENT}
     loader = pw.WindowLoader(pw.WindowDataset(table.path, **arguments), 4, shuffle=True, rank=1, world_size=2)

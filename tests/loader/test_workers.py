@@ -52,6 +52,7 @@ def is_shared(tensor):
     return any(start <= tensor.data_ptr() < stop for start, stop in shared_ranges())
 
 
+@pytest.mark.slow
 def test_they_live_through_epochs_a_refresh_and_a_loaded_state_and_end_with_the_loader(table):
     def history(loader):
         seen, state = list(run(loader, 1)), loader.state_dict()
@@ -81,6 +82,7 @@ def test_they_live_through_epochs_a_refresh_and_a_loaded_state_and_end_with_the_
     assert not any(map(psutil.pid_exists, pids))
 
 
+@pytest.mark.slow
 def test_they_read_into_the_next_epoch_and_no_step_twice(tmp_path):
     def note(batch):
         with open(tmp_path / "reads", "a") as file:
@@ -136,6 +138,7 @@ def test_a_fault_that_was_met_ahead_and_is_mended_in_time_is_no_error(tmp_path):
 
 
 @pytest.mark.parametrize("transform", [None, {"x": pw.ImageTransform(mean=0.5)}], ids=["read", "transformed"])
+@pytest.mark.slow
 def test_batches_are_not_copied_unless_many_are_kept_and_outlive_their_loader(transform):
     dataset = large(transform=transform)
     expected, loader = list(pw.WindowLoader(dataset, 2, num_workers=0)), pw.WindowLoader(dataset, 2, **PROCESSES)

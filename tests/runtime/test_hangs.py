@@ -108,6 +108,7 @@ def test_a_stall_ends_in_an_error_and_the_same_loader_goes_on(s3, remote, stall,
     assert samples_of([*seen, *loader]) == windows(remote[0].rows)
 
 
+@pytest.mark.slow
 def test_a_local_file_that_never_answers_is_a_stall_too(tmp_path, monkeypatch):
     monkeypatch.setattr(jobs, "STALL_SECONDS", 2)
     table = Table(tmp_path, blob=True).write(frames([4, 4]), files=2)

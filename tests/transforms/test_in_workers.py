@@ -75,6 +75,7 @@ def test_where_it_runs_and_that_what_it_gives_reaches_the_device(robot, workers)
     assert (tokens["thread"], batch["state"]) == ("MainThread", "cpu")
 
 
+@pytest.mark.slow
 def test_every_kind_of_tensor_comes_through():
     def kinds(x):
         large = torch.arange(300_000.0).view(500, 600) + x.sum()
