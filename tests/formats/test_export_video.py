@@ -137,6 +137,20 @@ def test_rows_that_repeat_and_skip_frames_are_encoded_without_loss(tmp_path, lay
     assert_rows(read_folder(tmp_path / "out"), rows_of(video, numbers, layout if "gray" in layout else "rgb24"))
 
 
+@pytest.mark.parametrize("codec", ["h264 with b-frames", pytest.param("av1", marks=pytest.mark.slow)])
+def test_a_copy_that_was_cut_inside_groups_keeps_its_packets_in_an_export(tmp_path, codec):
+    video = encode_video(0, codec)
+    (tmp_path / "0.mp4").write_bytes(video)
+    table = pw.import_videos(tmp_path / "0.mp4", tmp_path / "films.db/whole").table
+    trimmed = pw.Source(table, where="frame_index BETWEEN 9 AND 38")
+    copy = pw.copy_episodes(trimmed, tmp_path / "films.db/trimmed").table
+    assert not export(copy, tmp_path / "out")[0].encoded
+    assert np.array_equal([row["video"] for row in read_folder(tmp_path / "out")], sequential(video)[9:39])
+    (exported,) = videos_in(tmp_path / "out")
+    assert len(packets_of(exported)) == 30
+    assert all(packet in b"".join(packets_of(exported)) for packet in packets_of(video)[13:36])
+
+
 def test_only_videos_with_equal_settings_share_a_file(tmp_path, monkeypatch):
     codecs = ["h264 with b-frames"] * 2 + ["h264 with scaling lists", "h264 without b-frames", "av1", "av1"]
     videos = [encode_video(seed, codec, frames=7) for seed, codec in enumerate(codecs)]

@@ -103,6 +103,22 @@ def test_a_clip_has_its_frames_and_encodes_only_those_at_a_cut_group(opened, cod
         assert is_encoded or all(packet in clip for packet in packets_by_frame(content)[start:stop])
 
 
+def test_a_clip_keeps_the_packets_of_a_video_that_has_most_of_its_frames(opened):
+    contents = [encode_video(0), encode_video(1, "h264 without b-frames"), encode_video(2, pixel_format="yuv444p")]
+    main, like, unlike = (Cutter(opened(content)) for content in contents)
+    pictures = dict(zip((main, like, unlike), map(sequential, contents), strict=True))
+    for shots, must_be_encoded in [
+        ([Shot(like, [3, 3, 1]), Shot(main, range(10, 26)), Shot(like, [40])], False),
+        ([Shot(like, range(12)), Shot(main, range(12, 24))], True),
+        ([Shot(unlike, [3]), Shot(main, range(12, 24))], True),
+    ]:
+        clip, is_encoded = clip_of(shots)
+        expected = np.concatenate([pictures[cutter][list(numbers)] for cutter, numbers in shots])
+        order = random.Random(0).sample(range(len(expected)), len(expected))
+        assert np.array_equal(list(frames_after_seeking(clip, order)), expected[order])
+        assert is_encoded == must_be_encoded
+
+
 def shown_by(found, layout="rgb24"):
     return np.concatenate([sequential(video.path.read_bytes(), layout)[frames] for video, frames in found])
 

@@ -111,18 +111,7 @@ class Cutter:
     def is_shown_by(self, file: IO[bytes], frames: Sequence[int], rate: Fraction, onlooker: Onlooker = NOBODY) -> bool:
         """Decodes that video, and holds its frames against those of this one, and their times against the rate."""
         originals = onlooker.watch(self.reader.frames(frames), range(len(frames)), len(frames))
-        converter = Converter()
-        with suppress(require_av().FFmpegError):
-            copy = Container(LocalVideo(file))
-            count = 0
-            for frame in copy.av.decode(copy.track):
-                if count == len(frames) or frame.pts is None or round(frame.pts * frame.time_base * rate) != count:
-                    return False
-                if checksum(converter.pixels(frame)) != checksum(next(originals).pixels()):
-                    return False
-                count += 1
-            return count == len(frames)
-        return False
+        return shows_exactly(file, originals, len(frames), rate)
 
     def playable_cut(self, wanted: range, codecs: Collection[str]) -> Cut | None:
         """For a player of those codecs. It decodes nothing, and goes by the stored keyframes or else by the headers."""
@@ -207,6 +196,22 @@ class Cutter:
         if stream.has_units and not is_idr(stream.codec, stream.extradata, _first_packet(cut)):
             return None
         return stream.signature
+
+
+def shows_exactly(file: IO[bytes], originals: Iterator[DecodedFrame], length: int, rate: Fraction) -> bool:
+    """Whether that video decodes to those frames and no others, at that rate."""
+    converter = Converter()
+    with suppress(require_av().FFmpegError):
+        copy = Container(LocalVideo(file))
+        count = 0
+        for frame in copy.av.decode(copy.track):
+            if count == length or frame.pts is None or round(frame.pts * frame.time_base * rate) != count:
+                return False
+            if checksum(converter.pixels(frame)) != checksum(next(originals).pixels()):
+                return False
+            count += 1
+        return count == length
+    return False
 
 
 def _first_packet(cut: Cut) -> memoryview:
