@@ -94,7 +94,8 @@ def plan(world_size: int, lists_splits: bool, as_json: bool, **options: Any) -> 
 
     echo(f"Epoch {loader.epoch}: {windows:,} windows from {split_count:,} splits, in {len(loader):,} steps\n")
     echo(_ranks_text(ranks, split_count))
-    echo("\n" + describe_room(report))
+    echo("\nThose sizes are estimates for whole splits. Size the cache by the next line.")
+    echo(describe_room(report))
     if lists_splits:
         echo("\n" + _assignments_text(assignments))
 

@@ -70,7 +70,7 @@ def describe_room(report: Report) -> str:
         return "There is no cache in use."
     text = (
         f"The cache may hold {size_text(needs.budget)}. On this node, the open frames need {size_text(needs.open)}, "
-        f"and the whole table {size_text(needs.table)}."
+        f"and all that it reads {size_text(needs.table)}."
     )
     if needs.is_short:
         text += (

@@ -237,7 +237,7 @@ def test_another_fps_goes_by_timestamps_that_contradict_the_tables(tmp_path, cop
 def test_a_wrong_fps_is_corrected_and_is_never_resampled_in_silence(tmp_path, copy):
     table = record_steps(tmp_path / "robots.db/arm")
     resampled = pw.copy_episodes(table, tmp_path / "resampled", fps=10)
-    assert "12 frames at another rate have become 4. To correct a wrong fps" in " ".join(resampled.notes)
+    assert "12 frames at another rate have become 4. If that rate is wrong" in " ".join(resampled.notes)
     with pytest.raises(pw.TableError, match="--recorded-fps 10"):
         pw.copy_episodes(table, resampled.table, append=True)
     with pytest.raises(pw.ArgumentError, match="--recorded-fps"):

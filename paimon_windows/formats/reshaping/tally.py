@@ -35,7 +35,7 @@ class FrameTally:
         if self.at_own_rate:
             notes.append(
                 f"To keep the speed of the motion, {self.at_own_rate:,} frames at another rate have become "
-                f"{self.on_the_clock:,}. To correct a wrong fps instead, `copy` has --recorded-fps (recorded_fps=)."
+                f"{self.on_the_clock:,}. If that rate is wrong, `copy` takes the true one as --recorded-fps."
             )
         if self.too_early:
             notes.append(
