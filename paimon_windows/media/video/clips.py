@@ -82,7 +82,7 @@ def _length(shots: Sequence[Shot]) -> int:
 
 
 def _frames(shots: Sequence[Shot]) -> Iterator[DecodedFrame]:
-    return chain.from_iterable(shot.cutter.reader.frames(shot.numbers) for shot in shots if len(shot.numbers))
+    return chain.from_iterable(shot.cutter.reader.frames(shot.numbers) for shot in shots)
 
 
 def _splice(
@@ -91,8 +91,9 @@ def _splice(
     """The video's own packets, with the other frames encoded in its codec. None unless a decoder takes the joints."""
     # Whatever is wrong with the frames comes out again when all of them are encoded.
     with suppress(Unproved, BadValue, ValueError, require_av().FFmpegError):
-        for shot in (*before, *after):
-            require(_layout(shot) == _layout(Shot(cutter, wanted)))
+        if before or after:
+            layout = _layout(Shot(cutter, wanted))
+            require(all(_layout(shot) == layout for shot in (*before, *after)))
         middle = cutter.longest_cut(wanted)
         if middle is None:
             return None

@@ -93,9 +93,13 @@ class Packets:
 
     def is_clean_start(self, packet: int, data: memoryview) -> bool:
         """Whether a player that seeks to this packet gets all frames from its time on. LeRobot counts on that."""
-        track = self.track
-        if not track.is_key[packet] or self._opens_group[packet]:
+        if not self.track.is_key[packet] or self._opens_group[packet]:
             return False
+        return self.is_seekable_kind(data)
+
+    def is_seekable_kind(self, data: memoryview) -> bool:
+        """Of a keyframe. In H.264 only an IDR is: after a seek to another, FFmpeg 5 may drop the file's last frames."""
+        track = self.track
         return track.codec != "h264" or is_idr(track.codec, track.configuration, data)
 
     def read(self, packets: np.ndarray) -> Iterator[memoryview]:

@@ -17,7 +17,7 @@ from .files import LocalVideo, VideoFile
 from .frames import matrix_for
 from .mp4 import Mp4Track, matrix_position
 from .pyav import require_av
-from .units import is_idr, read_head
+from .units import read_head
 from .unproved import Unproved, require
 
 if TYPE_CHECKING:
@@ -54,12 +54,12 @@ class Mp4Writer:
         places = (source.numbers[packets] - cut.frames.start + self.frames).tolist()
         for number, data, place in zip(packets.tolist(), source.read(packets), places, strict=True):
             runtime.check()
-            is_start = number == packets[0] or source.is_clean_start(number, data)
+            is_first = number == packets[0]
+            is_start = is_first or source.is_clean_start(number, data)
             if is_start and states_settings:
                 data = _with_parameter_sets(source.track, data)
-            if is_start and self.frames and source.track.codec == "h264":
-                # After a seek to any other picture, FFmpeg 5 may drop the last frames of the file.
-                is_start = is_idr("h264", source.track.configuration, data)
+            if is_first and self.frames:
+                is_start = source.is_seekable_kind(data)
             if is_start:
                 self._last_start = self.frames
                 self._has_lost_keyframe = False
